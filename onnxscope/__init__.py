@@ -1,0 +1,86 @@
+"""Says what is wrong with an ONNX model, and where it came from.
+
+>>> report = onnxscope.diagnose("model.onnx", {"input_ids": ids})
+>>> onnxscope.inspect(report)
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from onnxscope.api import save
+    from onnxscope.checks import check
+    from onnxscope.comparison import Comparison, compare
+    from onnxscope.diagnosis import Report, diagnose
+    from onnxscope.errors import OnnxscopeError
+    from onnxscope.findings import Finding
+    from onnxscope.graph import Address, Graph, Node, Tensor, load
+    from onnxscope.inspector import heatmap, inspect
+    from onnxscope.provenance import Trace, trace
+    from onnxscope.repairs import fix
+    from onnxscope.runtime import Debugger, Run, run
+    from onnxscope.shapes import Shapes, infer_shapes
+    from onnxscope.snapshots import Snapshot, extract, load_snapshot
+    from onnxscope.sweeps import sweep
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Address",
+    "Comparison",
+    "Debugger",
+    "Finding",
+    "Graph",
+    "Node",
+    "OnnxscopeError",
+    "Report",
+    "Run",
+    "Shapes",
+    "Snapshot",
+    "Tensor",
+    "Trace",
+    "check",
+    "compare",
+    "diagnose",
+    "extract",
+    "fix",
+    "heatmap",
+    "infer_shapes",
+    "inspect",
+    "load",
+    "load_snapshot",
+    "run",
+    "save",
+    "sweep",
+    "trace",
+]
+
+# Each name is imported on first use, so that `import onnxscope` costs nothing.
+_HOMES = {
+    "api": ("save",),
+    "checks": ("check",),
+    "comparison": ("Comparison", "compare"),
+    "diagnosis": ("Report", "diagnose"),
+    "errors": ("OnnxscopeError",),
+    "findings": ("Finding",),
+    "graph": ("Address", "Graph", "Node", "Tensor", "load"),
+    "inspector": ("heatmap", "inspect"),
+    "provenance": ("Trace", "trace"),
+    "repairs": ("fix",),
+    "runtime": ("Debugger", "Run", "run"),
+    "shapes": ("Shapes", "infer_shapes"),
+    "snapshots": ("Snapshot", "extract", "load_snapshot"),
+    "sweeps": ("sweep",),
+}
+
+
+def __getattr__(name: str) -> object:
+    for home, names in _HOMES.items():
+        if name in names:
+            globals()[name] = getattr(import_module(f"{__name__}.{home}"), name)
+            return globals()[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,213 @@
+"""The plain data of a finding. Every analysis returns these; docs/reports.md has their JSON."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from onnxscope.display import (
+    Block,
+    Displayable,
+    Fields,
+    Heading,
+    Span,
+    Text,
+    element_text,
+    jsonable,
+    number_text,
+)
+
+SCHEMA = 1
+MOST_SOURCES = 3
+
+Kind = Literal[
+    "index_out_of_bounds",
+    "shape_mismatch",
+    "bad_feed",
+    "unsupported",
+    "invalid_model",
+    "non_finite",
+    "nondeterministic",
+    "unused_input",
+    "suspicious_value",
+    "frozen_dim",
+    "unresolved_shape",
+    "mismatch",
+    "crash",
+    "runtime_error",
+]
+Severity = Literal["error", "warning"]
+SourceKind = Literal["input", "input_dim", "constant", "node", "declaration"]
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """Where a fault comes from. `id` is the tensor's or node's id, where that is not `name`."""
+
+    kind: SourceKind
+    name: str
+    index: tuple[int, ...] | None = None
+    axis: int | None = None
+    value: Any = None
+    note: str | None = None
+    id: str | None = None
+
+    def __str__(self) -> str:
+        if self.kind == "input_dim" and self.axis is not None:
+            text = f"input {self.name}, axis {self.axis}"
+            text += "" if self.value is None else f" has size {self.value}"
+        else:
+            text = f"{self.kind.removesuffix('_dim')} {element_text(self.name, self.index)}"
+            text += "" if self.value is None else f" = {number_text(self.value)}"
+        return f"{text}   ({self.note})" if self.note else text
+
+    def to_dict(self) -> dict[str, Any]:
+        optional = ("index", "axis", "value", "note", "id")
+        known = {key: value for key in optional if (value := getattr(self, key)) is not None}
+        return jsonable({"kind": self.kind, "name": self.name, **known})
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Source":
+        index = data.get("index")
+        optional = {key: data.get(key) for key in ("axis", "value", "note", "id")}
+        return cls(data["kind"], data["name"], None if index is None else tuple(index), **optional)
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """A node that encloses another: an If, a function call, or a Loop or Scan at an iteration."""
+
+    node: str
+    iteration: int | None = None
+    node_id: str | None = None
+
+    def __str__(self) -> str:
+        return self.node if self.iteration is None else f"{self.node}, iteration {self.iteration}"
+
+    def to_dict(self) -> dict[str, Any]:
+        data: dict[str, Any] = {"node": self.node, "iteration": self.iteration}
+        return data if self.node_id in (None, self.node) else {**data, "node_id": self.node_id}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Frame":
+        return cls(data["node"], data.get("iteration"), data.get("node_id", data["node"]))
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    """One change to the inputs or the graph, as data: an action, what it acts on, and how."""
+
+    action: str
+    target: str
+    arguments: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return jsonable({"action": self.action, "target": self.target, "arguments": self.arguments})
+
+
+@dataclass(frozen=True, slots=True)
+class Fix:
+    """What to do about a finding. It is `verified` only if it was run, and the fault was gone."""
+
+    text: str
+    verified: bool = False
+    edits: tuple[Edit, ...] = ()
+    outcome: str | None = None  # What the trial showed, such as "the model runs".
+
+    def to_dict(self) -> dict[str, Any]:
+        data = {"text": self.text, "verified": self.verified, "outcome": self.outcome}
+        return {**data, "edits": [edit.to_dict() for edit in self.edits]}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Fix":
+        edits = tuple(Edit(e["action"], e["target"], e["arguments"]) for e in data.get("edits", ()))
+        return cls(data["text"], data["verified"], edits, data.get("outcome"))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False)
+class Finding(Displayable):
+    """One fault: what is wrong, where it shows, where it came from and what to do.
+
+    `path` lists tensors from the first source to the node. `details` are labelled lines of
+    evidence. `related` holds the ids of other nodes that the same fault breaks.
+    """
+
+    kind: Kind
+    severity: Severity
+    message: str
+    node: str | None = None
+    op_type: str | None = None
+    node_id: str | None = None
+    frames: tuple[Frame, ...] = ()
+    cause: str | None = None
+    sources: tuple[Source, ...] = ()
+    path: tuple[str, ...] = ()
+    fix: Fix | None = None
+    details: tuple[tuple[str, str], ...] = ()
+    related: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sources", tuple(self.sources[:MOST_SOURCES]))
+
+    def __repr__(self) -> str:
+        where = f" at {self.node!r}" if self.node else ""
+        return f"<Finding {self.severity} {self.kind}{where}: {self.message!r}>"
+
+    def describe(self) -> Sequence[Block]:
+        where = [f"{self.op_type} ", Span(self.node, "name"), ": "] if self.node else []
+        title = [Span(self.severity, self.severity), "  ", *where, self.message]
+        rows: list[tuple[str, Text]] = [("inside", str(frame)) for frame in self.frames]
+        rows += self.details
+        rows += [("" if at else "source", str(source)) for at, source in enumerate(self.sources)]
+        if len(self.path) > 1:
+            rows.append(("path", _short_path(self.path)))
+        if self.cause:
+            rows.append(("cause", self.cause))
+        if self.fix:
+            tried = f"   (tried: {self.fix.outcome})" if self.fix.outcome else ""
+            rows.append(
+                ("fix", [self.fix.text, Span(tried, "good" if self.fix.verified else "muted")])
+            )
+        return [Heading(title), Fields(rows)]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "severity": self.severity,
+            "node": self.node,
+            "op_type": self.op_type,
+            "node_id": self.node_id,
+            "frames": [frame.to_dict() for frame in self.frames],
+            "message": self.message,
+            "cause": self.cause,
+            "sources": [source.to_dict() for source in self.sources],
+            "path": list(self.path),
+            "fix": self.fix.to_dict() if self.fix else None,
+            "details": [{"label": label, "text": text} for label, text in self.details],
+            "related": list(self.related),
+        }
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Finding":
+        return cls(
+            **{key: data[key] for key in ("kind", "severity", "message")},
+            **{key: data.get(key) for key in ("node", "op_type", "node_id", "cause")},
+            frames=tuple(map(Frame.from_dict, data.get("frames", ()))),
+            sources=tuple(map(Source.from_dict, data.get("sources", ()))),
+            path=tuple(data.get("path", ())),
+            fix=Fix.from_dict(data["fix"]) if data.get("fix") else None,
+            details=tuple((row["label"], row["text"]) for row in data.get("details", ())),
+            related=tuple(data.get("related", ())),
+        )
+
+
+def errors_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(findings, key=lambda finding: finding.severity != "error"))
+
+
+def has_error(findings: Iterable[Finding]) -> bool:
+    return any(finding.severity == "error" for finding in findings)
+
+
+def _short_path(path: Sequence[str]) -> str:
+    shown = path if len(path) <= 4 else [*path[:2], f"({len(path) - 3} more)", path[-1]]
+    return " -> ".join(shown)

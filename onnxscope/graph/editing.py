@@ -1,0 +1,69 @@
+"""Edits. Each gives a new Graph that shares the old one's weights."""
+
+from collections.abc import Callable
+from typing import Any
+
+import onnx
+from numpy.typing import NDArray
+from onnx import numpy_helper
+
+from onnxscope.errors import OnnxscopeError
+from onnxscope.graph.elements import FUNCTION_BODY, Node
+from onnxscope.graph.functions import function_key
+from onnxscope.graph.graph import Graph
+from onnxscope.graph.indexing import index_model
+from onnxscope.graph.protos import subgraphs
+
+Holder = onnx.GraphProto | onnx.FunctionProto
+
+
+def edited(graph: Graph, change: Callable[[onnx.ModelProto], None]) -> Graph:
+    """Apply `change` to a copy of the protobuf, in which large tensors are only references."""
+    model = onnx.ModelProto()
+    model.CopyFrom(graph.index.proto)
+    change(model)
+    return index_model(model, graph.weights, None, graph.root.name)
+
+
+def find_graph(model: onnx.ModelProto, graph: Graph) -> Holder:
+    """In a copy of the model, the protobuf of one of its graphs. Calls share their function's."""
+    owner = graph.owner
+    if owner is None:
+        return model.graph
+    if owner.is_call and owner.bodies[FUNCTION_BODY] is graph:
+        key = function_key(owner.proto)
+        return next(f for f in model.functions if (f.domain, f.name, f.overload) == key)
+    attribute = next(name for name, body in owner.bodies.items() if body is graph)
+    return dict(subgraphs(find_node(model, owner)))[attribute]
+
+
+def find_node(model: onnx.ModelProto, node: Node) -> onnx.NodeProto:
+    """In a copy of the model, the protobuf of one of its nodes."""
+    wanted = node.proto.op_type, node.proto.output[:]
+    return next(p for p in find_graph(model, node.graph).node if (p.op_type, p.output[:]) == wanted)
+
+
+def with_constant(graph: Graph, id: str, value: NDArray[Any]) -> Graph:
+    """Give an initializer, or a Constant node's output, another value."""
+    tensor = graph.tensor(id).origin
+    if tensor.stored is None:
+        raise OnnxscopeError(f"{id!r} is not stored in the model.")
+    replacement = numpy_helper.from_array(value, tensor.name)
+
+    def change(model: onnx.ModelProto) -> None:
+        holder = find_graph(model, tensor.graph)
+        if tensor.producer:
+            attributes = find_node(model, tensor.producer).attribute
+            attributes[0].CopyFrom(onnx.helper.make_attribute("value", replacement))
+        elif isinstance(holder, onnx.GraphProto):
+            _remove(holder.initializer, lambda proto: proto.name == tensor.name)
+            _remove(holder.sparse_initializer, lambda proto: proto.values.name == tensor.name)
+            holder.initializer.append(replacement)
+        _remove(holder.value_info, lambda info: info.name == tensor.name)
+
+    return edited(graph, change)
+
+
+def _remove(items: Any, unwanted: Callable[[Any], bool]) -> None:
+    for position in reversed([at for at, item in enumerate(items) if unwanted(item)]):
+        del items[position]

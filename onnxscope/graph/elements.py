@@ -1,0 +1,266 @@
+"""Nodes and tensors: immutable views of a model's protobuf."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from onnxscope.display import Block, Displayable, Fields, Heading, Span, Text, jsonable
+from onnxscope.errors import NotFoundError
+from onnxscope.findings import Frame, Source
+from onnxscope.graph import scopes
+from onnxscope.graph.address import Address, Iterations
+from onnxscope.graph.value_types import ValueType, dtype_name, numpy_dtype
+from onnxscope.graph.weights import MissingWeightError, densify
+
+if TYPE_CHECKING:
+    from onnxscope.graph.graph import Graph
+
+FUNCTION_BODY = "function"
+Stored = onnx.TensorProto | onnx.SparseTensorProto
+FaultKind = Literal["dangling", "cycle", "two_producers", "missing_weight", "recursive_function"]
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """A break in the graph's structure. It keeps `node` from running; None means no node reads it."""
+
+    kind: FaultKind
+    message: str
+    node: str | None
+    tensor: str | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Node(Displayable):
+    """One node. `inputs`, `outputs` and `captures` are tensor ids; "" is an omitted operand.
+
+    `captures` are the outer tensors that its bodies read. `bodies` maps an attribute's name to
+    its graph; a call of a local function has the one body "function".
+    """
+
+    id: str
+    name: str
+    op_type: str
+    domain: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    captures: tuple[str, ...]
+    bodies: Mapping[str, "Graph"]
+    graph: "Graph"
+    proto: onnx.NodeProto
+
+    def __repr__(self) -> str:
+        return f"<Node {self.op_type} {self.id!r}>"
+
+    @property
+    def label(self) -> str:
+        """The name in the file, or the id if it has none."""
+        return self.name or self.id
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """Every tensor that it needs."""
+        return tuple(filter(None, self.inputs)) + self.captures
+
+    @property
+    def opset(self) -> int | None:
+        return self.graph.opsets.get(self.domain)
+
+    @property
+    def is_call(self) -> bool:
+        return self.graph.is_local_function(self.proto) and FUNCTION_BODY in self.bodies
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether it is a Constant node whose value can be read from the file."""
+        if self.op_type != "Constant" or self.domain or len(self.outputs) != 1:
+            return False
+        return bool(self.outputs[0]) and self.graph.tensor(self.outputs[0]).stored is not None
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """Attributes as Python values, without the bodies. Text is `str`, and tensors are arrays."""
+        return {
+            attribute.name: self._attribute_value(attribute)
+            for attribute in self.proto.attribute
+            if attribute.type not in (attribute.GRAPH, attribute.GRAPHS, attribute.UNDEFINED)
+        }
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        found = next((a for a in self.proto.attribute if a.name == name and a.type), None)
+        return default if found is None else self._attribute_value(found)
+
+    def input(self, position: int) -> str:
+        """The id of an operand; "" if it is omitted."""
+        return self.inputs[position] if position < len(self.inputs) else ""
+
+    @property
+    def schema(self) -> onnx.defs.OpSchema | None:
+        return _schema(self.op_type, self.opset, self.domain)
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """What the operator calls each input, such as `data` and `indices`."""
+        if self.is_call:
+            formal = [tensor.name for tensor in self.bodies[FUNCTION_BODY].inputs]
+            return _operand_names(formal, len(self.inputs), "input")
+        formal = [parameter.name for parameter in self.schema.inputs] if self.schema else []
+        return _operand_names(formal, len(self.inputs), "input")
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        formal = [parameter.name for parameter in self.schema.outputs] if self.schema else []
+        return _operand_names(formal, len(self.outputs), "output")
+
+    @property
+    def scope(self) -> tuple[str, ...]:
+        """The modules around it, outermost first, from its name or dynamo's metadata."""
+        return scopes.scope_of(self.proto)
+
+    @property
+    def stack_trace(self) -> tuple[scopes.SourceLine, ...]:
+        return scopes.stack_trace_of(self.proto)
+
+    @property
+    def source_line(self) -> scopes.SourceLine | None:
+        """The line of the model's own code that made it, where the export recorded one."""
+        return scopes.own_line(self.stack_trace)
+
+    def frames(self, iterations: Iterations = ()) -> tuple[Frame, ...]:
+        """The nodes around it, outermost first, with the iteration of each loop where given."""
+        owner, depth = self.graph.owner, self.graph.loop_depth
+        if owner is None:
+            return ()
+        repeats = depth > owner.graph.loop_depth and depth <= len(iterations)
+        frame = Frame(owner.label, iterations[depth - 1] if repeats else None, owner.id)
+        return (*owner.frames(iterations), frame)
+
+    def place(self, iterations: Iterations = ()) -> dict[str, Any]:
+        """The fields of a Finding that say where it shows: `Finding(**node.place(), ...)`."""
+        frames = self.frames(iterations)
+        return {"node": self.label, "op_type": self.op_type, "node_id": self.id, "frames": frames}
+
+    def as_source(self, note: str | None = None) -> Source:
+        return Source("node", self.label, note=note, id=None if self.id == self.label else self.id)
+
+    def describe(self) -> Sequence[Block]:
+        operands = zip(
+            self.input_names + self.output_names, self.inputs + self.outputs, strict=True
+        )
+        rows: list[tuple[str, Text]] = [
+            (role, [Span(id, "name"), f"  {self.graph.tensor(id).declared or ''}"])
+            for role, id in operands
+            if id
+        ]
+        rows += [(name, f"{value}"[:200]) for name, value in self.attributes.items()]
+        rows += [("line", str(self.source_line))] if self.source_line else []
+        return [Heading([f"{self.op_type} ", Span(self.id, "name")]), Fields(rows)]
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = ("id", "name", "op_type", "domain", "inputs", "outputs", "captures", "scope")
+        return jsonable({field: getattr(self, field) for field in fields})
+
+    def _attribute_value(self, attribute: onnx.AttributeProto) -> Any:
+        def plain(value: Any) -> Any:
+            if isinstance(value, bytes):
+                return value.decode(errors="backslashreplace")
+            if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
+                return _read_stored(self.graph, value, f"{self.id}.{attribute.name}")
+            return ValueType.from_proto(value) if isinstance(value, onnx.TypeProto) else value
+
+        if attribute.ref_attr_name:
+            return None
+        value = onnx.helper.get_attribute_value(attribute)
+        return tuple(map(plain, value)) if isinstance(value, list) else plain(value)
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Tensor:
+    """One named value. Its `kind` says where it comes from.
+
+    input        fed by the user, or in a body by the node that owns it
+    initializer  stored in the file; `graph.defaults` lists those that a feed may replace
+    constant     the output of a Constant node
+    computed     the output of any other node
+    missing      read, but never made
+
+    A function's input is `bound_to` the id of its argument at this call site.
+    """
+
+    id: str
+    name: str
+    kind: Literal["input", "initializer", "constant", "computed", "missing"]
+    graph: "Graph"
+    stored: Stored | None = None
+    bound_to: str | None = None
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self.id!r} {self.kind}{f' {self.declared}' if self.declared else ''}>"
+
+    @property
+    def producer(self) -> Node | None:
+        return self.graph.producer(self.id)
+
+    @property
+    def consumers(self) -> tuple[Node, ...]:
+        return self.graph.consumers(self.id)
+
+    @property
+    def declared(self) -> ValueType | None:
+        """Its type as the file gives it. Only that of a stored tensor is sure to be true."""
+        stored = self.stored
+        if stored is None:
+            return self.graph.declarations.get(self.name)
+        element = (
+            stored.data_type if isinstance(stored, onnx.TensorProto) else stored.values.data_type
+        )
+        return ValueType(dtype_name(numpy_dtype(element)), tuple(stored.dims))
+
+    @property
+    def origin(self) -> "Tensor":
+        """Itself; or for a function's input, the tensor that was passed in."""
+        return self.graph.tensor(self.bound_to).origin if self.bound_to else self
+
+    def value(self) -> NDArray[Any]:
+        """A stored tensor's array, read-only. It is read from the file on each call."""
+        origin = self.origin
+        if origin.stored is None:
+            raise NotFoundError(f"{self.id!r} is not stored in the model: run it to get a value.")
+        return _read_stored(self.graph, origin.stored, origin.id)
+
+    def at(self, iterations: Iterations) -> Address:
+        """Its address, as seen from a node that runs in these iterations."""
+        return Address(self.id, iterations[: self.graph.loop_depth])
+
+    def to_dict(self) -> dict[str, Any]:
+        declared = self.declared or ValueType()
+        return {"id": self.id, "name": self.name, "role": self.kind, **declared.to_dict()}
+
+
+def _read_stored(graph: "Graph", stored: Stored, id: str) -> NDArray[np.generic]:
+    try:
+        if isinstance(stored, onnx.TensorProto):
+            return graph.weights.read(stored)
+        return densify(graph.weights, stored)
+    except MissingWeightError as error:
+        raise MissingWeightError(f"{id!r} cannot be read: {error}", id) from None
+
+
+@cache
+def _schema(op_type: str, opset: int | None, domain: str) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(op_type, min(opset or 0, 2**31 - 1), domain)
+    except (onnx.defs.SchemaError, TypeError):
+        return None
+
+
+def _operand_names(formal: list[str], number: int, word: str) -> tuple[str, ...]:
+    if number <= len(formal):
+        return tuple(formal[:number])
+    *fixed, variadic = formal or [word]
+    return (*fixed, *(f"{variadic}[{i}]" for i in range(number - len(fixed))))

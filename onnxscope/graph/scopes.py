@@ -1,0 +1,64 @@
+"""The module that a node came from, and the line of source that made it."""
+
+import re
+from dataclasses import dataclass
+
+import onnx
+
+_QUOTED = re.compile(r"'([^']*)'")
+_PYTHON_FRAME = re.compile(r'File "([^"\n]*)", line (\d{1,9}), in ([^\n]*)(?:\n {4}([^\n]*))?')
+_TORCHSCRIPT_FRAME = re.compile(r"^([^\n(]*\.py)\((\d{1,9})\): ([^\n]*)$()", re.MULTILINE)
+_TORCH_INTERNALS = re.compile(r"[/\\]torch[/\\]|^runtime_assert\.py$|^<")
+
+
+@dataclass(frozen=True, slots=True)
+class SourceLine:
+    """One frame of the stack trace that the exporter recorded."""
+
+    file: str
+    line: int
+    function: str
+    code: str
+
+    def __str__(self) -> str:
+        name = re.split(r"[/\\]", self.file)[-1]
+        return f"{name}:{self.line}" + (f"  {self.code}" if self.code else "")
+
+
+def metadata(node: onnx.NodeProto) -> dict[str, str]:
+    return {e.key: e.value for e in node.metadata_props if isinstance(e.value, str)}
+
+
+def scope_of(node: onnx.NodeProto) -> tuple[str, ...]:
+    """Module names, outermost first, such as `("encoder", "layer.0", "attention")`."""
+    if node.metadata_props and (recorded := metadata(node).get("pkg.torch.onnx.name_scopes")):
+        return _from_qualified_names(_QUOTED.findall(recorded)[:-1])
+    # TensorFlow's converters join the names of fused ops with semicolons.
+    return tuple(part for part in node.name.partition(";")[0].split("/")[:-1] if part)
+
+
+def _from_qualified_names(names: list[str]) -> tuple[str, ...]:
+    scope, outer = [], ""
+    for name in names:
+        if name and name != outer and not name.startswith("_empty_nn_module_stack"):
+            scope.append(name.removeprefix(f"{outer}."))
+            outer = name
+    return tuple(scope)
+
+
+def stack_trace_of(node: onnx.NodeProto) -> tuple[SourceLine, ...]:
+    """The recorded frames, outermost first."""
+    if recorded := metadata(node).get("pkg.torch.onnx.stack_trace"):
+        frames = _PYTHON_FRAME.findall(recorded)
+    elif isinstance(node.doc_string, str):
+        frames = _TORCHSCRIPT_FRAME.findall(node.doc_string)[::-1]
+    else:
+        frames = []
+    return tuple(
+        SourceLine(file, int(line), name, code.strip()) for file, line, name, code in frames
+    )
+
+
+def own_line(trace: tuple[SourceLine, ...]) -> SourceLine | None:
+    """The innermost frame in the model's own code, rather than in PyTorch's."""
+    return next((frame for frame in trace[::-1] if not _TORCH_INTERNALS.search(frame.file)), None)
