@@ -1,0 +1,5 @@
+import sys
+
+from onnxscope.cli import main
+
+sys.exit(main())

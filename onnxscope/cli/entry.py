@@ -1,0 +1,105 @@
+"""Chooses a command, prints its result, and gives the exit status."""
+
+import argparse
+import io
+import json
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from importlib import import_module
+from typing import Any, NoReturn
+
+from onnxscope import __version__
+from onnxscope.cli.outcome import Outcome
+from onnxscope.display import jsonable, printable
+from onnxscope.display.terminal import show
+from onnxscope.errors import OnnxscopeError
+from onnxscope.findings import SCHEMA
+
+COMMANDS = {
+    "demo": "debug a small BERT with a real export fault",
+    "debug": "run a model, and say what is wrong and where it came from",
+    "view": "open the inspector as one offline page",
+    "shapes": "infer every shape, or say why a dim is unresolved",
+    "compare": "find where a model first departs from a reference",
+    "check": "list what would block a model, without running it",
+    "fix": "write a mended, verified model",
+    "extract": "write the smallest model that shows a failure",
+    "sweep": "run many samples, and group the failures by cause",
+}
+COULD_NOT_RUN, INTERRUPTED = 2, 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise OnnxscopeError(f"{message}. See `{self.prog} --help`.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # Not every console can show every name.
+            stream.reconfigure(errors="backslashreplace")
+    as_json = "--json" in words
+    try:
+        outcome = _execute(words)
+        if as_json:
+            _print_json(outcome.data())
+        else:
+            show(outcome.blocks())
+        sys.stdout.flush()
+    except OnnxscopeError as error:
+        return _give_up(str(error), as_json)
+    except KeyboardInterrupt:
+        _give_up("Interrupted.", as_json)
+        return INTERRUPTED
+    except BrokenPipeError:  # As in `onnxscope ... | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return COULD_NOT_RUN
+    except MemoryError:
+        return _give_up("Out of memory. Try a smaller --memory, or smaller inputs.", as_json)
+    except Exception as error:  # Python's own status, 1, would mean "an error was found".
+        print("\n".join(map(printable, traceback.format_exc().splitlines())), file=sys.stderr)
+        return _give_up(f"This is a bug in onnxscope: {error!r}", as_json)
+    return int(outcome.found_error)
+
+
+def _execute(words: list[str]) -> Outcome:
+    name = next((word for word in words if not word.startswith("-")), None)
+    if name not in COMMANDS:
+        _overview().parse_args([word for word in words if word != "--json"] or ["--help"])
+        raise OnnxscopeError("Name a command first. See `onnxscope --help`.")
+    # Only the chosen command is imported, so none pays for another's libraries.
+    command = import_module(f"onnxscope.cli.{name}")
+    parser = _Parser(prog=f"onnxscope {name}", description=command.__doc__, allow_abbrev=False)
+    command.add_arguments(parser)
+    parser.add_argument(
+        "--json", action="store_true", help="print one JSON object, and nothing else"
+    )
+    words.remove(name)
+    arguments = parser.parse_intermixed_args(words)
+    with redirect_stdout(sys.stderr):
+        return command.execute(arguments)
+
+
+def _overview() -> argparse.ArgumentParser:
+    description = "Says what is wrong with an ONNX model, and where it came from."
+    parser = _Parser(prog="onnxscope", description=description)
+    parser.add_argument("--version", action="version", version=f"onnxscope {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return parser
+
+
+def _print_json(data: dict[str, Any]) -> None:
+    print(json.dumps(jsonable({"schema": SCHEMA, **data}), allow_nan=False))
+
+
+def _give_up(message: str, as_json: bool) -> int:
+    if as_json:
+        _print_json({"error": message})
+    print(f"onnxscope: {printable(message)}", file=sys.stderr)
+    return COULD_NOT_RUN

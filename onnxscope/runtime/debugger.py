@@ -1,0 +1,245 @@
+"""Steps through a model, node by node."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Unpack
+
+from onnxscope.display import Block, Displayable, Fields, Heading, Paragraph, Span, Text
+from onnxscope.display.progress import ProgressBar
+from onnxscope.findings import SCHEMA
+from onnxscope.graph import Address, Graph, ModelLike, Node, load
+from onnxscope.inputs import InputsLike, Value, read_inputs
+from onnxscope.runtime.breakpoints import Breakpoint, Predicate
+from onnxscope.runtime.capture import as_run
+from onnxscope.runtime.failure import Failure
+from onnxscope.runtime.frames import Event
+from onnxscope.runtime.options import Options, RunOptions
+from onnxscope.runtime.record import Record
+from onnxscope.runtime.result import Key, Run, exact_address
+from onnxscope.runtime.slots import find_slot
+from onnxscope.runtime.walk import Walk
+
+
+class Debugger(Displayable):
+    """Runs a model under your control. It starts before the first node, and takes `run`'s options.
+
+    It stops before a `node`; or after it, when it has failed or met a breakpoint's condition.
+    `reason` says why. `debugger[tensor]` reads any value so far. Each move returns the debugger.
+
+    >>> debugger = onnxscope.Debugger("model.onnx", inputs)
+    >>> debugger.break_at(when="nan")
+    >>> debugger.resume().node
+    >>> debugger.override("/Div_output_0", zeros).resume()
+    """
+
+    def __init__(self, model: ModelLike, inputs: InputsLike, **options: Unpack[RunOptions]) -> None:
+        graph = load(model)
+        self._breakpoints: list[Breakpoint] = []
+        self._restart(Record.start(graph, read_inputs(inputs, graph), Options.of(**options)), None)
+        self._at: Event | None = None
+        self._seen: set[Event] = set()
+        self._reason = ""
+        self._move(lambda event: not event.done, "start")
+
+    def __repr__(self) -> str:
+        return f"<Debugger {f'at {str(self.address)!r}' if self._at else 'finished'}>"
+
+    def __getitem__(self, key: Key) -> Value:
+        """A value so far. Inside a loop, a bare id means the current iteration."""
+        return self.run[self._here(key)]
+
+    @property
+    def graph(self) -> Graph:
+        return self._record.graph
+
+    @property
+    def node(self) -> Node | None:
+        """The node at which it stands; None at the end."""
+        return self._at.node if self._at else None
+
+    @property
+    def address(self) -> Address | None:
+        """That node's id, with the current iterations."""
+        return Address(self._at.node.id, self._at.iterations) if self._at else None
+
+    @property
+    def has_run(self) -> bool:
+        """Whether it stands after `node`, not before it."""
+        return self._at is not None and self._at.done
+
+    @property
+    def finished(self) -> bool:
+        return self._at is None
+
+    @property
+    def reason(self) -> str:
+        return self._reason
+
+    @property
+    def failure(self) -> Failure | None:
+        return next(iter(self._record.failures), None)
+
+    @property
+    def run(self) -> Run:
+        """The values so far. Later moves do not change it."""
+        self._run = self._run or as_run(self._record)
+        return self._run
+
+    @property
+    def breakpoints(self) -> tuple[Breakpoint, ...]:
+        return tuple(self._breakpoints)
+
+    def break_at(
+        self,
+        node: str | Address | None = None,
+        *,
+        op: str | None = None,
+        scope: str | None = None,
+        when: str | Predicate | None = None,
+    ) -> Breakpoint:
+        """Stop before a node, before each node of an op type, or on entering a module.
+
+        With `when`, stop after a node whose outputs meet it: "nan", "inf", "non_finite", or a
+        function of the outputs, such as `lambda y, *_: abs(y).max() > 1e4`.
+        """
+        self._breakpoints.append(Breakpoint.checked(self.graph, node, op, scope, when))
+        return self._breakpoints[-1]
+
+    def clear(self, breakpoint: Breakpoint | None = None) -> None:
+        """Remove one breakpoint, or all."""
+        self._breakpoints = [
+            other for other in self._breakpoints if breakpoint not in (None, other)
+        ]
+
+    def step(self) -> "Debugger":
+        """Run the current node, bodies and all, and stop before the next."""
+        depth = _depth(self.node)
+        return self._move(lambda event: not event.done and _depth(event.node) <= depth, "step")
+
+    def step_into(self) -> "Debugger":
+        """As `step`, but stop at the first node of an If, Loop, Scan or function."""
+        return self._move(lambda event: not event.done, "step")
+
+    def step_out(self) -> "Debugger":
+        """Run to the end of the If, Loop, Scan or function that it is in."""
+        depth = _depth(self.node)
+        return self._move(lambda event: not event.done and _depth(event.node) < depth, "step")
+
+    def run_to(self, node: str | Address) -> "Debugger":
+        """Run until just before a node; `"Gather_7@4"` names an iteration."""
+        goal = Breakpoint.checked(self.graph, node, None, None, None)
+        if (
+            self._at
+            and not self._at.done
+            and goal.covers(*self._at[:2])
+            and not self._at.iterations
+        ):
+            return self
+        return self._move(lambda event: not event.done and goal.covers(*event[:2]), "reached")
+
+    def resume(self) -> "Debugger":
+        """Continue to the next breakpoint, failure or the end."""
+        return self._move(lambda event: False, "")
+
+    def override(self, tensor: Key, value: Any) -> "Debugger":
+        """Give a tensor another value, and recompute what has run downstream of it.
+
+        A failure or a condition that it stands after is tried again by the next move.
+        """
+        address = exact_address(self.graph, self._here(tensor))
+        failed = {Event(f.node, f.iterations, True) for f in self._record.failures if f.node}
+        self._return_to_place(self._record.fork({address: value}), "overridden", failed)
+        return self
+
+    def describe(self) -> Sequence[Block]:
+        if self._at is None:
+            return [Paragraph(Span("finished", "muted")), *self.run.describe()]
+        node, iterations, done = self._at
+        rows: list[tuple[str, Text]] = [("inside", str(frame)) for frame in node.frames(iterations)]
+        for role, id in zip(
+            node.input_names + node.output_names, node.inputs + node.outputs, strict=True
+        ):
+            if id and (slot := find_slot(self.graph.tensor(id), iterations, self._record.slots)):
+                rows.append((role, [Span(id, "name"), f"  {slot.type}"]))
+        rows += [("line", str(node.source_line))] if node.source_line else []
+        place = f"{'after' if done else 'before'} {node.op_type} "
+        title = [place, Span(node.label, "name"), Span(f"   ({self._reason})", "muted")]
+        return [Heading(title), Fields(rows)]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "node_id": self.node and self.node.id,
+            "iterations": list(self._at.iterations) if self._at else [],
+            "has_run": self.has_run,
+            "finished": self.finished,
+            "reason": self._reason,
+            "breakpoints": list(map(str, self._breakpoints)),
+            "overridden": list(map(str, self._record.overrides)),
+        }
+
+    def _here(self, key: Key) -> Address:
+        address = self.graph.address(key)
+        if address.iterations or self._at is None or not self.graph.has_tensor(address.id):
+            return address
+        return self.graph.tensor(address.id).at(self._at.iterations)
+
+    def _restart(self, record: Record, earlier: Record | None) -> None:
+        self._record, self._events = record, Walk(record, earlier).events()
+        self._run: Run | None = None
+
+    def _return_to_place(self, record: Record, reason: str, retry: set[Event]) -> None:
+        """Walk again over the events so far; unchanged nodes cost nothing."""
+        passed = self._seen - {self._at}
+        passed -= {Event(event.node, event.iterations, False) for event in retry}
+        self._restart(record, self._record)
+        self._seen = set()
+        self._move(lambda event: event not in passed, reason, heed_breakpoints=False)
+
+    def _move(
+        self, arrived: Callable[[Event], bool], reason: str, *, heed_breakpoints: bool = True
+    ) -> "Debugger":
+        self._run = None
+        failures = len(self._record.failures)
+        try:
+            with ProgressBar("Running", None, enabled=self._record.options.progress) as bar:
+                for event in self._events:
+                    self._at = event
+                    self._seen.add(event)
+                    bar.done += event.done
+                    if len(self._record.failures) > failures:
+                        self._reason = f"failed: {self._record.failures[-1].message}"
+                        return self
+                    hit = self._breakpoint_at(event) if heed_breakpoints else None
+                    if hit or arrived(event):
+                        self._reason = str(hit or reason)
+                        return self
+        except KeyboardInterrupt:  # It has ended the walk.
+            self._return_to_place(self._record.fork({}), "interrupted", set())
+            return self
+        self._at, self._reason = None, "finished"
+        return self
+
+    def _breakpoint_at(self, event: Event) -> Breakpoint | None:
+        node, iterations, done = event
+        for point in self._breakpoints:
+            if done != (point.when is not None) or not point.covers(node, iterations):
+                continue
+            if done:
+                slots = [
+                    self._record.slots.get(Address(id, iterations)) for id in node.outputs if id
+                ]
+                if None not in slots and point.is_met([slot.read() for slot in slots if slot]):
+                    return point
+            elif point.node or point.op or not self._is_inside(point, iterations):
+                return point
+        return None
+
+    def _is_inside(self, point: Breakpoint, iterations: tuple[int, ...]) -> bool:
+        """Whether one of the module's nodes has already run: a module is entered once."""
+        return any(
+            e.done and e.iterations == iterations and point.covers(*e[:2]) for e in self._seen
+        )
+
+
+def _depth(node: Node | None) -> int:
+    return 1 + _depth(node.graph.owner) if node else 0

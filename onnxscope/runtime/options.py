@@ -1,0 +1,131 @@
+"""The options that everything which runs a model shares."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from onnxscope.errors import OnnxscopeError, did_you_mean
+
+CPU = "CPUExecutionProvider"
+LEVELS = ("none", "basic", "extended", "layout", "all")
+DEFAULT_SHARE_OF_FREE_MEMORY = 0.25
+
+Provider = str | tuple[str, Mapping[str, Any]]
+PathLike = str | os.PathLike[str]
+
+_LEVEL_ALIASES = {"disable_all": "none", "disabled": "none", "off": "none", "default": "all"}
+_SIZE = re.compile(r"\s*(\d+(?:\.\d*)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+
+
+class RunOptions(TypedDict, total=False):
+    """The options as a user gives them; docs/running.md describes each."""
+
+    providers: Provider | Sequence[Provider] | None
+    optimization: Any
+    memory: int | str | None
+    isolate: bool
+    custom_ops: PathLike | Sequence[PathLike] | None
+    progress: bool | None
+    threads: int | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Options:
+    """The options, checked. `threads` 0 is onnxruntime's default."""
+
+    providers: tuple[tuple[str, Mapping[str, Any]], ...] = ((CPU, {}),)
+    optimization: str = "none"
+    memory: int | None = None
+    isolate: bool = False
+    custom_ops: tuple[str, ...] = ()
+    progress: bool | None = None
+    threads: int = 0
+    disabled_optimizers: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, **given: Unpack[RunOptions]) -> "Options":
+        for name in given.keys() - RunOptions.__annotations__.keys():
+            hint = did_you_mean(name, RunOptions.__annotations__)
+            raise TypeError(f"There is no option {name!r}.{hint}")
+        memory, threads = given.get("memory"), given.get("threads") or 0
+        if not isinstance(threads, int) or threads < 0:
+            raise OnnxscopeError(f"threads must be a positive number, not {threads!r}.")
+        return cls(
+            providers=_providers(given.get("providers")),
+            optimization=_level(given.get("optimization")),
+            memory=None if memory is None else parse_size(memory),
+            isolate=given.get("isolate", False),
+            custom_ops=_libraries(given.get("custom_ops")),
+            progress=given.get("progress"),
+            threads=threads,
+        )
+
+    @property
+    def provider_names(self) -> tuple[str, ...]:
+        return tuple(name for name, _ in self.providers)
+
+    def budget(self) -> int:
+        """The bytes that captured values may take."""
+        if self.memory is not None:
+            return self.memory
+        return int(DEFAULT_SHARE_OF_FREE_MEMORY * _free_memory())
+
+
+def parse_size(size: int | float | str) -> int:
+    """Bytes, from a number or from text such as `256MB` or `1.5 GiB`."""
+    match = _SIZE.fullmatch(f"{size:f}" if isinstance(size, float) else str(size))
+    if not match:
+        raise OnnxscopeError(f"{size!r} is not a size. Give bytes, or text such as '256MB'.")
+    power = " kmgt".index((match[2] or " ").lower())
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+
+
+def _free_memory() -> int:
+    import psutil
+
+    free = psutil.virtual_memory().available
+    try:  # In a container, the machine's free memory is not ours to take.
+        return min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    except (OSError, ValueError):
+        return free
+
+
+def _level(level: Any) -> str:
+    name = str(getattr(level, "name", level)).lower().removeprefix("ort_").removeprefix("enable_")
+    name = _LEVEL_ALIASES.get(name, name)
+    if name not in LEVELS:
+        raise OnnxscopeError(f"optimization must be one of {', '.join(LEVELS)}, not {level!r}.")
+    return name
+
+
+def _providers(given: Any) -> tuple[tuple[str, Mapping[str, Any]], ...]:
+    if not given:
+        return ((CPU, {}),)
+    import onnxruntime
+
+    is_pair = isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], Mapping)
+    available = onnxruntime.get_available_providers()
+    spellings = {name.lower(): name for name in available}
+    chosen = []
+    for provider in [given] if isinstance(given, str) or is_pair else given:
+        name, settings = (provider, {}) if isinstance(provider, str) else provider
+        full = spellings.get(name.lower()) or spellings.get(f"{name.lower()}executionprovider")
+        if full is None:
+            gpu = " Install onnxruntime-gpu in its place." if "cuda" in name.lower() else ""
+            raise OnnxscopeError(
+                f"The provider {name!r} is not available. "
+                f"This onnxruntime has {', '.join(available)}.{gpu}"
+            )
+        chosen.append((full, dict(settings)))
+    return tuple(chosen)
+
+
+def _libraries(given: PathLike | Sequence[PathLike] | None) -> tuple[str, ...]:
+    paths = [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given or ()))
+    for path in paths:
+        if not path.is_file():
+            raise OnnxscopeError(f"The custom op library {str(path)!r} does not exist.")
+    return tuple(str(path.absolute()) for path in paths)

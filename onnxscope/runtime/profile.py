@@ -1,0 +1,148 @@
+"""Kernel time for each node, from onnxruntime's profiler."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+from onnxscope.display import Block, Displayable, Heading, Span, Table, count
+from onnxscope.display.progress import ProgressBar
+from onnxscope.findings import SCHEMA
+from onnxscope.graph import Graph, Node
+from onnxscope.inputs import Value, type_of
+from onnxscope.runtime.executor import open_session
+from onnxscope.runtime.options import Options
+from onnxscope.runtime.replay import CapturedSlot, Recipe
+from onnxscope.runtime.segments import Segment, input_type
+from onnxscope.runtime.slots import Slot
+
+_MOST_ROWS = 15
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Profile(Displayable):
+    """`seconds` and `calls` by node id, over all iterations.
+
+    A Loop, If or function call has no time of its own: its nodes have it, so sums count it once.
+    """
+
+    graph: Graph
+    seconds: Mapping[str, float]
+    calls: Mapping[str, int]
+
+    def __repr__(self) -> str:
+        return f"<Profile: {_time_text(self.total)} in {count(len(self.seconds), 'node')}>"
+
+    @property
+    def total(self) -> float:
+        return sum(self.seconds.values())
+
+    def by_op(self) -> dict[str, float]:
+        """Seconds by op type, the slowest first."""
+        return self._summed((self.graph.node(id).op_type, id) for id in self.seconds)
+
+    def by_module(self) -> dict[str, float]:
+        """Seconds by module, each with the modules inside it, the slowest first."""
+        scopes = {id: _scope(self.graph.node(id)) for id in self.seconds}
+        return self._summed(
+            ("/".join(scope[: depth + 1]), id)
+            for id, scope in scopes.items()
+            for depth in range(len(scope))
+        )
+
+    def describe(self) -> Sequence[Block]:
+        def shares(seconds: float) -> list[str]:
+            return [_time_text(seconds), f"{seconds / (self.total or 1):.1%}"]
+
+        slowest = sorted(self.seconds, key=lambda id: -self.seconds[id])[:_MOST_ROWS]
+        nodes = [
+            [
+                *shares(self.seconds[id]),
+                f"{self.calls[id]:,}",
+                self.graph.node(id).op_type,
+                Span(id, "name"),
+            ]
+            for id in slowest
+        ]
+        ops = [[*shares(seconds), op] for op, seconds in list(self.by_op().items())[:5]]
+        return [
+            Heading(f"Kernel time: {_time_text(self.total)} in {count(len(self.seconds), 'node')}"),
+            Table(["time", "share", "calls", "op", "node"], nodes, numeric=(0, 1, 2)),
+            Heading("By op"),
+            Table(["time", "share", "op"], ops, numeric=(0, 1)),
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        nodes = {id: {"seconds": s, "calls": self.calls[id]} for id, s in self.seconds.items()}
+        return {
+            "schema": SCHEMA,
+            "seconds": self.total,
+            "nodes": nodes,
+            "modules": self.by_module(),
+        }
+
+    def _summed(self, members: Iterable[tuple[str, str]]) -> dict[str, float]:
+        sums: dict[str, float] = {}
+        for group, id in members:
+            sums[group] = sums.get(group, 0.0) + self.seconds[id]
+        return dict(sorted(sums.items(), key=lambda item: -item[1]))
+
+
+def measure(graph: Graph, slots: Iterable[Slot], options: Options) -> Profile:
+    """Run again, with the profiler on, the segments that made these values."""
+    recipes = dict.fromkeys(s.recipe for s in slots if isinstance(s, CapturedSlot) and s.recipe)
+    by_segment: dict[Segment, list[Recipe]] = {}
+    for recipe in recipes:
+        by_segment.setdefault(recipe.segment, []).append(recipe)
+    microseconds: Counter[str] = Counter()
+    calls: Counter[str] = Counter()
+    with ProgressBar("Profiling", len(by_segment), enabled=options.progress) as bar:
+        for segment, executions in by_segment.items():
+            microseconds.update(_time_segment(segment, executions))
+            calls.update({node.id: len(executions) for node in segment.nodes})
+            bar.done += 1
+    seconds = {id: microseconds[id] / 1e6 for id in calls}
+    return Profile(graph, MappingProxyType(seconds), MappingProxyType(dict(calls)))
+
+
+def _time_segment(segment: Segment, executions: Sequence[Recipe]) -> Counter[str]:
+    times = _kernel_times(segment, (recipe.input_values() for recipe in executions))
+    # An op that onnxruntime expands shows only under other names, so time it alone.
+    for node in [node for node in segment.nodes if node.id not in times]:
+        for recipe in executions:
+            given = recipe.input_values()
+            values = dict(zip([tensor.id for tensor in segment.inputs], given, strict=True))
+            values |= zip(segment.outputs, segment.execute(given)[0], strict=True)
+            alone = Segment([node], segment.options, values.keys())
+            alone.types = tuple(
+                input_type(t, type_of(values[t.id], t.declared)) for t in alone.inputs
+            )
+            times.update(_kernel_times(alone, [[values[tensor.id] for tensor in alone.inputs]]))
+    return times
+
+
+def _kernel_times(segment: Segment, runs: Iterable[Sequence[Value]]) -> Counter[str]:
+    session = open_session(segment.job(profile=True))
+    for position, values in enumerate(runs):
+        for _ in range(1 if position else 2):  # The first run pays for fresh memory.
+            session.run(segment.feeds(values))
+    times: Counter[str] = Counter()
+    for kernels in session.kernel_times()[1:]:
+        if segment.nodes[0].bodies:  # Its own event already covers those of its body.
+            kernels = [
+                kernel for kernel in kernels if segment.position_in(kernel[0]) == 0
+            ] or kernels
+        for name, duration in kernels:
+            if (at := 0 if len(segment.nodes) == 1 else segment.position_in(name)) is not None:
+                times[segment.nodes[at].id] += duration
+    return times
+
+
+def _scope(node: Node) -> tuple[str, ...]:
+    owner = node.graph.owner
+    return node.scope or (_scope(owner) if owner else ())
+
+
+def _time_text(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.3f} ms"

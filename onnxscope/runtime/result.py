@@ -1,0 +1,270 @@
+"""Run: every value of one execution of a model."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from onnxscope.display import Block, Displayable, Heading, Span, Table, count, number_text
+from onnxscope.errors import NotFoundError, OnnxscopeError
+from onnxscope.findings import SCHEMA
+from onnxscope.graph import Address, Graph, Iterations, Node, Tensor, ValueType
+from onnxscope.inputs import Value
+from onnxscope.runtime.failure import Failure
+from onnxscope.runtime.options import Options
+from onnxscope.runtime.profile import Profile, measure
+from onnxscope.runtime.slots import Slot, find_slot
+
+if TYPE_CHECKING:
+    from onnxscope.runtime.record import Record
+
+Key = str | Address
+Status = Literal["ran", "failed", "not run"]
+_MOST_SHOWN = 12
+
+
+class Run(Displayable, Mapping[str, Value]):
+    """A read-only mapping from each input and node output to its value, in running order.
+
+    A key is a tensor's id, and inside a Loop or Scan also its iteration: `run["h@4"]`. Weights
+    can be read too, but are not listed. Reading may replay a segment; `in` and `type` never do.
+
+    >>> run = onnxscope.run("model.onnx", {"x": x})
+    >>> run.failure or run["/encoder/Add_output_0"].shape
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        slots: Mapping[Address, Slot],
+        *,
+        given: Mapping[str, Slot],
+        failures: Sequence[Failure] = (),
+        options: Options | None = None,
+        shifted: Mapping[str, Slot] | None = None,
+        record: "Record | None" = None,
+    ) -> None:
+        self._graph, self._slots, self._given, self._record = graph, slots, given, record
+        self._failures, self._options = tuple(failures), options or Options()
+        self._shifted = shifted or {}
+
+    # Mapping compares by content, which would replay everything.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        state = f", {self.failure!r}" if self.failure else ""
+        return f"<Run of {self._graph.name!r}: {count(len(self), 'value')}{state}>"
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def __iter__(self) -> Iterator[str]:
+        return map(str, self._slots)
+
+    def __contains__(self, key: object) -> bool:
+        slot = self._find(key) if isinstance(key, str | Address) else None
+        return slot is not None and slot.available
+
+    def __getitem__(self, key: Key) -> Value:
+        return self.slot(key).read()
+
+    @property
+    def graph(self) -> Graph:
+        return self._graph
+
+    @property
+    def options(self) -> Options:
+        return self._options
+
+    @property
+    def slots(self) -> Mapping[Address, Slot]:
+        return MappingProxyType(self._slots)
+
+    @property
+    def given(self) -> Mapping[str, Slot]:
+        """What was fed, by name, whether or not the model took it."""
+        return MappingProxyType(self._given)
+
+    @property
+    def shifted(self) -> Mapping[str, Slot]:
+        """For each output that float16 instrumentation changed, what it was changed to."""
+        return MappingProxyType(self._shifted)
+
+    @property
+    def failures(self) -> tuple[Failure, ...]:
+        """Every failure. Nodes that do not depend on a failed one still run."""
+        return self._failures
+
+    @property
+    def failure(self) -> Failure | None:
+        """The first failure, or None if the whole model ran."""
+        return self._failures[0] if self._failures else None
+
+    @property
+    def interrupted(self) -> bool:
+        return any(failure.stage == "interrupted" for failure in self._failures)
+
+    @property
+    def is_live(self) -> bool:
+        """Whether it was computed here, and so can be overridden and profiled."""
+        return self._record is not None
+
+    @property
+    def overridden(self) -> tuple[str, ...]:
+        return tuple(map(str, self._record.overrides)) if self._record else ()
+
+    @property
+    def inputs(self) -> dict[str, Value]:
+        return {name: slot.read() for name, slot in self._given.items()}
+
+    @property
+    def outputs(self) -> dict[str, Value]:
+        """The model's outputs, as far as they were computed."""
+        return {tensor.id: self[tensor.id] for tensor in self._graph.outputs if tensor.id in self}
+
+    def slot(self, key: Key) -> Slot:
+        return self._find(key) or self._explain_absence(self._graph.address(key))
+
+    def type(self, key: Key) -> ValueType:
+        """The dtype and shape that a value had."""
+        return self.slot(key).type
+
+    def iterations(self, id: str) -> tuple[Iterations, ...]:
+        """The iterations in which a tensor got a value; `((),)` for one outside any loop."""
+        if self._graph.tensor(id).graph.loop_depth == 0:
+            return ((),) if self._find(id) else ()
+        return tuple(self._iterations_by_id.get(id, ()))
+
+    def status(self, node: str | Node, iterations: Iterations | None = None) -> Status:
+        """Whether a node ran, in any iteration or in the given one. One that holds a failure failed."""
+        node = self._graph.node(node) if isinstance(node, str) else node
+        if any(iterations in (None, at) for at in self._failed_nodes.get(node, ())):
+            return "failed"
+        outputs = filter(None, node.outputs)
+        if iterations is None and node.graph.loop_depth:
+            return "ran" if any(id in self._iterations_by_id for id in outputs) else "not run"
+        ran = any(Address(id, iterations or ()) in self._slots for id in outputs)
+        return "ran" if ran else "not run"
+
+    def override(self, values: Mapping[Key, Any]) -> "Run":
+        """A new Run in which these tensors have these values. Only what is downstream runs again.
+
+        >>> run.override({"/embeddings/Cast_output_0": ids}).failure
+        """
+        from onnxscope.runtime.capture import finish  # It builds Runs.
+
+        if self._record is None:
+            raise OnnxscopeError("A saved run cannot be overridden. Run its model on `run.inputs`.")
+        addressed = {exact_address(self._graph, key): value for key, value in values.items()}
+        return finish(self._record.fork(addressed), self._record)
+
+    def profile(self) -> Profile:
+        """Each node's kernel time, from onnxruntime's profiler. The first call runs the nodes again."""
+        if self._record is None:
+            raise OnnxscopeError("A saved run cannot be profiled. Run its model on `run.inputs`.")
+        return self._profile
+
+    def describe(self) -> Sequence[Block]:
+        nodes = self._graph.nodes
+        ran = sum(self.status(node) == "ran" for node in nodes)
+        extent = f"{ran:,} of {count(len(nodes), 'node')} ran, {count(len(self), 'value')} captured"
+        rows = [
+            [role, Span(tensor.id, "name"), *self._summary(tensor)]
+            for role, tensors in (("input", self._graph.inputs), ("output", self._graph.outputs))
+            for tensor in tensors[:_MOST_SHOWN]
+        ]
+        failures = [block for failure in self._failures[:3] for block in failure.describe()]
+        title = Heading([Span(self._graph.name, "name"), f": {extent}"])
+        return [title, Table(["", "", "", ""], rows), *failures]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The type of each value, and the failures. It holds no values."""
+        return {
+            "schema": SCHEMA,
+            "failure": self.failure and self.failure.to_dict(),
+            "failures": [failure.to_dict() for failure in self._failures],
+            "tensors": {str(address): slot.type.to_dict() for address, slot in self._slots.items()},
+        }
+
+    @cached_property
+    def _profile(self) -> Profile:
+        assert self._record is not None
+        return measure(self._graph, self._record.slots.values(), self._options)
+
+    @cached_property
+    def _iterations_by_id(self) -> dict[str, list[Iterations]]:
+        found: dict[str, list[Iterations]] = {}
+        for id, iterations in self._slots:
+            if iterations:
+                found.setdefault(id, []).append(iterations)
+        return found
+
+    @cached_property
+    def _failed_nodes(self) -> dict[Node, list[Iterations]]:
+        found: dict[Node, list[Iterations]] = {}
+        for failure in self._failures:
+            node = failure.node if failure.stage != "interrupted" else None
+            while node:
+                found.setdefault(node, []).append(failure.iterations[: node.graph.loop_depth])
+                node = node.graph.owner
+        return found
+
+    def _find(self, key: Key) -> Slot | None:
+        if slot := self._slots.get((key, ()) if isinstance(key, str) else key):  # type: ignore[call-overload]
+            return slot
+        id, iterations = self._graph.address(key)
+        if not self._graph.has_tensor(id):
+            return None
+        tensor = self._graph.tensor(id)
+        if len(iterations) > tensor.graph.loop_depth and isinstance(key, str):
+            return None
+        return find_slot(tensor, iterations, self._slots)
+
+    def _explain_absence(self, address: Address) -> Slot:
+        graph = self._graph
+        if not graph.has_tensor(address.id) and graph.has_node(address.id):
+            outputs = [id for id in graph.node(address.id).outputs if id]
+            raise NotFoundError(f"{address.id!r} is a node. Its outputs are {outputs}.")
+        tensor = graph.tensor(address.id)
+        if seen := self.iterations(tensor.id):
+            first, last = (repr(str(Address(tensor.id, at))) for at in (seen[0], seen[-1]))
+            span = first if first == last else f"{first} to {last}"
+            raise NotFoundError(f"{str(address)!r} has no value. This run has {span}.")
+        if tensor.kind == "input" and tensor.graph is graph:
+            why = "it was not fed, or does not fit the model"
+        elif self.interrupted:
+            why = "the run was interrupted first"
+        elif self.failure:
+            where = f"{self.failure.node.label!r}" if self.failure.node else "the run"
+            why = f"it was not computed, after {where} failed: {self.failure.message}"
+        else:
+            why = "its node has not run" if tensor.graph is graph else "its body did not run"
+        raise NotFoundError(f"{str(address)!r} has no value: {why}")
+
+    def _summary(self, tensor: Tensor) -> list[str | Span]:
+        slot = self._find(tensor.id)
+        if slot is None:
+            return [Span("no value", "muted"), ""]
+        value = slot.peek()
+        if not isinstance(value, np.ndarray) or value.dtype.kind not in "fiu" or not value.size:
+            return [str(slot.type), ""]
+        low, high = value.min(), value.max()
+        span = (
+            Span("has NaN", "error")
+            if np.isnan(low)
+            else f"{number_text(low)} to {number_text(high)}"
+        )
+        return [str(slot.type), span]
+
+
+def exact_address(graph: Graph, key: Key) -> Address:
+    """A tensor's address, which must give an iteration for each loop around it."""
+    address = graph.address(key)
+    depth = graph.tensor(address.id).graph.loop_depth
+    if len(address.iterations) != depth:
+        example = str(Address(address.id, (0,) * depth))
+        raise NotFoundError(f"{address.id!r} is inside {count(depth, 'loop')}: write {example!r}.")
+    return address
