@@ -1,17 +1,8 @@
 """Which nodes may give another result when they run again."""
 
 from onnxscope.graph import Node
+from onnxscope.graph.dependence import RANDOM_OPS
 
-SEEDED_BY_POSITION = frozenset(
-    {
-        "Bernoulli",
-        "Multinomial",
-        "RandomNormal",
-        "RandomNormalLike",
-        "RandomUniform",
-        "RandomUniformLike",
-    }
-)
 _CONTRIB_RANDOM = frozenset({"BiasDropout", "BitmaskBiasDropout", "BitmaskDropout", "Sampling"})
 _BUILT_IN_DOMAINS = frozenset({"", "ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc"})
 
@@ -23,7 +14,7 @@ def may_be_random(node: Node) -> bool:
     if node.op_type == "Dropout" and node.input(2):
         flag = node.graph.tensor(node.input(2)).origin
         return flag.stored is None or flag in flag.graph.defaults or bool(flag.value().any())
-    return node.op_type in SEEDED_BY_POSITION
+    return node.op_type in RANDOM_OPS
 
 
 def is_repeatable(node: Node) -> bool:

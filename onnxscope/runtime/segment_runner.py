@@ -6,12 +6,13 @@ from functools import cached_property
 
 from onnxscope.graph import Graph, Iterations, Node, Tensor
 from onnxscope.graph.cutting import runnable_probe
+from onnxscope.graph.dependence import RANDOM_OPS
 from onnxscope.inputs import Value
 from onnxscope.runtime.executor import open_session
 from onnxscope.runtime.failure import ExecutionError
 from onnxscope.runtime.options import CPU, Options
 from onnxscope.runtime.planning import Planner
-from onnxscope.runtime.randomness import SEEDED_BY_POSITION, is_repeatable
+from onnxscope.runtime.randomness import is_repeatable
 from onnxscope.runtime.replay import CapturedSlot, new_recipe
 from onnxscope.runtime.segments import Segment, input_type
 from onnxscope.runtime.session import Job
@@ -99,7 +100,7 @@ class SegmentRunner:
     def _seed(self, node: Node, iterations: Iterations) -> float | None:
         """onnxruntime seeds a node by its position, so nodes cut out alone would all draw alike."""
         if (
-            node.op_type not in SEEDED_BY_POSITION
+            node.op_type not in RANDOM_OPS
             or node.domain
             or node.attribute("seed") is not None
         ):
@@ -110,7 +111,7 @@ class SegmentRunner:
 
     @cached_property
     def _random_nodes(self) -> list[Node]:
-        return [node for node in self._graph.walk() if node.op_type in SEEDED_BY_POSITION]
+        return [node for node in self._graph.walk() if node.op_type in RANDOM_OPS]
 
     def _note_open(self, segment: Segment) -> None:
         self._open[segment] = self._open.pop(segment, None)

@@ -1,0 +1,5 @@
+"""The element provenance rules, one module for each family of ops. Importing one registers it."""
+
+from onnxscope.provenance.rules import elementwise, layout, products, reductions, sizes, tagged
+
+__all__ = ["elementwise", "layout", "products", "reductions", "sizes", "tagged"]

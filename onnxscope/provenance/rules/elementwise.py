@@ -1,0 +1,40 @@
+"""Ops that make each element from the elements at the same place."""
+
+from onnxscope.provenance.steps import Element, Index, Step, element_rules
+
+
+@element_rules.register(
+    """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast CastLike Ceil Celu Cos Cosh
+    DequantizeLinear Elu Erf Exp FastGelu Floor Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log
+    Mish Neg Not QuantizeLinear QuickGelu Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh
+    Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu LabelEncoder CategoryMapper Scaler
+    Binarizer"""
+)
+def _unary(step: Step, index: Index) -> list[Element]:
+    return [step.data.at(index)]
+
+
+@element_rules.register("Dropout DynamicQuantizeLinear")
+def _first_output_is_unary(step: Step, index: Index) -> list[Element]:
+    return [] if step.position else [step.data.at(index)]
+
+
+@element_rules.register(
+    """Add Sub Mul Div Mod Pow Sum Mean PRelu BiasGelu BitShift BitwiseAnd BitwiseOr BitwiseXor
+    Equal Greater GreaterOrEqual Less LessOrEqual Xor"""
+)
+def _every_operand(step: Step, index: Index) -> list[Element]:
+    return [operand.broadcast_to(index) for operand in step.inputs]
+
+
+@element_rules.register("Max Min Clip And Or")
+def _operand_that_decided(step: Step, index: Index) -> list[Element]:
+    result = step.result.array.item(*index)
+    elements = [operand.broadcast_to(index) for operand in step.inputs]
+    return [element for element in elements if step.values.of(element) == result] or elements
+
+
+@element_rules.register("Where")
+def _chosen_branch(step: Step, index: Index) -> list[Element]:
+    condition = step.values.of(step.data.broadcast_to(index))
+    return [step.input(1 if condition else 2).broadcast_to(index)]

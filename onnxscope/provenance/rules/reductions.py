@@ -1,0 +1,145 @@
+"""Ops that make one element from many. They lead to the one that weighs most."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from onnxscope.provenance.steps import (
+    Element,
+    Index,
+    Lead,
+    Operand,
+    Step,
+    element_rules,
+    magnitudes,
+    replaced,
+)
+
+Region = Sequence[slice]
+_STANDS_OUT = 1.5
+
+
+def heaviest(operand: Operand, region: Region) -> list[Element]:
+    """The element of largest magnitude in a region; a NaN before any."""
+    part = operand.array[tuple(region)]
+    return _at_offset(operand, region, magnitudes(part).argmax()) if part.size else []
+
+
+def one(position: int) -> slice:
+    return slice(position, position + 1)
+
+
+@element_rules.register("ReduceMax ReduceMin")
+def _extreme(step: Step, index: Index) -> list[Element]:
+    region = _reduced_region(step, index)
+    part = step.data.array[tuple(region)]
+    pick = part.argmax if step.node.op_type == "ReduceMax" else part.argmin
+    return _at_offset(step.data, region, pick()) if part.size else []
+
+
+@element_rules.register(
+    "ReduceMean ReduceProd ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum ReduceLogSumExp"
+)
+def _aggregate(step: Step, index: Index) -> list[Element]:
+    return heaviest(step.data, _reduced_region(step, index))
+
+
+@element_rules.register("ReduceSum")
+def _sum(step: Step, index: Index) -> Sequence[Lead]:
+    return _term_or_count(step.data, _reduced_region(step, index))
+
+
+@element_rules.register("CumSum")
+def _running_sum(step: Step, index: Index) -> Sequence[Lead]:
+    axis, own = step.input(1).array.item() % len(index), not step.node.attribute("exclusive", 0)
+    at, backwards = index[axis], step.node.attribute("reverse", 0)
+    span = slice(at + 1 - own, None) if backwards else slice(0, at + own)
+    return _term_or_count(step.data, replaced([one(i) for i in index], axis, span))
+
+
+@element_rules.register("ArgMax ArgMin")
+def _position(step: Step, index: Index) -> list[Lead]:
+    # However large the winning element is, the axis's length sets the range of the result.
+    return [step.data.extent(step.axis(0))]
+
+
+@element_rules.register("TopK")
+def _top(step: Step, index: Index) -> list[Lead]:
+    axis = step.axis(-1)
+    if step.position == 1:
+        return [step.data.extent(axis)]
+    position = step.operand(step.node.outputs[1]).array[index]
+    return [step.data.at(replaced(index, axis, position))]
+
+
+@element_rules.register("Softmax LogSoftmax Hardmax LpNormalization")
+def _along_one_axis(step: Step, index: Index) -> list[Element]:
+    if step.node.op_type != "LpNormalization" and (step.node.opset or 13) < 13:
+        return _normalized(step, index, range(step.axis(1), len(index)))
+    return _normalized(step, index, [step.axis(-1)])
+
+
+@element_rules.register("LayerNormalization SimplifiedLayerNormalization RMSNormalization")
+def _along_last_axes(step: Step, index: Index) -> list[Element]:
+    if step.position:
+        return []
+    parameters = [operand.broadcast_to(index) for operand in step.inputs[1:]]
+    return _normalized(step, index, range(step.axis(-1), len(index))) + _non_finite(
+        step, parameters
+    )
+
+
+@element_rules.register("BatchNormalization InstanceNormalization")
+def _by_channel(step: Step, index: Index) -> list[Element]:
+    if step.position:
+        return []
+    axes = range(2, len(index)) if step.node.op_type == "InstanceNormalization" else ()
+    parameters = [operand.at(index[1:2]) for operand in step.inputs[1:]]
+    return _normalized(step, index, axes) + _non_finite(step, parameters)
+
+
+@element_rules.register("GlobalAveragePool GlobalMaxPool GlobalLpPool")
+def _over_space(step: Step, index: Index) -> list[Element]:
+    return heaviest(step.data, [one(index[0]), one(index[1]), *[slice(0, None)] * (len(index) - 2)])
+
+
+def _normalized(step: Step, index: Index, axes: Sequence[int]) -> list[Element]:
+    """The element at the same place, unless a NaN or +Inf elsewhere has spoilt its whole group."""
+    region = [slice(0, None) if axis in axes else one(i) for axis, i in enumerate(index)]
+    group = step.data.array[tuple(region)].astype(np.float64)
+    is_softmax = "max" in step.node.op_type
+    spoilers = ~np.isfinite(group) & ~(np.isneginf(group) & is_softmax)
+    return (
+        _at_offset(step.data, region, spoilers.argmax())
+        if spoilers.any()
+        else [step.data.at(index)]
+    )
+
+
+def _non_finite(step: Step, elements: Sequence[Element]) -> list[Element]:
+    return [element for element in elements if not np.isfinite(step.values.of(element))]
+
+
+def _reduced_region(step: Step, index: Index) -> list[slice]:
+    rank, listed = len(step.data.shape), step.integers(1, "axes")
+    everything = () if step.node.attribute("noop_with_empty_axes", 0) else range(rank)
+    axes = {axis % rank for axis in listed or everything}
+    kept = iter(i for axis, i in enumerate(index) if len(index) < rank or axis not in axes)
+    return [slice(0, None) if axis in axes else one(next(kept)) for axis in range(rank)]
+
+
+def _term_or_count(data: Operand, region: Region) -> Sequence[Lead]:
+    """A sum of many like whole numbers is a count: its size comes from their number."""
+    part = data.array[tuple(region)]
+    sizes = magnitudes(part).ravel()
+    if sizes.size > 1 and (sizes == np.floor(sizes)).all() and sizes.max() < 2**63:
+        second, top = np.partition(sizes, -2)[-2:]
+        if top < _STANDS_OUT * second and (top == 1 or top < sizes.sum() / 4):
+            return [data.extent(int(np.argmax(part.shape)))]
+    return heaviest(data, region)
+
+
+def _at_offset(operand: Operand, region: Region, flat: Any) -> list[Element]:
+    offsets = np.unravel_index(flat, operand.array[tuple(region)].shape)
+    return [operand.at([s.start + (s.step or 1) * o for s, o in zip(region, offsets, strict=True)])]

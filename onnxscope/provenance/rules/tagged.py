@@ -1,0 +1,66 @@
+"""Ops whose moves are intricate. Number every data element, and let onnxruntime move the numbers."""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxscope.provenance.steps import Element, Index, Step, element_rules
+from onnxscope.runtime import ExecutionError, run_nodes
+
+_DATA_OPERANDS = {"Pad": (0, 2), "Scatter": (0, 2), "ScatterElements": (0, 2), "ScatterND": (0, 2)}
+_EXACT_IN_FLOAT32 = 2**24
+
+
+@element_rules.register(
+    "CenterCropPad Compress DepthToSpace Pad ReverseSequence SpaceToDepth Trilu "
+    "Scatter ScatterElements ScatterND Resize Upsample"
+)
+def _moved(step: Step, index: Index) -> list[Element]:
+    node = step.node
+    if node.attribute("reduction", "none") != "none":
+        return _accumulated(step, index)
+    if node.op_type in ("Resize", "Upsample") and node.attribute("mode", "nearest") != "nearest":
+        sizes = zip(index, step.data.shape, step.result.shape, strict=True)
+        return [step.data.at([(i + 0.5) * old / new for i, old, new in sizes])]  # The nearest.
+    ids = dict.fromkeys(filter(None, map(node.input, _DATA_OPERANDS.get(node.op_type, (0,)))))
+    operands = [step.operand(id) for id in ids]
+    firsts = np.cumsum([1, *(math.prod(operand.shape) for operand in operands)])  # 0 is a filler.
+    tags = {
+        id: first + np.arange(math.prod(operand.shape)).reshape(operand.shape)
+        for id, operand, first in zip(ids, operands, firsts, strict=False)
+    }
+    moved = _run_with(step, tags, int(firsts[-1]))
+    if moved is None or not 1 <= moved[index] < firsts[-1]:
+        return []
+    which = int(np.searchsorted(firsts, moved[index], side="right")) - 1
+    found = operands[which].at_flat(int(moved[index]) - firsts[which])
+    # A filler given as an attribute can look like a tag.
+    return [found] if repr(step.values.of(found)) == repr(step.result.array.item(*index)) else []
+
+
+def _accumulated(step: Step, index: Index) -> list[Element]:
+    """A scatter with a reduction: the old element, and each update that lands on it."""
+    indices, updates, shape = step.input(1).array, step.input(2), step.data.shape
+    if step.node.op_type == "ScatterND":
+        depth = indices.shape[-1]
+        hits = np.argwhere((indices % shape[:depth] == index[:depth]).all(-1))
+        landed = [(*hit, *index[depth:]) for hit in hits]
+    else:
+        axis = step.axis(0)
+        hits = np.argwhere(indices % shape[axis] == index[axis])
+        landed = [tuple(hit) for hit in hits if (np.delete(hit - index, axis) == 0).all()]
+    return [step.data.at(index), *map(updates.at, landed)]
+
+
+def _run_with(step: Step, tags: dict[str, NDArray[Any]], count: int) -> NDArray[Any] | None:
+    others = {id: step.operand(id).array for id in step.node.inputs if id and id not in tags}
+    options = replace(step.values.run.options, isolate=False)
+    for dtype in ("int64", "float64", "float32")[: 3 if count < _EXACT_IN_FLOAT32 else 2]:
+        with suppress(ExecutionError):  # No kernel for this dtype.
+            typed = {id: np.asarray(tag, dtype) for id, tag in tags.items()}
+            return run_nodes([step.node], others | typed, options)[step.node.outputs[0]]
+    return None

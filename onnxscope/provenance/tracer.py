@@ -1,0 +1,192 @@
+"""Follows one element backwards, index by index, to where it came from."""
+
+import itertools
+import operator
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+import onnxscope.provenance.rules  # noqa: F401 (fills the table)
+from onnxscope.display import shape_text
+from onnxscope.errors import NotFoundError, OnnxscopeError
+from onnxscope.findings import Source
+from onnxscope.graph import Address, Node
+from onnxscope.graph.dependence import Dependence, dependence_of
+from onnxscope.provenance import bodies
+from onnxscope.provenance.extents import follow_extent
+from onnxscope.provenance.result import Hop, Trace
+from onnxscope.provenance.steps import Element, Extent, Lead, Step, Values, element_rules
+from onnxscope.provenance.weighing import weightiest
+from onnxscope.runtime import Run
+
+_KNOWN_DOMAINS = ("", "ai.onnx.ml", "com.microsoft")
+_MOST_CONTRIBUTORS = 300
+
+
+def trace(run: Run, tensor: str | Address, index: int | Sequence[int] = ()) -> Trace:
+    """Follow one element back to the input element, input dim or constant that made it.
+
+    >>> onnxscope.trace(run, "/Add_output_0", (0, 3)).source
+    """
+    run = run if isinstance(run, Run) else run.run  # A Report, a Debugger or a Snapshot.
+    address, value = run.graph.address(tensor), run[tensor]
+    if not isinstance(value, np.ndarray):
+        raise OnnxscopeError(
+            f"{str(address)!r} is {run.type(tensor)}; only a tensor can be traced."
+        )
+    return Tracer(run).trace(Element(address, _checked(index, value.shape, address)))
+
+
+class TrailEnds(Exception):
+    """Why an element cannot be followed further."""
+
+
+class Tracer:
+    """Traces elements of one run.
+
+    With `to_inputs`, a trail that would end at a scalar constant, such as a mask's -inf, turns to
+    whatever chose that constant.
+    """
+
+    def __init__(self, run: Run, *, to_inputs: bool = False) -> None:
+        self.values = Values(run)
+        self._graph, self._to_inputs = run.graph, to_inputs
+
+    def trace(self, start: Lead, *, innocent: Collection[Lead] = ()) -> Trace:
+        """Leads in `innocent` are followed only where there is no other."""
+        hops: list[Hop] = []
+        lead = start
+        carried_by: Element | None = None
+        while isinstance(lead, Element):
+            hops.append(self.hop(lead))
+            tensor = self._graph.tensor(lead.address.id)
+            try:
+                leads = self.leads(lead)
+            except TrailEnds as end:
+                node = tensor.producer or tensor.graph.owner
+                assert node is not None
+                return Trace(tuple(hops[::-1]), (node.as_source(str(end)),))
+            if leads:
+                if (
+                    tensor.kind == "input"
+                    and tensor.graph.owner
+                    and leads[0].address.iterations
+                    and not tensor.bound_to
+                ):
+                    carried_by = carried_by or lead
+                lead = weightiest(self.values, tensor.producer, leads, innocent)
+            elif limit := self._trip_count_behind(hops, carried_by):
+                del hops[
+                    next(at for at, hop in enumerate(hops) if hop == self.hop(carried_by)) + 1 :
+                ]  # type: ignore[arg-type]
+                lead, carried_by = limit, None
+            else:
+                return Trace(tuple(hops[::-1]), (self._source(lead),))
+        extent_hops, sources = follow_extent(self.values, lead)
+        return Trace((*extent_hops, *hops[::-1]), tuple(sources))
+
+    def hop(self, element: Element) -> Hop:
+        producer = self._graph.producer(element.address.id)
+        return Hop(element.address, element.index, self.values.of(element), producer)
+
+    def leads(self, element: Element) -> Sequence[Lead]:
+        """What directly made an element: nothing, for an input's or a constant's. Raises TrailEnds."""
+        (id, iterations), index = element
+        tensor = self._graph.tensor(id)
+        node = tensor.producer
+        if tensor.stored is not None or (node is None and tensor.graph.owner is None):
+            return []
+        if str(element.address) in self.values.run.overridden:
+            raise TrailEnds("its output was overridden")
+        try:
+            if node is None:
+                found: Sequence[Lead] = bodies.out_of_body(self.values, tensor, iterations, index)
+            else:
+                found = self._apply_rule(
+                    Step(node, iterations, node.outputs.index(id), self.values), index
+                )
+            for lead in found:
+                self.values.of(lead)
+        except NotFoundError:
+            raise TrailEnds("the trail ends here: this run lacks the values before it") from None
+        except (ValueError, IndexError, TypeError, AttributeError, ZeroDivisionError) as error:
+            raise TrailEnds(f"the trail ends here: its rule does not fit ({error})") from error
+        if not found:
+            raise TrailEnds("it makes this value itself")
+        return found
+
+    def contributors(self, elements: Iterable[Element]) -> set[Lead]:
+        """What went into these elements, as far back as is cheap."""
+        found: set[Lead] = set()
+        for element in elements:
+            queue: list[Lead] = [element]
+            for lead in itertools.islice(queue, _MOST_CONTRIBUTORS):
+                if isinstance(lead, Element) and lead not in found:
+                    try:
+                        queue += self.leads(lead)
+                    except TrailEnds:
+                        continue
+                found.add(lead)
+        return found
+
+    def _apply_rule(self, step: Step, index: tuple[int, ...]) -> Sequence[Lead]:
+        node = step.node
+        if node.bodies:
+            return bodies.into_body(step, index)
+        rule = element_rules.get(node.op_type) if node.domain in _KNOWN_DOMAINS else None
+        if rule is None:
+            if node.op_type == "ConstantOfShape":
+                return []
+            raise TrailEnds(f"the trail ends here: there is no rule for {node.op_type}")
+        leads = rule(step, index)
+        if self._to_inputs:
+            varying = [lead for lead in leads if not self._is_filler(lead)]
+            if not varying and node.op_type == "Where":
+                varying = [step.data.broadcast_to(index)]
+            return varying or leads
+        return leads
+
+    def _is_filler(self, lead: Lead) -> bool:
+        """One value that the graph supplies: a scalar constant, perhaps spread over a shape."""
+        if (
+            isinstance(lead, Extent)
+            or dependence_of(self._graph)[lead.address.id] == Dependence.VALUES
+        ):
+            return False
+        array = self.values.array(lead.address)
+        return bool((array == array.flat[0]).all())
+
+    def _trip_count_behind(self, hops: Sequence[Hop], carried_by: Element | None) -> Element | None:
+        """A loop counter that grew from a constant is as large as the number of iterations lets it be."""
+        if carried_by is None or hops[-1].value == self.values.of(carried_by):
+            return None
+        is_stored = self._graph.tensor(hops[-1].address.id).stored is not None
+        if not is_stored or self.values.array(hops[-1].address).size > 1:
+            return None
+        loop: Node = self._graph.tensor(carried_by.address.id).graph.owner  # type: ignore[assignment]
+        return next(iter(bodies.trip_count(self.values, loop, carried_by.address.iterations)), None)
+
+    def _source(self, element: Element) -> Source:
+        tensor = self._graph.tensor(element.address.id)
+        is_fed = tensor.stored is None or tensor.id in self.values.run.given
+        id = None if tensor.id == tensor.name else tensor.id
+        return Source(
+            "input" if is_fed else "constant",
+            tensor.name,
+            element.index,
+            value=self.values.of(element),
+            id=id,
+        )
+
+
+def _checked(index: Any, shape: tuple[int, ...], address: Address) -> tuple[int, ...]:
+    try:
+        given = [operator.index(i) for i in (index if np.ndim(index) else [index])]
+    except TypeError:
+        raise OnnxscopeError(f"An index is made of whole numbers, not {index!r}.") from None
+    if len(given) != len(shape) or not all(-n <= i < n for i, n in zip(given, shape, strict=True)):
+        raise OnnxscopeError(
+            f"{str(address)!r} has shape {shape_text(shape)}, and no element {shape_text(given)}."
+        )
+    return tuple(i % n for i, n in zip(given, shape, strict=True))
