@@ -1,6 +1,6 @@
 """Edits. Each gives a new Graph that shares the old one's weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import onnx
@@ -13,6 +13,7 @@ from onnxscope.graph.functions import function_key
 from onnxscope.graph.graph import Graph
 from onnxscope.graph.indexing import index_model
 from onnxscope.graph.protos import subgraphs
+from onnxscope.graph.value_types import ValueType
 
 Holder = onnx.GraphProto | onnx.FunctionProto
 
@@ -62,6 +63,47 @@ def with_constant(graph: Graph, id: str, value: NDArray[Any]) -> Graph:
         _remove(holder.value_info, lambda info: info.name == tensor.name)
 
     return edited(graph, change)
+
+
+def with_declarations(graph: Graph, types: Mapping[str, ValueType | None]) -> Graph:
+    """Declare these tensors anew, by id. None leaves the type open."""
+
+    def change(model: onnx.ModelProto) -> None:
+        for id, declared in types.items():
+            tensor = graph.tensor(id)
+            holder = find_graph(model, tensor.graph)
+            ends = [*holder.input, *holder.output] if isinstance(holder, onnx.GraphProto) else []
+            for info in (*ends, *holder.value_info):
+                if info.name == tensor.name:
+                    info.ClearField("type")
+                    if declared:
+                        info.type.CopyFrom(declared.to_proto())
+            _remove(holder.value_info, lambda info: not info.HasField("type"))
+
+    return edited(graph, change)
+
+
+def without_training_flags(graph: Graph, dropouts: Iterable[str]) -> Graph:
+    def change(model: onnx.ModelProto) -> None:
+        for id in dropouts:
+            del find_node(model, graph.node(id)).input[2:]
+
+    return edited(graph, change)
+
+
+def with_opset(graph: Graph, domain: str, version: int) -> Graph:
+    """Stamp another opset on the same nodes. It converts nothing."""
+
+    def change(model: onnx.ModelProto) -> None:
+        for opset in (*model.opset_import, *(o for f in model.functions for o in f.opset_import)):
+            if (opset.domain or "ai.onnx") == (domain or "ai.onnx"):
+                opset.version = version
+
+    return edited(graph, change)
+
+
+def with_ir_version(graph: Graph, version: int) -> Graph:
+    return edited(graph, lambda model: setattr(model, "ir_version", version))
 
 
 def _remove(items: Any, unwanted: Callable[[Any], bool]) -> None:

@@ -101,7 +101,7 @@ class Node(Displayable):
 
     @property
     def schema(self) -> onnx.defs.OpSchema | None:
-        return _schema(self.op_type, self.opset, self.domain)
+        return schema_of(self.op_type, self.opset, self.domain)
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -252,7 +252,7 @@ def _read_stored(graph: "Graph", stored: Stored, id: str) -> NDArray[np.generic]
 
 
 @cache
-def _schema(op_type: str, opset: int | None, domain: str) -> onnx.defs.OpSchema | None:
+def schema_of(op_type: str, opset: int | None, domain: str) -> onnx.defs.OpSchema | None:
     try:
         return onnx.defs.get_schema(op_type, min(opset or 0, 2**31 - 1), domain)
     except (onnx.defs.SchemaError, TypeError):

@@ -1,0 +1,83 @@
+"""What an input's name promises, and what the graph does with it."""
+
+import re
+from dataclasses import dataclass
+
+from onnxscope.graph import Graph, Node, Tensor
+
+_KEEP_VALUES = frozenset(
+    "Cast Concat Expand Flatten Identity Reshape Slice Split Squeeze Tile Transpose Unsqueeze".split()
+)
+_MOST_CONVERSIONS = 3
+_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+# Words that stand for the same thing in the names of inputs and of tables.
+_ROLES = {
+    "mask": {"mask", "masks"},
+    "type": {"type", "types", "segment", "segments", "seg"},
+    "position": {"position", "positions", "pos", "wpe"},
+    "length": {"length", "lengths", "len", "lens", "seqlens"},
+    "speaker": {"speaker", "sid", "spk"},
+    "token": {"word", "words", "wte", "vocab", "tokens", "tok"},
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Lookup:
+    """A Gather that indexes a stored table of this many rows."""
+
+    node: Node
+    table: Tensor
+    rows: int
+
+    @property
+    def role(self) -> str | None:
+        return role_of(self.table.name) or role_of(self.node.name)
+
+
+def role_of(name: str) -> str | None:
+    """One of mask, type, position, length, speaker and token; or None if the name does not say."""
+    words = {word.lower() for word in _WORDS.findall(name)}
+    named = next((role for role, signs in _ROLES.items() if words & signs), None)
+    return named or ("token" if {"input", "ids"} <= words or {"token", "ids"} <= words else None)
+
+
+def lookup_of(node: Node) -> Lookup | None:
+    if node.op_type != "Gather" or node.domain or not node.input(0):
+        return None
+    table = node.graph.tensor(node.inputs[0]).origin
+    for _ in range(_MOST_CONVERSIONS):
+        maker = table.producer
+        if maker and maker.op_type in ("DequantizeLinear", "Cast", "Identity") and maker.input(0):
+            table = node.graph.tensor(maker.inputs[0]).origin
+    dims, axis = table.stored.dims if table.stored is not None else (), node.attribute("axis", 0)
+    return Lookup(node, table, dims[axis]) if -len(dims) <= axis < len(dims) else None
+
+
+def lookups_by(graph: Graph, id: str) -> list[Lookup]:
+    """The tables that a tensor's own values index, unchanged."""
+    found, seen, unvisited = [], {id}, [id]
+    while unvisited:
+        current = unvisited.pop()
+        for node in graph.consumers(current):
+            reached: tuple[str, ...] = ()
+            if node.input(1) == current and (lookup := lookup_of(node)):
+                found.append(lookup)
+            elif node.is_call:
+                reached = tuple(
+                    t.id for b in node.bodies.values() for t in b.inputs if t.bound_to == current
+                )
+            elif node.op_type == "Concat" or (
+                node.input(0) == current and node.op_type in _KEEP_VALUES | {"Gather"}
+            ):
+                reached = node.outputs
+            unvisited += [other for other in reached if other and other not in seen]
+            seen.update(reached)
+    return found
+
+
+def belongs_to(lookup: Lookup, name: str) -> bool | None:
+    """Whether an input of this name is meant for that table; None if the names do not say."""
+    role = role_of(name)
+    if role == "mask":
+        return False if lookup.role not in (None, "mask") else None
+    return role == lookup.role if role and lookup.role else None

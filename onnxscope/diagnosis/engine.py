@@ -1,0 +1,55 @@
+"""Runs a model, and asks each explainer in turn."""
+
+from typing import Unpack
+
+from onnxscope.checks.structure import structural_findings
+from onnxscope.checks.usage import unused_inputs
+from onnxscope.diagnosis.explainers import feeds, non_finite, randomness, suspicious, untouched
+from onnxscope.diagnosis.failures import explain_failures
+from onnxscope.diagnosis.inquiry import Inquiry
+from onnxscope.diagnosis.report import Report
+from onnxscope.findings import errors_first
+from onnxscope.graph import ModelLike
+from onnxscope.inputs import InputsLike
+from onnxscope.runtime import Run, RunOptions, run
+
+
+def diagnose(
+    model: ModelLike | Run, inputs: InputsLike | None = None, **options: Unpack[RunOptions]
+) -> Report:
+    """Run a model, and say what is wrong, where it came from, and what fix was tried.
+
+    Without inputs, plausible ones are generated, at several sizes. The options are those of `run`.
+    A Run is diagnosed as it is.
+
+    >>> report = onnxscope.diagnose("model.onnx", {"input_ids": ids})
+    >>> report.findings[0].sources[0]
+    """
+    if isinstance(model, Run):
+        return examine(model)
+    assert inputs is not None
+    return examine(run(model, inputs, **options))
+
+
+def examine(captured: Run) -> Report:
+    """The diagnosis of a run that has been made."""
+    inquiry = Inquiry(captured)
+    if captured.interrupted:
+        return Report(tuple(explain_failures(inquiry, captured.failures[-1:])), captured)
+    bad_feeds, broken = feeds.explain(inquiry), structural_findings(inquiry.graph)
+    failures = [
+        failure
+        for failure in captured.failures
+        if failure.stage != "feed"
+        and not (failure.stage == "graph" and broken)
+        and not (bad_feeds and failure.stage == "run")  # It follows from the feeds.
+    ]
+    findings = [*broken, *bad_feeds, *explain_failures(inquiry, failures)]
+    random = list(randomness.explain(inquiry))
+    if not findings:
+        findings += untouched.explain(inquiry, is_random=bool(random))
+        findings += non_finite.explain(inquiry)
+    findings += [*suspicious.explain(inquiry), *random]
+    if not broken:
+        findings += unused_inputs(inquiry.graph, inquiry.mattering)
+    return Report(errors_first(findings), captured, notes=tuple(inquiry.notes))

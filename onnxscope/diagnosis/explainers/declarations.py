@@ -1,0 +1,136 @@
+"""invalid_model: declared types that the run contradicts, and whether that does harm."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from onnxscope.diagnosis.inquiry import Inquiry
+from onnxscope.diagnosis.trials import RUNS, Check
+from onnxscope.display import count, join_words
+from onnxscope.findings import Edit, Finding, Fix, Severity, Source
+from onnxscope.graph import Tensor, ValueType
+from onnxscope.graph.value_types import Dim
+
+_MOST_TRIED_ALONE = 6
+
+
+@dataclass(frozen=True, slots=True)
+class Contradiction:
+    """It is not `certain` if all that it breaks is a dim's name that no input has."""
+
+    tensor: Tensor
+    declared: ValueType
+    observed: ValueType
+    corrected: ValueType
+    bindings: str
+    certain: bool
+
+    @property
+    def edit(self) -> Edit:
+        return Edit("declare", self.tensor.id, {"type": self.corrected.to_dict()})
+
+
+def contradictions(inquiry: Inquiry) -> list[Contradiction]:
+    graph, run = inquiry.graph, inquiry.run
+    sizes: dict[str, Dim] = {}
+    for tensor in graph.inputs:
+        if tensor.id in run and tensor.declared:
+            pairs = zip(tensor.declared.shape or (), run.type(tensor.id).shape or (), strict=False)
+            sizes |= {
+                dim: size
+                for dim, size in pairs
+                if isinstance(dim, str) and dim not in sizes and dim != "?"
+            }
+    of_inputs = set(sizes)
+    bodies = [body for node in graph.walk() for body in node.bodies.values()]
+    declaring = [own for own in (graph, *bodies) if own.declarations]
+    found = []
+    for tensor in (t for own in declaring for t in own.tensors.values()):
+        declared = tensor.graph.declarations.get(tensor.name)
+        if (
+            declared
+            and declared.kind == "tensor"
+            and tensor not in (*graph.inputs, *graph.defaults)
+        ):
+            types = dict.fromkeys(run.type(tensor.at(at)) for at in run.iterations(tensor.id))
+            wrong = (_contradiction(tensor, declared, seen, sizes, of_inputs) for seen in types)
+            found += [c for c in wrong if c][:1]
+    return found
+
+
+def harmless(found: Sequence[Contradiction]) -> Iterator[Finding]:
+    if certain := [contradiction for contradiction in found if contradiction.certain]:
+        cause = "it does no harm in this run, but a tool that trusts declarations may fail on it"
+        yield _finding(certain, "warning", cause, _fix(certain))
+
+
+def harmful(
+    inquiry: Inquiry, found: Sequence[Contradiction], harm: str, check: Check | None = None
+) -> Finding | None:
+    """The finding, if correcting the declarations is what mends the user's own run."""
+    if not found or not inquiry.as_user.passes([c.edit for c in found], check):
+        return None
+    suspects = sorted(found, key=lambda contradiction: not contradiction.certain)
+    alone = (
+        c
+        for c in suspects[:_MOST_TRIED_ALONE]
+        if len(found) == 1 or inquiry.as_user.passes([c.edit], check)
+    )
+    first = next(alone, suspects[0])
+    ordered = [first, *(c for c in suspects if c is not first)]
+    outcome = RUNS if check is None else "the outputs are right"
+    cause = f"onnxruntime trusts the declaration, and {harm}. With every tensor exposed it runs"
+    return _finding(ordered, "error", cause, replace(_fix(ordered), verified=True, outcome=outcome))
+
+
+def _contradiction(
+    tensor: Tensor,
+    declared: ValueType,
+    observed: ValueType,
+    sizes: dict[str, Dim],
+    of_inputs: set[str],
+) -> Contradiction | None:
+    if observed.kind != "tensor" or observed.shape is None:
+        return None
+    dims, names = declared.shape, []
+    certain = declared.dtype not in (None, observed.dtype)
+    if dims is not None and len(dims) != len(observed.shape):
+        dims, certain = (None,) * len(observed.shape), True
+    elif dims is not None:
+        kept: list[Dim] = []
+        for dim, size in zip(dims, observed.shape, strict=True):
+            expected = sizes.setdefault(dim, size) if isinstance(dim, str) else dim
+            kept.append(dim if expected in (None, size) else None)
+            if expected not in (None, size):
+                certain |= isinstance(dim, int) or dim in of_inputs
+                names += [f"{dim} is {expected}"] if isinstance(dim, str) else []
+        dims = tuple(kept)
+    corrected = ValueType(observed.dtype, dims)
+    if not certain and dims == declared.shape:
+        return None
+    return Contradiction(
+        tensor, declared, observed, corrected, join_words(dict.fromkeys(names)), certain
+    )
+
+
+def _fix(found: Sequence[Contradiction]) -> Fix:
+    return Fix(
+        f"correct or remove {'that declaration' if len(found) == 1 else 'those declarations'}",
+        edits=tuple(c.edit for c in found),
+    )
+
+
+def _finding(found: Sequence[Contradiction], severity: Severity, cause: str, fix: Fix) -> Finding:
+    first, *rest = found
+    tensor, where = first.tensor, f", where {first.bindings}" if first.bindings else ""
+    return Finding(
+        kind="invalid_model",
+        severity=severity,
+        **(tensor.producer.place() if tensor.producer else {}),
+        message=f"{tensor.name} is declared {first.declared}, but is {first.observed}{where}",
+        cause=cause,
+        sources=tuple(Source("declaration", c.tensor.name) for c in found),
+        path=(tensor.id,),
+        fix=fix,
+        details=(("also", count(len(rest), "more wrong declaration")),) if rest else (),
+        related=tuple(c.tensor.producer.id for c in rest if c.tensor.producer),
+    )

@@ -1,0 +1,287 @@
+"""index_out_of_bounds: which index, where it came from, and which side is at fault."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from onnxscope.diagnosis.explainers.indices import Indexing
+from onnxscope.diagnosis.explainers.swapped import swapped_inputs
+from onnxscope.diagnosis.inquiry import Inquiry
+from onnxscope.diagnosis.resizing import axis_text, is_dynamic, largest_that_works, working_resizing
+from onnxscope.diagnosis.trials import RUNS
+from onnxscope.display import count, element_text, number_text
+from onnxscope.findings import Edit, Finding, Fix, Source
+from onnxscope.graph.dependence import Dependence, dependence_of
+from onnxscope.provenance import Element, Trace
+from onnxscope.provenance.steps import Step
+
+_MOST_TRACED = 32
+_MOST_LISTED_VALUES = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Blame:
+    trace: Trace
+    cause: str | None
+    fix: Fix | None = None
+    others: tuple[Source, ...] = ()
+
+
+def explain(inquiry: Inquiry, step: Step) -> Finding | None:
+    indexing = Indexing.of(step)
+    if indexing is None or not indexing.outside.any():
+        return None
+    blame, table = _blame(inquiry, step, indexing), indexing.table
+    bad, total = int(indexing.outside.sum()), indexing.outside.size
+    tally = (
+        f"{bad:,} of {count(total, 'index', 'indices')} {'is' if bad == 1 else 'are'} out of range"
+    )
+    first, *rest = (*blame.trace.sources, *blame.others)
+    return Finding(
+        kind="index_out_of_bounds",
+        severity="error",
+        **step.node.place(step.iterations),
+        message=f"index {indexing.value} is outside {_table_text(indexing)}",
+        details=(("table", f"{table.address.id}  {inquiry.run.type(table.address)}"),),
+        cause=blame.cause,
+        sources=(replace(first, note=f"{first.note}; {tally}" if first.note else tally), *rest),
+        path=blame.trace.path,
+        fix=blame.fix,
+    )
+
+
+def _table_text(indexing: Indexing) -> str:
+    if indexing.axis == 0 and indexing.rows:
+        return f"a table of {count(indexing.rows, 'row')}"
+    if indexing.rows:
+        return f"axis {indexing.axis}, which has size {indexing.rows:,}"
+    return "an empty table" if indexing.axis == 0 else f"axis {indexing.axis}, which is empty"
+
+
+def _blame(inquiry: Inquiry, step: Step, indexing: Indexing) -> Blame:
+    tracer = inquiry.tracer
+    size = tracer.trace(indexing.table.extent(indexing.axis))
+    if indexing.rows == 0:
+        return _empty_table(inquiry, size)
+    index = tracer.trace(indexing.first, innocent=tracer.contributors(indexing.sound_neighbors()))
+    source = index.source
+    if source.kind != "input_dim" and (length := _counted_length(inquiry, indexing, index)):
+        return _too_long(inquiry, indexing, length, size)
+    if source.kind == "input":
+        swap = swapped_inputs(inquiry, step, indexing, source)
+        return Blame(index, *swap) if swap else _bad_input(inquiry, indexing, index, size)
+    if source.kind == "input_dim" and _varies(inquiry, source):
+        return (
+            _past_a_size(inquiry, indexing, index, size)
+            if _varies(inquiry, size.source)
+            else _too_long(inquiry, indexing, index, size)
+        )
+    if index.hops[0].axis is not None and source.kind != "node":
+        if _varies(inquiry, size.source):
+            return _too_short(inquiry, indexing, index, size)
+        return _table_too_short(indexing, index, size)
+    if source.kind == "constant":
+        return _bad_constant(inquiry, indexing, index, size)
+    return Blame(index, None, others=size.sources)
+
+
+def _varies(inquiry: Inquiry, source: Source) -> bool:
+    return (
+        source.kind == "input_dim"
+        and source.axis is not None
+        and is_dynamic(inquiry, source.name, source.axis)
+    )
+
+
+def _counted_length(inquiry: Inquiry, indexing: Indexing, index: Trace) -> Trace | None:
+    """Positions 0, 1, 2, ... are none of them wrong: the length that they count is."""
+    axis = indexing.ramp_axis()
+    if axis is None or (
+        index.source.kind == "input" and indexing.first.index[axis] < indexing.rows - 2
+    ):
+        return None
+    length = inquiry.tracer.trace(indexing.indices.extent(axis))
+    return length if _varies(inquiry, length.source) else None
+
+
+def _too_long(inquiry: Inquiry, indexing: Indexing, length: Trace, size: Trace) -> Blame:
+    source = length.source
+    assert source.axis is not None
+    where, fed = axis_text(inquiry, source.name, source.axis), source.value
+    excess = int(np.abs(indexing.indices.array[indexing.peers]).max()) - (indexing.rows - 1)
+    found = largest_that_works(inquiry, source.name, source.axis, fed - excess)
+    if found is None:
+        cause = f"the index grows with {where}, which has length {fed:,}"
+        return Blame(length, cause, others=size.sources[:1])
+    limit, edits = found
+    cause = f"{where} has length {fed:,}, and this table limits it to {limit:,}"
+    fix = Fix(f"shorten that axis to at most {limit:,}", True, edits, f"at {limit:,}, {RUNS}")
+    return Blame(length, cause, fix, size.sources[:1])
+
+
+def _past_a_size(inquiry: Inquiry, indexing: Indexing, index: Trace, size: Trace) -> Blame:
+    """Both the index and the table's size follow from the inputs' sizes."""
+    if (index.source.name, index.source.axis) != (size.source.name, size.source.axis):
+        return _too_long(inquiry, indexing, index, size)
+    where = axis_text(inquiry, index.source.name, index.source.axis or 0)
+    return Blame(
+        index,
+        f"the index and the table's size both follow from {where}: a count is used as a position",
+    )
+
+
+def _too_short(inquiry: Inquiry, indexing: Indexing, index: Trace, size: Trace) -> Blame:
+    source = size.source
+    assert source.axis is not None
+    values = indexing.indices.array[indexing.peers]
+    needed = source.value + max(int(values.max()) + 1, -int(values.min())) - indexing.rows
+    where = axis_text(inquiry, source.name, source.axis)
+    cause = (
+        f"the model reads position {indexing.value}, but {where} has only length {source.value:,}"
+    )
+    edits = working_resizing(inquiry, source.name, source.axis, needed)
+    fix = edits and Fix(
+        f"lengthen that axis to at least {needed:,}", True, edits, f"at {needed:,}, {RUNS}"
+    )
+    return Blame(size, cause, fix or None, index.sources[:1])
+
+
+def _table_too_short(indexing: Indexing, index: Trace, size: Trace) -> Blame:
+    origin = index.hops[0]
+    cause = f"the index ranges over axis {origin.axis} of {origin.tensor}, of size {origin.value:,}, but the table has only {indexing.rows:,}"
+    return Blame(
+        size, cause, Fix("make the two the same size, and export again"), index.sources[:1]
+    )
+
+
+def _empty_table(inquiry: Inquiry, size: Trace) -> Blame:
+    source = size.source
+    if source.kind == "input_dim" and source.axis is not None and source.value == 0:
+        edits = working_resizing(inquiry, source.name, source.axis, 1)
+        fix = Fix(
+            "feed at least one element on that axis",
+            bool(edits),
+            edits or (),
+            edits and f"at 1, {RUNS}" or None,
+        )
+        return Blame(
+            size,
+            f"the table is empty because {axis_text(inquiry, source.name, source.axis)} is",
+            fix,
+        )
+    if source.kind == "input_dim" and source.axis is not None:
+        tries = (
+            (n, working_resizing(inquiry, source.name, source.axis, n))
+            for n in range(source.value + 1, source.value + 5)
+        )
+        found = next(
+            (
+                Fix(f"lengthen that axis to at least {n}", True, e, f"at {n}, {RUNS}")
+                for n, e in tries
+                if e
+            ),
+            None,
+        )
+        return Blame(
+            size,
+            f"the table is empty because {axis_text(inquiry, source.name, source.axis)} is too short",
+            found,
+        )
+    if source.kind == "node":
+        cause = f"the table is empty because {source.name} gave nothing for these inputs"
+        return Blame(size, cause, Fix("handle the empty case before indexing"))
+    return Blame(size, "the table is empty in the model itself", Fix("export the model again"))
+
+
+def _bad_input(inquiry: Inquiry, indexing: Indexing, index: Trace, size: Trace) -> Blame:
+    source = index.source
+    element = f"{element_text(source.name, source.index)} = {number_text(source.value)}"
+    direct = all(hop.value == source.value for hop in index.hops)
+    if not direct:
+        cause = f"{element} becomes index {indexing.value}; the valid ones are 0 to {indexing.rows - 1:,}"
+    elif _varies(inquiry, size.source):
+        cause = f"{element} points past the end of {axis_text(inquiry, size.source.name, size.source.axis or 0)}"
+    else:
+        cause = f"{source.name} holds an id that this table does not have; its ids are 0 to {indexing.rows - 1:,}"
+    fix = inquiry.trials.first_that_works(_input_fixes(inquiry, indexing, source, direct))
+    return Blame(
+        index,
+        cause,
+        fix or Fix(f"correct {element}"),
+        size.sources[:1] if _varies(inquiry, size.source) else (),
+    )
+
+
+def _input_fixes(
+    inquiry: Inquiry, indexing: Indexing, source: Source, direct: bool
+) -> Iterator[Fix]:
+    name, array = source.name, inquiry.feeds[source.name]
+
+    def within(low: Any, high: Any, advice: str = "") -> Fix:
+        text = f"keep {name} within {number_text(low)} to {number_text(high)}{advice}"
+        return Fix(text, edits=(Edit("clip", name, {"min": low, "max": high}),))
+
+    def origins(mask: Any, order: Any) -> list[Source]:
+        chosen = [flat for flat in order if mask.flat[flat]][:_MOST_TRACED]
+        elements: list[Element] = [indexing.indices.at_flat(flat) for flat in chosen]
+        return [
+            s
+            for e in elements
+            if (s := inquiry.tracer.trace(e).source).name == name and s.kind == "input"
+        ]
+
+    if direct:
+        yield within(
+            0,
+            indexing.rows - 1,
+            ": check that it was made with this model's vocabulary" if "id" in name.lower() else "",
+        )
+    by_value = np.argsort(indexing.indices.array, axis=None)
+    sound = indexing.peers & ~indexing.outside
+    good = [s.value for s in origins(sound, by_value)[:1] + origins(sound, by_value[::-1])[:1]]
+    if array.dtype.kind in "iu" and not direct:
+        # Most often the index is the id plus an offset.
+        offset = indexing.value - source.value
+        yield within(max(-offset, 0), indexing.rows - 1 - offset)
+    indices = [
+        source.index,
+        *(s.index for s in origins(indexing.outside, by_value) if s.index != source.index),
+    ]
+    for value in dict.fromkeys([*good[::-1], 0, 1]):
+        others = f" and {count(len(indices) - 1, 'more element')}" if indices[1:] else ""
+        text = f"correct {element_text(name, source.index)}{others}, to {number_text(value)} for example"
+        yield Fix(text, edits=(Edit("set_elements", name, {"indices": indices, "value": value}),))
+    if good:
+        yield within(min(good), max(good))
+
+
+def _bad_constant(inquiry: Inquiry, indexing: Indexing, index: Trace, size: Trace) -> Blame:
+    source = index.source
+    id = source.id or source.name
+    stored = inquiry.graph.tensor(id).value()
+    if _varies(inquiry, size.source):
+        if stored.size == 1:
+            return _too_short(inquiry, indexing, index, size)
+        where = axis_text(inquiry, size.source.name, size.source.axis or 0)
+        cause = f"these indices were frozen at export, for a longer input; {where} has length {size.source.value:,}"
+        fix = Fix("compute them from the input's shape, and export again")
+        return Blame(index, cause, fix, size.sources[:1])
+    cause = f"the model itself holds this value; the valid indices are 0 to {indexing.rows - 1:,}"
+    if dependence_of(inquiry.graph)[indexing.indices.address.id] == Dependence.VALUES:
+        cause += ", and these inputs select it"
+    fixes = []
+    if stored.size <= _MOST_LISTED_VALUES and stored.dtype.kind == "i":
+        mended = stored.copy()
+        mended[source.index] = (
+            source.value - indexing.value + (indexing.rows - 1 if indexing.value > 0 else 0)
+        )
+        text = f"correct {element_text(source.name, source.index)}; {mended[source.index]} is the nearest value that fits"
+        fixes.append(Fix(text, edits=(Edit("set_constant", id, {"value": mended.tolist()}),)))
+    return Blame(
+        index,
+        cause,
+        inquiry.trials.first_that_works(fixes) or Fix("correct that constant, and export again"),
+        size.sources[:1],
+    )

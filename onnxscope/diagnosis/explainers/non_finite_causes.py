@@ -1,0 +1,103 @@
+"""Why one node made a NaN or an Inf, and which of its operands to follow."""
+
+import math
+from dataclasses import dataclass
+
+import ml_dtypes
+
+from onnxscope.display import number_text, shape_text
+from onnxscope.provenance import Element, Tracer
+from onnxscope.provenance.steps import Lead, Step
+from onnxscope.provenance.tracer import TrailEnds
+from onnxscope.provenance.weighing import weightiest
+
+_EPSILON = "add a small epsilon, or clamp its input"
+_DOMAINS = {
+    "Acos": "-1 to 1",
+    "Asin": "-1 to 1",
+    "Atanh": "between -1 and 1",
+    "Acosh": "1 and above",
+}
+_SIGNS = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "Pow": "**"}
+
+
+@dataclass(frozen=True, slots=True)
+class Birth:
+    what: str
+    advice: str
+    lead: Lead | None
+    cause: str | None = None
+
+
+def birth_at(tracer: Tracer, step: Step, element: Element) -> Birth:
+    op = step.node.op_type
+    try:
+        leads = list(Tracer(step.values.run).leads(element))
+    except TrailEnds:
+        return Birth("this op", "look at its inputs for zeros or very large values", None)
+    values = [step.values.of(lead) for lead in leads]
+    texts = [number_text(value) for value in values]
+    formula = f" {_SIGNS[op]} ".join(texts) if op in _SIGNS else None
+    if "Softmax" in op and values[0] == -math.inf:
+        cause = f"every score in its row, around {shape_text(element.index)}, is masked with -inf"
+        return Birth(
+            "a fully masked row",
+            "keep at least one position unmasked, or mask with a large finite number",
+            leads[0],
+            cause,
+        )
+    if op in ("Log", "ReduceLogSum") and values[0] <= 0:
+        return Birth(f"the log of {texts[0] if values[0] else 0}", _EPSILON, leads[0])
+    if op == "Sqrt" or (op == "Pow" and values[0] < 0 and math.isnan(step.values.of(element))):
+        return Birth(f"a root of the negative number {texts[0]}", "clamp its input at 0", leads[0])
+    if op in ("Div", "Reciprocal", "Mod") and values[-1] == 0:
+        what = "0 / 0" if values == [0, 0] else "a division by 0"
+        return Birth(what, "add a small epsilon to the divisor", leads[-1])
+    if op == "Pow" and values[0] == 0:
+        return Birth(f"0 to the power {texts[1]}", _EPSILON, leads[0])
+    if op in _DOMAINS:
+        return Birth(
+            f"{op.lower()} of {texts[0]}",
+            f"clamp its input: it is defined for {_DOMAINS[op]}",
+            leads[0],
+        )
+    if infinite := [
+        lead
+        for lead, v in zip(leads, values, strict=True)
+        if isinstance(v, float) and math.isinf(v)
+    ]:
+        finite = [lead for lead in leads if lead not in infinite]
+        advice = "mask with Where, or with a large finite number"
+        return Birth(
+            formula or "an infinite operand",
+            advice,
+            (finite or infinite)[0],
+            "a mask's infinity meets arithmetic",
+        )
+    if "Normalization" in op and math.isnan(step.values.of(element)):
+        return Birth(
+            "normalising by a variance that is 0, negative or too large",
+            "check its epsilon and its statistics",
+            leads[0],
+        )
+    dtype = step.result.array.dtype
+    largest = number_text(float(ml_dtypes.finfo(dtype).max)).removesuffix(".0")
+    lead = (
+        leads[-1]
+        if op == "Div" and abs(values[1]) * abs(values[0]) < 1
+        else weightiest(tracer.values, step.node, leads, ())
+    )
+    operation = formula or (
+        f"exp({texts[0]})" if op == "Exp" else texts[0] if op == "Cast" else "the result"
+    )
+    advice = (
+        "keep this node in float32, or scale its input down"
+        if dtype.itemsize < 4
+        else "scale or clamp its input"
+    )
+    return Birth(
+        f"{dtype.name} overflow",
+        advice,
+        lead,
+        f"{operation} is past the largest {dtype.name}, {largest}",
+    )

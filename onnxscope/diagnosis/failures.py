@@ -1,0 +1,52 @@
+"""From the failures of a run to findings: one for each fault, however many nodes it breaks."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+from onnxscope.diagnosis.explainers import index_bounds, plain_failure, refusals, untouched
+from onnxscope.diagnosis.inquiry import Inquiry
+from onnxscope.findings import Finding
+from onnxscope.runtime import Failure
+
+_MOST_EXPLAINED = 8
+
+
+def explain_failures(inquiry: Inquiry, failures: Sequence[Failure]) -> list[Finding]:
+    findings: dict[Hashable, Finding] = {}
+    for position, failure in enumerate(failures):
+        later = tuple(other.node.id for other in failures[position + 1 :] if other.node)
+        finding = _explain(inquiry, failure)
+        if failure.stage != "interrupted":
+            finding = untouched.note_if_hidden(inquiry, finding)
+        known = findings.setdefault(_fault(finding), finding)
+        # A fix that makes the whole model run has mended the later failures too.
+        settled = bool(finding.fix and finding.fix.verified) or position + 1 == _MOST_EXPLAINED
+        also = (
+            *([finding.node_id] if known is not finding and finding.node_id else ()),
+            *(later if settled else ()),
+        )
+        findings[_fault(finding)] = replace(
+            known, related=tuple(dict.fromkeys(known.related + also))
+        )
+        if settled:
+            break
+    return list(findings.values())
+
+
+def _explain(inquiry: Inquiry, failure: Failure) -> Finding:
+    finding = None
+    if failure.node is None:
+        finding = refusals.explain_model(inquiry, failure.raw)
+    elif failure.stage in ("load", "run", "crash"):
+        step = inquiry.step(failure.node, failure.iterations)
+        finding = refusals.explain_node(inquiry, failure) if failure.stage == "load" else None
+        finding = finding or index_bounds.explain(inquiry, step)
+    return finding or plain_failure.explain(inquiry, failure)
+
+
+def _fault(finding: Finding) -> Hashable:
+    if finding.kind == "unsupported":  # One missing op, or one dtype without kernels.
+        return finding.sources[1].name if finding.sources[1:] else finding.op_type
+    return (
+        (finding.sources[0].name, finding.sources[0].axis) if finding.sources else finding.node_id
+    )

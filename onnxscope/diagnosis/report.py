@@ -1,0 +1,75 @@
+"""The result of a diagnosis."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from onnxscope.display import Block, Displayable, Heading, Paragraph, Span, count
+from onnxscope.findings import SCHEMA, Finding, has_error
+from onnxscope.graph import Graph
+from onnxscope.runtime import Run
+
+_MOST_SHOWN = 8
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Report(Displayable):
+    """The `findings`, errors first, and the `run` behind them.
+
+    `generated` says that the inputs were made up; they are `run.inputs`. `notes` are remarks that
+    are no fault.
+    """
+
+    findings: tuple[Finding, ...]
+    run: Run
+    generated: bool = False
+    notes: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<Report on {self.graph.name!r}: {self._tally()}>"
+
+    @property
+    def graph(self) -> Graph:
+        return self.run.graph
+
+    @property
+    def ok(self) -> bool:
+        """Whether no error was found. There may be warnings."""
+        return not has_error(self.findings)
+
+    def describe(self) -> Sequence[Block]:
+        blocks = [block for finding in self.findings[:_MOST_SHOWN] for block in finding.describe()]
+        if hidden := self.findings[_MOST_SHOWN:]:
+            blocks.append(
+                Heading(f"and {count(len(hidden), 'more finding')}, in `.findings` or with --json")
+            )
+        nodes = self.graph.nodes
+        ran = sum(self.run.status(node) == "ran" for node in nodes)
+        extent = (
+            f"all {count(ran, 'node')} ran"
+            if ran == len(nodes)
+            else f"{ran:,} of {count(len(nodes), 'node')} ran"
+        )
+        tally = Span(self._tally(), "plain" if self.findings else "good")
+        summary = Heading([Span(self.graph.name, "name"), ": ", tally, f"; {extent}"])
+        return [*blocks, summary, *(Paragraph(Span(note, "muted")) for note in self.notes)]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "model": self.graph.name,
+            "findings": [finding.to_dict() for finding in self.findings],
+            "generated_inputs": self.generated,
+            "inputs": {name: slot.type.to_dict() for name, slot in self.run.given.items()},
+            "notes": list(self.notes),
+        }
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any], run: Run) -> "Report":
+        findings = tuple(map(Finding.from_dict, data["findings"]))
+        return cls(findings, run, data["generated_inputs"], tuple(data["notes"]))
+
+    def _tally(self) -> str:
+        errors = sum(finding.severity == "error" for finding in self.findings)
+        numbers = {"error": errors, "warning": len(self.findings) - errors}
+        return ", ".join(count(n, word) for word, n in numbers.items() if n) or "no fault found"
