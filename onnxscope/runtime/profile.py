@@ -1,5 +1,7 @@
 """Kernel time for each node, from onnxruntime's profiler."""
 
+import copy
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +13,6 @@ from onnxscope.display.progress import ProgressBar
 from onnxscope.findings import SCHEMA
 from onnxscope.graph import Graph, Node
 from onnxscope.inputs import Value, type_of
-from onnxscope.runtime.executor import open_session
 from onnxscope.runtime.options import Options
 from onnxscope.runtime.replay import CapturedSlot, Recipe
 from onnxscope.runtime.segments import Segment, input_type
@@ -123,10 +124,12 @@ def _time_segment(segment: Segment, executions: Sequence[Recipe]) -> Counter[str
 
 
 def _kernel_times(segment: Segment, runs: Iterable[Sequence[Value]]) -> Counter[str]:
-    session = open_session(segment.job(profile=True))
-    for position, values in enumerate(runs):
-        for _ in range(1 if position else 2):  # The first run pays for fresh memory.
-            session.run(segment.feeds(values))
+    profiled, remaining = copy.copy(segment), iter(runs)
+    profiled.profile = True
+    first = next(remaining)
+    session = profiled.open(first)
+    for values in itertools.chain([first, first], remaining):  # The first run pays for fresh memory.
+        session.run(segment.feeds(values))
     times: Counter[str] = Counter()
     for kernels in session.kernel_times()[1:]:
         if segment.nodes[0].bodies:  # Its own event already covers those of its body.

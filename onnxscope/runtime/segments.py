@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
@@ -36,16 +37,17 @@ class Segment:
         self.outputs = [id for node in nodes for id in node.outputs if id]
         self.types: tuple[ValueType, ...] = ()
         self.seed: float | None = None
+        self.profile = False
         self._session: AnySession | None = None
         self._is_brief = False
 
-    def job(self, *, lingering: bool = False, profile: bool = False) -> Job:
-        inputs = dict(zip(self.inputs, self.types, strict=True))
+    def job(self, *, lingering: bool = False, types: Sequence[ValueType] = ()) -> Job:
+        inputs = dict(zip(self.inputs, types or self.types, strict=True))
         try:
             runnable = runnable_segment(self.nodes, inputs, self._stored, seed=self.seed)
         except MissingWeightError as error:
             raise ExecutionError("graph", str(error)) from None
-        return Job(runnable, self.options, segment=True, lingering=lingering, profile=profile)
+        return Job(runnable, self.options, segment=True, lingering=lingering, profile=self.profile)
 
     def feeds(self, values: Sequence[Value]) -> dict[str, Value]:
         return {tensor.name: value for tensor, value in zip(self.inputs, values, strict=True)}
@@ -54,9 +56,7 @@ class Segment:
         self, values: Sequence[Value], *, stay_open: bool = False
     ) -> tuple[list[Value], list[ValueType]]:
         """The outputs, read-only, and their types. Raises ExecutionError."""
-        session = self._session or open_session(self.job(lingering=stay_open))
-        if stay_open:
-            self._session = session
+        session = self._session or self.open(values, stay_open)
         start = time.perf_counter()
         results = session.run(self.feeds(values), brief=self._is_brief)
         self._is_brief = time.perf_counter() - start < _BRIEF_SECONDS and not self.nodes[0].bodies
@@ -70,6 +70,24 @@ class Segment:
             else:
                 results[position], types[position] = frozen(value), type_of(value, types[position])
         return results, types
+
+    def open(self, values: Sequence[Value], stay_open: bool = False) -> AnySession:
+        try:
+            session = open_session(self.job(lingering=stay_open))
+        except ExecutionError as error:
+            if error.stage != "load" or len(self.nodes) > 1:
+                raise
+            return self._open_with_other_types(values, error)
+        self._session = session if stay_open else None
+        return session
+
+    def _open_with_other_types(self, values: Sequence[Value], error: ExecutionError) -> AnySession:
+        """A node may load only when it knows its inputs' sizes, or when it knows not even ranks."""
+        exact = tuple(map(type_of, values, self.types))
+        for types in (exact, tuple(replace(type, shape=None) for type in self.types)):
+            with suppress(ExecutionError):
+                return open_session(self.job(types=types))
+        raise error
 
     def close(self) -> None:
         self._session = None

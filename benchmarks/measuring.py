@@ -1,0 +1,31 @@
+"""Measures commands in fresh processes, which take turns so that noise hits all alike."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+
+Figures = dict[str, float]
+
+
+def measure(command: Sequence[object]) -> Figures:
+    """The JSON object that a command prints last, and its peak memory in MB. Needs Linux or macOS."""
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"exit status {process.returncode}: {command}")
+    unit = 1 if sys.platform == "darwin" else 1024
+    return {**json.loads(output.splitlines()[-1]), "peak_mb": usage.ru_maxrss * unit / 1e6}
+
+
+def medians(commands: Mapping[str, Sequence[object]], repeats: int) -> dict[str, Figures]:
+    """Each command's median figures. A first round warms the file cache, and is not counted."""
+    rounds = [{name: measure(c) for name, c in commands.items()} for _ in range(repeats + 1)][1:]
+    return {
+        name: {key: statistics.median(taken[name][key] for taken in rounds) for key in figures}
+        for name, figures in rounds[0].items()
+    }
