@@ -1,0 +1,263 @@
+"""The verdict of a comparison, and its findings: what differs, and why where that can be shown."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from onnxscope.comparison.blame import Blame
+from onnxscope.comparison.changes import Change
+from onnxscope.comparison.differences import Difference
+from onnxscope.comparison.metrics import Metrics, Tolerance, is_float
+from onnxscope.comparison.optimization import optimizer_finding
+from onnxscope.comparison.references import Sides
+from onnxscope.comparison.wording import decibel_text, extent_text, worst_element_text
+from onnxscope.display import count, join_words
+from onnxscope.findings import Finding, Fix, Kind, Source, errors_first
+from onnxscope.graph import Node
+from onnxscope.runtime import Failure
+from onnxscope.runtime.randomness import may_be_random
+
+_MOST_NODE_FINDINGS = 3
+_SMALL_GROUP = 12
+_FAILURE_KINDS: dict[str, Kind] = {"feed": "bad_feed", "crash": "crash", "graph": "invalid_model"}
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    sides: Sides
+    tensors: Mapping[str, Difference]
+    blame: Sequence[Blame]
+    changes: Sequence[Change]
+    tolerance: Tolerance
+    outputs_only: bool
+
+    @property
+    def outputs(self) -> list[Difference]:
+        ids = (tensor.id for tensor in self.sides.ours.graph.outputs)
+        return [self.tensors[id] for id in ids if id in self.tensors]
+
+
+def explain(evidence: Evidence) -> tuple[bool, tuple[Finding, ...]]:
+    """Whether the two match, and the findings. They match just if no finding is an error."""
+    judged = evidence.outputs if evidence.outputs_only else list(evidence.tensors.values())
+    findings = list(_mismatches(evidence)) if not all(d.match for d in judged) else []
+    explained = {finding.node_id for finding in findings}
+    findings += _failures(evidence, is_first=not findings)
+    if not judged and not findings:
+        findings.append(_nothing_compared(evidence))
+    match = not findings
+    return match, errors_first([*findings, *_warnings(evidence, explained)])
+
+
+def _mismatches(evidence: Evidence) -> Iterator[Finding]:
+    sides, tolerance = evidence.sides, evidence.tolerance
+    graph, theirs = sides.ours.graph, sides.alignment.theirs
+    wrong = [difference for difference in evidence.tensors.values() if not difference.match]
+    inputs = {tensor.id for tensor in graph.inputs}
+    if fed := [difference for difference in wrong if difference.tensor in inputs]:
+        yield Finding(
+            kind="mismatch",
+            severity="error",
+            message=f"the two sides were given different inputs: {fed[0].tensor} {extent_text(fed[0])}",
+            sources=tuple(
+                Source("input", d.tensor, d.worst_index, value=d.worst_value) for d in fed
+            ),
+            fix=Fix("run both on the same inputs"),
+        )
+    if sides.module and (training := sides.module.training_mode_finding(tolerance)):
+        yield training
+        return
+    if sides.kind == "rows":
+        yield _leak(evidence, wrong[0])
+        return
+    runs = [(sides.ours.run, "model")] + ([(theirs.run, "reference")] if theirs else [])
+    yield from filter(None, (optimizer_finding(run, tolerance, whose) for run, whose in runs))
+    significant = [blame for blame in evidence.blame if blame.significant]
+    changed = {change.node for change in _real_changes(evidence)}
+    # Among quantization's errors, a fault may not be the largest; but it shows in the files.
+    culprits = [blame for blame in significant if changed.intersection(blame.nodes)]
+    for blame in (culprits or significant[:1])[:_MOST_NODE_FINDINGS]:
+        yield _blamed(evidence, blame)
+    if not significant and not fed:
+        node = graph.node(wrong[0].node) if wrong[0].node else None
+        cause = "rounding errors add up: no node's own error stands out" if evidence.blame else None
+        yield Finding(
+            kind="mismatch",
+            severity="error",
+            message=f"{wrong[0].tensor} {extent_text(wrong[0])}",
+            cause=cause,
+            details=tuple(_worst_element(wrong[0], wrong[0].tensor)),
+            **(node.place(graph.address(wrong[0].tensor).iterations) if node else {}),
+        )
+
+
+def _real_changes(evidence: Evidence) -> list[Change]:
+    return [c for c in evidence.changes if c.kind not in ("added", "removed") and not c.rounding]
+
+
+def _blamed(evidence: Evidence, blame: Blame) -> Finding:
+    graph = evidence.sides.ours.graph
+    node, group = graph.node(blame.node_id), [graph.node(id) for id in blame.nodes]
+    changes = [change for change in _real_changes(evidence) if change.node in blame.nodes]
+    details = list(_worst_element(blame.own, blame.tensor))
+    is_wide = len(group) > _SMALL_GROUP and not changes
+    if is_wide:
+        message = f"{blame.tensor} {extent_text(blame.own)}"
+        where = f"somewhere in the {count(len(group), 'node')} above it: the reference has no value between them"
+        details.append(("arises", where))
+    else:
+        message = f"on the reference's own inputs, its result {extent_text(blame.own)}"
+        others = [other.label for other in group if other is not node]
+        details += [("with", join_words(others, most=3))] if others else []
+    if blame.pattern:
+        details.append(("result", f"is {blame.pattern}"))
+    cause = "; ".join(change.text for change in changes[:3]) or _cause(evidence, blame, group)
+    sources = [_source(change, graph.node(change.node or "")) for change in changes]
+    return Finding(
+        kind="mismatch",
+        severity="error",
+        message=message,
+        cause=cause,
+        sources=tuple(dict.fromkeys(sources or ([] if is_wide else [node.as_source()]))),
+        details=tuple(details),
+        related=tuple(id for id in blame.nodes if id != node.id) if not is_wide else (),
+        **node.place(graph.address(blame.tensor).iterations),
+    )
+
+
+def _source(change: Change, node: Node) -> Source:
+    if change.kind == "weight" and change.name:
+        name = node.graph.tensor(change.name).name
+        return Source(
+            "constant", name, change.index, id=None if name == change.name else change.name
+        )
+    return node.as_source(change.name and f"its attribute {change.name}")
+
+
+def _cause(evidence: Evidence, blame: Blame, group: Sequence[Node]) -> str | None:
+    ours, theirs = evidence.sides.ours, evidence.sides.alignment.theirs
+    if blame.pattern:
+        return f"the result is {blame.pattern}"
+    if random := next(filter(may_be_random, group), None):
+        return f"{random.op_type} {random.label} is random, and draws differently each time"
+    if any("uantize" in n.op_type or n.op_type.startswith(("QL", "QG")) for n in group):
+        return "quantization"
+    dtypes = {ours.dtype(id) for node in group for id in node.outputs if id}
+    if blame.own.non_finite and "float16" in dtypes:
+        return "probably an overflow of float16, whose largest number is 65504"
+    if (
+        theirs
+        and len(group) == 1
+        and any(
+            change.kind == "added" and change.node == blame.node_id for change in evidence.changes
+        )
+    ):
+        return f"the reference has no such {blame.op_type} here"
+    if evidence.sides.kind == "tensors" and _looks_like_dropout(evidence, blame):
+        return (
+            "a guess: if these came from a PyTorch module, it may have been in training mode, with "
+            "dropout on. Call .eval() and save them again, or pass the module itself to `compare`"
+        )
+    return None
+
+
+def _looks_like_dropout(evidence: Evidence, blame: Blame) -> bool:
+    own, graph = blame.own, evidence.sides.ours.graph
+    is_noisy_all_over = own.mismatched > 0.9 * own.size and (own.cosine or 0) > 0.5
+    return is_noisy_all_over and own.snr_db < 40 and graph.exporter.startswith("pytorch")
+
+
+def _leak(evidence: Evidence, first: Difference) -> Finding:
+    graph = evidence.sides.ours.graph
+    node = graph.node(first.node) if first.node else None
+    cause = None
+    if node and node.op_type == "DynamicQuantizeLinear":
+        cause = "it takes one scale from the whole batch, padding included"
+    ends = [
+        ("output", f"{d.tensor} differs at {decibel_text(d.snr_db)}")
+        for d in evidence.outputs
+        if not d.match
+    ]
+    return Finding(
+        kind="mismatch",
+        severity="error",
+        message=f"a row's result depends on the rest of the batch, or on its padding: {first.tensor} {extent_text(first)}",
+        cause=cause,
+        sources=(node.as_source(),) if node else (),
+        details=(*_worst_element(first, first.tensor), *ends[:2]),
+        **(node.place(graph.address(first.tensor).iterations) if node else {}),
+    )
+
+
+def _worst_element(metrics: Metrics, name: str) -> Iterator[tuple[str, str]]:
+    if metrics.worst_index is not None:
+        yield "worst", worst_element_text(metrics, name)
+
+
+def _failures(evidence: Evidence, *, is_first: bool) -> Iterator[Finding]:
+    sides = evidence.sides
+    run, theirs = sides.ours.run, sides.alignment.theirs
+    if failure := run.failure:
+        if is_first and (optimizer := optimizer_finding(run, evidence.tolerance, "model")):
+            yield optimizer
+        at = failure.node.id if failure.node else None
+        changes = [change for change in _real_changes(evidence) if at and change.node == at]
+        yield Finding(
+            kind=_FAILURE_KINDS.get(failure.stage, "runtime_error"),
+            severity="error",
+            message=f"the model fails: {failure.message}",
+            cause="; ".join(change.text for change in changes[:3]) or None,
+            fix=None if changes else Fix("`onnxscope debug` says why it fails"),
+            **(failure.node.place(failure.iterations) if failure.node else {}),
+        )
+    if theirs and (failure := theirs.run.failure):
+        if is_first and (
+            optimizer := optimizer_finding(theirs.run, evidence.tolerance, "reference")
+        ):
+            yield optimizer
+        yield Finding(
+            kind=_FAILURE_KINDS.get(failure.stage, "runtime_error"),
+            severity="error",
+            message=f"the reference fails{_where(failure)}, so not all was compared: {failure.message}",
+        )
+
+
+def _where(failure: Failure) -> str:
+    return f" at {failure.node.op_type} {failure.node.label}" if failure.node else ""
+
+
+def _nothing_compared(evidence: Evidence) -> Finding:
+    sides = evidence.sides
+    outputs = join_words(tensor.id for tensor in sides.ours.graph.outputs)
+    has = join_words(sides.alignment.unused) or "no values"
+    return Finding(
+        kind="mismatch",
+        severity="error",
+        message=f"{'no output' if evidence.tensors else 'nothing'} was compared",
+        cause=f"the model gives {outputs}, and the reference has {has}",
+        fix=Fix("pair them by hand, with `mapping` or --map MODEL_TENSOR=REFERENCE_TENSOR"),
+    )
+
+
+def _warnings(evidence: Evidence, explained: set[str | None]) -> Iterator[Finding]:
+    sides = evidence.sides
+    graph = sides.ours.graph
+
+    def warning(message: str, node: Node | None = None) -> Finding:
+        place = node.place() if node else {}
+        return Finding(kind="mismatch", severity="warning", message=message, **place)
+
+    if evidence.tensors and not sides.ours.run.failure:
+        if missing := sides.alignment.missing:
+            yield warning(f"the model has no counterpart for the reference's {join_words(missing)}")
+        left = [t.id for t in graph.outputs if t.id not in evidence.tensors]
+        theirs = sides.alignment.theirs
+        if left and theirs and not theirs.run.failure:
+            yield warning(f"the reference has no value for the output {join_words(left)}")
+    for difference in evidence.outputs:
+        dtypes = difference.dtype, difference.reference_dtype
+        if dtypes[0] != dtypes[1] and not all(map(is_float, dtypes)):
+            yield warning(f"{difference.tensor} is {dtypes[0]}, and the reference's is {dtypes[1]}")
+    if not explained:  # A change that these inputs do not bring out may still matter on others.
+        for change in _real_changes(evidence)[:_MOST_NODE_FINDINGS]:
+            if change.node and not sides.ours.run.failure:
+                yield warning(f"the results agree, but {change.text}", graph.node(change.node))

@@ -1,0 +1,151 @@
+"""`compare`: from a model and a reference to a Comparison."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Unpack
+
+from onnxscope.comparison.alignment import by_twins
+from onnxscope.comparison.blame import Blame, Blamer
+from onnxscope.comparison.causes import Evidence, explain
+from onnxscope.comparison.changes import Change, ChangeFinder
+from onnxscope.comparison.differences import Difference, Gauge, measure_pairs
+from onnxscope.comparison.metrics import Tolerance
+from onnxscope.comparison.references import Sides, prepare
+from onnxscope.comparison.result import Comparison
+from onnxscope.errors import OnnxscopeError
+from onnxscope.graph import Address, ModelLike, load
+from onnxscope.inputs import InputsLike
+from onnxscope.runtime import Options, Run, RunOptions
+from onnxscope.runtime.isolation import start_worker
+
+
+def compare(
+    model: ModelLike | Run,
+    reference: Any,
+    inputs: InputsLike | None = None,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    mapping: Mapping[str, str] | None = None,
+    outputs_only: bool = False,
+    blame: bool = True,
+    effects: bool = False,
+    reference_inputs: Any = None,
+    **options: Unpack[RunOptions],
+) -> Comparison:
+    """Find where a model's numbers first depart from a reference's, and which node is to blame.
+
+    The reference is another model, a Run or a snapshot; a mapping or file of expected tensors;
+    a `torch.nn.Module`; or the model itself run another way: `"evaluator"`, `"rows"`,
+    `"optimization=all"` or `"provider=cuda"`.
+
+    `rtol` and `atol` default to what suits each tensor's dtype. `mapping` pairs tensors of the
+    model with the reference's by hand. With `outputs_only`, only the outputs decide `match`.
+    `effects` adds each blamed node's effect on the outputs. `reference_inputs` is for a
+    reference that takes other inputs. The other options are those of `run`.
+
+    >>> diff = onnxscope.compare("int8.onnx", "fp32.onnx", {"input_ids": ids})
+    >>> diff.match, diff.first_divergence.node, diff.blame[0].node
+    """
+    tolerance = Tolerance(rtol, atol)
+    subject = getattr(model, "run", None) if not isinstance(model, Run) else model
+    chosen = _options(subject, options)
+    if chosen.isolate:
+        start_worker()
+    if effects and not blame:
+        raise OnnxscopeError("Effects are measured for the blamed nodes, so they need blame.")
+    subject = subject if isinstance(subject, Run) else load(model)  # type: ignore[arg-type]
+    sides = prepare(subject, reference, inputs, reference_inputs, mapping or {}, chosen)
+    ours, alignment = sides.ours, sides.alignment
+    gauge = Gauge(ours, alignment, tolerance)
+    differences = _without_refuted_guesses(sides, measure_pairs(ours, alignment, gauge))
+    changes, unchanged = _changes(sides)
+    ranked: Sequence[Blame] = ()
+    if blame:
+        blamer = _blamer_from_the_plain_side(sides, changes, tolerance) or Blamer(
+            ours, alignment, differences, gauge, changes, unchanged
+        )
+        ranked = blamer.with_effects(blamer.ranked()) if effects else blamer.ranked()
+    # An input says nothing of the model, unless the two sides were given different ones.
+    outputs = {tensor.id for tensor in ours.graph.outputs}
+    tensors = {
+        difference.tensor: difference
+        for address, difference in differences.items()
+        if difference.node is not None or address.id in outputs or not difference.match
+    }
+    match, findings = explain(Evidence(sides, tensors, ranked, changes, tolerance, outputs_only))
+    compared = {address.id for address in differences}
+    return Comparison(
+        run=ours.run,
+        reference=sides.name,
+        match=match,
+        tensors=tensors,
+        unmatched=tuple(
+            id
+            for node in ours.nodes
+            for id in node.outputs
+            if id and id not in compared and (id in ours.first or node.graph is ours.graph)
+        ),
+        unmatched_reference=alignment.unused,
+        blame=tuple(ranked),
+        changes=tuple(changes),
+        findings=findings,
+        reference_slots={
+            str(at): slot for at, (_, slot) in alignment.pairs.items() if str(at) in tensors
+        },
+        reference_run=alignment.theirs.run if alignment.theirs else None,
+    )
+
+
+def _options(run: object, given: RunOptions) -> Options:
+    """Two runs share the budget. The reference of a Run is run as that was, so that bits agree."""
+    chosen = Options.of(**given)
+    if isinstance(run, Run) and run.is_live:
+        inherited = {name: getattr(run.options, name) for name in RunOptions.__annotations__}
+        chosen = replace(chosen, **{k: v for k, v in inherited.items() if k not in given})
+    return replace(chosen, memory=chosen.budget() // 2)
+
+
+def _without_refuted_guesses(
+    sides: Sides, differences: dict[Address, Difference]
+) -> dict[Address, Difference]:
+    """Where every output agrees, a guessed pair that does not was a wrong guess."""
+    outputs = [differences.get(Address(tensor.id)) for tensor in sides.ours.graph.outputs]
+    compared = [difference for difference in outputs if difference]
+    if not compared or not all(difference.match for difference in compared):
+        return differences
+    pairs = sides.alignment.pairs
+    return {at: found for at, found in differences.items() if found.match or pairs[at][0].sure}
+
+
+def _changes(sides: Sides) -> tuple[list[Change], set[str]]:
+    """What differs in the files, and the nodes that are sure to compute the same on both sides."""
+    ours, theirs = sides.ours, sides.alignment.theirs
+    if sides.module:
+        return list(sides.module.changes()), set()
+    if theirs is None:
+        return [], set()
+    runs = ours.run, theirs.run
+    engines = [(run.options.providers, run.options.threads) for run in runs]
+    run_alike = engines[0] == engines[1] and all(r.is_live and not r.overridden for r in runs)
+    if theirs.graph is ours.graph:
+        return [], set()
+    finder = ChangeFinder(ours, theirs, sides.alignment.twins)
+    changes = finder.find()
+    return changes, finder.unchanged if run_alike else set()
+
+
+def _blamer_from_the_plain_side(
+    sides: Sides, changes: Sequence[Change], tolerance: Tolerance
+) -> Blamer | None:
+    """A fused node cannot be rerun alone. So rerun the plain nodes on the optimized values."""
+    theirs, twins = sides.alignment.theirs, sides.alignment.twins
+    if not sides.fused or theirs is None or not theirs.run.is_live or changes:
+        return None
+    if any(id != twin.name for id, twin in twins.items()):
+        return None
+    mirrored = by_twins(
+        theirs, sides.ours, {i: t for i, t in twins.items() if i not in sides.fused}
+    )
+    gauge = Gauge(theirs, mirrored, tolerance)
+    return Blamer(theirs, mirrored, measure_pairs(theirs, mirrored, gauge), gauge)

@@ -1,0 +1,140 @@
+"""Measures every pair of tensors, in running order."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from onnxscope.comparison.metrics import (
+    EXACT,
+    Metrics,
+    Precision,
+    Tolerance,
+    coarsest,
+    is_float,
+    magnitude_of,
+    measure,
+    metric_fields,
+    precision_of,
+)
+from onnxscope.comparison.pairs import Alignment, covered
+from onnxscope.comparison.quantization import Dequantized, real_slot
+from onnxscope.comparison.structure import Structure
+from onnxscope.display.progress import ProgressBar
+from onnxscope.graph import Address
+from onnxscope.inputs import Value
+from onnxscope.runtime import Slot
+
+# An op whose result may cancel to nothing is judged by this share of its operands' magnitude.
+_SHARE_OF_OPERANDS = {
+    **dict.fromkeys(("ReduceMean", "ReduceSum", "GlobalAveragePool"), 1.0),
+    **dict.fromkeys(("Add", "Sub", "Sum"), 0.01),
+}
+_KEEPS_MAGNITUDE = frozenset(
+    "Cast DequantizeLinear Expand Flatten Identity Neg QuantizeLinear Reshape Squeeze Transpose "
+    "Unsqueeze".split()
+)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False)
+class Difference(Metrics):
+    """One tensor against its counterpart, which is named `reference` and was found `paired_by`."""
+
+    tensor: str
+    reference: str
+    paired_by: str
+    node: str | None = None
+    dtype: str | None = None
+    reference_dtype: str | None = None
+    dequantized: bool = False
+
+    def __repr__(self) -> str:
+        verdict = self.problem or ("identical" if self.identical else f"{self.snr_db:.1f} dB")
+        return f"<Difference of {self.tensor!r}: {verdict}>"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**{name: getattr(self, name) for name in _LABELS}, **Metrics.to_dict(self)}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Difference":
+        return cls(**{name: data[name] for name in _LABELS}, **metric_fields(data))
+
+
+_METRICS = [field.name for field in fields(Metrics)]
+_LABELS = [field.name for field in fields(Difference) if field.name not in _METRICS]
+
+
+class Gauge:
+    """Measures a value of the model's against the reference's, with that tensor's tolerance."""
+
+    def __init__(self, ours: Structure, alignment: Alignment, tolerance: Tolerance) -> None:
+        self._ours, self._alignment, self._tolerance = ours, alignment, tolerance
+        self._precisions = path_precisions(ours)
+        self._their_precisions = path_precisions(alignment.theirs) if alignment.theirs else {}
+        self._outputs = {tensor.id for tensor in ours.graph.outputs}
+        self._magnitudes: dict[Address, float] = {}
+
+    def precision(self, id: str) -> Precision:
+        twin = self._alignment.twins.get(id)
+        theirs = self._their_precisions.get(twin.name, EXACT) if twin else EXACT
+        return coarsest(self._precisions.get(id, EXACT), theirs)
+
+    def measure(self, address: Address, value: Value, reference: Slot) -> Metrics:
+        metrics = measure(
+            value,
+            reference.read(),
+            self._tolerance,
+            precision=self.precision(address.id),
+            least_magnitude=self._least_magnitude(address),
+            masks=address.id not in self._outputs,
+            where=covered(reference),
+        )
+        self._magnitudes.setdefault(address, metrics.magnitude)
+        return metrics
+
+    def _least_magnitude(self, address: Address) -> float:
+        graph, run = self._ours.graph, self._ours.run
+        node = graph.producer(address.id)
+        if node is None or not node.input(0) or not is_float(self._ours.dtype(node.inputs[0])):
+            return 0.0
+        reads = [graph.tensor(id).at(address.iterations) for id in node.reads]
+        if node.op_type in _KEEPS_MAGNITUDE:
+            return self._magnitudes.get(reads[0], 0.0)
+        share = _SHARE_OF_OPERANDS.get(node.op_type, 0.0)
+        if share == 1 and reads[0] not in self._magnitudes and reads[0] in run:
+            return magnitude_of(run[reads[0]])
+        reads = reads[:1] if share == 1 else reads
+        return share * max(self._magnitudes.get(read, 0.0) for read in reads) if share else 0.0
+
+
+def path_precisions(side: Structure) -> dict[str, Precision]:
+    """Of each float tensor, the coarsest dtype that it passed through."""
+    found = {id: precision_of(side.dtype(id)) for id in side.first if is_float(side.dtype(id))}
+    if len(set(found.values())) > 1:
+        for node in side.nodes:
+            results = [tensor.id for body in node.bodies.values() for tensor in body.outputs]
+            ids = (*node.reads, *results)
+            inherited = coarsest(EXACT, *(found.get(id, EXACT) for id in ids))
+            found |= {id: coarsest(found[id], inherited) for id in node.outputs if id in found}
+    return found
+
+
+def measure_pairs(ours: Structure, alignment: Alignment, gauge: Gauge) -> dict[Address, Difference]:
+    run, graph = ours.run, ours.graph
+    found = {}
+    with ProgressBar("Comparing", len(alignment.pairs), enabled=run.options.progress) as bar:
+        for address, (twin, reference) in alignment.pairs.items():
+            slot, node = real_slot(run, address), graph.producer(address.id)
+            metrics = gauge.measure(address, slot.read(), reference)
+            stored = reference.raw if isinstance(reference, Dequantized) else reference
+            found[address] = Difference(
+                tensor=str(address),
+                reference=twin.name,
+                paired_by=twin.how,
+                node=node.id if node else None,
+                dtype=run.type(address).dtype,
+                reference_dtype=stored.type.dtype,
+                dequantized=isinstance(slot, Dequantized) or stored is not reference,
+                **{name: getattr(metrics, name) for name in _METRICS},
+            )
+            bar.done += 1
+    return found

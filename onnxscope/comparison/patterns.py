@@ -1,0 +1,87 @@
+"""Recognises a value that is its reference transposed, reversed, scaled or shifted."""
+
+import itertools
+import math
+
+import numpy as np
+
+from onnxscope.comparison.metrics import Array, Precision, is_float
+from onnxscope.display import number_text, shape_text
+from onnxscope.inputs import Value
+
+_MOST_ELEMENTS = 1 << 22
+_MOST_AXES = 5
+# A pattern must explain nearly all of the error, not merely leave little.
+_MOST_LEFT = 0.02
+
+
+def pattern_of(value: Value, reference: Value, precision: Precision) -> str | None:
+    """Words that follow "it is", such as `the reference times 0.5`; None if nothing fits."""
+    arrays = isinstance(value, np.ndarray) and isinstance(reference, np.ndarray)
+    if not arrays or value.dtype.kind in "OUS" or reference.dtype.kind in "OUS":
+        return None
+    if value.size != reference.size or not 1 < value.size <= _MOST_ELEMENTS:
+        return None
+    ours, theirs = (
+        np.nan_to_num(a.astype(np.float32), posinf=0, neginf=0) for a in (value, reference)
+    )
+    if theirs.min() == theirs.max():
+        return None
+    with np.errstate(all="ignore"):
+        allowed = max(precision.rtol, 1e-4) * _norm(ours)
+        if ours.shape == theirs.shape:
+            allowed = min(allowed, _MOST_LEFT * _norm(ours - theirs))
+        if not 0 < allowed < math.inf:
+            return None
+        moved = _moved(ours, theirs, allowed)
+        if moved or ours.shape != theirs.shape:
+            return moved
+        return _affine(ours, theirs, allowed, is_float(value.dtype.name))
+
+
+def _norm(array: Array) -> float:
+    return math.sqrt(np.square(array).sum(dtype=np.float64))
+
+
+def _moved(ours: Array, theirs: Array, allowed: float) -> str | None:
+    def fits(candidate: Array) -> bool:
+        first = slice(0, 64)  # Most candidates fail on a glance.
+        if _norm(candidate.flat[first] - ours.flat[first]) > allowed:
+            return False
+        return _norm(candidate.reshape(ours.shape) - ours) <= allowed
+
+    if ours.shape != theirs.shape and fits(theirs):
+        return f"the reference's values in the shape {shape_text(ours.shape)}"
+    axes = range(theirs.ndim)
+    orders = list(itertools.permutations(axes))[1:] if theirs.ndim <= _MOST_AXES else []
+    orders.sort(key=lambda order: (theirs.transpose(order).shape != ours.shape, _moves(order)))
+    for order in orders:
+        if fits(turned := theirs.transpose(order)):
+            reshaped = "" if turned.shape == ours.shape else " and reshaped"
+            return f"the reference transposed with perm {shape_text(order)}{reshaped}"
+    for axis in axes if ours.shape == theirs.shape else ():
+        if fits(np.flip(theirs, axis)):
+            return f"the reference reversed along axis {axis}"
+    return None
+
+
+def _moves(order: tuple[int, ...]) -> int:
+    return sum(axis != at for at, axis in enumerate(order))
+
+
+def _affine(ours: Array, theirs: Array, allowed: float, are_floats: bool) -> str | None:
+    def spelt(number: float) -> str:
+        return number_text(float(f"{number:.5g}") if are_floats else round(number))
+
+    scale = float((ours * theirs).sum(dtype=np.float64)) / _norm(theirs) ** 2
+    if _norm(ours - scale * theirs) <= allowed:
+        return f"the reference scaled by {number_text(float(f'{scale:.5g}'))}"
+    shift = float((ours - theirs).mean(dtype=np.float64))
+    if _norm(ours - theirs - shift) <= allowed:
+        return f"the reference shifted by {spelt(shift)}"
+    centered = theirs - theirs.mean()
+    scale = float((ours * centered).sum(dtype=np.float64)) / _norm(centered) ** 2
+    shift = float(ours.mean(dtype=np.float64) - scale * theirs.mean(dtype=np.float64))
+    if ours.size > 4 and are_floats and _norm(ours - scale * theirs - shift) <= allowed:
+        return f"the reference scaled by {spelt(scale)} and shifted by {spelt(shift)}"
+    return None

@@ -1,0 +1,172 @@
+"""Reads a quantized tensor as the real numbers that it stands for."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from onnxscope.comparison.metrics import Array
+from onnxscope.graph import Address, Node, ValueType
+from onnxscope.runtime import Run, Slot
+
+QUANTIZERS = frozenset({"QuantizeLinear", "DynamicQuantizeLinear"})
+INTEGER_OPS = {"MatMulInteger": "MatMul", "ConvInteger": "Conv"}
+# Of each op that computes on quantized values, where its operands are. Each is followed by its
+# scale and zero point.
+QUANTIZED_OPERANDS = {
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul", "QGemm"), (0, 3)),
+    **dict.fromkeys(
+        "QLinearSigmoid QLinearLeakyRelu QLinearSoftmax QLinearAveragePool "
+        "QLinearGlobalAveragePool DequantizeLinear".split(),
+        (0,),
+    ),
+}
+_KEEPS_SCALE = frozenset(
+    "Flatten Gather Identity MaxPool Pad Reshape Resize Slice Split Squeeze Transpose Unsqueeze".split()
+)
+_QUANTIZED_DTYPES = ("int8", "uint8", "int16", "uint16", "int4", "uint4", "int2", "uint2", "float8")
+
+
+@dataclass(frozen=True, slots=True)
+class Encoding:
+    """The ids of a tensor's scale and zero point, and the axis that they run along."""
+
+    scale: str
+    zero_point: str
+    axis: int = 1
+    block_size: int = 0
+
+
+class Dequantized(Slot):
+    __slots__ = ("_encoding", "_scale", "_zero_point", "raw")
+
+    def __init__(self, raw: Slot, scale: Slot, zero_point: Slot | None, encoding: Encoding) -> None:
+        self.raw, self._scale, self._zero_point, self._encoding = raw, scale, zero_point, encoding
+
+    @property
+    def type(self) -> ValueType:
+        return ValueType("float32", self.raw.type.shape)
+
+    @property
+    def available(self) -> bool:
+        return all(s.available for s in (self.raw, self._scale, self._zero_point) if s)
+
+    def read(self) -> Array:
+        return self.decode(self.raw.read())
+
+    def step(self) -> float:
+        return float(np.abs(self._scale.read().astype(np.float32)).max(initial=0))
+
+    def decode(self, raw: Array) -> Array:
+        scale, zero_point = self._parameters(raw.shape)
+        real = raw.astype(np.float32)
+        real -= zero_point
+        real *= scale
+        return real
+
+    def encode(self, real: Array) -> Array:
+        scale, zero_point = self._parameters(real.shape)
+        limits = np.iinfo(self.raw.type.dtype or "int8")
+        levels = np.rint(real / scale) + zero_point
+        return np.asarray(np.clip(levels, limits.min, limits.max), limits.dtype)
+
+    def _parameters(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
+        zero_point = self._spread(self._zero_point.read(), shape) if self._zero_point else 0
+        return self._spread(self._scale.read(), shape), zero_point
+
+    def _spread(self, parameter: Array, shape: tuple[int, ...]) -> Array:
+        parameter = parameter.astype(np.float32)
+        if parameter.size == 1:
+            return parameter.reshape(())
+        axis = self._encoding.axis % len(shape)
+        if self._encoding.block_size:
+            return parameter.take(np.arange(shape[axis]) // self._encoding.block_size, axis)
+        return parameter.reshape([-1] + [1] * (len(shape) - axis - 1))
+
+
+def real_slot(run: Run, address: Address) -> Slot:
+    """A value's slot; for a quantized one, a slot that reads it dequantized."""
+    slot = run.slot(address)
+    dtype = slot.type.dtype or ""
+    if slot.type.kind != "tensor" or not dtype.startswith((*_QUANTIZED_DTYPES, "int32")):
+        return slot
+    encoding = _from_producer(run, address.id) or _from_consumers(run, address.id)
+    if encoding is None:
+        return slot
+    ids = filter(None, (encoding.scale, encoding.zero_point))
+    addresses = [run.graph.tensor(id).at(address.iterations) for id in ids]
+    if not all(parameter in run for parameter in addresses):
+        return slot
+    scale, zero_point = [*map(run.slot, addresses), None][:2]
+    assert scale is not None
+    fits = _fits(scale.type.shape, slot.type.shape, encoding)
+    return Dequantized(slot, scale, zero_point, encoding) if fits else slot
+
+
+def _fits(scale: Any, shape: Any, encoding: Encoding) -> bool:
+    if scale is None or shape is None or all(size == 1 for size in scale):
+        return True
+    if not -len(shape) <= encoding.axis < len(shape):
+        return False
+    return len(scale) == len(shape) if encoding.block_size else scale == (shape[encoding.axis],)
+
+
+def _linear(node: Node) -> Encoding:
+    axis, block_size = node.attribute("axis", 1), node.attribute("block_size", 0)
+    return Encoding(node.input(1), node.input(2), axis, block_size)
+
+
+def _from_producer(run: Run, id: str) -> Encoding | None:
+    node = run.graph.producer(id)
+    if node is None or node.outputs[0] != id:
+        return None
+    if node.op_type == "QuantizeLinear":
+        return _linear(node)
+    if node.op_type == "DynamicQuantizeLinear":
+        return Encoding(node.outputs[1], node.outputs[2])
+    if node.op_type in QUANTIZED_OPERANDS and node.op_type != "DequantizeLinear":
+        at = 3 * len(QUANTIZED_OPERANDS[node.op_type]) + (node.op_type == "QGemm")
+        return Encoding(node.input(at), node.input(at + 1)) if node.input(at) else None
+    if node.op_type == "QLinearConcat":
+        return Encoding(node.input(0), node.input(1))
+    return None
+
+
+def _from_consumers(run: Run, id: str, depth: int = 0) -> Encoding | None:
+    for node in run.graph.consumers(id):
+        at = node.inputs.index(id)
+        # A weight's scales run along its output channels.
+        axis = 0 if "Conv" in node.op_type or node.attribute("transB") else -1
+        if node.op_type == "DequantizeLinear" and at == 0:
+            return _linear(node)
+        if at in QUANTIZED_OPERANDS.get(node.op_type, ()):
+            return Encoding(node.input(at + 1), node.input(at + 2), axis)
+        if node.op_type in INTEGER_OPS and at == 1 and (scale := _weight_scale(node)):
+            return Encoding(scale, node.input(3), axis)
+        is_weight = run.graph.tensor(id).stored is not None
+        if node.op_type in _KEEPS_SCALE and at == 0 and depth < 8:
+            found = _from_consumers(run, node.outputs[0], depth + 1)
+            if found and (not is_weight or run.graph.tensor(found.scale).stored is not None):
+                return found
+    return None
+
+
+def rescaling(node: Node) -> tuple[Node, Node] | None:
+    """The Cast and the Mul that turn an integer op's result into real numbers."""
+    chain = [node]
+    for op_type in ("Cast", "Mul"):
+        readers = node.graph.consumers(chain[-1].outputs[0])
+        if len(readers) != 1 or readers[0].op_type != op_type:
+            return None
+        chain.append(readers[0])
+    return chain[1], chain[2]
+
+
+def _weight_scale(node: Node) -> str | None:
+    graph = node.graph
+    if (tail := rescaling(node)) is None:
+        return None
+    makers = [graph.producer(id) for id in tail[1].inputs]
+    factors = [id for maker in makers if maker and maker.op_type == "Mul" for id in maker.inputs]
+    stored = [id for id in factors if graph.tensor(id).stored is not None]
+    return stored[0] if len(stored) == 1 else None

@@ -1,0 +1,185 @@
+"""Comparison: all that `compare` found."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+from onnxscope.comparison.blame import Blame
+from onnxscope.comparison.changes import Change
+from onnxscope.comparison.differences import Difference
+from onnxscope.comparison.metrics import decibels, is_float
+from onnxscope.comparison.quantization import real_slot
+from onnxscope.comparison.report import describe
+from onnxscope.display import Block, Displayable, count, jsonable
+from onnxscope.errors import NotFoundError
+from onnxscope.findings import SCHEMA, Finding
+from onnxscope.graph import Address, Graph
+from onnxscope.inputs import Value
+from onnxscope.runtime import Run, Slot
+
+
+@dataclass(frozen=True, slots=True)
+class ModuleError:
+    """A module's own error, summed over its nodes, and the SNR of the worst tensor in it."""
+
+    scope: tuple[str, ...]
+    own_snr_db: float
+    snr_db: float
+
+    @property
+    def name(self) -> str:
+        return "/".join(self.scope)
+
+    def to_dict(self) -> dict[str, Any]:
+        numbers = {"own_snr_db": self.own_snr_db, "snr_db": self.snr_db}
+        return jsonable({"module": self.name, "scope": self.scope, **numbers})
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Comparison(Displayable):
+    """A model against a reference. Nodes and tensors are the model's.
+
+    `tensors` has a Difference for each tensor that was compared, in running order, and
+    `unmatched` the others. `blame` and `modules` rank by own error, the worst first. `changes`
+    are the differences between two models' files. `reference` is the reference's name.
+
+    >>> diff = onnxscope.compare("int8.onnx", "fp32.onnx", inputs)
+    >>> diff.tensors["logits"].snr_db
+    >>> value, expected = diff.values("logits")
+    """
+
+    run: Run
+    reference: str
+    match: bool
+    tensors: Mapping[str, Difference]
+    unmatched: tuple[str, ...]
+    unmatched_reference: tuple[str, ...]
+    blame: tuple[Blame, ...]
+    changes: tuple[Change, ...]
+    findings: tuple[Finding, ...]
+    reference_slots: Mapping[str, Slot] = field(default_factory=dict)
+    reference_run: Run | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("tensors", "reference_slots"):
+            object.__setattr__(self, name, MappingProxyType(getattr(self, name)))
+
+    def __repr__(self) -> str:
+        first = self.first_divergence
+        verdict = (
+            "match" if self.match else f"differs from {first.tensor!r}" if first else "no match"
+        )
+        return f"<Comparison of {self.graph.name!r}: {count(self.compared, 'tensor')}, {verdict}>"
+
+    @property
+    def graph(self) -> Graph:
+        return self.run.graph
+
+    @property
+    def compared(self) -> int:
+        return len(self.tensors)
+
+    @property
+    def outputs(self) -> dict[str, Difference]:
+        return {t.id: self.tensors[t.id] for t in self.graph.outputs if t.id in self.tensors}
+
+    @cached_property
+    def first_divergence(self) -> Difference | None:
+        """The first tensor, in running order, that is outside its tolerance."""
+        return next((found for found in self.tensors.values() if not found.match), None)
+
+    @cached_property
+    def worst(self) -> Difference | None:
+        """The tensor with the largest error for its magnitude; None if all are identical."""
+        differing = [found for found in self.tensors.values() if not found.identical]
+        return min(differing, key=lambda found: (found.match, found.scaled_snr_db), default=None)
+
+    @cached_property
+    def modules(self) -> tuple[ModuleError, ...]:
+        """Every module that holds a difference, at every depth."""
+        own: dict[tuple[str, ...], float] = {}
+        total: dict[tuple[str, ...], float] = {}
+        for found in self.tensors.values():
+            if found.node and not found.identical and (is_float(found.dtype) or not found.match):
+                for scope in self._scopes_around(found.node):
+                    total[scope] = min(total.get(scope, math.inf), found.scaled_snr_db)
+        for blame in self.blame:
+            for scope in self._scopes_around(blame.node_id):
+                own[scope] = own.get(scope, 0.0) + 10 ** min(-blame.own_snr_db / 10, 300)
+        modules = (
+            ModuleError(scope, decibels(1, own.get(scope, 0)), total.get(scope, math.inf))
+            for scope in total | own
+        )
+        return tuple(sorted(modules, key=lambda module: (module.own_snr_db, module.snr_db)))
+
+    def values(self, tensor: str | Address) -> tuple[Value, Value]:
+        """The model's value and the reference's, dequantized, as they were compared."""
+        address = self.graph.address(tensor)
+        slot = self.reference_slots.get(str(address))
+        if slot is None:
+            self.run.slot(address)  # It explains a wrong name, or a tensor that has no value.
+            why = (
+                "its reference was left out"
+                if str(address) in self.tensors
+                else "the reference has none like it"
+            )
+            raise NotFoundError(f"{str(address)!r} cannot be compared: {why}.")
+        return real_slot(self.run, address).read(), slot.read()
+
+    def describe(self, *, top: int | None = None) -> Sequence[Block]:
+        """At most 50 lines; or with `top`, that many rows in each table."""
+        return describe(self, top)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "model": self.graph.name,
+            "reference": self.reference,
+            "match": self.match,
+            "compared": self.compared,
+            "unmatched": list(self.unmatched),
+            "unmatched_reference": list(self.unmatched_reference),
+            "first_divergence": self._place(self.first_divergence),
+            "worst": self._place(self.worst),
+            "blame": [blame.to_dict() for blame in self.blame],
+            "modules": [module.to_dict() for module in self.modules],
+            "changes": [change.to_dict() for change in self.changes],
+            "tensors": {name: found.to_dict() for name, found in self.tensors.items()},
+            "findings": [finding.to_dict() for finding in self.findings],
+        }
+
+    @classmethod
+    def from_dict(
+        cls, data: Mapping[str, Any], run: Run, reference_slots: Mapping[str, Slot]
+    ) -> "Comparison":
+        """Rebuild one from `to_dict()`, its run, and whichever reference values were kept."""
+        return cls(
+            run=run,
+            reference=data["reference"],
+            match=data["match"],
+            tensors={name: Difference.from_dict(d) for name, d in data["tensors"].items()},
+            unmatched=tuple(data["unmatched"]),
+            unmatched_reference=tuple(data["unmatched_reference"]),
+            blame=tuple(map(Blame.from_dict, data["blame"])),
+            changes=tuple(map(Change.from_dict, data["changes"])),
+            findings=tuple(map(Finding.from_dict, data["findings"])),
+            reference_slots=reference_slots,
+        )
+
+    def _place(self, found: Difference | None) -> dict[str, Any] | None:
+        if found is None:
+            return None
+        node = self.graph.node(found.node) if found.node else None
+        where = {
+            "node": node and node.label,
+            "node_id": found.node,
+            "op_type": node and node.op_type,
+        }
+        return jsonable({**where, "tensor": found.tensor, "snr_db": found.snr_db})
+
+    def _scopes_around(self, id: str) -> list[tuple[str, ...]]:
+        scope = self.graph.node(id).scope
+        return [scope[:depth] for depth in range(1, len(scope) + 1)]
