@@ -1,0 +1,73 @@
+"""Open a model in the inspector, as one offline page. With inputs, it is run and diagnosed."""
+
+import argparse
+import os
+import sys
+import tempfile
+import webbrowser
+from pathlib import Path
+
+from onnxscope.cli.outcome import Outcome
+from onnxscope.cli.run_options import add_run_options, run_options
+from onnxscope.display import Block, Heading, Paragraph, Span, size_text
+from onnxscope.errors import OnnxscopeError
+from onnxscope.findings import has_error
+from onnxscope.inspector.page import DEFAULT_BUDGET, write_page
+from onnxscope.inspector.subject import Subject
+
+_MOST_SHOWN = 3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="an ONNX model, or a snapshot")
+    parser.add_argument("inputs", metavar="INPUTS", nargs="?", help="inputs to run it on")
+    parser.add_argument("--output", metavar="FILE", help="write the page here, and open no browser")
+    parser.add_argument(
+        "--budget", metavar="SIZE", help=f"room for values in the page (default: {DEFAULT_BUDGET})"
+    )
+    parser.add_argument("--profile", action="store_true", help="also time each node")
+    add_run_options(parser)
+
+
+def execute(arguments: argparse.Namespace) -> Outcome:
+    if arguments.output and Path(arguments.output).suffix.lower() not in (".html", ".htm"):
+        raise OnnxscopeError(f"--output is a page, so end {arguments.output!r} in .html.")
+    subject = Subject(_results(arguments))
+    path = Path(arguments.output or _temporary_page(arguments.model)).expanduser().absolute()
+    page = write_page(subject, path, budget=arguments.budget)
+    opened = not arguments.output and _has_display() and webbrowser.open(path.as_uri())
+    findings = subject.findings
+
+    def blocks() -> list[Block]:
+        size = f"  ({size_text(path.stat().st_size)})"
+        return [
+            *(block for finding in findings[:_MOST_SHOWN] for block in finding.describe()),
+            Heading(["Opened " if opened else "Wrote ", Span(str(path), "name"), size]),
+            Paragraph(Span(page.note, "muted")),
+        ]
+
+    data = {"output": str(path), "note": page.note, "findings": findings}
+    return Outcome(blocks, lambda: data, has_error(findings))
+
+
+def _results(arguments: argparse.Namespace) -> list[object]:
+    if arguments.inputs is None:
+        if arguments.profile:
+            raise OnnxscopeError("--profile runs the model, so it needs INPUTS.")
+        return [arguments.model]
+    from onnxscope.diagnosis import diagnose  # Viewing alone loads no onnxruntime.
+
+    report = diagnose(arguments.model, arguments.inputs, **run_options(arguments))
+    return [report, report.run.profile()] if arguments.profile else [report]
+
+
+def _temporary_page(model: str) -> Path:
+    """It outlives the command, since the browser reads it later."""
+    return Path(tempfile.mkdtemp(prefix="onnxscope-")) / f"{Path(model).stem}.html"
+
+
+def _has_display() -> bool:
+    """Without one, `webbrowser` would start a text browser in the terminal."""
+    if sys.platform in ("win32", "darwin"):
+        return not os.environ.get("SSH_CONNECTION")
+    return bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))

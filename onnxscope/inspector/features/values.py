@@ -1,0 +1,83 @@
+"""Statistics, tiles and histograms of any tensor or weight."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from onnxscope.graph import Address
+from onnxscope.inspector import arrays
+from onnxscope.inspector.feature import Feature, request
+from onnxscope.inspector.packing import plotly_source
+from onnxscope.inspector.recording import Recording
+from onnxscope.inspector.subject import OWN_VALUES
+
+
+class Values(Feature):
+    @request
+    def plotly(self) -> bytes:
+        return plotly_source()
+
+    @request
+    def iterations(self, id: str) -> list[tuple[int, ...]]:
+        run = self.subject.run
+        return [] if run is None else list(run.iterations(id))
+
+    @request
+    def summary(self, key: str, source: str = OWN_VALUES, item: int = 0) -> dict[str, Any]:
+        return arrays.summarize(arrays.as_grid(self.subject.read(key, source), item))
+
+    @request
+    def histogram(self, key: str, source: str, item: int, low: float, high: float) -> Any:
+        return arrays.histogram(
+            arrays.as_grid(self.subject.read(key, source), item).array, low, high
+        )
+
+    @request
+    def tile(
+        self,
+        key: str,
+        source: str,
+        item: int,
+        rows: int | None,
+        columns: int | None,
+        index: Sequence[int],
+        window: Sequence[int],
+        most: Sequence[int],
+    ) -> dict[str, Any]:
+        array = arrays.as_grid(self.subject.read(key, source), item).array
+        tile = arrays.tile(arrays.plane(array, rows, columns, index), window, most)
+        flat = tile.values.ravel()
+        return {
+            "shape": tile.values.shape,
+            "steps": tile.steps,
+            "rows": tile.rows.astype(np.int32),
+            "columns": tile.columns.astype(np.int32),
+            "values": flat.tolist() if arrays.is_text(flat) else arrays.as_numbers(flat),
+        }
+
+    def record(self, recording: Recording) -> None:
+        graph, run = self.subject.graph, self.subject.run
+        for key in dict.fromkeys(self._around_findings()):
+            recording.add_value(key, priority=0)
+        for tensor in (*graph.inputs, *graph.outputs) if run is not None else ():
+            recording.add_value(tensor.id, priority=1)
+        for key in run or ():
+            recording.add_value(key)
+        for tensor in graph.index.tensors.values():
+            if tensor.origin.stored is not None:
+                recording.add_value(tensor.id)
+            elif run is not None and tensor.graph.loop_depth:
+                recording.add_request(self.iterations, id=tensor.id)
+
+    def _around_findings(self) -> Iterator[str]:
+        graph = self.subject.graph
+        for finding in self.subject.findings:
+            yield from finding.path
+            if finding.node_id and graph.has_node(finding.node_id):
+                node = graph.node(finding.node_id)
+                at = tuple(f.iteration for f in finding.frames if f.iteration is not None)
+                for id in filter(None, node.inputs + node.outputs):
+                    yield str(graph.tensor(id).at(at))
+            named = (source.id or source.name for source in finding.sources)
+            yield from (str(Address(id)) for id in named if graph.has_tensor(id))

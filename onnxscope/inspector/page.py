@@ -1,0 +1,109 @@
+"""The inspector as one HTML file that needs no server and no network."""
+
+import html
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnxscope.display import count, size_text
+from onnxscope.errors import OnnxscopeError
+from onnxscope.graph.writing import replacing
+from onnxscope.inspector import packing
+from onnxscope.inspector.recording import Recording
+from onnxscope.inspector.state import state_of
+from onnxscope.inspector.structure import structure_of
+from onnxscope.inspector.subject import Subject
+from onnxscope.runtime.options import parse_size
+
+DEFAULT_BUDGET = "4MB"
+
+# The first view is drawn before the browser has read the large parts after it.
+_TEMPLATE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; \
+script-src 'unsafe-inline' blob:; style-src 'unsafe-inline'; img-src data: blob:">
+<title>{title} · onnxscope</title>
+<link rel="icon" href="data:,">
+<style>html, body, #onnxscope {{ height: 100%; margin: 0; color-scheme: light dark }}</style>
+<div id="onnxscope"><noscript>The inspector needs JavaScript.</noscript></div>
+{first}
+<script type="module" async>
+{loader}
+showPage(document.getElementById("onnxscope"));
+</script>
+{later}
+</html>
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """`note` says which values it holds, and which it left out."""
+
+    html: str
+    note: str
+
+
+def render_page(subject: Subject, *, budget: int | str | None = None) -> Page:
+    """`budget` is the size of the values to keep, before compression; 0 keeps statistics alone."""
+    limit = 0 if budget in (0, "0") else parse_size(budget or DEFAULT_BUDGET)
+    recording = Recording(subject, limit)
+    with ThreadPoolExecutor(1) as pool:  # zlib lets go of the interpreter's lock.
+        plotly = pool.submit(lambda: packing.pack_bytes(packing.plotly_source()))
+        structure = structure_of(subject.graph, hide_weights=subject.hide_weights)
+        for name, feature in subject.features.items():
+            subject.guarded(name, feature.record, recording)
+        recording.finish()
+        data = pool.submit(packing.pack_bytes, bytes(recording.data), 1)
+        note = _note(recording)
+        first = {
+            "code": packing.packed_code(tuple(subject.features)),
+            "structure": packing.pack(structure),
+            "state": packing.pack({**state_of(subject), "pageNote": note}),
+        }
+        later = {
+            "recording": packing.pack({"replies": recording.replies, "values": recording.values}),
+            "data": data.result(),
+            "plotly": plotly.result(),
+        }
+    text = _TEMPLATE.format(
+        title=html.escape(subject.graph.name),
+        loader=packing.loader_source(),
+        first=_parts(first),
+        later=_parts(later),
+    )
+    return Page(text, note)
+
+
+def write_page(
+    subject: Subject, path: str | os.PathLike[str], *, budget: int | str | None = None
+) -> Page:
+    """Write the page. An earlier file stays as it was unless the whole page is written."""
+    target = Path(path).expanduser()
+    if subject.graph.path and target.exists() and target.samefile(subject.graph.path):
+        raise OnnxscopeError(f"{str(target)!r} is the model itself. Choose another file.")
+    page = render_page(subject, budget=budget)
+    with replacing(target) as file:
+        file.write(page.html.encode(errors="xmlcharrefreplace"))
+    return page
+
+
+def _parts(parts: dict[str, str]) -> str:
+    tag = '<script type="text/plain" id="onnxscope-{}">{}</script>'
+    return "\n".join(tag.format(name, packed) for name, packed in parts.items())
+
+
+def _note(recording: Recording) -> str:
+    subject = recording.subject
+    note = f"This page holds {count(recording.kept, 'value')} in full"
+    if recording.left_out:
+        note += (
+            f". It has only the statistics of {recording.left_out:,} more"
+            f" ({size_text(recording.left_out_bytes)}), which did not fit its budget of"
+            f" {size_text(recording.budget)}"
+        )
+    hidden = ["weights"] * subject.hide_weights + ["computed values"] * subject.hide_values
+    return f"{note}." + (f" The {' and '.join(hidden)} were left out." if hidden else "")

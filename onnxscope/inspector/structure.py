@@ -1,0 +1,195 @@
+"""A model's structure as the browser reads it: all that it needs to draw, search and describe."""
+
+import math
+import re
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from onnxscope.display import jsonable, number_text, shape_text
+from onnxscope.errors import OnnxscopeError
+from onnxscope.graph import Graph, Node, Tensor, ValueType
+from onnxscope.inspector.grouping import grouped
+from onnxscope.inspector.outline import Box, module_tree
+from onnxscope.inspector.shape_arithmetic import shape_arithmetic
+
+Json = dict[str, Any]
+ABSENT = -1
+_MOST_INLINE_ELEMENTS = 6
+_MOST_ATTRIBUTE_ITEMS = 32
+_LONGEST_TEXT = 400
+
+
+class Table:
+    """Numbers each distinct entry once: a model repeats few types and ops many times."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[Any, int] = {}
+
+    def number(self, entry: Hashable) -> int:
+        return self.numbers.setdefault(entry, len(self.numbers))
+
+
+def type_entries(types: Table) -> list[Json]:
+    return [{**kind.to_dict(), "text": str(kind)} for kind in types.numbers]
+
+
+def structure_of(graph: Graph, *, hide_weights: bool = False) -> Json:
+    """`items` is the outline in preorder; each names its parent, and the tensors it touches."""
+    return _Writer(graph, hide_weights).write()
+
+
+class _Writer:
+    def __init__(self, graph: Graph, hide_weights: bool) -> None:
+        self.graph, self.hide_weights = graph, hide_weights
+        self.tensors = {id: number for number, id in enumerate(graph.index.tensors)} | {"": ABSENT}
+        self.arithmetic = shape_arithmetic(graph)
+        self.types, self.lines, self.op_numbers = Table(), Table(), Table()
+        self.ops: list[Json] = []
+        self.items: list[Json] = []
+        self.taken = {*graph.index.nodes, *graph.index.tensors}
+
+    def write(self) -> Json:
+        graph = self.graph
+        self._add_graph(graph, self._add("module", ABSENT, "/", label=graph.name), "")
+        tensors = [self._tensor(tensor) for tensor in graph.index.tensors.values()]
+        return {
+            "name": graph.name,
+            "about": {
+                "made by": graph.exporter,
+                "opsets": ", ".join(f"{d or 'ai.onnx'} {v}" for d, v in graph.opsets.items()),
+                "IR version": str(graph.ir_version),
+            },
+            "nodeCount": len(graph.index.nodes),
+            "items": self.items,
+            "tensors": tensors,
+            "types": type_entries(self.types),
+            "ops": self.ops,
+            "lines": [
+                {"file": line.file, "line": line.line, "function": line.function, "code": line.code}
+                for line in self.lines.numbers
+            ],
+        }
+
+    def _add(self, kind: str, parent: int, id: str, **fields: Any) -> int:
+        if kind not in ("op", "input", "output"):
+            wanted, copies = id, 1
+            while id in self.taken:
+                copies += 1
+                id = f"{wanted}#{copies}"
+            self.taken.add(id)
+        self.items.append({"kind": kind, "parent": parent, "id": id, **fields})
+        return len(self.items) - 1
+
+    def _add_graph(self, graph: Graph, parent: int, prefix: str) -> None:
+        """A body's inputs and outputs also touch those of its owner, so that edges lead through."""
+        owner = graph.owner
+        passed = owner.inputs[-len(graph.inputs) :] if owner and owner.op_type == "Scan" else None
+        passed = passed or (owner.inputs if owner else ())
+        for position, tensor in enumerate(graph.inputs):
+            ends = {"reads": passed[position : position + 1], "writes": [tensor.id]}
+            self._add_terminal("input", parent, tensor, ends)
+        for box in grouped(module_tree(graph), self.arithmetic):
+            self._add_box(box, parent, prefix)
+        returned = owner.outputs if owner else ()
+        if owner and owner.op_type == "Loop":
+            returned = ("", *returned)  # The body's first output is its condition.
+        for position, tensor in enumerate(graph.outputs):
+            ends = {"reads": [tensor.id], "writes": returned[position : position + 1]}
+            self._add_terminal("output", parent, tensor, ends)
+
+    def _add_terminal(self, kind: str, parent: int, tensor: Tensor, ends: Json) -> None:
+        numbered = {end: self._numbers(ids) for end, ids in ends.items()}
+        self._add(kind, parent, tensor.id, label=tensor.name, **numbered)
+
+    def _add_box(self, box: Box, parent: int, prefix: str) -> None:
+        if box.node:
+            self._add_node(box.node, box.label, parent)
+            return
+        id = prefix + "".join(f"{part}/" for part in box.scope)
+        if box.kind == "repeat":
+            id += f"{box.label}.*/"
+        elif box.kind == "group":
+            id = f"{self.items[parent]['id']}({box.label})/".lstrip("/")
+        number = self._add(box.kind, parent, id, label=box.label)
+        for child in box.children:
+            self._add_box(child, number, prefix)
+
+    def _add_node(self, node: Node, label: str, parent: int) -> None:
+        reads, writes = self._numbers(node.inputs), self._numbers(node.outputs)
+        fields: Json = {"op": self._op(node), "reads": reads, "writes": writes}
+        if label:
+            fields["label"] = label
+        if node in self.arithmetic:
+            fields["isShapeArithmetic"] = True
+        if line := node.source_line:
+            fields["line"] = self.lines.number(line)
+        number = self._add("op", parent, node.id, **fields)
+        for name, body in node.bodies.items():
+            prefix = f"{node.id}/{name}/"
+            only = len(node.bodies) == 1
+            inside = number if only else self._add("body", number, prefix, label=name)
+            self._add_graph(body, inside, prefix)
+
+    def _numbers(self, ids: Sequence[str]) -> list[int]:
+        return [self.tensors[id] for id in ids]
+
+    def _op(self, node: Node) -> int:
+        try:
+            attributes = tuple((name, self._text(v)) for name, v in node.attributes.items())
+        except OnnxscopeError as error:
+            attributes = (("unreadable", str(error)),)
+        sizes = len(node.inputs), len(node.outputs)
+        number = self.op_numbers.number((node.op_type, node.domain, node.opset, sizes, attributes))
+        if number == len(self.ops):
+            summary = (
+                (getattr(node.schema, "doc", None) or "").replace("`", "").strip().split("\n\n")[0]
+            )
+            self.ops.append(
+                {
+                    "type": node.op_type,
+                    "domain": node.domain,
+                    "opset": node.opset,
+                    "inputs": node.input_names,
+                    "outputs": node.output_names,
+                    "attributes": attributes,
+                    "summary": re.split(r"(?<=[a-z)]{2}\.)\s", " ".join(summary.split()))[0],
+                }
+            )
+        return number
+
+    def _text(self, value: Any) -> str:
+        if isinstance(value, np.ndarray):
+            if self.hide_weights or value.size > _MOST_INLINE_ELEMENTS:
+                return f"{value.dtype.name} {shape_text(value.shape)}"
+            return _inline_text(value)
+        if isinstance(value, tuple):
+            if self.hide_weights and len(value) > _MOST_ATTRIBUTE_ITEMS:
+                return f"{len(value):,} values"
+            rest = [f"… {len(value):,} in all"] if len(value) > _MOST_ATTRIBUTE_ITEMS else []
+            return shape_text([*map(self._text, value[:_MOST_ATTRIBUTE_ITEMS]), *rest])
+        return number_text(value) if isinstance(value, float) else str(value)[:_LONGEST_TEXT]
+
+    def _tensor(self, tensor: Tensor) -> Json:
+        entry: Json = {"id": tensor.id, "kind": tensor.kind}
+        declared: ValueType | None = tensor.declared
+        if declared:
+            entry["type"] = self.types.number(declared)
+        if tensor.kind == "constant" and tensor.producer:
+            entry["constantNode"] = tensor.producer.id
+        stored = None if self.hide_weights else tensor.stored
+        if stored is not None and math.prod(stored.dims) <= _MOST_INLINE_ELEMENTS:
+            with suppress(OnnxscopeError):  # The graph's faults name what cannot be read.
+                entry["text"] = _inline_text(tensor.value())
+        return entry
+
+
+def _inline_text(array: np.ndarray[Any, Any]) -> str:
+    def spell(value: Any) -> str:
+        if isinstance(value, list):
+            return shape_text(map(spell, value))
+        return f"{value:.5g}" if isinstance(value, float) else str(jsonable(value))
+
+    return spell(array.tolist())[:_LONGEST_TEXT]

@@ -1,0 +1,181 @@
+"""What an inspector shows: a graph, the results about it, and the features that apply."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import onnx
+
+from onnxscope.errors import NotFoundError, OnnxscopeError
+from onnxscope.findings import Finding, errors_first
+from onnxscope.graph import Graph, load
+from onnxscope.inspector.feature import Feature, installed_features
+from onnxscope.runtime import Failure, Run
+
+Result = TypeVar("Result")
+OWN_VALUES = "value"
+_MODEL_TYPES = (str, os.PathLike, bytes, bytearray, memoryview, onnx.ModelProto)
+_INPUT_SUFFIXES = (".npz", ".npy", ".json", ".safetensors", ".pt", ".pth", ".pb")
+
+
+class Subject:
+    """`graph` is the one drawn, and `run` the one whose values are shown.
+
+    A feature may replace `run`, and then calls `changed()`. With `hide_weights` or
+    `hide_values`, neither those values nor their statistics leave Python.
+    """
+
+    def __init__(self, results: Iterable[object]) -> None:
+        kinds, errors = installed_features()
+        self._kinds, self.errors = kinds, list(errors)
+        self.results: list[object] = []
+        self.hide_weights = self.hide_values = False
+        self.on_change: Callable[[], None] | None = None
+        for result in results:
+            self._add(result)
+        graphs = self.all(Graph)
+        if not graphs:
+            raise OnnxscopeError("There is no model to show. Pass one, or a result such as a Run.")
+        self.graph = graphs[0].root
+        self.other_graphs = [g for g in graphs if not _same_model(g.root, self.graph)]
+        runs = (run for run in self.all(Run) if run.graph not in self.other_graphs)
+        self.run: Run | None = next(runs, None)
+        self.features: dict[str, Feature] = {}
+        for kind in kinds:
+            self.guarded(kind.__module__.rpartition(".")[2], self._start, kind)
+        if self.other_graphs and not any(f.compares_graphs for f in self.features.values()):
+            names = f"{self.graph.name!r} and {self.other_graphs[0].name!r}"
+            raise OnnxscopeError(f"These results are about different models: {names}.")
+
+    def all(self, kind: type[Result]) -> list[Result]:
+        """The results of a kind, those found inside other results included."""
+        return [result for result in self.results if isinstance(result, kind)]
+
+    def first(self, kind: type[Result]) -> Result | None:
+        return next(iter(self.all(kind)), None)
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """Every finding, and each failure or break in the graph that none of them explains."""
+        found = self.all(Finding)
+        for name, feature in self.features.items():
+            found += self.guarded(name, feature.findings) or ()
+        if not any(finding.severity == "error" for finding in found):
+            failures = self.run.failures if self.run is not None else ()
+            found += list(map(_failure_finding, failures)) or _fault_findings(self.graph)
+        return errors_first({repr(finding.to_dict()): finding for finding in found}.values())
+
+    def changed(self) -> None:
+        """Send the run, the findings and each feature's state to the browser again."""
+        if self.on_change:
+            self.on_change()
+
+    def read(self, key: str, source: str = OWN_VALUES) -> Any:
+        """The value at an address. NotFoundError says why there is none."""
+        if source != OWN_VALUES:
+            for feature in self.features.values():
+                if not self.hide_values and (value := feature.read(source, key)) is not None:
+                    return value
+            raise NotFoundError(f"There is no {source} for {key!r}.")
+        tensor = self.graph.tensor(self.graph.address(key).id)
+        is_stored = tensor.origin.stored is not None
+        if self.hide_weights if is_stored else self.hide_values:
+            raise NotFoundError(f"{'Weights' if is_stored else 'Values'} were left out.")
+        if self.run is not None:
+            return self.run[key]
+        if not is_stored:
+            raise NotFoundError("The model has not been run. Give it inputs to see this value.")
+        return tensor.value()
+
+    def answer(self, feature: str, method: str, arguments: Mapping[str, Any]) -> Any:
+        handler = getattr(self.features.get(feature), method, None)
+        if handler is None or not getattr(handler, "is_request", False):
+            raise OnnxscopeError(f"The inspector has no request {feature}.{method}.")
+        return handler(**arguments)
+
+    def guarded(self, feature: str, call: Callable[..., Result], *arguments: Any) -> Result | None:
+        """Call into a feature. If it fails, the inspector says so and shows the rest."""
+        try:
+            return call(*arguments)
+        except Exception as error:
+            message = f"The inspector's {feature} feature failed: {error_text(error)}"
+            self.errors += [] if message in self.errors else [message]
+            return None
+
+    def _start(self, kind: type[Feature]) -> None:
+        feature = kind(self)
+        if feature.applies():
+            self.features[feature.name] = feature
+
+    def _add(self, result: object) -> None:
+        if result is None or any(result is known for known in self.results):
+            return
+        self.results.append(result)
+        for part in self._parts(result):
+            self._add(part)
+
+    def _parts(self, result: object) -> Iterable[object]:
+        for kind in self._kinds:
+            if (parts := kind.unpack(result)) is not None:
+                return parts
+        if isinstance(result, Graph | Finding):
+            return ()
+        if isinstance(result, list | tuple):
+            return result
+        if self.all(Graph) and _is_inputs(result):
+            from onnxscope.diagnosis import diagnose
+
+            return [diagnose(self.all(Graph)[0], result)]  # type: ignore[arg-type]
+        if isinstance(result, _MODEL_TYPES):
+            return [load(result)]
+        graph, run = getattr(result, "graph", None), getattr(result, "run", None)
+        parts = [part for part in (graph, run) if isinstance(part, Graph | Run)]
+        if not parts and not hasattr(result, "findings"):
+            raise OnnxscopeError(
+                f"Cannot show a {type(result).__name__}. Pass a model, or a result such as a Run."
+            )
+        return [*parts, *getattr(result, "findings", ())]
+
+
+def error_text(error: Exception) -> str:
+    return str(error) if isinstance(error, OnnxscopeError) else f"{type(error).__name__}: {error}"
+
+
+def _is_inputs(result: object) -> bool:
+    if isinstance(result, str | os.PathLike):
+        return Path(result).suffix in _INPUT_SUFFIXES or Path(result).is_dir()
+    return isinstance(result, Mapping) and not hasattr(result, "graph")
+
+
+def _same_model(one: Graph, other: Graph) -> bool:
+    """Results that each loaded the same file have graphs of their own."""
+    return (
+        one is other
+        or (one.path is not None and one.path == other.path)
+        or (one.index.proto == other.index.proto)
+    )
+
+
+def _failure_finding(failure: Failure) -> Finding:
+    place = failure.node.place(failure.iterations) if failure.node else {}
+    kinds: dict[str, Any] = {"feed": "bad_feed", "graph": "invalid_model", "crash": "crash"}
+    return Finding(
+        kind=kinds.get(failure.stage, "runtime_error"),
+        severity="warning" if failure.stage == "interrupted" else "error",
+        message=failure.message,
+        details=tuple(failure.operand_lines()),
+        **place,
+    )
+
+
+def _fault_findings(graph: Graph) -> list[Finding]:
+    return [
+        Finding(
+            kind="invalid_model",
+            severity="error" if fault.node else "warning",
+            message=fault.message,
+            **(graph.node(fault.node).place() if fault.node else {}),
+        )
+        for fault in graph.faults
+    ]

@@ -1,0 +1,194 @@
+// What the panels share, and all that a feature may use. docs/inspector-features.md lists it.
+
+import { h } from "./dom.js";
+import { ancestors, homeOf, isTerminal, splitAddress } from "./model.js";
+import { Notices } from "./panels/notices.js";
+import { Values } from "./values/client.js";
+
+/** Things that features add. An entry with a lower `order` comes first; the default is 50. */
+class Registry {
+  entries = [];
+
+  constructor(changed) {
+    this.refresh = changed;
+  }
+
+  /** Adds an entry, in place of any with the same `id`. */
+  add(entry) {
+    const others = this.entries.filter((other) => !entry.id || other.id !== entry.id);
+    this.entries = [...others, entry].sort((a, b) => (a.order ?? 50) - (b.order ?? 50));
+    this.refresh();
+  }
+
+  remove(id) {
+    this.entries = this.entries.filter((entry) => entry.id !== id);
+    this.refresh();
+  }
+}
+
+export class App {
+  #listeners = new Map();
+  #queued = new Set();
+  /** @type {{id: string, item?: any, tensor?: any, at: string} | null} */
+  selection = null;
+  /** @type {{items: Set<any>, tensors: Set<any>, tone: string, label: string} | null} */
+  lit = null;
+  /** @type {any} */
+  state = null;
+  overlayId = "op";
+  isDark = false;
+  /** What clicking a cell of a value does, if a feature listens for "cell". */
+  cellHint = "";
+  /** @type {any} The graph view and the panels, once they are mounted. */
+  graph;
+  /** @type {any} */
+  drawer;
+  /** @type {any} */
+  valuePanel;
+
+  /** @param {import("./model.js").Model} model */
+  constructor(element, host, model) {
+    this.element = element;
+    this.host = host;
+    this.model = model;
+    /** Whether Python can answer. Hide the controls that need it if not. */
+    this.live = host.live;
+    this.notices = new Notices();
+    this.values = new Values(this);
+    const registry = (event) => new Registry(() => this.emitSoon(event));
+    this.overlays = registry("overlays");
+    this.edgeLabels = registry("labels");
+    this.toolbar = registry("toolbar");
+    this.exports = registry("toolbar");
+    this.sidebar = registry("sidebar");
+    this.findingActions = registry("sidebar");
+    this.details = registry("details");
+    this.tensorRows = registry("details");
+    this.valueViews = registry("valueViews");
+  }
+
+  on(events, listener) {
+    for (const event of events.split(" ")) {
+      this.#listeners.set(event, [...(this.#listeners.get(event) ?? []), listener]);
+    }
+  }
+
+  emit(event, detail) {
+    for (const listener of this.#listeners.get(event) ?? []) this.attempt(() => listener(detail));
+  }
+
+  /** Emits once, however often it is called in this turn. */
+  emitSoon(event) {
+    if (this.#queued.has(event)) return;
+    this.#queued.add(event);
+    queueMicrotask(() => this.#queued.delete(event) && this.emit(event));
+  }
+
+  /** Runs an action, plain or async. If it fails, the error is shown, and spoils nothing else. */
+  attempt(action) {
+    const report = (error) => this.notices.show(error?.message ?? String(error), { tone: "error" });
+    try {
+      const result = action();
+      return result instanceof Promise ? result.catch(report) : result;
+    } catch (error) {
+      report(error);
+      return undefined;
+    }
+  }
+
+  setState(state) {
+    this.state = state;
+    const { run } = state;
+    for (const [at, tensor] of this.model.tensors.entries()) {
+      tensor.observed = run?.types[run.observed[at]];
+    }
+    this.values.forget();
+    for (const error of state.errors) this.notices.show(error, { tone: "error" });
+    this.emit("state");
+  }
+
+  /** Selects a node or module by id, a tensor by address, or an item or tensor itself. */
+  select(target, { reveal = true, at = "" } = {}) {
+    this.selection = target ? this.#resolve(target, at) : null;
+    const item = this.selectedItem;
+    if (item && reveal) this.graph.reveal(item);
+    this.emit("selection");
+  }
+
+  /** The item that shows the selection: for a tensor, where it is made. */
+  get selectedItem() {
+    const { item, tensor } = this.selection ?? {};
+    return item ?? (tensor && homeOf(tensor));
+  }
+
+  #resolve(target, at) {
+    if (typeof target === "string") {
+      const { model } = this;
+      const find = (id) =>
+        model.item(id) ?? model.tensorsById.get(id) ?? model.constantsByNode.get(id);
+      const address = find(target) ? { id: target, at } : splitAddress(target);
+      const found = find(address.id);
+      return found ? { ...this.#resolve(found, address.at), id: target } : null;
+    }
+    if (!target.children) return { id: target.id + at, tensor: target, at };
+    const tensor = isTerminal(target) ? this.model.tensorsById.get(target.id) : undefined;
+    return { id: target.id + (tensor ? at : ""), item: target, tensor, at };
+  }
+
+  /**
+   * Lights a path, or with null puts it out. `tensors` are addresses, and `nodes` are ids; the
+   * node that makes each tensor is lit too. The view opens on `focus`, a node id, or on the end.
+   * @param {{tensors?: string[], nodes?: string[], focus?: string, tone?: string, label?: string} | null} path
+   */
+  light(path) {
+    if (!path) return this.setLit(null);
+    const { model } = this;
+    const tensors = new Set((path.tensors ?? []).map((id) => model.tensor(id)).filter(Boolean));
+    const named = (path.nodes ?? []).map((id) => model.item(id)).filter(Boolean);
+    const items = new Set([...[...tensors].flatMap((tensor) => tensor.writers), ...named]);
+    // A constant is drawn inside the node that reads it.
+    for (const tensor of tensors) {
+      const isDrawn = tensor.readers.some((reader) => items.has(reader));
+      if (tensor.isStored && !isDrawn && homeOf(tensor)) items.add(homeOf(tensor));
+    }
+    const focus = model.item(path.focus) ?? [...items].at(-1);
+    if (focus) this.graph.revealPath([...items], focus);
+    return this.setLit(
+      focus ? { items, tensors, tone: path.tone ?? "accent", label: path.label ?? "" } : null,
+    );
+  }
+
+  /** Lights all that the selection depends on ("upstream"), or that depends on it. */
+  lightReach(direction) {
+    const { item, tensor } = this.selection ?? {};
+    if (!item && !tensor) return;
+    const ends = direction === "upstream" ? tensor?.writers : tensor?.readers;
+    const reached = this.model.reach(item ? this.model.within(item) : ends, direction);
+    if (tensor) reached.tensors.add(tensor);
+    this.setLit({ ...reached, tone: "accent", label: `All ${direction} of ${this.selection.id}` });
+  }
+
+  setLit(lit) {
+    this.lit = lit;
+    this.emit("lit");
+  }
+
+  /** Colours the graph by the overlay with this id; "op" is the plain colouring. */
+  colorBy(id) {
+    this.overlayId = id;
+    this.attempt(() => this.overlays.entries.find((overlay) => overlay.id === id)?.onChoose?.());
+    this.emitSoon("overlays");
+  }
+
+  /** The boxes around the selection, outermost first. */
+  get trail() {
+    return this.selectedItem ? ancestors(this.selectedItem) : [];
+  }
+
+  /** @param {BlobPart} content */
+  download(filename, content, type = "application/octet-stream") {
+    const href = URL.createObjectURL(new Blob([content], { type }));
+    h("a", { href, download: filename }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  }
+}

@@ -1,0 +1,59 @@
+// Traces the element of a clicked cell, lists the hops, and lights them.
+
+import { h, nameText } from "../../dom.js";
+import { count } from "../../format.js";
+
+export default function tracing(app, feature) {
+  let shown = null;
+  let newest = 0;
+
+  const light = () => {
+    const tensors = shown.hops.map((hop) => hop.tensor);
+    app.light({ tensors, label: `Trace of ${shown.hops.at(-1).text}` });
+  };
+  const show = (trace) => {
+    shown = trace;
+    app.sidebar.refresh();
+    if (trace) light();
+  };
+  const hopRow = (hop) => {
+    const onclick = () => {
+      app.select(app.model.tensor(hop.tensor), {
+        at: hop.tensor.slice(app.model.tensor(hop.tensor).id.length),
+      });
+      app.valuePanel.show(hop.tensor, { element: hop.index ?? undefined });
+    };
+    return h(
+      "button.entry.hop",
+      { onclick },
+      h("b", {}, hop.op_type ?? "source"),
+      nameText(hop.text),
+    );
+  };
+  const forget = () => {
+    show(null);
+    app.light(null);
+  };
+  const render = () =>
+    shown && [
+      h("p.trace-source", {}, h("span.muted", {}, "Comes from "), shown.source),
+      h(
+        "div.actions",
+        {},
+        h("button.plain", { onclick: light }, `Light ${count(shown.hops.length, "hop")}`),
+        h("button.plain", { onclick: forget }, "Clear"),
+      ),
+      h("div.hops", {}, shown.hops.map(hopRow)),
+    ];
+
+  app.sidebar.add({ id: "trace", title: "Trace", order: 5, render });
+  if (feature.state) show(feature.state);
+  if (!app.live || !app.state.run) return;
+  app.cellHint = "Click a cell to trace it";
+  app.on("cell", async ({ key, index }) => {
+    if (app.model.tensor(key).observed?.kind) return; // Sequences and maps have no element index.
+    const turn = ++newest;
+    const trace = await app.notices.during("Tracing…", feature.request("trace", { key, index }));
+    if (turn === newest) show(trace);
+  });
+}

@@ -1,0 +1,49 @@
+// How numbers, shapes and names are spelt.
+
+export function count(number, noun) {
+  return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+}
+
+/** `22.6M`. */
+export function compact(number) {
+  return number.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
+}
+
+export function numberText(value, digits = 4) {
+  if (typeof value !== "number") return String(value);
+  if (!Number.isFinite(value)) return String(value).replace("inity", "");
+  if (Number.isSafeInteger(value) && Math.abs(value) < 1e15) return String(value);
+  const size = Math.abs(value);
+  if (size >= 1e-3 && size < 1e6) return String(Number(value.toPrecision(digits)));
+  return value.toExponential(digits - 1).replace(/\.?0+e/, "e");
+}
+
+/** `1×6×384`. */
+export function dimsText(shape) {
+  return shape.length ? shape.map((dim) => dim ?? "?").join("×") : "scalar";
+}
+
+/** A type, short enough for an edge: float32 goes without saying. */
+export function briefType(type) {
+  if (!type) return "";
+  if (type.kind) return type.kind;
+  if (!type.shape) return type.dtype ?? "";
+  return `${type.dtype && type.dtype !== "float32" ? `${type.dtype} ` : ""}${dimsText(type.shape)}`;
+}
+
+export function indexText(index) {
+  return `[${index.join(", ")}]`;
+}
+
+/** A name's last part, with the one before it where that alone would say little. */
+export function shortName(name) {
+  const parts = name
+    .replace(/_output_0$/, "")
+    .split("/")
+    .filter(Boolean);
+  return parts.slice(-2).join("/") || name;
+}
+
+export function product(shape) {
+  return shape.reduce((size, dim) => size * dim, 1);
+}

@@ -1,0 +1,218 @@
+// Turns layouts into SVG. paint.js adds what changes without moving anything.
+
+import { svg } from "../dom.js";
+import { count, shortName } from "../format.js";
+import { isTerminal } from "../model.js";
+import { HEADER, ROW } from "./cards.js";
+import { familyOf, familyShares } from "./families.js";
+import { layoutOf } from "./layout.js";
+import { FONTS, fitted, textWidth } from "./text.js";
+
+const RADIUS = 6;
+
+/** The drawing of a scene: its `element`, and its parts, with positions in the whole graph. */
+export class Drawing {
+  /** @type {Map<any, {element: any, x: number, y: number, width: number, height: number, isOpen: boolean}>} */
+  items = new Map();
+  wires = [];
+  labels = [];
+  operands = [];
+  /** What a click on an element selects. */
+  targets = new WeakMap();
+
+  constructor(scene) {
+    this.scene = scene;
+    const layout = layoutOf(scene.model.root, scene);
+    this.width = layout.width;
+    this.height = layout.height;
+    this.element = svg("g", {}, this.#level(layout, 0, 0));
+  }
+
+  #level(layout, left, top) {
+    return [
+      layout.wires.map((wire) => this.#wire(wire)),
+      layout.units.map((unit) => this.#unit(unit, left, top)),
+      layout.stubs.map((stub) => this.#stub(stub)),
+      layout.labels.map((label) => this.#label(label)),
+    ];
+  }
+
+  #wire({ from, to, tensors, xs, path }) {
+    const endsAtNode = to.item && !to.inside?.ports.has(tensors[0]);
+    const element = svg(
+      "g",
+      { class: "wire" },
+      svg("title", {}, tensors.map((tensor) => tensor.id).join("\n")),
+      svg("path", { class: "reach", d: path }),
+      svg("path", { class: "line", d: path }),
+      endsAtNode && svg("path", { class: "arrow", d: `M${xs.at(-1)} ${to.y}l-3.2-6h6.4z` }),
+    );
+    this.wires.push({ element, tensors, from: from.item, to: to.item });
+    this.targets.set(element, tensors[0]);
+    return element;
+  }
+
+  #stub({ x, y, edge, room, tensors, to }) {
+    const text =
+      tensors.length > 1
+        ? count(tensors.length, to ? "input" : "output")
+        : shortName(tensors[0].id);
+    const element = svg(
+      "g",
+      { class: "wire stub" },
+      svg("title", {}, tensors.map((tensor) => tensor.id).join("\n")),
+      svg("path", { class: "line", d: `M${x} ${y}V${edge}` }),
+      svg("circle", { cx: x, cy: y, r: 3 }),
+      svg(
+        "text",
+        { class: "edge-label", x: x + 7, y: y + 3.5 },
+        fitted(text, FONTS.small, Math.min(room, 150)),
+      ),
+    );
+    this.wires.push({ element, tensors, to });
+    this.targets.set(element, tensors[0]);
+    return element;
+  }
+
+  #label(label) {
+    const element = svg("text", { class: "edge-label", x: label.x, y: label.y });
+    this.labels.push({ ...label, element });
+    this.targets.set(element, label.tensors[0]);
+    return element;
+  }
+
+  #unit(unit, left, top) {
+    const { item, card, inside, width, height, y } = unit;
+    const x = unit.x - width / 2;
+    const form = isTerminal(item)
+      ? "terminal"
+      : inside
+        ? "opened"
+        : item.children.length
+          ? "closed"
+          : "op";
+    const element = svg("g", {
+      class: `item ${form} kind-${item.kind}`,
+      transform: `translate(${x} ${y})`,
+      "data-id": item.id,
+      "data-family": item.op && familyOf(item.op),
+    });
+    this.items.set(item, {
+      element,
+      x: left + x,
+      y: top + y,
+      width,
+      height,
+      isOpen: Boolean(inside),
+    });
+    this.targets.set(element, item);
+    const parts = {
+      terminal: () => terminal(card),
+      op: () => this.#op(card),
+      closed: () => this.#closed(item, card),
+      opened: () => [
+        svg("rect", { class: "body", width, height, rx: 10 }),
+        svg("rect", { class: "outline", width, height, rx: 10 }),
+        this.#level(inside, left + x, top + y),
+        svg("g", { class: "heading" }, toggle(8, true), heading(card, 30)),
+      ],
+    }[form]();
+    // The title goes on the parts, since one on an open box would also cover all inside it.
+    const holder = svg("g", { class: "parts" }, !inside && svg("title", {}, item.id), parts);
+    element.append(holder);
+    return element;
+  }
+
+  #op(card) {
+    const { width, height, rows } = card;
+    const r = RADIUS;
+    const band = `M0 ${HEADER}V${r}q0-${r} ${r}-${r}H${width - r}q${r} 0 ${r} ${r}V${HEADER}z`;
+    return [
+      svg("rect", { class: rows.length ? "body" : "band", width, height, rx: r }),
+      rows.length > 0 && svg("path", { class: "band", d: band }),
+      svg("rect", { class: "outline", width, height, rx: r }),
+      card.note ? heading(card, 10) : centered(card),
+      rows.map(({ role, text, tensor }, at) => {
+        const y = HEADER + 3 + at * ROW;
+        const element = svg(
+          "g",
+          { class: `operand operand-${tensor?.kind}` },
+          tensor && svg("title", {}, tensor.id),
+          svg("rect", { x: 3, y, width: width - 6, height: ROW, rx: 3 }),
+          svg("text", { class: "role", x: 10, y: y + 11.5 }, role),
+          svg("text", { class: "value", x: width - 10, y: y + 11.5 }, text),
+        );
+        if (tensor) this.operands.push({ element, tensor });
+        if (tensor) this.targets.set(element, tensor);
+        return element;
+      }),
+    ];
+  }
+
+  #closed(item, card) {
+    const { width, height } = card;
+    const sheet = (inset) =>
+      svg("rect", {
+        class: "sheet",
+        x: inset,
+        y: -inset / 2,
+        width: width - 2 * inset,
+        height: height + inset,
+        rx: 8,
+      });
+    item.shares ??= familyShares(this.scene.model, item);
+    let x = 12;
+    const shares = item.shares.map(([family, share]) => {
+      const length = share * (width - 24);
+      x += length;
+      const place = {
+        x: x - length,
+        y: height - 9,
+        width: Math.max(1, length - 1.5),
+        height: 3,
+        rx: 1.5,
+      };
+      return svg("rect", { class: "share", "data-family": family, ...place });
+    });
+    return [
+      item.kind === "repeat" && [sheet(12), sheet(6)],
+      svg("rect", { class: "band", width, height, rx: 8 }),
+      svg("rect", { class: "outline", width, height, rx: 8 }),
+      heading(card, 12, 19),
+      svg("text", { class: "caption", x: 12, y: 35 }, card.caption),
+      shares,
+      toggle(width - 24, false),
+    ];
+  }
+}
+
+function terminal(card) {
+  const box = { width: card.width, height: card.height, rx: card.height / 2 };
+  return [
+    svg("rect", { class: "band", ...box }),
+    svg("rect", { class: "outline", ...box }),
+    centered(card),
+  ];
+}
+
+function centered({ title, width }) {
+  return svg("text", { class: "title", x: width / 2, y: 17.5, "text-anchor": "middle" }, title);
+}
+
+function heading({ title, note }, x, y = 17.5) {
+  const after = x + textWidth(title, FONTS.title) + 7;
+  return [
+    svg("text", { class: "title", x, y }, title),
+    note && svg("text", { class: "note", x: after, y }, note),
+  ];
+}
+
+function toggle(x, isOpen) {
+  return svg(
+    "g",
+    { class: "toggle", transform: `translate(${x} ${isOpen ? 5 : 7})` },
+    svg("title", {}, isOpen ? "Collapse" : "Expand"),
+    svg("rect", { width: 16, height: 16, rx: 4 }),
+    svg("path", { d: isOpen ? "M4.5 8h7" : "M4.5 8h7M8 4.5v7" }),
+  );
+}

@@ -1,0 +1,29 @@
+// Chooses the boxes to open at first, for a view that says most and can still be read.
+
+import { layoutOf } from "./layout.js";
+
+const MOST_CHILDREN = 30;
+const SMALLEST_SHARE = 0.12;
+const DOMINANT_SHARE = 0.8;
+
+/** Opens the largest boxes, for as long as the graph stays within `room`. */
+export function openOverview(scene, room) {
+  const { root } = scene.model;
+  const waiting = scene.visibleChildren(root);
+  while (waiting.length) {
+    const box = waiting.sort((a, b) => a.opCount - b.opCount).pop();
+    const share = box.opCount / root.opCount;
+    if (!(share >= SMALLEST_SHARE)) break;
+    const children = scene.visibleChildren(box);
+    const inner = children.filter((child) => child.children.length);
+    // One box that holds nearly all of the model is no overview. A fold at least says what it is.
+    const isNeeded = share >= DOMINANT_SHARE && box.kind !== "repeat";
+    const isSmallModel = root.opCount <= MOST_CHILDREN;
+    const helps = children.length <= MOST_CHILDREN && (inner.length > 0 || isSmallModel);
+    if (!children.length || !(isNeeded || helps)) continue;
+    scene.setOpen(box, true);
+    const { width, height } = layoutOf(root, scene);
+    if (isNeeded || (width <= room.width && height <= room.height)) waiting.push(...inner);
+    else scene.setOpen(box, false);
+  }
+}

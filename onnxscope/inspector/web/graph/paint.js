@@ -1,0 +1,137 @@
+// Shows the selection, the run, the lit path, overlays and edge labels on a drawing.
+
+import { replace, svg } from "../dom.js";
+import { briefType, count, shortName } from "../format.js";
+import { ancestors, contains, isTerminal } from "../model.js";
+import { badgeOf, marksOf, scaleOf } from "./overlays.js";
+import { FONTS, fitted, textWidth } from "./text.js";
+
+/** These items, and every box around them. */
+function withAncestors(items) {
+  const all = new Set(items);
+  for (const item of all) if (item.parent) all.add(item.parent);
+  return all;
+}
+
+export function paintSelection(app, drawing) {
+  const { item, tensor } = app.selection ?? {};
+  const holders = new Set(app.selectedItem ? ancestors(app.selectedItem) : []);
+  for (const [drawn, { element, isOpen }] of drawing.items) {
+    element.classList.toggle("is-selected", drawn === item || (!isOpen && holders.has(drawn)));
+  }
+  const own = item ? drawing.scene.boundary(item) : { reads: new Set(), writes: new Set([tensor]) };
+  for (const { element, tensors, to } of drawing.wires) {
+    const leadsHere = Boolean(item && to && contains(to, item));
+    const isEnd = tensors.some((t) => own.writes.has(t) || (leadsHere && own.reads.has(t)));
+    element.classList.toggle("is-selected", isEnd);
+  }
+  for (const operand of drawing.operands) {
+    operand.element.classList.toggle("is-selected", operand.tensor === tensor);
+  }
+}
+
+export function paintLit(app, drawing) {
+  const { lit } = app;
+  const items = withAncestors(lit?.items ?? []);
+  drawing.element.classList.toggle("has-lit", Boolean(lit));
+  drawing.element.style.setProperty("--lit", `var(--${lit?.tone ?? "accent"})`);
+  for (const [item, { element }] of drawing.items)
+    element.classList.toggle("is-lit", items.has(item));
+  for (const { element, tensors, to } of drawing.wires) {
+    const carries = tensors.some((tensor) => lit?.tensors.has(tensor));
+    const leadsOn = to ? items.has(to) : tensors.some((t) => t.readers.some((r) => items.has(r)));
+    element.classList.toggle("is-lit", carries && leadsOn);
+  }
+  for (const { element, tensor } of drawing.operands) {
+    element.classList.toggle("is-lit", Boolean(lit?.tensors.has(tensor)));
+  }
+}
+
+export function paintRun(app, drawing) {
+  const { model } = app;
+  const { run } = app.state;
+  const skipped = new Set(run?.notRun);
+  const hasNoValue = (tensor) => Boolean(run) && !tensor.isStored && !tensor.observed;
+  const isIdle = (item) => {
+    if (isTerminal(item)) return hasNoValue(model.tensorsById.get(item.id));
+    if (item.op || !item.opCount) return skipped.has(item.id);
+    return model
+      .within(item)
+      .every((inner) => !inner.op || inner.isShapeArithmetic || skipped.has(inner.id));
+  };
+  for (const [item, { element }] of drawing.items) {
+    element.classList.toggle("did-not-run", skipped.size > 0 && isIdle(item));
+  }
+  for (const { element, tensors } of drawing.wires) {
+    element.classList.toggle("did-not-run", tensors.every(hasNoValue));
+  }
+}
+
+/** Returns the scale of the overlay that colours the graph, for its legend. */
+export function paintOverlays(app, drawing) {
+  const chosen = app.overlays.entries.find((overlay) => overlay.id === app.overlayId);
+  const shown = [
+    ...app.overlays.entries.filter((overlay) => !overlay.label),
+    ...(chosen ? [chosen] : []),
+  ];
+  const colors = chosen ? marksOf(chosen, app.model) : new Map();
+  const closed = [...drawing.items].filter(([, { isOpen }]) => !isOpen);
+  const scale =
+    chosen &&
+    scaleOf(
+      chosen,
+      closed.map(([item]) => colors.get(item)?.value),
+    );
+  drawing.element.classList.toggle("has-overlay", Boolean(chosen));
+  for (const [item, { element, width, isOpen }] of drawing.items) {
+    const value = colors.get(item)?.value;
+    element.style.setProperty("--heat", value === undefined ? 0 : scale.heat(value));
+    element.querySelector(":scope > .badges")?.remove();
+    const marks = shown.map((overlay) => [overlay, marksOf(overlay, app.model).get(item)]);
+    // An open box leaves tones and counts to the nodes inside it, and keeps its total.
+    const own = marks.filter(
+      ([o, mark]) => mark && (!isOpen || mark.value !== undefined || o.nodes[item.id]),
+    );
+    element.dataset.tone =
+      own.find(([o, mark]) => mark.tone && (!isOpen || o.nodes[item.id]))?.[1].tone ?? "";
+    let right = width + (isOpen ? -10 : 8);
+    const badges = own.map(([overlay, mark]) => {
+      const text = fitted(badgeOf(overlay, mark, item) ?? "", FONTS.small, 120, "start");
+      if (!text) return null;
+      const length = Math.max(16, textWidth(text, FONTS.small) + 11);
+      right -= length + 3;
+      return svg(
+        "g",
+        { class: "mark", "data-tone": mark.tone, transform: `translate(${right} -10)` },
+        svg("rect", { width: length, height: 16, rx: 8 }),
+        svg("text", { x: length / 2, y: 11.7 }, text),
+      );
+    });
+    if (badges.some(Boolean)) element.append(svg("g", { class: "badges" }, badges));
+  }
+  return chosen && { overlay: chosen, ...scale };
+}
+
+/** A feature's label for a tensor, or else its observed or declared type. */
+export function labelOf(app, tensor) {
+  for (const entry of app.edgeLabels.entries) {
+    const label = app.attempt(() => entry.label(tensor));
+    if (label) return label;
+  }
+  return { text: briefType(tensor.observed ?? tensor.declared) };
+}
+
+export function paintLabels(app, drawing) {
+  for (const { element, tensors, room, isName } of drawing.labels) {
+    const label = isName ? { text: shortName(tensors[0].id) } : labelOf(app, tensors[0]);
+    const text = tensors.length > 1 ? count(tensors.length, "tensor") : label.text;
+    element.dataset.tone = label.tone ?? "";
+    const tip =
+      tensors.length > 1 ? tensors.map((t) => t.id) : [tensors[0].id, label.title ?? text];
+    replace(
+      element,
+      fitted(text, FONTS.small, Math.min(room, 260)),
+      svg("title", {}, tip.join("\n")),
+    );
+  }
+}

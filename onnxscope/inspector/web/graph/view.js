@@ -1,0 +1,277 @@
+// The graph panel: it draws the scene, and turns clicks into selections.
+
+import { h, iconButton, replace, svg } from "../dom.js";
+import { ancestors, isTerminal } from "../model.js";
+import { Drawing } from "./draw.js";
+import { svgText } from "./export.js";
+import { Minimap } from "./minimap.js";
+import { formatOf } from "./overlays.js";
+import { openOverview } from "./overview.js";
+import {
+  labelOf,
+  paintLabels,
+  paintLit,
+  paintOverlays,
+  paintRun,
+  paintSelection,
+} from "./paint.js";
+import { Scene } from "./scene.js";
+import { Viewport } from "./viewport.js";
+
+const READABLE_SCALE = 0.7;
+const LONGEST_OPENED_PATH = 12;
+// What a notebook cell has before it is attached, when its size is not yet known.
+const USUAL_ROOM = { width: 620, height: 620 };
+
+export class GraphView {
+  #stage = svg("g");
+  #surface = svg(
+    "svg",
+    { class: "surface", role: "img", "aria-label": "The model's graph" },
+    this.#stage,
+  );
+  #status = h("div.graph-status");
+  #hint = h("div.wheel-hint", {}, "Ctrl + scroll to zoom, drag to pan");
+  /** How to frame the view again if it is resized before the user moves it. */
+  #framing = null;
+  #drawing = null;
+  #legend = null;
+
+  constructor(app) {
+    this.app = app;
+    this.scene = new Scene(app.model);
+    this.viewport = new Viewport(this.#surface, {
+      onMove: () => this.#moved(),
+      ownsWheel: () => !app.live || document.fullscreenElement === app.element,
+      onWheelPassed: () => this.#hint.animate({ opacity: [1, 1, 0] }, 1400),
+    });
+    this.minimap = new Minimap(this.viewport);
+    const controls = h(
+      "div.zoom-controls",
+      {},
+      iconButton("plus", "Zoom in (+)", () => this.viewport.zoomBy(1.25)),
+      iconButton("minus", "Zoom out (-)", () => this.viewport.zoomBy(0.8)),
+      iconButton("fit", "Fit (F)", () => this.fit()),
+      iconButton("collapse", "Back to the overview (O)", () => this.openOverview()),
+    );
+    const parts = [this.#surface, this.#status, this.#hint, controls, this.minimap.element];
+    this.element = h("div.graph", { tabindex: 0 }, parts);
+    this.#surface.addEventListener("click", (event) => this.#click(event));
+    const observer = new ResizeObserver(() => this.#resized());
+    observer.observe(this.element);
+    app.on("close", () => observer.disconnect());
+    app.on("selection lit state overlays labels", () => app.emitSoon("paint"));
+    app.on("paint", () => this.#paint());
+  }
+
+  /** It is drawn when first asked for, so several changes in one turn draw once. */
+  get drawing() {
+    if (!this.#drawing) {
+      this.#drawing = new Drawing(this.scene);
+      this.#stage.replaceChildren(this.#drawing.element);
+    }
+    return this.#drawing;
+  }
+
+  openOverview() {
+    const { scene } = this;
+    for (const item of [...scene.open]) scene.setOpen(item, false);
+    this.#measure();
+    const { width, height } = this.viewport.width ? this.viewport : USUAL_ROOM;
+    openOverview(scene, {
+      width: width / READABLE_SCALE - 80,
+      height: height / READABLE_SCALE - 80,
+    });
+    this.#changed();
+    this.#frame(() => this.viewport.fit(this.#whole(), READABLE_SCALE - 0.1));
+  }
+
+  fit() {
+    this.#frame(() => this.viewport.fit(this.#whole()));
+  }
+
+  /** Opens or closes a box, and keeps its top where it is on the screen. */
+  toggle(item) {
+    if (!item.children.length || !item.parent) return;
+    const before = this.drawing.items.get(item);
+    const opens = !before?.isOpen;
+    this.scene.expose(item);
+    this.scene.setOpen(item, opens);
+    this.#changed();
+    this.#holdStill(item, before);
+    const after = this.drawing.items.get(item);
+    const { viewport } = this;
+    const fitting = viewport.scaleToFit({ width: after.width, height: 1 });
+    const scale = Math.min(viewport.scale, Math.max(READABLE_SCALE - 0.15, fitting));
+    const top = {
+      x: (after.x + after.width / 2) * viewport.scale + viewport.x,
+      y: after.y * viewport.scale + viewport.y,
+    };
+    viewport.zoomBy(scale / viewport.scale, top);
+    this.#include(after);
+  }
+
+  showShapeArithmetic(isShown) {
+    const anchor = this.#anchor();
+    const before = this.drawing.items.get(anchor);
+    this.scene.hideShapeArithmetic(!isShown);
+    this.#changed();
+    this.#holdStill(anchor, before);
+  }
+
+  /** Opens all around an item, and brings it into view. */
+  reveal(item) {
+    if (!item.parent) return this.fit();
+    const wasDrawn = this.#drawing?.items.has(item);
+    if (wasDrawn && this.viewport.width && this.viewport.scale >= READABLE_SCALE - 0.2) {
+      return this.#include(this.drawing.items.get(item));
+    }
+    this.scene.expose(item);
+    if (!wasDrawn) this.#changed();
+    return this.#frame(() => this.#frameAround([item], item));
+  }
+
+  /** Shows `focus`, and as much of a path to it as can be read. */
+  revealPath(items, focus) {
+    this.scene.pin(items);
+    const isShort = new Set(items.map((item) => item.parent)).size <= LONGEST_OPENED_PATH / 2;
+    for (const item of isShort ? [...items, focus] : [items[0], focus]) this.scene.expose(item);
+    this.#changed();
+    this.#frame(() => this.#frameAround(items, focus));
+  }
+
+  exportSvg() {
+    const text = svgText(this.drawing, getComputedStyle(this.element).backgroundColor);
+    this.app.download(`${this.app.model.name.replace(/\.onnx$/, "")}.svg`, text, "image/svg+xml");
+  }
+
+  /** The drawn item that stands for one which may be inside a closed box. */
+  drawnAs(item) {
+    return [...ancestors(item), item].findLast((holder) => this.drawing.items.has(holder));
+  }
+
+  #frameAround(items, focus) {
+    const { viewport } = this;
+    const boxOf = (item) => this.drawing.items.get(this.drawnAs(item)) ?? this.#whole();
+    const whole = this.#whole();
+    if (viewport.scaleToFit(whole) >= READABLE_SCALE + 0.1) return viewport.fit(whole);
+    const boxes = [...items, focus].map(boxOf);
+    const [x, y] = ["x", "y"].map((side) => Math.min(...boxes.map((box) => box[side])));
+    const width = Math.max(...boxes.map((box) => box.x + box.width)) - x;
+    const height = Math.max(...boxes.map((box) => box.y + box.height)) - y;
+    const around = { x, y, width, height };
+    if (viewport.scaleToFit(around) >= READABLE_SCALE - 0.1 || items.length < 2) {
+      viewport.fit(around, READABLE_SCALE - 0.1);
+    } else {
+      const box = boxOf(focus);
+      viewport.centerOn(box.x + box.width / 2, box.y - viewport.height / 6, 0.85);
+    }
+    // Waste no room above the graph's top.
+    return viewport.y > 44 && viewport.y + whole.height * viewport.scale > viewport.height
+      ? viewport.panBy(0, 44 - viewport.y)
+      : undefined;
+  }
+
+  /** A box wider than the view is centred, where `include` would show its empty left side. */
+  #include(box) {
+    const width = Math.min(box.width, this.viewport.visible.width - 80);
+    this.viewport.include({ ...box, x: box.x + (box.width - width) / 2, width });
+  }
+
+  #whole() {
+    return { x: 0, y: 0, width: this.drawing.width, height: this.drawing.height };
+  }
+
+  /** The node nearest the middle of the view, among those that cannot be hidden. */
+  #anchor() {
+    const seen = this.viewport.visible;
+    const distance = ([, box]) =>
+      Math.hypot(box.x - seen.x - seen.width / 2, box.y - seen.y - seen.height / 2);
+    const steady = [...this.drawing.items].filter(
+      ([item, box]) => !item.isShapeArithmetic && !box.isOpen,
+    );
+    return steady.sort((a, b) => distance(a) - distance(b))[0]?.[0];
+  }
+
+  #holdStill(item, before) {
+    const after = this.drawing.items.get(item);
+    if (!before || !after) return;
+    const dx = before.x + before.width / 2 - after.x - after.width / 2;
+    this.viewport.panBy(dx * this.viewport.scale, (before.y - after.y) * this.viewport.scale);
+  }
+
+  #changed() {
+    this.#drawing = null;
+    this.app.emitSoon("scene");
+    this.app.emitSoon("paint");
+  }
+
+  #frame(framing) {
+    if (this.viewport.width) framing();
+    this.#framing = framing;
+  }
+
+  #measure() {
+    Object.assign(this.viewport, {
+      width: this.element.clientWidth,
+      height: this.element.clientHeight,
+    });
+  }
+
+  #resized() {
+    const { width } = this.viewport;
+    if (!this.element.clientWidth) return; // A hidden tab, or a cell scrolled far away.
+    this.#measure();
+    if (this.#framing) return this.#frame(this.#framing);
+    this.viewport.panBy((this.viewport.width - width) / 2, 0);
+    const selected = this.drawing.items.get(this.app.selectedItem);
+    return selected && this.#include(selected);
+  }
+
+  #moved() {
+    const { x, y, scale } = this.viewport;
+    this.#framing = null;
+    this.#stage.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
+    this.minimap.follow();
+  }
+
+  #paint() {
+    const { app, drawing } = this;
+    for (const paint of [paintRun, paintLit, paintSelection, paintLabels]) paint(app, drawing);
+    this.#legend = paintOverlays(app, drawing);
+    this.minimap.draw(drawing);
+    const clear = iconButton("close", "Clear (Esc)", () => app.light(null));
+    const lit =
+      app.lit?.label &&
+      h("div.chip", { "data-tone": app.lit.tone }, h("span", {}, app.lit.label), clear);
+    replace(this.#status, lit, legend(this.#legend));
+  }
+
+  #click(event) {
+    if (this.viewport.wasDragged) return;
+    const { app, drawing } = this;
+    let element = event.target;
+    while (element && !drawing.targets.has(element)) element = element.parentNode;
+    const target = element && drawing.targets.get(element);
+    const isToggle = event.target.closest(".toggle");
+    if (isToggle || (event.detail === 2 && target?.children?.length)) {
+      // The second click of a double click on the toggle would land on something else.
+      if (!isToggle || event.detail < 2) this.toggle(target);
+      return;
+    }
+    if (event.detail > 1) {
+      const tensor =
+        target?.children && !isTerminal(target) ? target.writes[0] : app.selection?.tensor;
+      if (tensor && target) app.valuePanel.show(tensor.id);
+      return;
+    }
+    app.select(target, { reveal: false });
+    if (element?.matches("text.edge-label")) app.attempt(() => labelOf(app, target).onClick?.());
+  }
+}
+
+function legend(scale) {
+  if (scale?.high === undefined) return null;
+  const format = formatOf(scale.overlay);
+  return h("div.chip.legend-chip", {}, format(scale.low), h("span.ramp"), format(scale.high));
+}

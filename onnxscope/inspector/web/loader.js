@@ -1,0 +1,50 @@
+// Unpacks and links the inspector's modules. It is the widget's whole `_esm`, and the offline
+// page's only plain script, so it imports nothing.
+
+/** @param {string} packed Gzipped bytes, as base64. */
+function unpack(packed) {
+  const text = atob(packed);
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")));
+}
+
+async function link(packed) {
+  const { modules, features, styles } = await unpack(packed).json();
+  const urls = new Map();
+  for (const [path, source] of modules) {
+    const linked = source.replace(/"onnxscope:([\w./-]+)"/g, (_, to) => `"${urls.get(to)}"`);
+    const text = `${linked}\n//# sourceURL=onnxscope/${path}`;
+    urls.set(path, URL.createObjectURL(new Blob([text], { type: "text/javascript" })));
+  }
+  const { mount } = await import(urls.get("main.js"));
+  return {
+    mount,
+    styles,
+    loadFeature: (name) => features[name] && import(urls.get(features[name])),
+  };
+}
+
+// Inspectors with the same code share it, and with it their layouts and plotly.
+globalThis.onnxscopeCode ??= new Map();
+
+async function show(element, packedCode, source) {
+  try {
+    const linked = globalThis.onnxscopeCode;
+    if (!linked.has(packedCode)) linked.set(packedCode, link(packedCode));
+    const { mount, ...code } = await linked.get(packedCode);
+    return await mount(element, { ...code, ...source, unpack });
+  } catch (error) {
+    element.textContent = `The onnxscope inspector could not start: ${error}`;
+    throw error;
+  }
+}
+
+export function showPage(element) {
+  const part = (name) => document.getElementById(`onnxscope-${name}`)?.textContent;
+  return show(element, part("code"), { part });
+}
+
+export default {
+  render: ({ model, el }) => show(el, model.get("_code"), { widget: model }),
+};

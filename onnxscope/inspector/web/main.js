@@ -1,0 +1,63 @@
+// Puts the inspector together, for either host.
+
+import { App } from "./app.js";
+import { h } from "./dom.js";
+import { GraphView } from "./graph/view.js";
+import { NotebookHost } from "./hosts/notebook.js";
+import { PageHost } from "./hosts/page.js";
+import { Model } from "./model.js";
+import { detailsPanel } from "./panels/details.js";
+import { Drawer } from "./panels/drawer.js";
+import { addFindings, showFinding } from "./panels/findings.js";
+import { listenToKeys } from "./panels/keyboard.js";
+import { addModules } from "./panels/modules.js";
+import { sidebarPanel } from "./panels/sidebar.js";
+import { followTheme } from "./panels/theme.js";
+import { toolbarPanel } from "./panels/toolbar.js";
+import { ValuePanel } from "./values/panel.js";
+
+export async function mount(parent, source) {
+  const host = source.widget ? new NotebookHost(source) : new PageHost(source);
+  const [structure, state] = await Promise.all([host.read("structure"), host.read("state")]);
+  // Without this attribute, JupyterLab takes keys such as `b` for its own commands.
+  const element = h("div.onnxscope", { "data-lm-suppress-shortcuts": "true" });
+  element.classList.toggle("is-page", !host.live);
+  const app = new App(element, host, new Model(structure));
+  app.setState(state);
+  app.graph = new GraphView(app);
+  app.drawer = new Drawer(app);
+  app.valuePanel = new ValuePanel(app);
+  addFindings(app);
+  addModules(app);
+  const panels = [sidebarPanel(app), app.graph.element, detailsPanel(app), app.drawer.element];
+  const frame = h("div.frame", {}, toolbarPanel(app), panels, app.notices.element);
+  element.append(h("style", {}, source.styles), frame);
+  listenToKeys(app);
+  const stopTheme = followTheme(app);
+  host.connect(app);
+  parent.replaceChildren(element);
+
+  app.graph.openOverview();
+  if (host.selection) app.select(host.selection);
+  else if (state.findings[0]?.severity === "error") showFinding(app, state.findings[0]);
+  for (const name of Object.keys(state.features)) {
+    await app.attempt(() => startFeature(app, name, source.loadFeature));
+  }
+  Object.assign(element, { app }); // For the browser's console, and for tests.
+  element.dataset.ready = "true";
+  return () => {
+    app.emit("close");
+    host.disconnect();
+    stopTheme();
+  };
+}
+
+async function startFeature(app, name, loadFeature) {
+  const module = await loadFeature(name);
+  module?.default(app, {
+    get state() {
+      return app.state.features[name];
+    },
+    request: (method, args = {}) => app.host.request(name, method, args),
+  });
+}

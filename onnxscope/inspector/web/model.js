@@ -1,0 +1,171 @@
+// The model's structure, indexed. An item is a node, an input, an output or a box around others.
+
+import { product } from "./format.js";
+
+/**
+ * @typedef {object} Type
+ * @property {string | null} dtype
+ * @property {Array<number | string | null> | null} shape
+ * @property {string} text
+ * @property {string} [kind] Set for a sequence, a map or an optional.
+ *
+ * @typedef {object} Tensor
+ * @property {string} id
+ * @property {"input" | "initializer" | "constant" | "computed" | "missing"} kind
+ * @property {boolean} isStored
+ * @property {Type} [declared]
+ * @property {Type} [observed]
+ * @property {string} [text] The value of a very small constant.
+ * @property {string} [constantNode]
+ * @property {Item[]} writers
+ * @property {Item[]} readers
+ *
+ * @typedef {object} Item
+ * @property {"op" | "input" | "output" | "module" | "repeat" | "group" | "body"} kind
+ * @property {string} id
+ * @property {string} [label]
+ * @property {number} number Its place in preorder. Those inside it follow, up to `end`.
+ * @property {number} end
+ * @property {Item | null} parent
+ * @property {Item[]} children
+ * @property {Array<Tensor | undefined>} reads By operand; an omitted one is undefined.
+ * @property {Array<Tensor | undefined>} writes
+ * @property {number} opCount
+ * @property {any} [op] Its type, operand names and attributes.
+ * @property {any} [line]
+ * @property {boolean} [isShapeArithmetic]
+ */
+
+export class Model {
+  constructor(structure) {
+    this.name = structure.name;
+    this.about = structure.about;
+    this.nodeCount = structure.nodeCount;
+    /** @type {Tensor[]} */
+    this.tensors = structure.tensors;
+    /** @type {Item[]} */
+    this.items = structure.items;
+    this.root = this.items[0];
+    /** @type {Map<string, Tensor>} */
+    this.tensorsById = new Map();
+    /** @type {Map<string, Item>} */
+    this.itemsById = new Map();
+    /** @type {Map<string, Tensor>} */
+    this.constantsByNode = new Map();
+    for (const tensor of structure.tensors) this.#indexTensor(tensor, structure);
+    for (const [number, item] of structure.items.entries())
+      this.#indexItem(item, number, structure);
+    for (const item of this.items.toReversed()) {
+      if (item.children.length && item.kind !== "op") {
+        item.isShapeArithmetic = item.children.every((child) => child.isShapeArithmetic);
+      }
+      if (!item.parent) continue;
+      item.parent.end = Math.max(item.parent.end, item.end);
+      item.parent.opCount += item.opCount;
+    }
+  }
+
+  #indexTensor(tensor, { types }) {
+    tensor.declared = types[tensor.type];
+    tensor.isStored = tensor.kind === "initializer" || tensor.kind === "constant";
+    tensor.writers = [];
+    tensor.readers = [];
+    this.tensorsById.set(tensor.id, tensor);
+    if (tensor.constantNode) this.constantsByNode.set(tensor.constantNode, tensor);
+  }
+
+  #indexItem(item, number, { ops, lines }) {
+    item.number = number;
+    item.end = number + 1;
+    item.parent = this.items[item.parent] ?? null;
+    item.parent?.children.push(item);
+    item.children = [];
+    item.opCount = item.kind === "op" ? 1 : 0;
+    item.op = ops[item.op];
+    item.line = lines[item.line];
+    item.reads = (item.reads ?? []).map((at) => this.tensors[at]);
+    item.writes = (item.writes ?? []).map((at) => this.tensors[at]);
+    for (const tensor of new Set(item.reads)) tensor?.readers.push(item);
+    for (const tensor of item.writes) tensor?.writers.push(item);
+    if (!isTerminal(item)) this.itemsById.set(item.id, item);
+  }
+
+  /** The node or module with this id. */
+  item(id) {
+    return this.itemsById.get(id);
+  }
+
+  /** The tensor with this id, or at this address. */
+  tensor(address) {
+    return this.tensorsById.get(address) ?? this.tensorsById.get(splitAddress(address).id);
+  }
+
+  /** An item and all inside it. */
+  within(item) {
+    return this.items.slice(item.number, item.end);
+  }
+
+  parameterCount(item) {
+    const weights = new Set();
+    for (const inner of this.within(item)) {
+      for (const tensor of inner.reads) if (tensor?.kind === "initializer") weights.add(tensor);
+    }
+    return [...weights].reduce((sum, tensor) => sum + product(tensor.declared?.shape ?? []), 0);
+  }
+
+  /** All that these items depend on, or all that depends on them. */
+  reach(starts, direction) {
+    const [out, next] = direction === "upstream" ? ["reads", "writers"] : ["writes", "readers"];
+    const items = new Set(starts);
+    const tensors = new Set();
+    for (const item of items) {
+      for (const tensor of item[out]) {
+        if (!tensor || tensors.has(tensor)) continue;
+        tensors.add(tensor);
+        for (const other of tensor[next]) items.add(other);
+      }
+      // A body's nodes depend on their owner's condition, and the owner on them.
+      if (item.kind === "op") for (const inner of this.within(item)) items.add(inner);
+    }
+    return { items, tensors };
+  }
+}
+
+/** `"h@4,0"` is the id `h` in the iterations `"@4,0"`. */
+export function splitAddress(address) {
+  const match = /^(.*)(@\d+(?:,\d+)*)$/s.exec(address);
+  return match ? { id: match[1], at: match[2] } : { id: address, at: "" };
+}
+
+export function isTerminal(item) {
+  return item.kind === "input" || item.kind === "output";
+}
+
+export function contains(outer, inner) {
+  return outer.number <= inner.number && inner.number < outer.end;
+}
+
+/** The boxes around an item, outermost first. */
+export function ancestors(item) {
+  return item.parent ? [...ancestors(item.parent), item.parent] : [];
+}
+
+/** The item that stands for a tensor: its node, its input, or a constant's first reader. */
+export function homeOf(tensor) {
+  return tensor.writers[0] ?? tensor.readers[0];
+}
+
+/** How many Loop and Scan nodes an item is inside. */
+export function loopDepth(item) {
+  return ancestors(item).filter((outer) => ["Loop", "Scan"].includes(outer.op?.type)).length;
+}
+
+/** A tensor's address, seen from a node in the iterations `at`, such as `"@4,0"`. */
+export function addressOf(tensor, at) {
+  const depth = at && !tensor.isStored && tensor.writers[0] ? loopDepth(tensor.writers[0]) : 0;
+  return depth ? tensor.id + at.split(",").slice(0, depth).join(",") : tensor.id;
+}
+
+export function titleOf(item) {
+  return item.kind === "op" ? item.op.type : item.label;
+}

@@ -1,0 +1,164 @@
+// The list of findings. Clicking one lights its path.
+
+import { fields, h, icon } from "../dom.js";
+import { count, shortName } from "../format.js";
+import { splitAddress } from "../model.js";
+import { link } from "./links.js";
+
+const FIRST_LISTED = 20;
+
+/** The finding that is open in each inspector, as its JSON: a new state has new objects. */
+const opened = new WeakMap();
+
+export function addFindings(app) {
+  let listed = FIRST_LISTED;
+  const showMore = () => {
+    listed = Infinity;
+    app.sidebar.refresh();
+  };
+  const render = () => {
+    const { findings, findingCount, notes } = app.state;
+    const remarks = notes.map((note) => h("p.muted", {}, note));
+    if (!findings.length)
+      return remarks.length > 0 || ranToEnd(app) ? [ranToEnd(app) && allClear(), remarks] : null;
+    const rest = findingCount - Math.min(listed, findings.length);
+    const more =
+      listed === Infinity
+        ? h("p.muted", {}, `and ${rest} more`)
+        : h("button.plain", { onclick: showMore }, `Show ${rest} more`);
+    return [
+      findings.slice(0, listed).map((finding) => findingCard(app, finding)),
+      rest > 0 && more,
+      remarks,
+    ];
+  };
+  app.sidebar.add({ id: "findings", title: "Findings", order: 10, render });
+  const mark = () => app.overlays.add({ id: "findings", order: 0, nodes: findingMarks(app) });
+  app.on("state", mark);
+  mark();
+}
+
+function ranToEnd({ state }) {
+  return state.run?.isComplete;
+}
+
+function allClear() {
+  return h("p.all-clear", {}, icon("check"), "The model ran to its end.");
+}
+
+function findingMarks(app) {
+  const failed = new Set(app.state.run?.failed);
+  const marks = new Map();
+  for (const { node_id, related, severity } of app.state.findings.toReversed()) {
+    for (const id of [node_id, ...related].filter(Boolean)) {
+      marks.set(id, { tone: severity, badge: failed.has(id) ? "failed" : "!" });
+    }
+  }
+  for (const id of failed) {
+    if (!app.model.item(id)?.children.length) marks.set(id, { tone: "error", badge: "failed" });
+  }
+  return Object.fromEntries(marks);
+}
+
+const idOf = (source) => source.id ?? source.name;
+
+/** The iterations in which a finding shows, as the end of an address. */
+function iterationsOf(finding) {
+  const iterations = finding.frames.map((frame) => frame.iteration).filter((at) => at !== null);
+  return iterations.length ? `@${iterations.join(",")}` : "";
+}
+
+/** Opens a finding in the list, selects its node, and lights the path from its sources. */
+export function showFinding(app, finding) {
+  opened.set(app, JSON.stringify(finding));
+  const { model } = app;
+  const sourcesOf = (isNode) =>
+    finding.sources.filter((s) => (s.kind === "node") === isNode).map(idOf);
+  const nodes = [...sourcesOf(true), ...finding.related, finding.node_id].filter(Boolean);
+  const constants = nodes.map((id) => model.constantsByNode.get(id)?.id).filter(Boolean);
+  const tensors = [...sourcesOf(false), ...constants, ...finding.path];
+  app.light({ tensors, nodes, focus: finding.node_id, tone: finding.severity });
+  const subject = finding.node_id ?? tensors.findLast((id) => model.tensor(id));
+  app.select(subject, { reveal: false, at: iterationsOf(finding) });
+  app.sidebar.refresh();
+}
+
+function findingCard(app, finding) {
+  const isOpen = opened.get(app) === JSON.stringify(finding);
+  const where = finding.node && `${finding.op_type ?? ""} · ${shortName(finding.node)}`;
+  const head = h(
+    "button.finding-head",
+    { "aria-expanded": String(isOpen), onclick: () => showFinding(app, finding) },
+    h("span.finding-kind", {}, finding.kind.replaceAll("_", " ")),
+    h("span.finding-message", {}, finding.message),
+    where && h("span.finding-place", { title: finding.node }, where),
+  );
+  return h(
+    "div.finding",
+    { "data-tone": finding.severity },
+    head,
+    isOpen && findingBody(app, finding),
+  );
+}
+
+function findingBody(app, finding) {
+  const { fix, frames, related } = finding;
+  const part = (title, content) =>
+    content && h("div.finding-part", {}, h("h4", {}, title), content);
+  const inside = frames.map(({ node, iteration }) => [
+    "inside",
+    iteration === null ? node : `${node}, iteration ${iteration}`,
+  ]);
+  const outcome =
+    fix?.outcome &&
+    h(
+      "p.outcome",
+      { "data-tone": fix.verified ? "good" : "muted" },
+      fix.verified && icon("check"),
+      `Tried: ${fix.outcome}`,
+    );
+  const actions = app.findingActions.entries.map((entry) =>
+    app.attempt(() => entry.render(finding)),
+  );
+  return h(
+    "div.finding-body",
+    {},
+    part(
+      "Source",
+      finding.sources.length > 0 &&
+        finding.sources.map((source) => sourceButton(app, finding, source)),
+    ),
+    part("Cause", finding.cause && h("p", {}, finding.cause)),
+    part("Fix", fix && [h("p", {}, fix.text), outcome]),
+    actions.some(Boolean) && h("div.actions", {}, actions),
+    part(
+      "Evidence",
+      fields([...inside, ...finding.details.map(({ label, text }) => [label, text])]),
+    ),
+    linkList(app, "Path", "tensor", finding.path.length > 1 ? finding.path : []),
+    linkList(app, "Also breaks", "node", related),
+  );
+}
+
+function linkList(app, title, noun, ids) {
+  if (!ids.length) return null;
+  const summary = h("summary", {}, icon("chevron"), `${title}: ${count(ids.length, noun)}`);
+  return h(
+    "details.link-list",
+    {},
+    summary,
+    ids.slice(0, 200).map((id) => link(app, id)),
+  );
+}
+
+/** A source that is one element opens the values at that element. */
+function sourceButton(app, finding, source) {
+  const id = idOf(source);
+  const onclick = () => {
+    const tensor = source.kind !== "node" && app.model.tensor(id);
+    app.select(tensor || id);
+    const address = finding.path.find((step) => splitAddress(step).id === id) ?? id;
+    if (tensor && source.index) app.valuePanel.show(address, { element: source.index });
+  };
+  return h("button.source", { onclick }, source.text);
+}

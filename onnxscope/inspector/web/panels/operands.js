@@ -1,0 +1,108 @@
+// A tensor in the node panel: its name, its types and its statistics.
+
+import { fields, h, icon, replace } from "../dom.js";
+import { numberText, product } from "../format.js";
+import { addressOf } from "../model.js";
+import { link } from "./links.js";
+
+/** One operand, under the name that the op's schema gives it. */
+export function operandCard(app, tensor, { role = "", at = "", isLink = true } = {}) {
+  const address = addressOf(tensor, at);
+  const type = tensor.observed ?? tensor.declared;
+  const typeText = h("span.type-text", {}, type?.text);
+  const values = h("div");
+  const hasValue = tensor.isStored || tensor.observed;
+  const show = h(
+    "button.show-values",
+    { onclick: () => app.valuePanel.show(address) },
+    icon("grid"),
+    "Values",
+  );
+  const extra = app.tensorRows.entries.flatMap(
+    (entry) => app.attempt(() => entry.rows(tensor)) ?? [],
+  );
+  if (tensor.text !== undefined) replace(values, h("div.constant", {}, `= ${tensor.text}`));
+  else if (hasValue) fillStatistics(app, address, values, typeText);
+  else if (app.state.run)
+    replace(
+      values,
+      h("div.muted", {}, tensor.kind === "missing" ? "Nothing makes it" : "No value"),
+    );
+  return h(
+    "div.operand-card",
+    { "data-tensor": tensor.id },
+    h("div.operand-head", {}, role && h("b", {}, role), typeText, hasValue && show),
+    isLink && link(app, tensor, { at: address.slice(tensor.id.length) }),
+    fields(extra),
+    values,
+  );
+}
+
+async function fillStatistics(app, address, element, typeText) {
+  try {
+    const key = await app.values.locate(address);
+    const summary = await app.values.summary({ key });
+    const tensor = app.model.tensor(key);
+    // In a loop, each iteration may have a shape of its own.
+    if (key !== tensor.id && !tensor.observed.kind) {
+      replace(
+        typeText,
+        `${summary.dtype} [${summary.shape.join(", ")}]`,
+        h("span.muted", {}, ` ${key.slice(tensor.id.length)}`),
+      );
+    }
+    const size = product(summary.shape);
+    if (
+      size > 0 &&
+      size <= 8 &&
+      summary.shape.length < 2 &&
+      !summary.isLeftOut &&
+      !summary.length
+    ) {
+      const slice = {
+        rows: null,
+        columns: summary.shape.length ? 0 : null,
+        index: summary.shape.map(() => 0),
+      };
+      const { values } = await app.values.tile({
+        key,
+        ...slice,
+        window: [0, 1, 0, size],
+        most: [1, size],
+      });
+      const text = [...values].map((value) => valueText(value, summary.dtype, 5)).join(", ");
+      replace(element, h("div.constant", {}, summary.shape.length ? `= [${text}]` : `= ${text}`));
+    } else
+      replace(
+        element,
+        summary.length && h("div.muted", {}, `Item 0 of ${summary.length}`),
+        statistics(summary),
+      );
+  } catch (error) {
+    replace(element, h("div.muted", {}, error.message));
+  }
+}
+
+export function valueText(value, dtype, digits) {
+  return dtype === "bool" ? String(Boolean(value)) : numberText(value, digits);
+}
+
+export function statistics(summary) {
+  if (summary.zeros === undefined) return null;
+  const cell = (label, text, isBad = false) =>
+    h(
+      "div.statistic",
+      { "data-tone": isBad && "error" },
+      h("span", {}, label),
+      h("b", { title: text }, text),
+    );
+  const counted = (number) => number.toLocaleString("en");
+  return h(
+    "div.statistics",
+    {},
+    ["min", "max", "mean"].map((name) => cell(name, numberText(summary[name] ?? "none"))),
+    cell("NaN", counted(summary.nan), summary.nan > 0),
+    cell("Inf", counted(summary.inf), summary.inf > 0),
+    cell("zeros", counted(summary.zeros)),
+  );
+}

@@ -1,0 +1,114 @@
+// Search by name, op or regular expression. Hits are listed by module.
+
+import { h, icon, nameText, replace } from "../dom.js";
+import { briefType, count } from "../format.js";
+import { familyOf } from "../graph/families.js";
+import { homeOf, isTerminal } from "../model.js";
+
+const MOST_LISTED = 80;
+
+/** All the words as plain text; or else, if that finds nothing, a regular expression. */
+export function search(model, query) {
+  const words = query.toLowerCase().split(/\s+/).filter(Boolean);
+  const plain = find(model, (texts) => {
+    const text = texts.join(" ").toLowerCase();
+    return words.every((word) => text.includes(word));
+  });
+  if (plain.length) {
+    const wanted = words.join(" ");
+    const isExact = (hit) =>
+      hit.id.toLowerCase() === wanted || hit.op?.type.toLowerCase() === wanted;
+    return [...plain.filter(isExact), ...plain.filter((hit) => !isExact(hit))];
+  }
+  try {
+    const pattern = new RegExp(query.trim(), "i");
+    return find(model, (texts) => texts.some((text) => pattern.test(text)));
+  } catch {
+    return []; // It may be an expression that is still being typed.
+  }
+}
+
+function find(model, matches) {
+  const named = model.items.filter((item) => item.parent && item.kind !== "group");
+  const items = named.filter((item) => matches(item.op ? [item.id, item.op.type] : [item.id]));
+  const found = new Set(items);
+  // A tensor that is named after its node would double every hit.
+  const isNew = (tensor) =>
+    !tensor.writers.some((writer) => found.has(writer)) && !tensor.readers.some(isTerminal);
+  const namesOf = (tensor) =>
+    tensor.constantNode ? [tensor.id, tensor.constantNode] : [tensor.id];
+  return [...items, ...model.tensors.filter((tensor) => matches(namesOf(tensor)) && isNew(tensor))];
+}
+
+export function searchBox(app) {
+  let hits = [];
+  let active = 0;
+  const list = h("div.popup.hits", {
+    hidden: true,
+    role: "listbox",
+    onmousedown: (event) => event.preventDefault(),
+  });
+  const choose = (hit) => {
+    list.hidden = true;
+    app.select(hit);
+    app.graph.element.focus({ preventScroll: true });
+  };
+  const render = () => {
+    let module;
+    const rows = hits.slice(0, MOST_LISTED).map((hit, at) => {
+      const parent = hit.children ? hit.parent : homeOf(hit)?.parent;
+      const heading =
+        parent !== module && parent?.parent && h("div.hit-module", {}, nameText(parent.id));
+      module = parent;
+      const properties = {
+        role: "option",
+        "aria-selected": String(at === active),
+        onclick: () => choose(hit),
+      };
+      const kind =
+        hit.op?.type ??
+        (hit.children ? hit.kind : briefType(hit.observed ?? hit.declared) || "tensor");
+      const dot = h("span.dot", { "data-family": hit.op && familyOf(hit.op) });
+      return [
+        heading,
+        h("div.entry", properties, dot, nameText(hit.id), h("span.muted", {}, kind)),
+      ];
+    });
+    const more = hits.length > MOST_LISTED ? `; the first ${MOST_LISTED} are listed` : "";
+    replace(
+      list,
+      h("div.hit-count", {}, hits.length ? count(hits.length, "hit") + more : "Nothing found"),
+      rows,
+    );
+    list.hidden = !input.value.trim();
+    const row = list.querySelector('[aria-selected="true"]');
+    if (row) list.scrollTop = row.offsetTop - list.clientHeight / 2;
+  };
+  const update = () => {
+    hits = input.value.trim() ? search(app.model, input.value) : [];
+    active = 0;
+    render();
+  };
+  const onkeydown = (event) => {
+    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    const listed = Math.min(hits.length, MOST_LISTED);
+    if (step && listed) {
+      event.preventDefault();
+      active = (active + step + listed) % listed;
+      render();
+    } else if (event.key === "Enter" && listed) choose(hits[active]);
+    else if (event.key === "Escape") app.graph.element.focus({ preventScroll: true });
+  };
+  const input = h("input", {
+    type: "search",
+    placeholder: "Name, op or regex",
+    "aria-label": "Search",
+    spellcheck: "false",
+    oninput: update,
+    onfocus: render,
+    onblur: () => list.setAttribute("hidden", ""),
+    onkeydown,
+  });
+  app.on("search", () => [input.focus(), input.select()]);
+  return h("div.search", {}, icon("search"), input, list);
+}

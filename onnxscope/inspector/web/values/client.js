@@ -1,0 +1,63 @@
+// Asks the host for values. A value is named by `key` (its address), `source` and `item`.
+
+import { loopDepth } from "../model.js";
+
+export class Values {
+  #cache = new Map();
+
+  constructor(app) {
+    this.app = app;
+  }
+
+  /** The run has changed, so what was fetched may be out of date. */
+  forget() {
+    this.#cache.clear();
+  }
+
+  /** Its dtype, shape and statistics. */
+  summary({ key, source = "value", item = 0 }) {
+    return this.#cached("summary", { key, source, item });
+  }
+
+  /** The addresses of a tensor in each iteration of the loops around it; none outside a loop. */
+  async addresses(tensor) {
+    if (tensor.isStored || !tensor.writers[0] || !loopDepth(tensor.writers[0])) return [];
+    if (!tensor.observed) return [];
+    const iterations = await this.#cached("iterations", { id: tensor.id });
+    return iterations.map((at) => `${tensor.id}@${at.join(",")}`);
+  }
+
+  /** An address with a value: inside a loop, a bare id stands for its last iteration. */
+  async locate(address) {
+    const tensor = this.app.model.tensorsById.get(address);
+    return (tensor && (await this.addresses(tensor)).at(-1)) ?? address;
+  }
+
+  /** A window (top, bottom, left, right) of a slice, reduced to at most `most` rows and columns. */
+  tile({ key, source = "value", item = 0, rows, columns, index, window, most }) {
+    return this.app.host.request("values", "tile", {
+      key,
+      source,
+      item,
+      rows,
+      columns,
+      index,
+      window,
+      most,
+    });
+  }
+
+  histogram({ key, source = "value", item = 0, low, high }) {
+    return this.#cached("histogram", { key, source, item, low, high });
+  }
+
+  #cached(method, args) {
+    const name = method + JSON.stringify(args);
+    if (!this.#cache.has(name)) {
+      const reply = this.app.host.request("values", method, args);
+      reply.catch(() => this.#cache.delete(name));
+      this.#cache.set(name, reply);
+    }
+    return this.#cache.get(name);
+  }
+}

@@ -1,0 +1,78 @@
+"""The inspector as a Jupyter widget."""
+
+from typing import Any
+
+import anywidget
+import traitlets
+
+from onnxscope.errors import NotFoundError, did_you_mean
+from onnxscope.inspector import packing
+from onnxscope.inspector.state import state_of
+from onnxscope.inspector.structure import structure_of
+from onnxscope.inspector.subject import Subject, error_text
+
+
+class Inspector(anywidget.AnyWidget):  # type: ignore[misc]
+    """Get one from `onnxscope.inspect`. Its public traits are `selection` and `height`.
+
+    The first view travels in traits, so that it shows while the kernel is busy, and in a
+    reopened notebook. Values and plotly.js travel in messages, which are never saved.
+    """
+
+    _esm = packing.loader_source()
+
+    selection = traitlets.Unicode(None, allow_none=True).tag(sync=True)
+    height = traitlets.Int(680, min=240).tag(sync=True)
+    _code = traitlets.Unicode().tag(sync=True)
+    _structure = traitlets.Unicode().tag(sync=True)
+    _state = traitlets.Unicode().tag(sync=True)
+
+    def __init__(self, subject: Subject, *, selection: str | None, height: int) -> None:
+        structure = structure_of(subject.graph, hide_weights=subject.hide_weights)
+        self._subject = subject
+        self._item_ids = {item["id"] for item in structure["items"]}
+        super().__init__(
+            selection=selection,
+            height=height,
+            _code=packing.packed_code(tuple(subject.features)),
+            _structure=packing.pack(structure),
+            _state=packing.pack(state_of(subject)),
+        )
+        subject.on_change = self._send_state
+        self.on_msg(self._answer)
+
+    def __repr__(self) -> str:
+        return f"<Inspector of {self._subject.graph.name!r}>"
+
+    @traitlets.validate("selection")
+    def _check_selection(self, proposal: Any) -> str | None:
+        wanted: str | None = proposal["value"]
+        graph = self._subject.graph
+        if wanted is None or wanted in self._item_ids:
+            return wanted
+        id = graph.address(wanted).id
+        if graph.has_node(id) or graph.has_tensor(id):
+            return wanted
+        if (module := f"{wanted.strip('/')}/") in self._item_ids:
+            return module
+        hint = did_you_mean(wanted, [*self._item_ids, *graph.index.tensors])
+        raise NotFoundError(f"The model has no node, tensor or module {wanted!r}.{hint}")
+
+    def _send_state(self) -> None:
+        self._state = packing.pack(state_of(self._subject))
+
+    def _answer(self, _widget: Any, message: dict[str, Any], _buffers: Any) -> None:
+        buffers: list[bytes] = []
+
+        def keep(data: bytes) -> int:
+            buffers.append(data)
+            return len(buffers) - 1
+
+        try:
+            result = self._subject.answer(message["feature"], message["method"], message["args"])
+            reply = {"result": packing.split_buffers(result, keep)}
+        except KeyboardInterrupt:
+            reply = {"error": "Interrupted."}
+        except Exception as error:  # Raising would leave the browser waiting, with no word why.
+            reply = {"error": error_text(error)}
+        self.send({"id": message.get("id"), **reply}, buffers)

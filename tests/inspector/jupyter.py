@@ -1,0 +1,114 @@
+"""A real JupyterLab, on the loopback address, with its settings in a temporary folder."""
+
+import json
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import nbformat
+import psutil
+from playwright.sync_api import expect
+
+from tests.inspector.browsers import Screen
+
+_SETTINGS = {
+    "@jupyterlab/apputils-extension/notification": {"fetchNews": "false"},
+    "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
+    "@jupyter-widgets/jupyterlab-manager/plugin": {"saveState": True},
+}
+
+
+class Lab:
+    def __init__(self, page, address, token, folder):
+        self.page, self.address, self.token, self.folder = page, address, token, folder
+        self.path = None
+
+    def run_all(self, *cells):
+        """Open a new notebook with these cells, and start Run All without waiting for it."""
+        kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+        notebook = nbformat.v4.new_notebook(metadata={"kernelspec": kernel})
+        notebook.cells = [nbformat.v4.new_code_cell(cell) for cell in cells]
+        self.path = self.folder / f"notebook-{secrets.token_hex(4)}.ipynb"
+        nbformat.write(notebook, self.path)
+        self.page.goto(f"{self.address}/lab/tree/{self.path.name}?reset&token={self.token}")
+        idle = self.page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")
+        expect(idle).to_be_visible(timeout=120_000)
+        self.command("application:toggle-left-area")
+        self.command("notebook:run-all-cells")
+
+    def command(self, name, **arguments):
+        script = "([name, args]) => { window.jupyterapp.commands.execute(name, args); }"
+        self.page.evaluate(script, [name, arguments])
+
+    def inspector(self, number=0):
+        return Screen(self.page, self.page.locator(".onnxscope").nth(number))
+
+    def execute(self, code):
+        """Run code in the notebook's kernel, and return what it printed."""
+        script = """async (code) => {
+            const { kernel } = window.jupyterapp.shell.currentWidget.sessionContext.session;
+            const future = kernel.requestExecute({ code });
+            let printed = "";
+            future.onIOPub = ({ content }) => { printed += content.text ?? content.evalue ?? ""; };
+            await future.done;
+            return printed.trim();
+        }"""
+        return self.page.evaluate(script, code)
+
+    def save(self):
+        """Save the notebook with its widget state, and return the file's text."""
+        self.page.evaluate("window.jupyterapp.shell.currentWidget.context.save()")
+        return self.path.read_text(encoding="utf-8")
+
+
+@contextmanager
+def jupyter_server(folder):
+    """Yield its address and token."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    for name, values in _SETTINGS.items():
+        file = folder / "settings" / f"{name}.jupyterlab-settings"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(values))
+    homes = {
+        "JUPYTER_CONFIG_DIR": "config",
+        "JUPYTER_DATA_DIR": "data",
+        "JUPYTERLAB_SETTINGS_DIR": "settings",
+        "JUPYTERLAB_WORKSPACES_DIR": "workspaces",
+        "IPYTHONDIR": "ipython",
+    }
+    token = secrets.token_hex(16)
+    command = [
+        *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root"),
+        *("--ip=127.0.0.1", f"--port={port}", f"--ServerApp.root_dir={folder}"),
+        *(f"--IdentityProvider.token={token}", "--expose-app-in-browser"),
+        "--LabApp.extension_manager=readonly",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "--ServerApp.jpserver_extensions=jupyter_lsp=False",
+    ]
+    environment = os.environ | {name: str(folder / home) for name, home in homes.items()}
+    with (folder / "server.log").open("w") as log:
+        server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+    try:
+        _wait_for_port(port, server, folder / "server.log")
+        yield f"http://127.0.0.1:{port}", token
+    finally:
+        kernels = psutil.Process(server.pid).children() if server.poll() is None else []
+        for process in (*kernels, server):
+            process.kill()
+        server.wait()
+
+
+def _wait_for_port(port, server, log):
+    deadline = time.monotonic() + 120
+    while server.poll() is None and time.monotonic() < deadline:
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.1)
+    raise RuntimeError(f"JupyterLab did not start:\n{log.read_text()}")
