@@ -153,8 +153,10 @@ class Finding(Displayable):
         return f"<Finding {self.severity} {self.kind}{where}: {self.message!r}>"
 
     def describe(self) -> Sequence[Block]:
-        where = [f"{self.op_type} ", Span(self.node, "name"), ": "] if self.node else []
-        title = [Span(self.severity, self.severity), "  ", *where, self.message]
+        where: list[str | Span] = (
+            [f"{self.op_type} ", Span(self.node, "name"), ": "] if self.node else []
+        )
+        title: Text = [Span(self.severity, self.severity), "  ", *where, self.message]
         rows: list[tuple[str, Text]] = [("inside", str(frame)) for frame in self.frames]
         rows += self.details
         rows += [("" if at else "source", str(source)) for at, source in enumerate(self.sources)]
@@ -188,9 +190,14 @@ class Finding(Displayable):
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Finding":
+        words: dict[str, Any] = {
+            key: data.get(key) for key in ("node", "op_type", "node_id", "cause")
+        }
         return cls(
-            **{key: data[key] for key in ("kind", "severity", "message")},
-            **{key: data.get(key) for key in ("node", "op_type", "node_id", "cause")},
+            kind=data["kind"],
+            severity=data["severity"],
+            message=data["message"],
+            **words,
             frames=tuple(map(Frame.from_dict, data.get("frames", ()))),
             sources=tuple(map(Source.from_dict, data.get("sources", ()))),
             path=tuple(data.get("path", ())),

@@ -13,12 +13,7 @@ def structural_findings(graph: Graph) -> list[Finding]:
     """One for each break. All the weights of one missing file are one break."""
     groups: dict[object, list[Fault]] = {}
     for fault in graph.faults:
-        one_file = (
-            fault.kind == "missing_weight" and fault.message.partition(" cannot be read: ")[2]
-        )
-        groups.setdefault(
-            one_file and one_file.partition(" is too short")[0] or fault.tensor or fault.node, []
-        ).append(fault)
+        groups.setdefault(fault.file or fault.tensor or fault.node, []).append(fault)
     return [_finding(graph, faults) for faults in groups.values()]
 
 
@@ -50,7 +45,10 @@ def _finding(graph: Graph, faults: list[Fault]) -> Finding:
     if tensor and fault.kind == "missing_weight":
         sources = [Source("constant", tensor.name)]
         weights = len({other.tensor for other in faults})
-        cause = f"{count(weights, 'tensor')} of this model {'is' if weights == 1 else 'are'} kept in that file"
+        cause = (
+            f"{count(weights, 'tensor')} of this model "
+            f"{'is' if weights == 1 else 'are'} kept in that file"
+        )
         advice = "put the whole data file beside the model, under that name"
     elif tensor and fault.kind == "dangling":
         sources = sources or [Source("declaration", tensor.name)]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from onnxscope.cli.outcome import Outcome
 from onnxscope.diagnosis import diagnose
-from onnxscope.display import Heading, Paragraph, Span
+from onnxscope.display import Block, Heading, Paragraph, Span
 
 MODEL = Path(__file__).with_name("demo_files") / "bert_swapped_inputs.onnx"
 INPUTS = MODEL.with_suffix(".inputs.npz")
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> Outcome:
     report = diagnose(MODEL, INPUTS, isolate=True)
     failure = report.run.failure
-    before = [
+    before: list[Block] = [
         Heading("A small BERT fails, and all that onnxruntime says is:"),
         Paragraph(Span(f"  {failure.message if failure else ''}", "muted")),
         Heading("onnxscope says:"),
@@ -32,6 +32,9 @@ def execute(arguments: argparse.Namespace) -> Outcome:
         if arguments.output
         else "To see it in the inspector: onnxscope demo --output demo.html"
     )
-    after = [Heading("On your own model: onnxscope debug MODEL.onnx INPUTS.npz"), Paragraph(page)]
+    after: list[Block] = [
+        Heading("On your own model: onnxscope debug MODEL.onnx INPUTS.npz"),
+        Paragraph(page),
+    ]
     # The fault is the point of the demo, so finding it is success.
     return Outcome(lambda: [*before, *report.describe(), *after], report.to_dict)

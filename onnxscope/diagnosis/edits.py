@@ -23,6 +23,10 @@ def _set_elements(
     return changed
 
 
+def _replace_non_finite(array: NDArray[Any], value: float) -> NDArray[Any]:
+    return np.where(np.isfinite(array), array, array.dtype.type(value))
+
+
 def _resize(array: NDArray[Any], axis: int, size: int) -> NDArray[Any]:
     """Crop an axis, or lengthen it by repeating it."""
     if array.shape[axis] == 0:
@@ -33,9 +37,7 @@ def _resize(array: NDArray[Any], axis: int, size: int) -> NDArray[Any]:
 _ARRAY_EDITS: dict[str, Callable[..., NDArray[Any]]] = {
     "cast": lambda array, dtype: array.astype(dtype),
     "clip": lambda array, min, max: np.clip(array, min, max).astype(array.dtype),
-    "replace_non_finite": lambda array, value: np.where(np.isfinite(array), array, value).astype(
-        array.dtype
-    ),
+    "replace_non_finite": _replace_non_finite,
     "reshape": lambda array, shape: array.reshape(shape),
     "resize": _resize,
     "set_elements": _set_elements,

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -18,6 +19,8 @@ from onnxscope.graph.weights import EXTERNAL, stored_bytes
 # Smaller tensors stay inside the model: shape inference reads them before weights are handed over.
 SEPARATE_BYTES = 65_536
 NODE_PREFIX = "onnxscope_node_"
+# onnxruntime wants the file that a handed-over weight refers to to exist. This one is empty.
+PLACEHOLDER = (Path(__file__).parents[1] / "py.typed").resolve()
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +38,8 @@ def boundary(
 
     A stored tensor counts as a value if its id is in `fed`.
     """
-    made, read = {""}, {}
+    made = {""}
+    read: dict[str, None] = {}
     tensors: Mapping[str, Tensor] = {}
     for node in nodes:
         tensors = node.graph.index.tensors
@@ -186,7 +190,7 @@ def _hand_over(target: onnx.TensorProto, tensor: Tensor, weights: dict[str, NDAr
         stub = onnx.TensorProto(
             dims=source.dims, data_type=source.data_type, data_location=EXTERNAL
         )
-        stub.external_data.add(key="location", value="handed over in memory")
+        stub.external_data.add(key="location", value=PLACEHOLDER.name)
         target.CopyFrom(stub)
     else:
         target.CopyFrom(source)

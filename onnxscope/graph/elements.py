@@ -33,6 +33,7 @@ class Fault:
     message: str
     node: str | None
     tensor: str | None = None
+    file: str | None = None  # Of a missing weight.
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)

@@ -10,13 +10,12 @@ import onnx
 from onnx import helper
 
 from onnxscope.display import join_words
-from onnxscope.errors import ModelError
 from onnxscope.graph.elements import FUNCTION_BODY, Fault, Node, Stored, Tensor
 from onnxscope.graph.functions import function_key, nodes_at_call, take_census
 from onnxscope.graph.graph import FunctionKey, Graph, ModelIndex
 from onnxscope.graph.ordering import sort_nodes
 from onnxscope.graph.protos import subgraphs
-from onnxscope.graph.weights import EXTERNAL, Weights
+from onnxscope.graph.weights import EXTERNAL, Weights, location_of
 
 _NO_BODIES: Mapping[str, Graph] = MappingProxyType({})
 _LOOPS = ("Loop", "Scan")
@@ -35,8 +34,6 @@ def index_model(model: onnx.ModelProto, weights: Weights, path: Path | None, nam
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     index = ModelIndex(model, weights, path, name, functions)
     census = take_census(model, functions)
-    if any(isinstance(name, bytes) for name in (*census.nodes, *census.tensors)):
-        raise ModelError(f"{name!r} is damaged: a name in it is not UTF-8 text.")
     ids = _Ids(census.nodes, index.nodes), _Ids(census.tensors, index.tensors)
     return _Indexer(index, *ids, model.graph, _opsets(model.opset_import)).build(model.graph.node)
 
@@ -159,8 +156,6 @@ class _Indexer:
     def _resolve(self, name: str) -> str:
         id = self._find(name)
         if id is None:
-            if not isinstance(name, str):
-                raise ModelError(f"{self.index.name!r} is damaged: a name in it is not UTF-8 text.")
             id = self._add_tensor(name, "missing").id
             self.unreadable[id] = f"no input, initializer or node makes {name!r}"
         return id
@@ -173,8 +168,6 @@ class _Indexer:
 
     def _add_node(self, proto: onnx.NodeProto, outputs: tuple[str, ...], position: int) -> Node:
         name, op_type, domain = proto.name, proto.op_type, proto.domain
-        if not (isinstance(op_type, str) and isinstance(domain, str)):
-            raise ModelError(f"{self.index.name!r} is damaged: an op's name is not UTF-8 text.")
         id = self.node_ids.claim(name, self.prefix, "" if name else f"{op_type}_{position}")
         inputs = tuple([self.visible.get(n) or self._resolve(n) for n in proto.input[:]])
         plain = op_type == "Constant" or not (self.index.functions or proto.attribute)
@@ -199,9 +192,10 @@ class _Indexer:
 
     def _check_readable(self, id: str, reader: str | None) -> None:
         if id in self.unreadable:
-            dangling = self.index.tensors[id].kind == "missing"
-            kind: Any = "dangling" if dangling else "missing_weight"
-            self.index.faults.append(Fault(kind, self.unreadable[id], reader, id))
+            stored = self.index.tensors[id].stored
+            file = location_of(stored) if isinstance(stored, onnx.TensorProto) else None
+            kind: Any = "dangling" if stored is None else "missing_weight"
+            self.index.faults.append(Fault(kind, self.unreadable[id], reader, id, file))
 
     def _bodies(self, proto: onnx.NodeProto, id: str, inputs: Sequence[str]) -> Mapping[str, Graph]:
         def inner(body: Any, opsets: Mapping[str, int], **options: Any) -> _Indexer:

@@ -14,6 +14,7 @@ from onnxscope.graph.files import BytesInMemory, ByteSource, WatchedFile
 from onnxscope.graph.graph import Graph
 from onnxscope.graph.indexing import index_model
 from onnxscope.graph.recognition import HEAD_BYTES, recognize
+from onnxscope.graph.text_fields import names_are_text
 from onnxscope.graph.weights import Weights
 
 ModelLike = Graph | onnx.ModelProto | str | os.PathLike[str] | bytes
@@ -96,6 +97,8 @@ def _from_file(file: BinaryIO, source: ByteSource, path: Path | None) -> Graph:
         raise ModelError(
             f"{name} is {recognize(head) or f'not an ONNX model: it has no graph.{hint}'}"
         )
+    if not names_are_text(data):
+        raise ModelError(f"{name} is damaged: a name in it is not UTF-8 text.")
     if not model.opset_import and model.ir_version >= 3:
         # The opsets come last in a file, so this is what a cut just after the graph looks like.
         raise ModelError(f"{name} names no opset: it is truncated, or was saved without one.")

@@ -93,7 +93,7 @@ class Weights:
 
     def _locate(self, proto: onnx.TensorProto) -> tuple[ByteSource, int, int]:
         entries = {entry.key: entry.value for entry in proto.external_data}
-        location = entries.get("location", "")
+        location = location_of(proto)
         if location not in self._sources:
             self._sources[location] = self._open(location, proto.name)
         source = self._sources[location]
@@ -143,6 +143,10 @@ def _folders_along_links(path: Path) -> Iterator[Path]:
         if not path.is_symlink():
             return
         path = path.parent / path.readlink()
+
+
+def location_of(proto: onnx.TensorProto) -> str:
+    return {entry.key: entry.value for entry in proto.external_data}.get("location", "")
 
 
 def stored_bytes(proto: onnx.TensorProto) -> int:

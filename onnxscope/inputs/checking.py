@@ -23,7 +23,7 @@ class FeedProblem:
 
 def check_feeds(graph: Graph, feeds: Mapping[str, Value]) -> list[FeedProblem]:
     """Every such reason at once, in the order of the model's inputs."""
-    problems = []
+    problems: list[FeedProblem] = []
     for tensor in (*graph.inputs, *graph.defaults):
         declared = graph.declarations.get(tensor.name) or ValueType()
         if tensor.name in feeds:
@@ -56,7 +56,10 @@ def _mismatches(name: str, value: Value, declared: ValueType) -> Iterator[FeedPr
         # onnxruntime takes any shape for an input that is declared as a scalar.
         if not declared.shape:
             return
-        shapes = f"{name} has shape {shape_text(value.shape)}, but the model takes {shape_text(declared.shape)}"
+        shapes = (
+            f"{name} has shape {shape_text(value.shape)}, "
+            f"but the model takes {shape_text(declared.shape)}"
+        )
         if value.ndim != len(declared.shape):
             yield FeedProblem("rank", name, shapes)
             return

@@ -11,7 +11,7 @@ import onnxscope.provenance.rules  # noqa: F401 (fills the table)
 from onnxscope.display import shape_text
 from onnxscope.errors import NotFoundError, OnnxscopeError
 from onnxscope.findings import Source
-from onnxscope.graph import Address, Node
+from onnxscope.graph import Address
 from onnxscope.graph.dependence import Dependence, dependence_of
 from onnxscope.provenance import bodies
 from onnxscope.provenance.extents import follow_extent
@@ -55,40 +55,26 @@ class Tracer:
 
     def trace(self, start: Lead, *, innocent: Collection[Lead] = ()) -> Trace:
         """Leads in `innocent` are followed only where there is no other."""
-        hops: list[Hop] = []
+        trail: list[Element] = []
         lead = start
-        carried_by: Element | None = None
         while isinstance(lead, Element):
-            hops.append(self.hop(lead))
+            trail.append(lead)
             tensor = self._graph.tensor(lead.address.id)
             try:
                 leads = self.leads(lead)
             except TrailEnds as end:
                 node = tensor.producer or tensor.graph.owner
                 assert node is not None
-                return Trace(tuple(hops[::-1]), (node.as_source(str(end)),))
+                return Trace(self._hops(trail), (node.as_source(str(end)),))
             if leads:
-                if (
-                    tensor.kind == "input"
-                    and tensor.graph.owner
-                    and leads[0].address.iterations
-                    and not tensor.bound_to
-                ):
-                    carried_by = carried_by or lead
                 lead = weightiest(self.values, tensor.producer, leads, innocent)
-            elif limit := self._trip_count_behind(hops, carried_by):
-                del hops[
-                    next(at for at, hop in enumerate(hops) if hop == self.hop(carried_by)) + 1 :
-                ]  # type: ignore[arg-type]
-                lead, carried_by = limit, None
+            elif counter := self._loop_counter_in(trail):
+                del trail[counter[0] + 1 :]
+                lead = counter[1]
             else:
-                return Trace(tuple(hops[::-1]), (self._source(lead),))
+                return Trace(self._hops(trail), (self._source(lead),))
         extent_hops, sources = follow_extent(self.values, lead)
-        return Trace((*extent_hops, *hops[::-1]), tuple(sources))
-
-    def hop(self, element: Element) -> Hop:
-        producer = self._graph.producer(element.address.id)
-        return Hop(element.address, element.index, self.values.of(element), producer)
+        return Trace((*extent_hops, *self._hops(trail)), tuple(sources))
 
     def leads(self, element: Element) -> Sequence[Lead]:
         """What directly made an element: nothing, for an input's or a constant's. Raises TrailEnds."""
@@ -157,15 +143,29 @@ class Tracer:
         array = self.values.array(lead.address)
         return bool((array == array.flat[0]).all())
 
-    def _trip_count_behind(self, hops: Sequence[Hop], carried_by: Element | None) -> Element | None:
-        """A loop counter that grew from a constant is as large as the number of iterations lets it be."""
-        if carried_by is None or hops[-1].value == self.values.of(carried_by):
+    def _hops(self, trail: Sequence[Element]) -> tuple[Hop, ...]:
+        maker = self._graph.producer
+        return tuple(Hop(*e, self.values.of(e), maker(e.address.id)) for e in reversed(trail))
+
+    def _loop_counter_in(self, trail: Sequence[Element]) -> tuple[int, Element] | None:
+        """A value that a Loop grew from a scalar constant is as large as the trip count lets it be.
+
+        Gives its position in the trail, and that trip count.
+        """
+        end = trail[-1]
+        if (
+            self._graph.tensor(end.address.id).stored is None
+            or self.values.array(end.address).size > 1
+        ):
             return None
-        is_stored = self._graph.tensor(hops[-1].address.id).stored is not None
-        if not is_stored or self.values.array(hops[-1].address).size > 1:
-            return None
-        loop: Node = self._graph.tensor(carried_by.address.id).graph.owner  # type: ignore[assignment]
-        return next(iter(bodies.trip_count(self.values, loop, carried_by.address.iterations)), None)
+        for position, element in enumerate(trail):
+            tensor = self._graph.tensor(element.address.id)
+            loop = tensor.graph.owner
+            is_counter = tensor.kind == "input" and isinstance(self.values.of(element), int)
+            if loop and is_counter and self.values.of(element) != self.values.of(end):
+                for limit in bodies.trip_count(self.values, loop, element.address.iterations):
+                    return None if limit in trail else (position, limit)
+        return None
 
     def _source(self, element: Element) -> Source:
         tensor = self._graph.tensor(element.address.id)

@@ -32,7 +32,7 @@ class Breakpoint:
             self.scope and f"in {'/'.join(self.scope)}",
             self.when and f"on {self.when if isinstance(self.when, str) else 'a condition'}",
         ]
-        return "breakpoint " + " ".join(filter(None, parts))
+        return "breakpoint " + " ".join(str(part) for part in parts if part)
 
     @classmethod
     def checked(

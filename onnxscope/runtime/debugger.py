@@ -33,6 +33,7 @@ class Debugger(Displayable):
 
     def __init__(self, model: ModelLike, inputs: InputsLike, **options: Unpack[RunOptions]) -> None:
         graph = load(model)
+        self._run: Run | None = None
         self._breakpoints: list[Breakpoint] = []
         self._restart(Record.start(graph, read_inputs(inputs, graph), Options.of(**options)), None)
         self._at: Event | None = None
@@ -162,7 +163,7 @@ class Debugger(Displayable):
                 rows.append((role, [Span(id, "name"), f"  {slot.type}"]))
         rows += [("line", str(node.source_line))] if node.source_line else []
         place = f"{'after' if done else 'before'} {node.op_type} "
-        title = [place, Span(node.label, "name"), Span(f"   ({self._reason})", "muted")]
+        title: Text = [place, Span(node.label, "name"), Span(f"   ({self._reason})", "muted")]
         return [Heading(title), Fields(rows)]
 
     def to_dict(self) -> dict[str, Any]:
@@ -185,7 +186,7 @@ class Debugger(Displayable):
 
     def _restart(self, record: Record, earlier: Record | None) -> None:
         self._record, self._events = record, Walk(record, earlier).events()
-        self._run: Run | None = None
+        self._run = None
 
     def _return_to_place(self, record: Record, reason: str, retry: set[Event]) -> None:
         """Walk again over the events so far; unchanged nodes cost nothing."""

@@ -50,7 +50,7 @@ class Failure(Displayable):
 
     @property
     def address(self) -> Address | None:
-        return self.node and Address(self.node.id, self.iterations)
+        return Address(self.node.id, self.iterations) if self.node else None
 
     @property
     def inputs(self) -> dict[str, Value]:
@@ -68,7 +68,7 @@ class Failure(Displayable):
         rows: list[tuple[str, Text]] = [
             ("inside", str(f)) for f in self.node.frames(self.iterations)
         ]
-        title = [
+        title: Text = [
             word,
             f"  {self.node.op_type} ",
             Span(self.node.label, "name"),

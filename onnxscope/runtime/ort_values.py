@@ -46,10 +46,7 @@ def to_feed(value: Value) -> Any:
     """The value in a form that `InferenceSession.run` takes."""
     if isinstance(value, np.ndarray):
         return to_ort_value(value) if value.dtype.isbuiltin == 2 else value
-    if isinstance(value, list):
-        exotic = value and isinstance(value[0], np.ndarray) and value[0].dtype.isbuiltin == 2
-        return to_ort_value(value) if exotic else list(value)
-    return value
+    return list(value) if isinstance(value, list) else value
 
 
 def to_ort_value(value: Value, type: ValueType | None = None) -> Any:

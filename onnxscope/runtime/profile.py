@@ -57,7 +57,7 @@ class Profile(Displayable):
             return [_time_text(seconds), f"{seconds / (self.total or 1):.1%}"]
 
         slowest = sorted(self.seconds, key=lambda id: -self.seconds[id])[:_MOST_ROWS]
-        nodes = [
+        nodes: list[list[str | Span]] = [
             [
                 *shares(self.seconds[id]),
                 f"{self.calls[id]:,}",
@@ -128,7 +128,9 @@ def _kernel_times(segment: Segment, runs: Iterable[Sequence[Value]]) -> Counter[
     profiled.profile = True
     first = next(remaining)
     session = profiled.open(first)
-    for values in itertools.chain([first, first], remaining):  # The first run pays for fresh memory.
+    for values in itertools.chain(
+        [first, first], remaining
+    ):  # The first run pays for fresh memory.
         session.run(segment.feeds(values))
     times: Counter[str] = Counter()
     for kernels in session.kernel_times()[1:]:

@@ -25,7 +25,7 @@ Status = Literal["ran", "failed", "not run"]
 _MOST_SHOWN = 12
 
 
-class Run(Displayable, Mapping[str, Value]):
+class Run(Displayable, Mapping[Any, Value]):
     """A read-only mapping from each input and node output to its value, in running order.
 
     A key is a tensor's id, and inside a Loop or Scan also its iteration: `run["h@4"]`. Weights
@@ -213,7 +213,7 @@ class Run(Displayable, Mapping[str, Value]):
         return found
 
     def _find(self, key: Key) -> Slot | None:
-        if slot := self._slots.get((key, ()) if isinstance(key, str) else key):  # type: ignore[call-overload]
+        if slot := self._slots.get((key, ()) if isinstance(key, str) else key):  # type: ignore[arg-type]
             return slot
         id, iterations = self._graph.address(key)
         if not self._graph.has_tensor(id):

@@ -51,7 +51,8 @@ class SegmentRunner:
         values, types = segment.execute([slot.read() for slot in inputs], stay_open=stay_open)
         sizes = list(map(size_of, values))
         self.planner.observe(sizes, nodes=len(segment.nodes))
-        store, made = self._store, {}
+        store = self._store
+        made: dict[str, tuple[Slot, Value]] = {}
         replayable = self._options.provider_names == (CPU,) and is_repeatable(segment.nodes[0])
         with store.lock:
             recipe = new_recipe(store, segment, inputs)
@@ -99,11 +100,7 @@ class SegmentRunner:
 
     def _seed(self, node: Node, iterations: Iterations) -> float | None:
         """onnxruntime seeds a node by its position, so nodes cut out alone would all draw alike."""
-        if (
-            node.op_type not in RANDOM_OPS
-            or node.domain
-            or node.attribute("seed") is not None
-        ):
+        if node.op_type not in RANDOM_OPS or node.domain or node.attribute("seed") is not None:
             return None
         return float(
             zlib.crc32(repr((self._random_nodes.index(node), iterations)).encode()) % 2**24

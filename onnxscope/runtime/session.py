@@ -13,12 +13,12 @@ import onnxruntime as ort
 
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import ValueType
-from onnxscope.graph.cutting import Runnable
+from onnxscope.graph.cutting import PLACEHOLDER, Runnable
 from onnxscope.inputs import Value
 from onnxscope.runtime import ort_values
 from onnxscope.runtime.failure import ExecutionError
 from onnxscope.runtime.messages import clean
-from onnxscope.runtime.options import Options
+from onnxscope.runtime.options import CPU, Options
 
 _LEVELS = {
     "none": "ORT_DISABLE_ALL",
@@ -135,11 +135,27 @@ class Session:
                 raise OnnxscopeError(
                     f"Cannot load the custom ops in {library!r}: {problem}"
                 ) from None
-        # onnxruntime may refer to these for as long as the session lives.
-        self._weights = [ort_values.to_ort_value(array) for array in job.runnable.weights.values()]
-        if self._weights:
-            settings.add_external_initializers(list(job.runnable.weights), self._weights)
+        self._hand_over_weights(job, settings)
         return settings
+
+    def _hand_over_weights(self, job: Job, settings: Any) -> None:
+        weights = job.runnable.weights
+        # onnxruntime refers to these for as long as the session lives.
+        self._weights = [ort_values.to_ort_value(array) for array in weights.values()]
+        if not weights:
+            return
+        if (
+            job.segment
+            and job.options.optimization == "none"
+            and job.options.provider_names == (CPU,)
+        ):
+            # Sharing saves a copy, but an optimiser would read the placeholder instead.
+            folder = "session.model_external_initializers_file_folder_path"
+            settings.add_session_config_entry(folder, str(PLACEHOLDER.parent))
+            for name, value in zip(weights, self._weights, strict=True):
+                settings.add_initializer(name, value)
+        else:
+            settings.add_external_initializers(list(weights), self._weights)
 
 
 def renew_arena() -> bool:

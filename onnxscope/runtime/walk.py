@@ -149,7 +149,8 @@ class Walk:
     def _run_together(
         self, nodes: Sequence[Node], frame: Frame, layout: Layout, end: int
     ) -> Events[None]:
-        nodes, made = self._runnable(nodes, frame), {}
+        nodes = self._runnable(nodes, frame)
+        made: dict[str, tuple[Slot, Value]] = {}
         to_run = [node for node in nodes if not node.is_constant]
         if self._earlier:
             to_run = self._changed(to_run, frame, made)

@@ -17,7 +17,9 @@ def node_cases():
 def passes(case, run_model):
     """`run_model(model, feeds)` gives the outputs by name, or raises."""
     for inputs, expected in case.data_sets:
-        feeds = dict(zip((i.name for i in case.model.graph.input), map(_plain, inputs), strict=False))
+        feeds = dict(
+            zip((i.name for i in case.model.graph.input), map(_plain, inputs), strict=False)
+        )
         try:
             outputs = run_model(case.model, feeds)
             for info, value in zip(case.model.graph.output, expected, strict=False):

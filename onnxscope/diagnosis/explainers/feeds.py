@@ -168,12 +168,9 @@ def _reshaping(
                 return f"it looks {layout}", Fix(
                     f"transpose it by {order}, to {shape_text(sizes)}", edits=(edit,)
                 )
-    if (
-        all(isinstance(dim, int) for dim in dims)
-        and axis is None
-        and math.prod(dims) == math.prod(shape)
-    ):  # type: ignore[arg-type]
-        return None, reshaped(dims)  # type: ignore[arg-type]
+    fixed = tuple(dim for dim in dims if isinstance(dim, int))
+    if axis is None and fixed == dims and math.prod(fixed) == math.prod(shape):
+        return None, reshaped(fixed)
     if axis is None:
         return None, Fix(f"feed it with shape {shape_text(dims)}")
     wrong = [(at, dim) for at, dim in enumerate(dims) if isinstance(dim, int) and dim != shape[at]]

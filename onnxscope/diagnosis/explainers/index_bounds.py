@@ -150,7 +150,10 @@ def _too_short(inquiry: Inquiry, indexing: Indexing, index: Trace, size: Trace) 
 
 def _table_too_short(indexing: Indexing, index: Trace, size: Trace) -> Blame:
     origin = index.hops[0]
-    cause = f"the index ranges over axis {origin.axis} of {origin.tensor}, of size {origin.value:,}, but the table has only {indexing.rows:,}"
+    cause = (
+        f"the index ranges over axis {origin.axis} of {origin.tensor}, "
+        f"of size {origin.value:,}, but the table has only {indexing.rows:,}"
+    )
     return Blame(
         size, cause, Fix("make the two the same size, and export again"), index.sources[:1]
     )
@@ -164,7 +167,7 @@ def _empty_table(inquiry: Inquiry, size: Trace) -> Blame:
             "feed at least one element on that axis",
             bool(edits),
             edits or (),
-            edits and f"at 1, {RUNS}" or None,
+            (edits and f"at 1, {RUNS}") or None,
         )
         return Blame(
             size,
@@ -202,9 +205,15 @@ def _bad_input(inquiry: Inquiry, indexing: Indexing, index: Trace, size: Trace) 
     if not direct:
         cause = f"{element} becomes index {indexing.value}; the valid ones are 0 to {indexing.rows - 1:,}"
     elif _varies(inquiry, size.source):
-        cause = f"{element} points past the end of {axis_text(inquiry, size.source.name, size.source.axis or 0)}"
+        cause = (
+            f"{element} points past the end of "
+            f"{axis_text(inquiry, size.source.name, size.source.axis or 0)}"
+        )
     else:
-        cause = f"{source.name} holds an id that this table does not have; its ids are 0 to {indexing.rows - 1:,}"
+        cause = (
+            f"{source.name} holds an id that this table does not have; "
+            f"its ids are 0 to {indexing.rows - 1:,}"
+        )
     fix = inquiry.trials.first_that_works(_input_fixes(inquiry, indexing, source, direct))
     return Blame(
         index,
@@ -265,7 +274,10 @@ def _bad_constant(inquiry: Inquiry, indexing: Indexing, index: Trace, size: Trac
         if stored.size == 1:
             return _too_short(inquiry, indexing, index, size)
         where = axis_text(inquiry, size.source.name, size.source.axis or 0)
-        cause = f"these indices were frozen at export, for a longer input; {where} has length {size.source.value:,}"
+        cause = (
+            "these indices were frozen at export, for a longer input; "
+            f"{where} has length {size.source.value:,}"
+        )
         fix = Fix("compute them from the input's shape, and export again")
         return Blame(index, cause, fix, size.sources[:1])
     cause = f"the model itself holds this value; the valid indices are 0 to {indexing.rows - 1:,}"
@@ -277,7 +289,10 @@ def _bad_constant(inquiry: Inquiry, indexing: Indexing, index: Trace, size: Trac
         mended[source.index] = (
             source.value - indexing.value + (indexing.rows - 1 if indexing.value > 0 else 0)
         )
-        text = f"correct {element_text(source.name, source.index)}; {mended[source.index]} is the nearest value that fits"
+        text = (
+            f"correct {element_text(source.name, source.index)}; "
+            f"{mended[source.index]} is the nearest value that fits"
+        )
         fixes.append(Fix(text, edits=(Edit("set_constant", id, {"value": mended.tolist()}),)))
     return Blame(
         index,

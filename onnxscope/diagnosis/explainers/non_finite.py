@@ -96,7 +96,8 @@ def _follow(inquiry: Inquiry, start: Element, severity: Severity, effect: str) -
         details=(
             (
                 "element",
-                f"{element_text(str(chain[-1].address), chain[-1].index)}   ({made:,} of {step.result.array.size:,} are not finite)",
+                f"{element_text(str(chain[-1].address), chain[-1].index)} "
+                f"  ({made:,} of {step.result.array.size:,} are not finite)",
             ),
             ("effect", effect),
         ),

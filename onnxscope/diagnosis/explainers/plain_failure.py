@@ -44,19 +44,17 @@ def operand_details(failure: Failure) -> tuple[tuple[str, str], ...]:
     lines = []
     for id, (role, text) in zip(ids, failure.operand_lines(), strict=True):
         slot = failure.operands[id]
-        shape = slot.type.shape
-        if (
-            shape is not None
-            and len(shape) < 2
-            and np.prod(shape) <= _MOST_LISTED
-            and failure.stage != "graph"
-        ):  # type: ignore[arg-type]
+        if _is_short(slot.type.shape) and failure.stage != "graph":
             value = slot.read()
             text += (
                 f" = {shape_text(map(number_text, value)) if value.ndim else number_text(value)}"
             )
         lines.append((role, text))
     return tuple(lines[:_MOST_LISTED])
+
+
+def _is_short(shape: tuple[object, ...] | None) -> bool:
+    return shape == () or shape in [(length,) for length in range(_MOST_LISTED)]
 
 
 def _suspect(step: Step) -> tuple[Element, str] | None:

@@ -16,7 +16,8 @@ _UNKNOWN_OP = re.compile(
 _OPSET_LIMIT = re.compile(r"support for domain (\S+) is till opset (\d+)")
 _IR_LIMIT = re.compile(r"max supported IR version: (\d+)")
 _BROKEN_NODE = re.compile(
-    r"Type Error|TypeInferenceError|INVALID_GRAPH|Unrecognized attribute|Required attribute|Mismatched attribute"
+    r"Type Error|TypeInferenceError|INVALID_GRAPH|"
+    r"Unrecognized attribute|Required attribute|Mismatched attribute"
 )
 _NEWEST_OPSET = 2**31 - 1
 
@@ -60,9 +61,12 @@ def explain_node(inquiry: Inquiry, failure: Failure) -> Finding | None:
         providers = join_words(
             name.removesuffix("ExecutionProvider") for name in inquiry.run.options.provider_names
         )
-        message = f"onnxruntime has no {providers} kernel for {node.op_type} on {join_words(dtypes)}, at opset {node.opset}"
+        message = (
+            f"onnxruntime has no {providers} kernel for {node.op_type} "
+            f"on {join_words(dtypes)}, at opset {node.opset}"
+        )
         origin = _origin_of_dtype(inquiry, failure)
-        cause = origin and f"{next(iter(dtypes))} comes from {origin.kind} {origin.name}"
+        cause = f"{next(iter(dtypes))} comes from {origin.kind} {origin.name}" if origin else ""
         sources += (origin,) if origin else ()
         advice = (
             "cast its inputs to a dtype that has a kernel, such as float32, or use another provider"

@@ -53,7 +53,8 @@ def _wrapped_index(inquiry: Inquiry, step: Step) -> Finding | None:
         kind="suspicious_value",
         severity="warning",
         **step.node.place(step.iterations),
-        message=f"index {index} wraps around a table of {count(lookup.rows, 'row')}, and reads row {lookup.rows + index:,}",
+        message=f"index {index} wraps around a table of {count(lookup.rows, 'row')}, "
+        f"and reads row {lookup.rows + index:,}",
         cause=f"{hint}ONNX counts a negative index from the end; PyTorch's embedding would raise",
         details=(
             ("table", f"{lookup.table.id}  {declared}"),
