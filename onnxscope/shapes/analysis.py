@@ -1,0 +1,75 @@
+"""One inference, and the questions that other packages ask of it."""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+from onnxscope.graph import Graph
+from onnxscope.shapes.algebra import evaluate
+from onnxscope.shapes.binding import Binding, InputDims, InputShapes, Settings
+from onnxscope.shapes.constraints import Constraint
+from onnxscope.shapes.inference import Inference
+from onnxscope.shapes.limits import Limits, distinct, limits_of, sizes_near
+from onnxscope.shapes.tracing import DimTrace, trace_dims
+
+_EXAMPLE_SIZE = 8
+
+
+class Analysis:
+    """`facts` has each tensor's symbolic dims, by id, at every depth."""
+
+    def __init__(self, graph: Graph, settings: Settings | None = None) -> None:
+        self.graph = graph
+        self.inputs = InputDims(graph)
+        self.binding: Binding = self.inputs.bind({} if settings is None else settings)
+        given = self.inputs.facts(self.binding)
+        # The walk raises these as it learns.
+        self._least = {
+            name: min(s.least for s in d.symbols) for name, d in self.inputs.symbols.dims.items()
+        }
+        self.inference = Inference(graph, self.inputs.symbols)
+        self.inference.walk(graph, given)
+        self.facts, self.constraints = self.inference.facts, self.inference.constraints
+        self.symbols = self.inference.symbols.entries
+
+    @cached_property
+    def input_constraints(self) -> list[Constraint]:
+        """Those that always apply, and depend on input dims alone, without repeats."""
+        return distinct(self.constraints, self._least)
+
+    @cached_property
+    def clashes(self) -> list[Constraint]:
+        """The constraints that fail whatever the unbound dims are, in running order."""
+        return [c for c in distinct(self.constraints, self.symbols) if c.holds() is False]
+
+    @cached_property
+    def limits(self) -> dict[str, Limits]:
+        """For each unbound input dim."""
+        return {n: limits_of(n, least, self.input_constraints) for n, least in self._least.items()}
+
+    @cached_property
+    def trace(self) -> DimTrace:
+        """The same inference, with every dim's history."""
+        return trace_dims(self.graph, binding=self.binding)
+
+    @cached_property
+    def unbound(self) -> "Analysis":
+        return Analysis(self.graph) if self.binding else self
+
+    def sizes_of(self, shapes: InputShapes) -> dict[str, int]:
+        """The symbols' sizes, given the inputs' shapes."""
+        return self.inputs.sizes_of(shapes)
+
+    def shape_at(self, tensor: str, sizes: Mapping[str, int]) -> tuple[int | None, ...] | None:
+        shape = self.facts[tensor].shape if tensor in self.facts else None
+        return None if shape is None else tuple(evaluate(dim, sizes) for dim in shape)
+
+    def violated(self, sizes: Mapping[str, int]) -> list[Constraint]:
+        """What these sizes are sure to break, in running order. Only the first is sure to be met."""
+        return [c for c in self.input_constraints if c.holds(sizes) is False]
+
+    def nearest_sizes(
+        self, wanted: Mapping[str, int] | None = None, *, fixed: Iterable[str] = ()
+    ) -> dict[str, int] | None:
+        """A size for every unbound input dim that breaks no known constraint, close to `wanted`."""
+        defaults = {n: 2 if self.symbols[n].axis == 0 else _EXAMPLE_SIZE for n in self._least}
+        return sizes_near({**defaults, **(wanted or {})}, self.input_constraints, fixed)

@@ -1,0 +1,104 @@
+"""The declarations in a file that contradict inference."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from onnxscope.graph import Graph, ValueType
+from onnxscope.shapes.algebra import Dim, bare, evaluate, parse, symbols_of
+from onnxscope.shapes.analysis import Analysis
+
+# Sizes that differ from each other, so that two dims do not agree by chance.
+_SAMPLES = ((2, 3), (37, 12), (301, 47))
+
+
+@dataclass(frozen=True, slots=True)
+class Contradiction:
+    """What the file declares of a tensor, and what it is. `axis` is set for the aspect "dim"."""
+
+    tensor: str
+    aspect: Literal["kind", "dtype", "rank", "dim"]
+    declared: ValueType
+    inferred: ValueType
+    axis: int | None = None
+
+
+def contradictions(analysis: Analysis) -> list[Contradiction]:
+    """In running order. A dim counts only if sizes were found at which the two differ."""
+    analysis = analysis.unbound
+    comparer = _Comparer(analysis)
+    doubtful = downstream_of_clashes(analysis)
+    found = []
+    for graph in _live_graphs(analysis, analysis.graph):
+        declarations = graph.declarations
+        for tensor in graph.tensors.values() if declarations else ():
+            declared = declarations.get(tensor.name)
+            is_checked = tensor.kind not in ("input", "missing") and tensor not in graph.defaults
+            if declared and is_checked and tensor.id not in doubtful:
+                found.append(comparer.compare(tensor.id, declared))
+    return [contradiction for contradiction in found if contradiction]
+
+
+def downstream_of_clashes(analysis: Analysis) -> Collection[str]:
+    """The tensors that come after a node that is sure to fail. Their shapes mean little."""
+    failing = {clash.node for clash in analysis.clashes}
+    reached: set[str] = set()
+    for node in analysis.graph.walk() if failing else ():
+        if node.id in failing or not reached.isdisjoint(node.reads):
+            reached.update(filter(None, node.outputs))
+            reached.update(id for body in node.bodies.values() for id in body.tensors)
+    return reached
+
+
+def _live_graphs(analysis: Analysis, graph: Graph) -> Iterator[Graph]:
+    yield graph
+    for node in graph.nodes:
+        for name, body in node.bodies.items() if node.bodies else ():
+            if analysis.inference.branches.get(node.id, name) == name:
+                yield from _live_graphs(analysis, body)
+
+
+class _Comparer:
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis = analysis
+        self._verdicts: dict[tuple[object, Dim], bool] = {}
+        self._samples: list[dict[str, int]] | None = None
+
+    def compare(self, id: str, declared: ValueType) -> Contradiction | None:
+        facts = self._analysis.facts.get(id)
+        if facts is None or (facts.kind == "tensor" and facts.dtype is None):
+            return None
+        if facts.kind != declared.kind:
+            is_wrapped = "optional" in (facts.kind, declared.kind)
+            return None if is_wrapped else Contradiction(id, "kind", declared, facts.to_type())
+        if declared.dtype and facts.dtype and declared.dtype != facts.dtype:
+            return Contradiction(id, "dtype", declared, facts.to_type())
+        if declared.shape is None or facts.shape is None:
+            return None
+        if len(declared.shape) != len(facts.shape):
+            return Contradiction(id, "rank", declared, facts.to_type())
+        for axis, (said, dim) in enumerate(zip(declared.shape, facts.shape, strict=True)):
+            if said is not None and said != dim:
+                if (said, dim) not in self._verdicts:
+                    self._verdicts[said, dim] = self._can_differ(said, bare(dim))
+                if self._verdicts[said, dim]:
+                    return Contradiction(id, "dim", declared, facts.to_type(), axis)
+        return None
+
+    def _can_differ(self, said: int | str, dim: Dim) -> bool:
+        meant = said if isinstance(said, int) else parse(said, self._analysis.inputs.spellings)
+        if meant is None or meant == dim:
+            return False
+        if not symbols_of(meant, dim):
+            return True
+        pairs = [(evaluate(meant, sizes), evaluate(dim, sizes)) for sizes in self._sizes()]
+        return any(None not in pair and pair[0] != pair[1] for pair in pairs)
+
+    def _sizes(self) -> list[dict[str, int]]:
+        if self._samples is None:
+            names = list(self._analysis.limits)
+            wanted = (
+                {n: first + at * gap for at, n in enumerate(names)} for first, gap in _SAMPLES
+            )
+            self._samples = [sizes for sizes in map(self._analysis.nearest_sizes, wanted) if sizes]
+        return self._samples

@@ -1,0 +1,93 @@
+"""The tensors that have become constant, and the model in which they are folded."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxscope.graph import Graph, Node, ValueType
+from onnxscope.graph.dependence import RANDOM_OPS
+from onnxscope.graph.rebuilding import rebuilt
+from onnxscope.runtime import ExecutionError, Options, run_nodes
+from onnxscope.shapes.analysis import Analysis
+from onnxscope.shapes.facts import MOST_VALUES, Facts
+
+# Folding more would store masks and tables that are cheaper to compute.
+_MOST_ELEMENTS = 1 << 16
+_FOLDED_DTYPES = ("bool", "int32", "int64", "float32", "float64")
+_NEVER_FOLDED = frozenset({*RANDOM_OPS, "Dropout", "QuantizeLinear", "DequantizeLinear"})
+
+
+def constant_tensors(analysis: Analysis) -> set[str]:
+    """The ids of those that no feed can change, once dims are bound. Stored tensors are included."""
+    graph = analysis.graph
+    found = {id for id, tensor in graph.index.tensors.items() if tensor.stored is not None}
+    found.update(id for id, facts in analysis.facts.items() if facts.is_constant)
+    for node in graph.walk():
+        is_pure = node.op_type not in (*RANDOM_OPS, "Dropout") and not (node.bodies or node.domain)
+        if is_pure and all(graph.tensor(id).origin.id in found for id in node.reads):
+            found.update(filter(None, node.outputs))
+    return found
+
+
+def prepared_graph(analysis: Analysis) -> Graph:
+    """Dims bound, constants folded, functions and decided branches inlined, every tensor declared.
+
+    It is neither checked nor run.
+    """
+    spellings = {n: s.declared for n, s in analysis.symbols.items() if s.declared not in (None, n)}
+    types = {id: _respelt(facts.to_type(), spellings) for id, facts in analysis.facts.items()}
+    return rebuilt(analysis.graph, types, _folded(analysis), analysis.inference.branches)
+
+
+def _respelt(found: ValueType, spellings: dict[Any, Any]) -> ValueType:
+    if not (spellings and found.shape):
+        return found
+    return ValueType(found.dtype, tuple(spellings.get(dim, dim) for dim in found.shape))
+
+
+def _folded(analysis: Analysis) -> dict[str, NDArray[Any]]:
+    """Inference knows the short vectors. onnxruntime computes the rest, such as a long Range."""
+    graph, values = analysis.graph, dict[str, NDArray[Any]]()
+
+    def is_available(id: str) -> bool:
+        tensor = graph.tensor(id).origin
+        if tensor.stored is None:
+            return tensor.id in values
+        facts = analysis.facts[tensor.id]
+        is_weight = (facts.dtype or "").startswith("float") and _size(facts) > MOST_VALUES
+        return _is_foldable(facts) and not is_weight
+
+    for node in graph.walk():
+        made = {id: analysis.facts.get(id, Facts()) for id in node.outputs if id}
+        if node.is_constant or not made:
+            continue
+        if all(facts.is_constant for facts in made.values()):
+            for id, facts in made.items():
+                values[id] = np.array(facts.values, facts.dtype).reshape(facts.array().shape)
+        elif (
+            not (node.domain or node.bodies or node.op_type in _NEVER_FOLDED)
+            and all(map(_is_foldable, made.values()))
+            and all(map(is_available, node.reads))
+        ):
+            values.update(_computed(node, values))
+    return values
+
+
+def _computed(node: Node, values: dict[str, NDArray[Any]]) -> dict[str, Any]:
+    origins = {id: node.graph.tensor(id).origin for id in node.reads}
+    given = {id: values[t.id] if t.id in values else t.value() for id, t in origins.items()}
+    try:
+        return run_nodes([node], given, Options(threads=1))
+    except ExecutionError:
+        return {}  # It stays in the model, to fail there in the open.
+
+
+def _size(facts: Facts) -> float:
+    is_static = facts.shape is not None and all(isinstance(dim, int) for dim in facts.shape)
+    return math.prod(facts.shape) if is_static else math.inf  # type: ignore[arg-type]
+
+
+def _is_foldable(facts: Facts) -> bool:
+    return facts.dtype in _FOLDED_DTYPES and _size(facts) <= _MOST_ELEMENTS

@@ -1,0 +1,211 @@
+"""The findings of an inference: sizes that cannot work, frozen dims, and wrong declarations."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from onnxscope.display import count, join_words, shape_text
+from onnxscope.findings import Finding, Fix, Source
+from onnxscope.graph import Graph
+from onnxscope.shapes.algebra import Expr, bare, common_factor, exact_quotient, spell
+from onnxscope.shapes.analysis import Analysis
+from onnxscope.shapes.constraints import Constraint
+from onnxscope.shapes.declarations import Contradiction, contradictions
+from onnxscope.shapes.tracing import DimOrigin
+
+_MOST_CLASHES = 10
+
+
+def clash_findings(analysis: Analysis) -> Iterator[Finding]:
+    """One for each node that is sure to fail, unless it comes after another."""
+    graph, broken = analysis.graph, set[str]()
+    first = {clash.node: clash for clash in reversed(analysis.clashes)}
+    blamed: set[object] = set()
+    for node in graph.walk() if first else ():
+        is_after = not broken.isdisjoint(node.reads) or node.graph.owner_id in broken
+        if is_after or node.id in first:
+            broken.update(filter(None, (node.id, *node.outputs)))
+        if node.id in first and not is_after and len(blamed) < _MOST_CLASHES:
+            finding = _clash_finding(analysis, first[node.id])
+            if (finding.cause or node.id) not in blamed:
+                blamed.add(finding.cause or node.id)
+                yield finding
+
+
+def _clash_finding(analysis: Analysis, clash: Constraint) -> Finding:
+    node, sizes = analysis.graph.node(clash.node), analysis.binding.sizes
+    origins = constraint_origins(analysis, clash)
+    details = tuple(
+        (role, f"{id}  {analysis.facts[id].to_type()}")
+        for role, id in zip(node.input_names, node.inputs, strict=True)
+        if id and id in (clash.left.tensor, clash.right.tensor)
+    )
+    violated = analysis.unbound.violated(sizes) if sizes else []
+    names = sorted({s.name for c in violated if c.node == node.id for s in c.symbols} & set(sizes))
+    message, cause, fix = str(clash), None, None
+    if names:
+        symbols = analysis.unbound.symbols
+        settings = join_words(f"{symbols[name].declared or name}={sizes[name]}" for name in names)
+        message = f"{settings} cannot work here: {clash}"
+        cause = "; ".join(filter(None, (_limits_text(analysis.unbound, name) for name in names)))
+        cause = cause or f"{next(c for c in violated if c.node == node.id)}"
+        near = analysis.unbound.nearest_sizes(sizes)
+        if changes := [
+            f"{n}={size}" for n, size in (near or {}).items() if size != sizes.get(n, size)
+        ]:
+            fix = Fix(f"the nearest sizes within the limits are {join_words(changes)}")
+        origins.sort(key=lambda origin: origin.kind != "input")
+    return Finding(
+        kind="shape_mismatch",
+        severity="error",
+        message=message,
+        cause=cause,
+        sources=_sources(analysis.graph, origins),
+        path=origins[0].path if origins else (),
+        details=details,
+        fix=fix,
+        **node.place(),
+    )
+
+
+def _limits_text(analysis: Analysis, name: str) -> str:
+    clauses = join_words(words for words, _ in analysis.limits[name].clauses())
+    verb = "is" if analysis.limits[name].frozen_node else "must be"
+    return clauses and f"`{analysis.symbols[name].declared or name}` {verb} {clauses}"
+
+
+def constraint_origins(analysis: Analysis, constraint: Constraint) -> list[DimOrigin]:
+    """Where a constraint's two sides were born; first, those of a side that is a plain number."""
+    trace = analysis.trace
+    twins = (
+        c for c in trace.constraints if c.node == constraint.node and str(c) == str(constraint)
+    )
+    twin = next(twins, None)
+    sides = sorted((twin.right, twin.left), key=lambda s: isinstance(s.dim, Expr)) if twin else []
+    found = [origin for side in sides for origin in trace.origins_of(side.dim)]
+    made_here = [origin for origin in found if origin.kind == "attribute"]
+    return [origin for origin in found if origin not in made_here] + made_here
+
+
+def source_of(graph: Graph, origin: DimOrigin) -> Source:
+    """A dim's origin, as the source of a finding."""
+    tensor, value = graph.tensor(origin.tensor), origin.value
+    size = int(value) if isinstance(value, int) else None
+    id = None if tensor.id == tensor.name else tensor.id
+    match origin.kind:
+        case "input":
+            return Source("input_dim", tensor.name, axis=origin.axis, value=size)
+        case "input_value":
+            return Source("input", tensor.name, origin.index, value=size)
+        case "constant":
+            return Source("constant", tensor.name, origin.index, value=size, id=id)
+        case "weight":
+            return Source(
+                "constant", tensor.name, note=f"axis {origin.axis} has size {size}", id=id
+            )
+    return graph.node(origin.node).as_source() if origin.node else Source("input", tensor.name)
+
+
+def _sources(graph: Graph, origins: Iterable[DimOrigin]) -> tuple[Source, ...]:
+    first: dict[tuple[str, int | None], DimOrigin] = {}
+    for origin in origins:
+        first.setdefault((origin.tensor, origin.axis), origin)
+    return tuple(source_of(graph, origin) for origin in list(first.values())[:3])
+
+
+def frozen_findings(analysis: Analysis) -> Iterator[Finding]:
+    """One for each input dim, or product of them, that is declared dynamic but has one size."""
+    reported: set[str] = set()
+    for name, limits in analysis.limits.items():
+        if limits.frozen_node:
+            reported.add(name)
+            constraint = next(
+                c
+                for c in analysis.input_constraints
+                if c.node == limits.frozen_node and any(s.name == name for s in c.symbols)
+            )
+            spelling = analysis.symbols[name].declared or name
+            message = f"`{spelling}` is declared dynamic, but is frozen at {limits.frozen:,}"
+            yield _frozen_finding(analysis, constraint, [name], message)
+    for constraint in analysis.input_constraints:
+        names = sorted(symbol.name for symbol in constraint.symbols)
+        number, dim = sorted(
+            (constraint.left.dim, constraint.right.dim), key=lambda d: isinstance(d, Expr)
+        )
+        pins = constraint.relation in ("equal", "same_count", "broadcast") and isinstance(
+            number, int
+        )
+        if pins and len(names) > 1 and not reported.issuperset(names):
+            reported.update(names)
+            shared = common_factor(dim, number)
+            dim, number = (exact_quotient(bare(side), shared) or 0 for side in (dim, number))
+            listed = join_words(f"`{analysis.symbols[name].declared or name}`" for name in names)
+            message = f"{listed} are declared dynamic, but {spell(dim)} is frozen at {number}"
+            yield _frozen_finding(analysis, constraint, names, message)
+
+
+def _frozen_finding(
+    analysis: Analysis, constraint: Constraint, names: Sequence[str], message: str
+) -> Finding:
+    origins = constraint_origins(analysis, constraint)
+    fixed = [origin for origin in origins if isinstance(origin.value, int)]
+    # A size baked in at export is likelier to be the fault than a weight or a static axis.
+    symbolic_side_only = [origin for origin in origins if origin not in fixed]
+    if not fixed or fixed[0].kind == "weight":
+        baked = (
+            o for o in fixed if o.kind == "constant" and o.value == analysis.limits[names[0]].frozen
+        )
+        fixed = [*baked, *fixed]
+    cause, advice = None, "declare it with that size"
+    if fixed and fixed[0].kind == "constant":
+        cause = f"the export baked a size into the constant `{fixed[0].tensor}`"
+        advice = "export again with that size read from the tensor's shape, or declare it as fixed"
+    elif fixed and fixed[0].kind == "input":
+        cause = (
+            f"axis {fixed[0].axis} of the input `{fixed[0].tensor}` is fixed at {fixed[0].value}"
+        )
+        advice = f"make that axis of `{fixed[0].tensor}` dynamic too"
+    elif fixed and fixed[0].kind == "weight":
+        stored = analysis.graph.tensor(fixed[0].tensor).declared
+        cause = f"it must fit `{fixed[0].tensor}`, which is stored as {shape_text(stored and stored.shape)}"
+    return Finding(
+        kind="frozen_dim",
+        severity="warning",
+        message=message,
+        cause=cause,
+        sources=_sources(analysis.graph, [*fixed[:2], *symbolic_side_only]),
+        path=fixed[0].path if fixed else (),
+        details=(("needs", str(constraint)),),
+        fix=Fix(advice),
+        **analysis.graph.node(constraint.node).place(),
+    )
+
+
+def declaration_findings(analysis: Analysis) -> Iterator[Finding]:
+    """One for each way in which declarations are wrong, however many tensors share it."""
+    groups: dict[object, list[Contradiction]] = {}
+    for found in contradictions(analysis):
+        sides = (found.declared, found.inferred)
+        dims = found.axis is not None and tuple((side.shape or ())[found.axis] for side in sides)
+        groups.setdefault(dims or (found.aspect, *(side.dtype for side in sides)), []).append(found)
+    for first, *others in groups.values():
+        tensor = analysis.graph.tensor(first.tensor)
+        maker = f"{tensor.producer.op_type} gives" if tensor.producer else "it is stored as"
+        names = join_words((other.tensor for other in others), most=4)
+        makers = (analysis.graph.producer(other.tensor) for other in others)
+        yield Finding(
+            kind="invalid_model",
+            # onnxruntime refuses a wrong dtype, but usually overlooks a wrong shape.
+            severity="error" if first.aspect in ("kind", "dtype") else "warning",
+            message=f"`{tensor.name}` is declared {first.declared}, but {maker} {first.inferred}",
+            sources=(
+                Source(
+                    "declaration",
+                    tensor.name,
+                    axis=first.axis,
+                    id=None if tensor.id == tensor.name else tensor.id,
+                ),
+            ),
+            details=(("likewise", f"{count(len(others), 'tensor')}: {names}"),) if others else (),
+            fix=Fix("`onnxscope shapes --output` writes the model with true declarations"),
+            related=tuple(node.id for node in makers if node),
+            **(tensor.producer.place() if tensor.producer else {}),
+        )

@@ -1,0 +1,39 @@
+"""The shape rules, by op family. Importing a module registers its rules."""
+
+from onnxscope.shapes.rules import (
+    attention,
+    classical,
+    control_flow,
+    elementwise,
+    generators,
+    indexing,
+    layout,
+    matrices,
+    microsoft,
+    reductions,
+    sequences,
+    signals,
+    slicing,
+    windows,
+)
+from onnxscope.shapes.rules.control_flow import call
+from onnxscope.shapes.rules.fallback import ask_onnx
+
+__all__ = [
+    "ask_onnx",
+    "attention",
+    "call",
+    "classical",
+    "control_flow",
+    "elementwise",
+    "generators",
+    "indexing",
+    "layout",
+    "matrices",
+    "microsoft",
+    "reductions",
+    "sequences",
+    "signals",
+    "slicing",
+    "windows",
+]
