@@ -10,6 +10,8 @@ from onnxscope.errors import NotFoundError
 from onnxscope.graph import Address, Tensor
 from onnxscope.runtime import Run
 
+_SIGNATURES = Structure.literal_signatures, Structure.float_signatures, Structure.wiring_signatures
+
 
 def align(ours: Structure, reference: Run, by_user: Mapping[str, str]) -> Alignment:
     """Names are believed where the graphs bear them out: exporters number tensors as they go."""
@@ -19,14 +21,25 @@ def align(ours: Structure, reference: Run, by_user: Mapping[str, str]) -> Alignm
     twins = inputs | outputs | dict(_mapped(ours, theirs, by_user))
     named = _named(ours, theirs)
     hints: dict[str, list[Hint]] = {id: [Hint(name, "name")] for id, name in named.items()}
-    for signatures in (Structure.literal_signatures, Structure.float_signatures):
+    for signatures in _SIGNATURES:
         our_sides = signatures(ours, list(inputs), list(outputs))
         their_sides = signatures(theirs, _names(inputs), _names(outputs))
-        _pair_alike(ours, theirs, our_sides, their_sides, named, twins, hints)
+        _pair_alike(
+            ours,
+            theirs,
+            our_sides,
+            their_sides,
+            named,
+            twins,
+            hints,
+            signatures is not _SIGNATURES[-1],
+        )
         if all(id in twins for node in ours.nodes for id in node.outputs if id):
             break
     _pair_body_inputs(ours, theirs, twins)
-    Bridge(ours, theirs, twins, hints).complete()
+    bridge = Bridge(ours, theirs, twins, hints)
+    bridge.complete()
+    bridge.narrow_down()
     _pair_body_inputs(ours, theirs, twins)
     return by_twins(ours, theirs, twins)
 
@@ -96,6 +109,7 @@ def _pair_alike(
     named: Mapping[str, str],
     twins: dict[str, Twin],
     hints: dict[str, list[Hint]],
+    with_ops: bool,
 ) -> None:
     """Pair the tensors on which two kinds of evidence agree. One kind alone is a hint."""
     (above, below), (their_above, their_below) = our_sides, their_sides
@@ -115,7 +129,7 @@ def _pair_alike(
         elif name is None and len(same_below) == 1 and above[id] == their_above[same_below[0]]:
             twins[id] = Twin(same_below[0], "structure")
             continue
-        if len(same_below) == 1:
+        if len(same_below) == 1 and (with_ops or above[id] == their_above[same_below[0]]):
             how = "name" if name == same_below[0] else "structure"
             hints.setdefault(id, []).append(Hint(same_below[0], how, same_below=True))  # type: ignore[arg-type]
 

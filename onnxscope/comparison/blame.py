@@ -164,7 +164,7 @@ class Blamer:
         total, group = self._differences[address], self._rerunner.group(address)
         if group is None:
             return None
-        twin, reference = self._alignment.pairs[address]
+        reference = self._alignment.pairs[address][1]
         own: Metrics = total
         inherited = math.inf
         if group.stale:

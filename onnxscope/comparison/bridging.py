@@ -5,7 +5,7 @@ tensor is first computed again from the reference's values: if that gives one of
 tensors, the two graphs are back in step.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,10 +18,11 @@ from onnxscope.comparison.structure import Structure
 from onnxscope.graph import Address
 from onnxscope.runtime import ExecutionError
 
-_MOST_RERUN = 48
+_MOST_RERUN, _MOST_ANCESTORS, _LOOK_AHEAD = 48, 24, 3
+_LIKENESS = 0.9
 _FLOAT32_NOISE, _QUANTIZATION_NOISE = 2e-5, 0.2
 _LEAST_WEIGHT_SIZE = 8
-_FOLDED_INTO_QUANTIZERS = ("Relu", "Clip")
+_FOLDED_INTO_QUANTIZERS = frozenset({"Relu", "Clip"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +62,10 @@ class Bridge:
 
     def _in_the_same_place(self, id: str) -> Twin | None:
         """Whatever its op, a tensor that is made from the same things and used in the same way."""
-        for hint in self._hints.get(id, ()):
+        hints = self._hints.get(id, ())
+        if any(hint.how == "name" for hint in hints):  # Values must settle it if the two disagree.
+            hints = [hint for hint in hints if hint.how == "name"]
+        for hint in hints:
             if hint.same_below and self._reads_the_same(id, hint.name):
                 return Twin(hint.name, hint.how)
         return None
@@ -71,10 +75,14 @@ class Bridge:
         if (id in ours.internal) != (other in theirs.internal):
             return False
         wanted = {self._twin_root(operand) for operand in ours.variables(id)}
-        return wanted == set(theirs.variables(other))
+        return wanted == self._their_variables(other)
 
     def _twin_root(self, id: str) -> str | None:
-        return self._theirs.root(self._twins[id].name) if id in self._twins else None
+        twin = self._twins.get(id)
+        return self._theirs.original(self._theirs.root(twin.name)) if twin else None
+
+    def _their_variables(self, other: str) -> set[str]:
+        return set(map(self._theirs.original, self._theirs.variables(other)))
 
     def _literal_siblings(self, id: str) -> list[str]:
         """The outputs of the reference's nodes that apply the same op to the same first input."""
@@ -89,7 +97,7 @@ class Bridge:
         named = [hint.name for hint in self._hints.get(id, ())]
         others = [o for o in named or self._literal_siblings(id) if o in self._theirs.internal]
         if not named and len(others) > 1:
-            return self._identical(id, others, self._forced(id))
+            return self._identical(id, others, *self._forced(id))
         return Twin(others[0], "name" if named else "structure") if others else None
 
     def _for_carrier(self, id: str) -> Twin | None:
@@ -104,8 +112,9 @@ class Bridge:
             return self._by_value(id)
         names = [hint.name for hint in own] + self._literal_siblings(id)
         names += [source.name, *(hint.name for hint in hints)]
-        after = theirs.readers.get(source.name, [])
-        names += [o for o in after if theirs.op(o) in _FOLDED_INTO_QUANTIZERS and self._is_free(o)]
+        if ours.op(id) == "Identity" and (dropped := self._dropped_after(source.name, id)):
+            return Twin(dropped, "structure", sure=False)
+        names += self._activations_after(source.name, id)
         names = [name for name in dict.fromkeys(names) if name in theirs.first] or [source.name]
         if len(names) > 1:
             sample = self._our_sketches.get(id)
@@ -113,46 +122,46 @@ class Bridge:
             names.sort(key=lambda n: self._distance(sample, n) * (1 if n == source.name else 0.5))
         return Twin(names[0], "name" if names[0] == id else "structure", source.sure)
 
+    def _dropped_after(self, other: str, id: str) -> str | None:
+        """The reference's node where the model has an Identity."""
+        ours, theirs = self._ours, self._theirs
+        if ours.uses(id) & theirs.uses(other):
+            return None
+        readers = filter(self._is_free, theirs.readers.get(other, ()))
+        fitting = (r for r in readers if theirs.shape(r) == ours.shape(id))
+        return next((r for r in fitting if theirs.uses(r) == ours.uses(id)), None)
+
     def _by_value(self, id: str) -> Twin | None:
         ours, theirs = self._ours, self._theirs
-        hints, shape = self._hints.get(id, ()), ours.shape(id)
+        hints = self._hints.get(id, ())
         hinted = [hint.name for hint in hints]
-        own = self._our_sketches.get(id)
-        if twin := self._identical(id, hinted, own):
+        if twin := self._identical(id, hinted, self._our_sketches.get(id), ours.shape(id)):
             return twin
         neighbors = self._neighbors(id)
         same_op = [other for other in neighbors if theirs.op(other) == ours.op(id)]
-        sample = self._forced(id)
-        if twin := self._identical(id, hinted + same_op, sample):
+        sample, shape = self._forced(id)
+        if twin := self._identical(id, hinted + same_op, sample, shape):
             return twin
         elsewhere: list[str] = []
         if sample is not None and is_distinctive(sample):
             elsewhere = self._their_sketches.near(sample, shape, self._noise)
         if free := next(filter(self._is_free, elsewhere), None):
             return Twin(free, "value", sure=False)
-        # From here on the node itself differs, if it has a counterpart at all.
-        guesses = [
-            other
-            for other in (*hinted, *filter(self._is_free, neighbors), *self._same_weights(id))
-            if self._is_credible(id, other, other in hinted)
-        ]
-        if guesses:
-            best = min(guesses, key=lambda other: self._distance(sample, other))
-            hint = next((hint for hint in hints if hint.name == best), None)
-            sure = bool(hint and (self._reads_the_same(id, best) or hinted.count(best) > 1))
-            return Twin(best, hint.how if hint else "structure", sure)
+        if twin := self._guess(id, sample, shape, neighbors):
+            return twin
         if not elsewhere and sample is not None and self._is_quantized_result(id):
             near = self._their_sketches.near(sample, shape, _QUANTIZATION_NOISE)
             elsewhere = list(filter(self._is_free, near))
         return Twin(elsewhere[0], "value", sure=False) if elsewhere else None
 
-    def _identical(self, id: str, others: Sequence[str], sample: Array | None) -> Twin | None:
+    def _identical(
+        self, id: str, others: Sequence[str], sample: Array | None, shape: object
+    ) -> Twin | None:
         noise = self._noise if is_float(self._ours.dtype(id)) else 0
         same = [
             other
             for other in others
-            if self._theirs.shape(other) == self._ours.shape(id)
-            and self._distance(sample, other) <= noise
+            if self._theirs.shape(other) == shape and self._distance(sample, other) <= noise
         ]
         if not same:
             return None
@@ -167,20 +176,100 @@ class Bridge:
             found += self._their_constants.get(self._ours.op(id), [])
         return list(dict.fromkeys(found))
 
-    def _is_credible(self, id: str, other: str, is_hinted: bool) -> bool:
+    def _guess(
+        self, id: str, sample: Array | None, shape: object, neighbors: Sequence[str]
+    ) -> Twin | None:
+        """The counterpart of a node that computes something else than any of the reference's."""
+        ours, theirs, hints = self._ours, self._theirs, self._hints.get(id, ())
+        hinted = [hint.name for hint in hints]
+        guesses = [other for other in hinted if self._fits(id, shape, other)]
+        for other in (*filter(self._is_free, neighbors), *self._same_weights(id)):
+            if self._is_credible(id, shape, other, self._distance(sample, other)):
+                guesses += [other, *self._activations_after(other, id)]
+        if not guesses:
+            return None
+        best = min(guesses, key=lambda other: self._distance(sample, other))
+        if hint := next((hint for hint in hints if hint.name == best), None):
+            return Twin(best, hint.how, self._reads_the_same(id, best) or hinted.count(best) > 1)
+        is_quantized = ours.core(id) is not ours.graph.producer(id) and theirs.op(best) == ours.op(
+            id
+        )
+        if not is_quantized and self._is_reached_later(id, best):
+            return None
+        return Twin(best, "structure", sure=False)
+
+    def _fits(self, id: str, shape: object, other: str) -> bool:
         ours, theirs = self._ours, self._theirs
-        same_shape, same_op = ours.shape(id) == theirs.shape(other), ours.op(id) == theirs.op(other)
-        same_kind = is_float(ours.dtype(id)) == is_float(theirs.dtype(other))
-        if is_hinted:
-            return (same_shape and same_kind) or (same_op and self._reads_the_same(id, other))
-        if not (same_shape and same_kind) or id in ours.constant:
+        same_kind = is_float(real_dtype(ours, id)) == is_float(real_dtype(theirs, other))
+        if shape == theirs.shape(other) and same_kind:
+            return True
+        return ours.op(id) == theirs.op(other) and self._reads_the_same(id, other)
+
+    def _is_credible(self, id: str, shape: object, other: str, distance: float) -> bool:
+        ours, theirs = self._ours, self._theirs
+        if id in ours.constant or not self._fits(id, shape, other):
             return False
-        uses = {ours.op(reader) for reader in ours.readers.get(id, ())}
-        their_uses = {theirs.op(reader) for reader in theirs.readers.get(other, ())}
-        if not same_op:
-            return uses == their_uses and self._reads_the_same(id, other)
+        # Sizes and shapes are alike by chance, and a wrong one seldom lets a model run.
+        is_size = not is_float(real_dtype(ours, id)) and len(ours.shape(id) or ()) < 2
+        if (is_size or shape != theirs.shape(other)) and not ours.run.failure:
+            return False
+        if ours.op(id) != theirs.op(other):
+            return ours.uses(id) == theirs.uses(other) and self._reads_the_same(id, other)
         known = {self._twin_root(operand) for operand in ours.variables(id)} - {None}
-        return bool(uses & their_uses) and known <= set(theirs.variables(other))
+        used_alike = bool(ours.uses(id) & theirs.uses(other)) or distance < _QUANTIZATION_NOISE
+        is_folded = bool(self._activations_after(other, id))
+        used_alike |= ours.run.failure is not None and self._reads_the_same(id, other)
+        return (used_alike or is_folded) and known <= self._their_variables(other)
+
+    def _activations_after(self, other: str, id: str) -> list[str]:
+        """A quantizer drops a Relu or a Clip, and clamps by its range instead."""
+        return [
+            reader
+            for reader in self._theirs.readers.get(other, ())
+            if self._theirs.op(reader) in _FOLDED_INTO_QUANTIZERS - self._ours.uses(id)
+            and self._is_free(reader)
+        ]
+
+    def _is_reached_later(self, id: str, other: str) -> bool:
+        """Whether the reference fuses this node with the next few, which then give `other`."""
+        for _ in range(_LOOK_AHEAD):
+            readers = [r for r in self._ours.readers.get(id, ()) if r in self._ours.first]
+            if not readers:
+                return False
+            id = readers[0]
+            if self._identical(id, [other], *self._forced(id)):
+                return True
+        return False
+
+    def narrow_down(self) -> None:
+        """Pair the tensors inside a stretch that goes wrong, upwards from its end, by likeness.
+
+        A faulty fused node has no exact counterpart, and neither has what follows it.
+        """
+        ours, theirs = self._ours, self._theirs
+        for id in reversed(ours.results):
+            if id not in self._twins or id not in ours.first:
+                continue
+            other = self._twins[id].name
+            above = _open_ancestors(ours, id, lambda found: found not in self._twins)
+            their_above = _open_ancestors(theirs, other, self._is_free) if above else []
+            if not their_above or self._distance(self._forced(id)[0], other) <= self._noise:
+                continue
+            distances = {
+                (one, two): self._distance(self._our_sketches.get(one), two)
+                for one in above
+                for two in their_above
+                if ours.shape(one) == theirs.shape(two)
+                and is_distinctive(self._our_sketches.get(one))
+            }
+            for one, two in sorted(distances, key=distances.__getitem__):
+                is_operand = one in ours.variables(id) or two in theirs.variables(other)
+                if distances[one, two] < _LIKENESS and one in above and two in their_above:
+                    above.remove(one)
+                    their_above.remove(two)
+                    if is_operand:
+                        self._twins[one] = Twin(two, "value", sure=False)
+                        self._claimed.add(two)
 
     def _same_weights(self, id: str) -> Iterator[str]:
         for key in _weight_keys(self._ours, id):
@@ -203,15 +292,16 @@ class Bridge:
             return False
         return is_quantized(ours.variables(id)[0] if adds_bias(id) else id)
 
-    def _forced(self, id: str) -> Array | None:
-        """A sketch of the tensor as it comes out of the reference's values."""
+    def _forced(self, id: str) -> tuple[Array | None, object]:
+        """The sketch and the shape of the tensor as it comes out of the reference's values."""
         group = self._rerunner.group(self._ours.first[id], _MOST_RERUN)
         try:
             if group and group.stale:
-                return sketch(self._rerunner.value(group))
+                value = self._rerunner.value(group)
+                return sketch(value), getattr(value, "shape", None)
         except ExecutionError:
             pass
-        return self._our_sketches.get(id)
+        return self._our_sketches.get(id), self._ours.shape(id)
 
     def _anchor(self, address: Address) -> Anchor | None:
         if (twin := self._twins.get(address.id)) is None:
@@ -262,6 +352,20 @@ class Bridge:
             for key in _weight_keys(self._theirs, id):
                 found.setdefault(key, []).append(id)
         return found
+
+
+def real_dtype(side: Structure, id: str) -> str | None:
+    return real_slot(side.run, side.first[id]).type.dtype if id in side.first else None
+
+
+def _open_ancestors(side: Structure, id: str, is_open: Callable[[str], bool]) -> list[str]:
+    """The nearest tensors above one that are not paired yet."""
+    found = [id]
+    for below in found:
+        if len(found) > _MOST_ANCESTORS:
+            break
+        found += [above for above in side.variables(below) if above not in found and is_open(above)]
+    return [above for above in found[1:] if above in side.first and side.core(above)]
 
 
 def _sketches(side: Structure) -> Sketches:

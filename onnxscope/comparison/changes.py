@@ -1,5 +1,6 @@
 """What differs between two models' files: weights, attributes, ops and structure."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -93,26 +94,29 @@ class ChangeFinder:
             return None
         if node.op_type == literal.op_type and core.op_type == their_core.op_type:
             return node, literal
-        is_stand_in = id in ours.carried and self._twin(ours.carried[id]) == other
-        same_reads = set(self._variables(id)) == set(theirs.variables(other))
-        if not is_stand_in and (ours.op(id) == theirs.op(other) or same_reads):
-            return core, their_core
-        return None
+        if id in ours.carried and (
+            node.op_type != "Identity" or self._twin(node.inputs[0]) == other
+        ):
+            return None
+        same_reads = set(self._variables(id)) == set(self._their_variables(other))
+        is_replaced = same_reads and len(core.outputs) == len(their_core.outputs)
+        return (core, their_core) if ours.op(id) == theirs.op(other) or is_replaced else None
 
     def _twin(self, id: str) -> str | None:
         return self._twins[id].name if id in self._twins else None
 
     def _variables(self, id: str) -> list[str | None]:
         twins = map(self._twin, self._ours.variables(id))
-        return [twin and self._theirs.root(twin) for twin in twins]
+        return [twin and self._theirs.original(self._theirs.root(twin)) for twin in twins]
+
+    def _their_variables(self, other: str) -> list[str]:
+        return list(map(self._theirs.original, self._theirs.variables(other)))
 
     def _of_node(self, node: Node, other: Node, id: str, other_id: str) -> Iterator[Change]:
         ours, theirs, ends = self._ours, self._theirs, (node.id, other.id)
         if node.op_type == other.op_type:
             yield from _attribute_changes(node, other)
-            reads, their_reads = self._variables(id), theirs.variables(other_id)
-            if self._twins[id].sure and None not in reads and reads != their_reads:
-                yield from self._rewiring(node, other, reads, their_reads)
+            yield from self._rewiring(node, other, id, other_id)
         elif ours.op(id) != theirs.op(other_id):
             yield Change("op", *ends, f"the op is {node.op_type}, not {other.op_type}")
             return
@@ -130,17 +134,24 @@ class ChangeFinder:
             if change := self._weights[pair]:
                 yield replace(change, node=node.id, reference_node=other.id)
 
-    def _rewiring(
-        self, node: Node, other: Node, reads: list[str | None], their_reads: list[str]
-    ) -> Iterator[Change]:
-        if sorted(map(str, reads)) == sorted(their_reads):
+    def _rewiring(self, node: Node, other: Node, id: str, other_id: str) -> Iterator[Change]:
+        literal = [
+            read and (read in self._ours.constant or self._twin(read)) for read in node.inputs
+        ]
+        their_literal = [read in self._theirs.constant or read for read in other.inputs]
+        if literal == their_literal:
+            return
+        if Counter(literal) == Counter(their_literal):
             if node.op_type not in _COMMUTATIVE:
                 yield Change("inputs", node.id, other.id, "its inputs are in another order")
             return
-        strange = [id for id in node.inputs if self._twin(self._ours.root(id)) in set(reads)]
-        strange = [id for id in strange if self._twin(self._ours.root(id)) not in their_reads]
-        instead = [id for id in their_reads if id not in reads]
-        if strange and instead and self._twins[self._ours.root(strange[0])].sure:
+        reads, their_reads = self._variables(id), self._their_variables(other_id)
+        if None in reads:
+            return
+        pairs = zip(self._ours.variables(id), reads, strict=True)
+        strange = [own for own, twin in pairs if twin not in their_reads]
+        instead = [read for read in their_reads if read not in reads]
+        if strange and instead:
             text = f"it reads {strange[0]}, where the reference reads its {instead[0]}"
             yield Change("inputs", node.id, other.id, text)
 
@@ -160,6 +171,10 @@ class ChangeFinder:
         step = quantized[0].step() if len(quantized) == 1 else 0.0
         return weight_change(id, value, reference, step)
 
+    def _is_same_weight(self, id: str, other: str) -> bool:
+        stored = _is_stored(self._ours, id) and _is_stored(self._theirs, other)
+        return stored and self._weights.get((id, other), True) is None
+
     def _is_copy(self, node: Node, other: Node) -> bool:
         ours, theirs = self._ours, self._theirs
         if node.op_type != other.op_type or len(node.inputs) != len(other.inputs):
@@ -172,7 +187,7 @@ class ChangeFinder:
             or (
                 bool(id and read)
                 and ours.dtype(id) == theirs.dtype(read)
-                and (self._twin(id) == read or self._weights.get((id, read), True) is None)
+                and (self._twin(id) == read or self._is_same_weight(id, read))
             )
             for id, read in zip(node.inputs, other.inputs, strict=True)
         )

@@ -59,7 +59,7 @@ def compare(
     ours, alignment = sides.ours, sides.alignment
     gauge = Gauge(ours, alignment, tolerance)
     differences = _without_refuted_guesses(sides, measure_pairs(ours, alignment, gauge))
-    changes, unchanged = _changes(sides)
+    changes, unchanged = _changes(sides, differences)
     ranked: Sequence[Blame] = ()
     if blame:
         blamer = _blamer_from_the_plain_side(sides, changes, tolerance) or Blamer(
@@ -118,7 +118,9 @@ def _without_refuted_guesses(
     return {at: found for at, found in differences.items() if found.match or pairs[at][0].sure}
 
 
-def _changes(sides: Sides) -> tuple[list[Change], set[str]]:
+def _changes(
+    sides: Sides, differences: Mapping[Address, Difference]
+) -> tuple[list[Change], set[str]]:
     """What differs in the files, and the nodes that are sure to compute the same on both sides."""
     ours, theirs = sides.ours, sides.alignment.theirs
     if sides.module:
@@ -131,7 +133,16 @@ def _changes(sides: Sides) -> tuple[list[Change], set[str]]:
     if theirs.graph is ours.graph:
         return [], set()
     finder = ChangeFinder(ours, theirs, sides.alignment.twins)
-    changes = finder.find()
+    # Two exports may spell one step in two ways, and a guess may pair nodes that are unrelated.
+    wrong = {found.node for found in differences.values() if not found.match}
+    twins = sides.alignment.twins
+    guessed = {ours.core(id) for id, twin in twins.items() if not twin.sure}
+    doubtful = {node.id for node in guessed if node and node.id not in wrong}
+    changes = [
+        change
+        for change in finder.find()
+        if change.node not in doubtful or change.kind == "added" or change.rounding
+    ]
     return changes, finder.unchanged if run_alike else set()
 
 

@@ -27,6 +27,8 @@ def pattern_of(value: Value, reference: Value, precision: Precision) -> str | No
     )
     if theirs.min() == theirs.max():
         return None
+    if ours.min() == ours.max() and ours.shape == theirs.shape:
+        return f"{number_text(value.flat[0])} throughout"
     with np.errstate(all="ignore"):
         allowed = max(precision.rtol, 1e-4) * _norm(ours)
         if ours.shape == theirs.shape:

@@ -66,11 +66,11 @@ class ModuleReference:
             for earlier, call in zip(self._calls, self._calls[1:], strict=False)
             if "BatchNorm" in call.kind and call.takes_previous
         }
-        for tensor in graph.initializers:
-            weight = state.get(tensor.name)
+        for tensor in graph.tensors.values():  # Equal weights are exported once, and copied.
+            weight = state.get(tensor.name) if tensor.id in self._ours.run else None
             if not hasattr(weight, "detach") or tensor.name.rpartition(".")[0] in folded:
                 continue
-            value, reference = tensor.value(), from_torch(weight)
+            value, reference = self._ours.run[tensor.id], from_torch(weight)
             if value.shape == reference.shape and (
                 change := weight_change(tensor.id, value, reference)
             ):

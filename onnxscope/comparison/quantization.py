@@ -24,6 +24,7 @@ QUANTIZED_OPERANDS = {
 _KEEPS_SCALE = frozenset(
     "Flatten Gather Identity MaxPool Pad Reshape Resize Slice Split Squeeze Transpose Unsqueeze".split()
 )
+_FURTHEST = 8
 _QUANTIZED_DTYPES = ("int8", "uint8", "int16", "uint16", "int4", "uint4", "int2", "uint2", "float8")
 
 
@@ -116,7 +117,7 @@ def _linear(node: Node) -> Encoding:
     return Encoding(node.input(1), node.input(2), axis, block_size)
 
 
-def _from_producer(run: Run, id: str) -> Encoding | None:
+def _from_producer(run: Run, id: str, depth: int = 0) -> Encoding | None:
     node = run.graph.producer(id)
     if node is None or node.outputs[0] != id:
         return None
@@ -129,6 +130,8 @@ def _from_producer(run: Run, id: str) -> Encoding | None:
         return Encoding(node.input(at), node.input(at + 1)) if node.input(at) else None
     if node.op_type == "QLinearConcat":
         return Encoding(node.input(0), node.input(1))
+    if node.op_type in _KEEPS_SCALE and node.input(0) and depth < _FURTHEST:
+        return _from_producer(run, node.inputs[0], depth + 1)
     return None
 
 
@@ -139,12 +142,13 @@ def _from_consumers(run: Run, id: str, depth: int = 0) -> Encoding | None:
         axis = 0 if "Conv" in node.op_type or node.attribute("transB") else -1
         if node.op_type == "DequantizeLinear" and at == 0:
             return _linear(node)
-        if at in QUANTIZED_OPERANDS.get(node.op_type, ()):
+        is_concatenated = node.op_type == "QLinearConcat" and at % 3 == 2
+        if is_concatenated or at in QUANTIZED_OPERANDS.get(node.op_type, ()):
             return Encoding(node.input(at + 1), node.input(at + 2), axis)
         if node.op_type in INTEGER_OPS and at == 1 and (scale := _weight_scale(node)):
             return Encoding(scale, node.input(3), axis)
         is_weight = run.graph.tensor(id).stored is not None
-        if node.op_type in _KEEPS_SCALE and at == 0 and depth < 8:
+        if node.op_type in _KEEPS_SCALE and at == 0 and depth < _FURTHEST:
             found = _from_consumers(run, node.outputs[0], depth + 1)
             if found and (not is_weight or run.graph.tensor(found.scale).stored is not None):
                 return found

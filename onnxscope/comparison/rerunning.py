@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from onnxscope.comparison.metrics import is_float
-from onnxscope.comparison.quantization import QUANTIZED_OPERANDS, Dequantized, real_slot
+from onnxscope.comparison.quantization import Dequantized, real_slot
 from onnxscope.graph import Address, Node, element_type, numpy_dtype
 from onnxscope.graph.cutting import boundary
 from onnxscope.inputs import Value
@@ -49,7 +49,7 @@ class Rerunner:
         if isinstance(slot, Dequantized) and slot.raw.type.dtype == self._run.type(address).dtype:
             return True
         node = self._run.graph.producer(address.id)
-        return bool(node and node.op_type in QUANTIZED_OPERANDS)
+        return bool(node and node.op_type.startswith(("QLinear", "QGemm")))
 
     def group(self, address: Address, most: int | None = None) -> Group | None:
         """None if no node makes the tensor, or if it takes more than `most`."""

@@ -10,10 +10,19 @@ from onnxscope.comparison.quantization import (
     QUANTIZERS,
     rescaling,
 )
-from onnxscope.graph import Address, Graph, Node
+from onnxscope.graph import Address, Graph, Node, dtype_name, numpy_dtype
 from onnxscope.runtime import Run
+from onnxscope.runtime.randomness import may_be_random
 
 Signatures = Mapping[str, int]
+_FLOAT_OPS = INTEGER_OPS | {
+    "DynamicQuantizeLSTM": "LSTM",
+    "DynamicQuantizeMatMul": "MatMul",
+    "GatherBlockQuantized": "Gather",
+    "MatMulNBits": "MatMul",
+    "QAttention": "Attention",
+    "QGemm": "Gemm",
+}
 _CARRIERS = QUANTIZERS | {"DequantizeLinear", "Identity", "Cast"}
 
 
@@ -69,8 +78,7 @@ class Structure:
         node = self.core(id)
         if node is None:
             return None
-        name = INTEGER_OPS.get(node.op_type, node.op_type).removeprefix("QLinear")
-        return {"QGemm": "Gemm", "MatMulNBits": "MatMul"}.get(name, name)
+        return _FLOAT_OPS.get(node.op_type) or node.op_type.removeprefix("QLinear")
 
     def operands(self, id: str) -> list[str]:
         """The roots of what a tensor is made from, without scales and zero points."""
@@ -95,12 +103,45 @@ class Structure:
 
     @cached_property
     def readers(self) -> Mapping[str, list[str]]:
-        """Of each root, the results that are made from it."""
+        """Of each root, the results that are made from it or from a duplicate of it."""
         found: dict[str, list[str]] = {}
         for id in self.results:
-            for operand in dict.fromkeys(self.operands(id)):
+            for operand in dict.fromkeys(map(self.original, self.operands(id))):
                 found.setdefault(operand, []).append(id)
-        return found
+        return found | {
+            id: found[first] for id, first in self._duplicates.items() if first in found
+        }
+
+    def uses(self, id: str) -> set[str | None]:
+        """The ops that read a tensor."""
+        return {self.op(reader) for reader in self.readers.get(self.root(id), ())}
+
+    def original(self, id: str) -> str:
+        """The first of the tensors that are sure to hold the same value as this one."""
+        return self._duplicates.get(id, id)
+
+    @cached_property
+    def _duplicates(self) -> dict[str, str]:
+        """Exporters compute the same thing, such as a Shape, many times over."""
+        duplicates: dict[str, str] = {}
+        firsts: dict[object, Node] = {}
+
+        def key(id: str) -> object:
+            tensor = self.graph.tensor(id) if id else None
+            if tensor and tensor.kind == "constant" and not is_float(self.dtype(id)):
+                declared = tensor.declared
+                if declared and declared.shape in ((), (1,)) and id in self.run:
+                    return declared, self.run[id].item()
+            return duplicates.get(id, id)
+
+        for node in self.nodes:
+            if not (node.bodies or may_be_random(node)):
+                reads = tuple(map(key, node.inputs))
+                first = firsts.setdefault((node.graph, node.op_type, reads), node)
+                if first is not node and first.proto.attribute == node.proto.attribute:
+                    pairs = zip(node.outputs, first.outputs, strict=False)
+                    duplicates |= {id: other for id, other in pairs if id and other}
+        return duplicates
 
     def literal_signatures(
         self, inputs: Sequence[str], outputs: Sequence[str]
@@ -114,6 +155,16 @@ class Structure:
         producers = self.graph.index.producers
         return self._signatures(
             ids, lambda id: producers[id].op_type, lambda id: producers[id].inputs, inputs, outputs
+        )
+
+    def wiring_signatures(
+        self, inputs: Sequence[str], outputs: Sequence[str]
+    ) -> tuple[Signatures, Signatures]:
+        """The same without the ops, so that both hashes outlast a changed op."""
+        ids = [id for node in self.nodes for id in node.outputs if id]
+        producers = self.graph.index.producers
+        return self._signatures(
+            ids, lambda _: None, lambda id: producers[id].inputs, inputs, outputs
         )
 
     def float_signatures(
@@ -152,7 +203,12 @@ class Structure:
     def _carries(self, node: Node) -> bool:
         if node.op_type != "Cast":
             return True
-        return is_float(self.dtype(node.inputs[0])) and is_float(self.dtype(node.outputs[0]))
+        source, target = (
+            self.dtype(node.inputs[0]),
+            dtype_name(numpy_dtype(node.attribute("to", 0))),
+        )
+        # After a failure, the source's dtype is unknown.
+        return source == target or (is_float(target) and (source is None or is_float(source)))
 
     def _note_integer_op(self, node: Node) -> None:
         if (tail := rescaling(node)) is None:
