@@ -89,6 +89,8 @@ def _edit_graph(graph: Graph, action: str, edits: Sequence[Edit]) -> Graph:
                 graph = editing.with_constant(
                     graph, edit.target, np.array(edit.arguments["value"], dtype)
                 )
+            case "set_reshape_target":
+                graph = editing.with_reshape_target(graph, edit.target, edit.arguments["shape"])
             case "set_opset":
                 graph = editing.with_opset(graph, edit.target, edit.arguments["version"])
             case "set_ir_version":

@@ -5,13 +5,14 @@ from typing import Unpack
 from onnxscope.checks.structure import structural_findings
 from onnxscope.checks.usage import unused_inputs
 from onnxscope.diagnosis.explainers import feeds, non_finite, randomness, suspicious, untouched
+from onnxscope.diagnosis.exploration import explore
 from onnxscope.diagnosis.failures import explain_failures
 from onnxscope.diagnosis.inquiry import Inquiry
 from onnxscope.diagnosis.report import Report
 from onnxscope.findings import errors_first
-from onnxscope.graph import ModelLike
+from onnxscope.graph import ModelLike, load
 from onnxscope.inputs import InputsLike
-from onnxscope.runtime import Run, RunOptions, run
+from onnxscope.runtime import Options, Run, RunOptions, capture, run
 
 
 def diagnose(
@@ -27,8 +28,10 @@ def diagnose(
     """
     if isinstance(model, Run):
         return examine(model)
-    assert inputs is not None
-    return examine(run(model, inputs, **options))
+    if inputs is not None:
+        return examine(run(model, inputs, **options))
+    graph, chosen = load(model), Options.of(**options)
+    return explore(graph, lambda feeds: examine(capture(graph, feeds, chosen)))
 
 
 def examine(captured: Run) -> Report:

@@ -3,7 +3,13 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from onnxscope.diagnosis.explainers import index_bounds, plain_failure, refusals, untouched
+from onnxscope.diagnosis.explainers import (
+    index_bounds,
+    plain_failure,
+    refusals,
+    shape_mismatch,
+    untouched,
+)
 from onnxscope.diagnosis.inquiry import Inquiry
 from onnxscope.findings import Finding
 from onnxscope.runtime import Failure
@@ -41,6 +47,8 @@ def _explain(inquiry: Inquiry, failure: Failure) -> Finding:
         step = inquiry.step(failure.node, failure.iterations)
         finding = refusals.explain_node(inquiry, failure) if failure.stage == "load" else None
         finding = finding or index_bounds.explain(inquiry, step)
+        if failure.stage != "crash":
+            finding = finding or shape_mismatch.explain(inquiry, failure)
     return finding or plain_failure.explain(inquiry, failure)
 
 

@@ -3,12 +3,15 @@
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
+
 from onnxscope.checks.usage import tensors_that_matter
 from onnxscope.diagnosis.trials import Outputs, Trials
 from onnxscope.graph import Iterations, Node
 from onnxscope.provenance import Tracer
 from onnxscope.provenance.steps import Step
 from onnxscope.runtime import ExecutionError, Run
+from onnxscope.shapes import Analysis
 
 
 class Inquiry:
@@ -42,6 +45,21 @@ class Inquiry:
     @cached_property
     def mattering(self) -> set[str]:
         return tensors_that_matter(self.graph)
+
+    @cached_property
+    def analysis(self) -> Analysis:
+        return Analysis(self.graph)
+
+    @cached_property
+    def input_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {
+            name: value.shape for name, value in self.feeds.items() if isinstance(value, np.ndarray)
+        }
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        """What the inputs make of inference's symbols."""
+        return self.analysis.sizes_of(self.input_shapes)
 
     def step(self, node: Node, iterations: Iterations) -> Step:
         return Step(node, iterations, 0, self.tracer.values)

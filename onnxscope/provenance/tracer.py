@@ -14,7 +14,7 @@ from onnxscope.findings import Source
 from onnxscope.graph import Address
 from onnxscope.graph.dependence import Dependence, dependence_of
 from onnxscope.provenance import bodies
-from onnxscope.provenance.extents import follow_extent
+from onnxscope.provenance.extents import Extents
 from onnxscope.provenance.result import Hop, Trace
 from onnxscope.provenance.steps import Element, Extent, Lead, Step, Values, element_rules
 from onnxscope.provenance.weighing import weightiest
@@ -51,6 +51,7 @@ class Tracer:
 
     def __init__(self, run: Run, *, to_inputs: bool = False) -> None:
         self.values = Values(run)
+        self.extents = Extents(self.values)
         self._graph, self._to_inputs = run.graph, to_inputs
 
     def trace(self, start: Lead, *, innocent: Collection[Lead] = ()) -> Trace:
@@ -73,7 +74,7 @@ class Tracer:
                 lead = counter[1]
             else:
                 return Trace(self._hops(trail), (self._source(lead),))
-        extent_hops, sources = follow_extent(self.values, lead)
+        extent_hops, sources = self.extents.follow(lead)
         return Trace((*extent_hops, *self._hops(trail)), tuple(sources))
 
     def leads(self, element: Element) -> Sequence[Lead]:

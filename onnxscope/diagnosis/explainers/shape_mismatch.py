@@ -1,0 +1,105 @@
+"""shape_mismatch: which two sizes disagree, and where each was born."""
+
+import re
+
+from onnxscope.diagnosis.explainers.plain_failure import operand_details
+from onnxscope.diagnosis.explainers.size_blame import Clash, blame_for
+from onnxscope.diagnosis.inquiry import Inquiry
+from onnxscope.display import shape_text
+from onnxscope.findings import Finding
+from onnxscope.graph import Node
+from onnxscope.provenance.extents import likeliest_first
+from onnxscope.runtime import Failure
+from onnxscope.shapes import DimOrigin, source_of
+from onnxscope.shapes.constraints import Constraint, Side
+
+# For an op whose rule records no constraint, only onnxruntime's wording tells the kind.
+_ABOUT_SHAPES = re.compile(r"shape|dimension|\bdims?\b|broadcast|\brank\b|mismatch", re.IGNORECASE)
+_NEEDS = {
+    "equal": "but",
+    "same_count": "but",
+    "broadcast": "but",
+    "at_most": "which is too large, since",
+    "at_least": "which is too small, since",
+    "multiple_of": "which does not divide evenly, since",
+}
+_BARE_NEEDS = {"at_most": "at most ", "at_least": "at least ", "multiple_of": "a multiple of "}
+
+
+def explain(inquiry: Inquiry, failure: Failure) -> Finding | None:
+    node = failure.node
+    assert node is not None
+    trace = inquiry.tracer.extents.at(failure.iterations)
+    constraint = next(iter(trace.clashes(node.id)), None)
+    details = operand_details(failure)
+    if constraint:
+        sides = [trace.origins_of(side.dim) for side in (constraint.left, constraint.right)]
+        message = _message(failure, node, constraint)
+        details += tuple(
+            (f"{side.dim} from", _births(inquiry, origins))
+            for side, origins in zip((constraint.left, constraint.right), sides, strict=True)
+            if origins
+        )
+    elif _ABOUT_SHAPES.search(failure.message):
+        axes = [
+            (id, axis)
+            for id, slot in failure.operands.items()
+            for axis in range(len(slot.type.shape or ()))
+        ]
+        sides, message = (
+            [[o for id, axis in axes for o in trace.origins(id, axis)], []],
+            failure.message,
+        )
+    else:
+        return None
+    blame = blame_for(inquiry, Clash(failure, node, constraint, *sides))
+    return Finding(
+        kind="shape_mismatch",
+        severity="error",
+        **node.place(failure.iterations),
+        message=message,
+        details=details,
+        cause=blame.cause,
+        sources=tuple(dict.fromkeys(blame.sources)) or (node.as_source(),),
+        path=blame.path,
+        fix=blame.fix,
+    )
+
+
+def _message(failure: Failure, node: Node, constraint: Constraint) -> str:
+    if node.op_type == "Reshape" and constraint.relation in ("same_count", "multiple_of"):
+        data, target = (failure.operands.get(node.input(position)) for position in (0, 1))
+        if data and target:
+            return f"{shape_text(data.type.shape)} cannot be reshaped to {shape_text(target.read().tolist())}"
+    left, right = (
+        _side_text(node, constraint, constraint.left),
+        _side_text(node, constraint, constraint.right),
+    )
+    if constraint.right.tensor is None:
+        return (
+            f"{left}, but must be {_BARE_NEEDS.get(constraint.relation, '')}{constraint.right.dim}"
+        )
+    text = f"{left}, {_NEEDS[constraint.relation]} {right}"
+    return f"{text}: they do not broadcast" if constraint.relation == "broadcast" else text
+
+
+def _side_text(node: Node, constraint: Constraint, side: Side) -> str:
+    if side.tensor is None:
+        return f"the {constraint.subject} is {side.dim}"
+    role = (
+        node.input_names[node.inputs.index(side.tensor)]
+        if side.tensor in node.inputs
+        else side.tensor
+    )
+    if side.axis is not None:
+        return f"axis {side.axis} of {role} is {side.dim}"
+    if side.element is not None:
+        return f"{role}[{side.element}] is {side.dim}"
+    return f"the {constraint.subject} of {role} is {side.dim}"
+
+
+def _births(inquiry: Inquiry, origins: list[DimOrigin]) -> str:
+    ordered = likeliest_first(inquiry.run, origins)
+    return "; ".join(
+        str(source_of(inquiry.graph, origin)).replace("   (", " (") for origin in ordered[:2]
+    )
