@@ -122,7 +122,7 @@ def _pair_alike(
         same_below = by_below.get(below[id], []) if id in below else []
         name = named.get(id)
         unread = id not in below and name not in their_below
-        if name in their_above and ours.op(id) == theirs.op(name):
+        if name and name in their_above and ours.op(id) == theirs.op(name):
             if name in same_below or (unread and above[id] == their_above[name]):
                 twins[id] = Twin(name, "name")
                 continue

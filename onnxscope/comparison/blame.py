@@ -103,9 +103,8 @@ class Blamer:
                     worst[blame.node_id] = min(worst.get(blame.node_id, blame), blame, key=_rank)
                 bar.done += 1
         for blame in [blame for blame in worst.values() if blame.significant]:
-            for frame in self._ours.graph.node(
-                blame.node_id
-            ).frames():  # Its fault shows there too.
+            # Its fault also shows in each Loop, If or call around it.
+            for frame in self._ours.graph.node(blame.node_id).frames():
                 if frame.node_id not in self._changed:
                     worst.pop(frame.node_id or "", None)
         ranked = sorted([*worst.values(), *self._failures()], key=_rank)

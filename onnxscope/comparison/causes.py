@@ -57,7 +57,7 @@ def _mismatches(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(
             kind="mismatch",
             severity="error",
-            message=f"the two sides were given different inputs: {fed[0].tensor} {extent_text(fed[0])}",
+            message=f"the two sides were given different inputs: {_state(fed[0])}",
             sources=tuple(
                 Source("input", d.tensor, d.worst_index, value=d.worst_value) for d in fed
             ),
@@ -70,20 +70,21 @@ def _mismatches(evidence: Evidence) -> Iterator[Finding]:
         yield _leak(evidence, wrong[0])
         return
     runs = [(sides.ours.run, "model")] + ([(theirs.run, "reference")] if theirs else [])
-    yield from filter(None, (optimizer_finding(run, tolerance, whose) for run, whose in runs))
+    optimizers = [found for run, who in runs if (found := optimizer_finding(run, tolerance, who))]
+    yield from optimizers
     significant = [blame for blame in evidence.blame if blame.significant]
     changed = {change.node for change in _real_changes(evidence)}
     # Among quantization's errors, a fault may not be the largest; but it shows in the files.
     culprits = [blame for blame in significant if changed.intersection(blame.nodes)]
     for blame in (culprits or significant[:1])[:_MOST_NODE_FINDINGS]:
         yield _blamed(evidence, blame)
-    if not significant and not fed:
+    if not (significant or fed or optimizers):
         node = graph.node(wrong[0].node) if wrong[0].node else None
         cause = "rounding errors add up: no node's own error stands out" if evidence.blame else None
         yield Finding(
             kind="mismatch",
             severity="error",
-            message=f"{wrong[0].tensor} {extent_text(wrong[0])}",
+            message=_state(wrong[0]),
             cause=cause,
             details=tuple(_worst_element(wrong[0], wrong[0].tensor)),
             **(node.place(graph.address(wrong[0].tensor).iterations) if node else {}),
@@ -102,13 +103,13 @@ def _blamed(evidence: Evidence, blame: Blame) -> Finding:
     is_wide = len(group) > _SMALL_GROUP and not changes
     if is_wide:
         message = f"{blame.tensor} {extent_text(blame.own)}"
-        where = f"somewhere in the {count(len(group), 'node')} above it: the reference has no value between them"
-        details.append(("arises", where))
+        where = f"somewhere in the {count(len(group), 'node')} above it"
+        details.append(("arises", f"{where}: the reference has no value between them"))
     else:
         message = f"on the reference's own inputs, its result {extent_text(blame.own)}"
         others = [other.label for other in group if other is not node]
         details += [("with", join_words(others, most=3))] if others else []
-    if blame.pattern:
+    if blame.pattern and changes:  # Otherwise it is the cause.
         details.append(("result", f"is {blame.pattern}"))
     cause = "; ".join(change.text for change in changes[:3]) or _cause(evidence, blame, group)
     sources = [_source(change, graph.node(change.node or "")) for change in changes]
@@ -119,7 +120,6 @@ def _blamed(evidence: Evidence, blame: Blame) -> Finding:
         cause=cause,
         sources=tuple(dict.fromkeys(sources or ([] if is_wide else [node.as_source()]))),
         details=tuple(details),
-        related=tuple(id for id in blame.nodes if id != node.id) if not is_wide else (),
         **node.place(graph.address(blame.tensor).iterations),
     )
 
@@ -180,12 +180,16 @@ def _leak(evidence: Evidence, first: Difference) -> Finding:
     return Finding(
         kind="mismatch",
         severity="error",
-        message=f"a row's result depends on the rest of the batch, or on its padding: {first.tensor} {extent_text(first)}",
+        message="a row's result depends on the rest of the batch, or on its padding",
         cause=cause,
         sources=(node.as_source(),) if node else (),
-        details=(*_worst_element(first, first.tensor), *ends[:2]),
+        details=(("first", _state(first)), *_worst_element(first, first.tensor), *ends[:2]),
         **(node.place(graph.address(first.tensor).iterations) if node else {}),
     )
+
+
+def _state(found: Difference) -> str:
+    return f"{found.tensor} {extent_text(found)}"
 
 
 def _worst_element(metrics: Metrics, name: str) -> Iterator[tuple[str, str]]:
@@ -217,7 +221,7 @@ def _failures(evidence: Evidence, *, is_first: bool) -> Iterator[Finding]:
         yield Finding(
             kind=_FAILURE_KINDS.get(failure.stage, "runtime_error"),
             severity="error",
-            message=f"the reference fails{_where(failure)}, so not all was compared: {failure.message}",
+            message=f"the reference fails{_where(failure)}: {failure.message}",
         )
 
 

@@ -135,7 +135,7 @@ def decibels(signal: float, noise: float) -> float:
 def measure(
     value: Value,
     reference: Value,
-    tolerance: Tolerance = Tolerance(),  # noqa: B008
+    tolerance: Tolerance = Tolerance(),
     *,
     precision: Precision = EXACT,
     least_magnitude: float = 0.0,
@@ -178,6 +178,19 @@ def magnitude_of(value: Value) -> float:
         return 0.0
     with np.errstate(all="ignore"):
         return math.sqrt(_power(value, None, True) / value.size)
+
+
+def error_of(value: Array, reference: Array, *, masks: bool, rtol: float) -> Array:
+    """`value - reference`, with zero wherever `measure` counts the two as the same."""
+    wide = max(value.itemsize, reference.itemsize) > 4 or not is_float(value.dtype.name)
+    dtype = np.dtype(np.float64 if wide else np.float32)
+    ours: Array = np.atleast_1d(value).astype(dtype)
+    theirs: Array = np.atleast_1d(reference).astype(dtype)
+    with np.errstate(all="ignore"):
+        error, plain = ours - theirs, ours - theirs
+        lone = _set_aside(ours, theirs, error, masks, rtol)
+    error[lone] = plain[lone]
+    return error.reshape(value.shape)
 
 
 def _pieces(array: Array) -> Iterator[Array]:

@@ -71,7 +71,7 @@ def optimizer_finding(run: Run, tolerance: Tolerance, whose: str) -> Finding | N
     return Finding(
         kind="mismatch",
         severity="error",
-        message=f"onnxruntime's optimizations change the {whose}'s outputs, from the level {culprits.level} up",
+        message=f"onnxruntime's optimization level {culprits.level} changes the {whose}'s outputs",
         cause=f"the optimizer{'s' * (len(names) > 1)} {join_words(names, most=8)}"
         if names
         else None,

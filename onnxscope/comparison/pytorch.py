@@ -26,7 +26,7 @@ _SAME_VALUE = 1e-4
 
 
 class ModuleReference:
-    """A value is named for its submodule: `encoder.fc`, `lstm[1][0]`, or `pool#2` on a second call."""
+    """A value is named for its submodule: `fc`, `lstm[1][0]`, or `pool#2` on a second call."""
 
     def __init__(self, ours: Structure, module: Any, arguments: Any, budget: int) -> None:
         run = ours.run
@@ -104,6 +104,7 @@ class ModuleReference:
         which = join_words(
             count(active.count(kind), f"{kind} module") for kind in dict.fromkeys(active)
         )
+        result = "match, within" if mended else "still differ, by up to"
         return Finding(
             kind="mismatch",
             severity="error",
@@ -113,7 +114,7 @@ class ModuleReference:
             fix=Fix(
                 "call .eval() on the module before comparing",
                 verified=mended,
-                outcome=f"in eval mode the outputs {'match, within' if mended else 'still differ, by up to'} {largest:.2g}",
+                outcome=f"in eval mode the outputs {result} {largest:.2g}",
             ),
         )
 

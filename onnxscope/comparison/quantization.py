@@ -22,7 +22,8 @@ QUANTIZED_OPERANDS = {
     ),
 }
 _KEEPS_SCALE = frozenset(
-    "Flatten Gather Identity MaxPool Pad Reshape Resize Slice Split Squeeze Transpose Unsqueeze".split()
+    """Flatten Gather Identity MaxPool Pad Reshape Resize Slice Split Squeeze Transpose
+    Unsqueeze""".split()
 )
 _FURTHEST = 8
 _QUANTIZED_DTYPES = ("int8", "uint8", "int16", "uint16", "int4", "uint4", "int2", "uint2", "float8")

@@ -55,11 +55,9 @@ def prepare(
     their_graph = reference.graph if isinstance(reference, Run) else reference
     their_graph = their_graph if isinstance(their_graph, Graph) else None
     feeds = _feeds(model, reference, inputs)
-    if isinstance(model, Run):
-        run = model
-    else:
-        run = capture(graph, _feeds_for(graph, their_graph, feeds), options)
-    run, fused = as_optimized(run) if kind != "rows" else (run, frozenset())
+    if not isinstance(model, Run):
+        model = capture(graph, _feeds_for(graph, their_graph, feeds), options)
+    run, fused = as_optimized(model) if kind != "rows" else (model, frozenset())
     ours, module = Structure(run), None
     if kind == "pytorch":
         module = ModuleReference(ours, reference, reference_inputs, options.budget())

@@ -104,7 +104,7 @@ def _numbers(found: Difference) -> str:
 
 def _changes(comparison: "Comparison") -> str:
     unique = {(c.kind, c.rounding, c.name if c.kind == "weight" else c) for c in comparison.changes}
-    kinds = Counter((kind, rounding) for kind, rounding, _ in unique)
+    kinds: Counter[tuple[str, bool]] = Counter((kind, rounding) for kind, rounding, _ in unique)
     phrases = (
         (("weight", False), "weight", "changed"),
         (("attribute", False), "attribute", "changed"),

@@ -7,10 +7,12 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
+
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.changes import Change
 from onnxscope.comparison.differences import Difference
-from onnxscope.comparison.metrics import decibels, is_float
+from onnxscope.comparison.metrics import Array, decibels, error_of, is_float
 from onnxscope.comparison.quantization import real_slot
 from onnxscope.comparison.report import describe
 from onnxscope.display import Block, Displayable, count, jsonable
@@ -128,6 +130,20 @@ class Comparison(Displayable):
             )
             raise NotFoundError(f"{str(address)!r} cannot be compared: {why}.")
         return real_slot(self.run, address).read(), slot.read()
+
+    def error(self, tensor: str | Address) -> Array:
+        """The model's value minus the reference's. It is NaN or infinite where one side is."""
+        address = self.graph.address(tensor)
+        value, reference = self.values(address)
+        found = self.tensors[str(address)]
+        if (
+            found.problem
+            or not isinstance(value, np.ndarray)
+            or "string" in (found.dtype, found.reference_dtype)
+        ):
+            why = f"it has {found.problem}" if found.problem else "it is no tensor of numbers"
+            raise NotFoundError(f"{str(address)!r} has no difference to show: {why}.")
+        return error_of(value, reference, masks=address.id not in self.outputs, rtol=found.rtol)
 
     def describe(self, *, top: int | None = None) -> Sequence[Block]:
         """At most 50 lines; or with `top`, that many rows in each table."""

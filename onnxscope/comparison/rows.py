@@ -48,7 +48,7 @@ class _Stacked(PartialSlot):
         return whole
 
     def covered(self) -> Array:
-        mask = np.zeros(self.type.shape, bool)  # type: ignore[arg-type]
+        mask = np.zeros_like(self._batch.read(), bool)
         for index, _ in self._parts:
             mask[index] = True
         return mask

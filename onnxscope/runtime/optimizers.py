@@ -32,7 +32,8 @@ OPTIMIZERS = tuple(
     BiasSkipLayerNormFusion FastGeluFusion QuickGeluFusion SwiGluFusion GeluApproximation
     BiasSoftmaxFusion BiasDropoutFusion MatMulScaleFusion MatMulActivationFusion MatMulNBitsFusion
     DQMatMulNBitsFusion MatMulNBitsMlpFusion MatMulNBitsQkvFusion QDQFinalCleanupTransformer
-    NchwcTransformer NhwcTransformer ConvAddActivationFusion FuseFp16InitializerToFp32NodeTransformer
+    NchwcTransformer NhwcTransformer ConvAddActivationFusion
+    FuseFp16InitializerToFp32NodeTransformer
     ConstantFolding Level1_RuleBasedTransformer Level2_RuleBasedTransformer
     """.split()
 )

@@ -1,0 +1,129 @@
+// A comparison: the graph coloured by error, a summary, and each tensor beside its reference.
+
+import { fields, h } from "../../dom.js";
+import { count, numberText, shortName } from "../../format.js";
+import { decibelText, noisePower, powerText, toNumber } from "./decibels.js";
+import { showDepthPlot } from "./depth.js";
+import { sideBySide } from "./heatmaps.js";
+
+const MOST_BLAMED = 6;
+
+export default function comparison(app, feature) {
+  app.attempt(async () => {
+    const data = await feature.request("errors");
+    const errors = { ...data, tensors: new Map(Object.entries(data.tensors)) };
+    addOverlays(app, errors);
+    app.sidebar.add({
+      id: "comparison",
+      title: "Comparison",
+      order: 20,
+      render: () => summary(app, feature.state, errors),
+    });
+    app.details.add({ title: "Error", order: 40, render: ({ item }) => ofNode(item, errors) });
+    app.tensorRows.add({ rows: (tensor) => ofTensor(app, tensor.id, errors) });
+    app.valueViews.add(sideBySide(errors.tensors));
+  });
+}
+
+function addOverlays(app, { tensors, blame }) {
+  const own = blame.map((entry) => [entry.node_id, { value: noisePower(entry.own_snr_db) }]);
+  const total = new Map();
+  for (const { node, identical, scaled_snr_db } of tensors.values()) {
+    if (!node || identical) continue;
+    total.set(node, { value: Math.max(noisePower(scaled_snr_db), total.get(node)?.value ?? 0) });
+  }
+  const effects = blame
+    .filter((entry) => entry.effect_snr_db !== null)
+    .map((entry) => [entry.node_id, { value: noisePower(entry.effect_snr_db) }]);
+  const add = (id, label, rollup, entries) =>
+    app.overlays.add({
+      id,
+      label,
+      rollup,
+      scale: "log",
+      format: powerText,
+      nodes: Object.fromEntries(entries),
+    });
+  add("own-error", "own error", "sum", own);
+  add("total-error", "total error", "max", total);
+  if (effects.length) add("effect", "effect on the outputs", "sum", effects);
+  if (own.length || total.size) app.colorBy(own.length ? "own-error" : "total-error");
+}
+
+function verdictText({ identical, problem, scaled_snr_db }) {
+  return identical ? "identical" : (problem ?? decibelText(scaled_snr_db));
+}
+
+function open(app, key) {
+  app.select(key);
+  return app.valuePanel.show(key, { view: "comparison" });
+}
+
+function summary(app, state, errors) {
+  const entry = (label, key, text, target = key) =>
+    h(
+      "button.comparison-entry",
+      { title: target, onclick: () => app.attempt(() => open(app, key)) },
+      label && h("span.muted", {}, label),
+      h("span.name", {}, h("bdi", {}, shortName(target))),
+      h("span.number", {}, text),
+    );
+  const tensor = (label, key) => {
+    const found = errors.tensors.get(key);
+    return found && entry(label, key, verdictText(found), (label !== "ends" && found.node) || key);
+  };
+  const ends = state.outputs.slice(0, 3);
+  const blamed = errors.blame.filter((blame) => blame.significant).slice(0, MOST_BLAMED);
+  return h(
+    "div.comparison",
+    {},
+    h(
+      "p",
+      {},
+      h("b", { "data-tone": state.match ? "good" : "error" }, state.match ? "Match" : "Mismatch"),
+      ` against ${state.reference}: ${count(state.compared, "tensor")} compared`,
+      state.unmatched > 0 && `, ${state.unmatched.toLocaleString("en")} unmatched`,
+    ),
+    tensor("starts", state.first),
+    state.worst !== state.first && tensor("worst", state.worst),
+    ends.map((key) => tensor("ends", key)),
+    blamed.length > 0 && h("p.muted", {}, "Largest own error"),
+    blamed.map((blame) => entry("", blame.tensor, decibelText(blame.own_snr_db), blame.node_id)),
+    state.worst &&
+      h("button.plain", { onclick: () => showDepthPlot(app, errors, open) }, "Error by depth"),
+  );
+}
+
+function ofNode(item, { blame, changes }) {
+  const rank = blame.findIndex((entry) => entry.node_id === item?.id);
+  const own = blame[rank];
+  const group = own?.others > 0 ? `, with ${count(own.others, "other node")}` : "";
+  return fields([
+    own && ["own", `${decibelText(own.own_snr_db)} (${rank + 1} of ${blame.length}${group})`],
+    own && ["inherited", decibelText(own.inherited_snr_db)],
+    own && own.effect_snr_db !== null && ["on the outputs", decibelText(own.effect_snr_db)],
+    ...changes.filter(({ node }) => node === item?.id).map(({ text }) => ["changed", text]),
+  ]);
+}
+
+function ofTensor(app, key, { tensors }) {
+  const found = tensors.get(key);
+  if (!found) return [];
+  const number = (value) => value !== undefined && value !== null && numberText(toNumber(value), 6);
+  const verdict = h(
+    "button.link",
+    { onclick: () => app.attempt(() => app.valuePanel.show(key, { view: "comparison" })) },
+    verdictText(found),
+  );
+  return [
+    ["error", verdict],
+    ["reference", found.reference !== key && found.reference],
+    [
+      "mismatched",
+      found.mismatched > 0 &&
+        `${found.mismatched.toLocaleString("en")} of ${found.size.toLocaleString("en")}`,
+    ],
+    ["max error", number(found.max_abs)],
+    ["cosine", number(found.cosine)],
+  ].filter(([, content]) => content);
+}
