@@ -15,6 +15,7 @@ _FEWEST_REPEATS = 3
 _FEWEST_LOOSE = 5
 # Layout takes about a millisecond for each box, and grows faster than the level does.
 _LARGEST_LEVEL = 80
+_TALLEST_STACK = 200
 _GROUP_SIZES = (16, 44)
 _SHAPE_ARITHMETIC_WEIGHT = 0.4
 _PLUMBING = {
@@ -28,6 +29,7 @@ def grouped(boxes: list[Box], arithmetic: set[Node]) -> list[Box]:
     for box in boxes:
         if box.children:
             box.children = grouped(box.children, arithmetic)
+            _fold_whole_module(box)
     if len(boxes) < _FEWEST_REPEATS:
         return boxes
 
@@ -72,16 +74,28 @@ def _replaced(boxes: Sequence[Box], groups: Iterable[Box]) -> list[Box]:
     return list(dict.fromkeys(owner.get(box, box) for box in boxes))
 
 
-def _fold_repeats(boxes: list[Box]) -> list[Box]:
-    families: dict[str, list[Box]] = {}
+def _families(boxes: list[Box]) -> dict[str, list[Box]]:
+    """The modules whose names differ only in a number, by the rest of the name."""
+    found: dict[str, list[Box]] = {}
     for box in boxes:
         if box.kind == "module" and (match := _NUMBERED.fullmatch(box.label)):
-            families.setdefault(match[1], []).append(box)
-    for stem, members in families.items():
-        if _FEWEST_REPEATS <= len(members) < len(boxes) and _is_unbroken(members, _sources(boxes)):
-            fold = Box("repeat", stem or "layers", members, scope=members[0].scope[:-1])
-            boxes = _replaced(boxes, [fold])
+            found.setdefault(match[1], []).append(box)
+    return {stem: members for stem, members in found.items() if len(members) >= _FEWEST_REPEATS}
+
+
+def _fold_repeats(boxes: list[Box]) -> list[Box]:
+    for stem, members in _families(boxes).items():
+        if len(members) < len(boxes) and _is_unbroken(members, _sources(boxes)):
+            scope = (*members[0].scope[:-1], f"{stem}.*")
+            boxes = _replaced(boxes, [Box("repeat", stem or "layers", members, scope=scope)])
     return boxes
+
+
+def _fold_whole_module(box: Box) -> None:
+    """A module that holds only repeats is itself the fold."""
+    for stem, members in _families(box.children).items():
+        if len(members) == len(box.children):
+            box.kind, box.label = "repeat", f"{box.label}/{stem}".removesuffix("/")
 
 
 def _is_unbroken(members: list[Box], sources: Sources) -> bool:
@@ -101,14 +115,17 @@ def _is_unbroken(members: list[Box], sources: Sources) -> bool:
 
 def _gather_loose_nodes(boxes: list[Box], arithmetic: set[Node]) -> list[Box]:
     """Among large modules, connected plain nodes become one group, so the modules stand out."""
-    loose = [box for box in boxes if box.node and not box.node.bodies]
+    loose = [box for box in boxes if box.node and not box.node.bodies and not box.label]
     if len(loose) < _FEWEST_LOOSE or len(loose) * 3 > sum(1 for b in boxes for _ in b.nodes()):
         return boxes
     sources, is_loose = _sources(boxes), set(loose)
     modules_above: dict[Box, frozenset[Box]] = {}
     cluster = {box: [box] for box in loose}
     for box in _upstream_first(sources):
-        above = frozenset[Box]().union(*(modules_above.get(s, ()) for s in sources[box]))
+        # Measuring a module's output is no reason to start another group.
+        measures = box.node is not None and box.node.op_type == "Shape"
+        inherited = () if measures else (modules_above.get(s, ()) for s in sources[box])
+        above = frozenset[Box]().union(*inherited)
         modules_above[box] = above if box in is_loose else above | {box}
         for source in sources[box] if box in is_loose else ():
             joins = source in is_loose and modules_above.get(source) == above
@@ -130,7 +147,7 @@ def _split_crowd(
     boxes: list[Box], weight: Callable[[Box], float], arithmetic: set[Node]
 ) -> list[Box]:
     """Cut a crowded level into runs, at the places that the fewest edges cross."""
-    while sum(map(weight, boxes)) > _LARGEST_LEVEL:
+    while sum(map(weight, boxes)) > _LARGEST_LEVEL and not _is_one_stack(boxes):
         sources = _sources(boxes)
         order = _upstream_first(sources)
         crossing = _crossing_edges(order, sources, weight)
@@ -147,6 +164,13 @@ def _split_crowd(
             boxes.append(_group(run, arithmetic) if len(run) > 1 else run[0])
             start = end
     return boxes
+
+
+def _is_one_stack(boxes: list[Box]) -> bool:
+    """Repeated layers form a chain, which is quick to lay out and easy to read at any length."""
+    return any(
+        len(members) == len(boxes) <= _TALLEST_STACK for members in _families(boxes).values()
+    )
 
 
 def _crossing_edges(

@@ -72,12 +72,23 @@ def _adopted_scopes(nodes: list[Node]) -> dict[Node, Scope]:
         before[node] = max((made[id] for id in node.reads if id in made), default=(0, ()))[1]
         made.update(dict.fromkeys(node.outputs, (position, scopes[node] or before[node])))
     first_reader: dict[str, tuple[int, Scope]] = {}
+    readers: dict[str, list[Node]] = {}
     for position, node in reversed(list(enumerate(nodes))):
-        readers = (first_reader[id] for id in node.outputs if id in first_reader)
-        after = scopes[node] or min(readers, default=(0, ()))[1]
+        firsts = (first_reader[id] for id in node.outputs if id in first_reader)
+        after = scopes[node] or min(firsts, default=(0, ()))[1]
         first_reader.update(dict.fromkeys(node.reads, (position, after)))
-        if not scopes[node]:
-            only_stored = all(node.graph.tensor(id).stored is not None for id in node.reads)
-            pairs = zip(after if only_stored else before[node], after, strict=False)
-            scopes[node] = tuple(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        for id in node.reads:
+            readers.setdefault(id, []).append(node)
+        if scopes[node]:
+            continue
+        if all(node.graph.tensor(id).stored is not None for id in node.reads):
+            scopes[node] = _shared([scopes[r] for id in node.outputs for r in readers.get(id, ())])
+        else:
+            scopes[node] = _shared([before[node], after])
     return scopes
+
+
+def _shared(scopes: list[Scope]) -> Scope:
+    """The innermost module around all of these."""
+    agreeing = takewhile(lambda parts: len(set(parts)) == 1, zip(*scopes, strict=False))
+    return tuple(parts[0] for parts in agreeing)

@@ -12,6 +12,7 @@ from onnxscope.inspector.subject import OWN_VALUES, Subject, error_text
 
 _ORDINARY = 2
 _SMALL_BYTES = 64
+_MODEST_BYTES = 2048
 _ALIGNMENT = 8
 
 
@@ -68,8 +69,10 @@ class Recording:
     def _new_entry(self, grid: arrays.Grid, priority: int) -> dict[str, Any]:
         array = grid.array
         entry = {"summary": split_buffers(arrays.summarize(grid), _as_base64)}
-        # Outside a finding's path, no one value may crowd out the rest.
-        room = min(self.budget - len(self.data), self.budget // 8 if priority else self.budget)
+        room = self.budget - len(self.data)
+        if priority and array.nbytes > _MODEST_BYTES:
+            # Outside a finding's path, large values must not crowd out the many small ones.
+            room = min(room - self.budget // 5, self.budget // 4)
         if array.size <= room:
             if arrays.is_text(array):
                 data, dtype = json.dumps(list(map(str, array.ravel()))).encode(), "string"

@@ -20,6 +20,8 @@ ABSENT = -1
 _MOST_INLINE_ELEMENTS = 6
 _MOST_ATTRIBUTE_ITEMS = 32
 _LONGEST_TEXT = 400
+_MOST_TERMINALS = 6
+_BEFORE_NUMBER = re.compile(r"(\D*?)[._/]?\d")
 
 
 class Table:
@@ -88,30 +90,38 @@ class _Writer:
         owner = graph.owner
         passed = owner.inputs[-len(graph.inputs) :] if owner and owner.op_type == "Scan" else None
         passed = passed or (owner.inputs if owner else ())
-        for position, tensor in enumerate(graph.inputs):
-            ends = {"reads": passed[position : position + 1], "writes": [tensor.id]}
-            self._add_terminal("input", parent, tensor, ends)
+        self._add_terminals("input", parent, graph.inputs, passed)
         for box in grouped(module_tree(graph), self.arithmetic):
             self._add_box(box, parent, prefix)
         returned = owner.outputs if owner else ()
         if owner and owner.op_type == "Loop":
             returned = ("", *returned)  # The body's first output is its condition.
-        for position, tensor in enumerate(graph.outputs):
-            ends = {"reads": [tensor.id], "writes": returned[position : position + 1]}
-            self._add_terminal("output", parent, tensor, ends)
+        self._add_terminals("output", parent, graph.outputs, returned)
 
-    def _add_terminal(self, kind: str, parent: int, tensor: Tensor, ends: Json) -> None:
-        numbered = {end: self._numbers(ids) for end, ids in ends.items()}
-        self._add(kind, parent, tensor.id, label=tensor.name, **numbered)
+    def _add_terminals(
+        self, kind: str, parent: int, tensors: Sequence[Tensor], outer: Sequence[str]
+    ) -> None:
+        """A crowd of numbered inputs or outputs, such as a key/value cache, is folded."""
+        families: dict[str, list[int]] = {}
+        for position, tensor in enumerate(tensors):
+            stem = _BEFORE_NUMBER.match(tensor.name) if len(tensors) > _MOST_TERMINALS else None
+            families.setdefault(stem[1] if stem else f"\0{position}", []).append(position)
+        for name, positions in families.items():
+            holder = parent
+            if len(positions) > 2:
+                holder = self._add("repeat", parent, f"{name}.*/", label=name or f"{kind}s")
+            for position in positions:
+                tensor = tensors[position]
+                ends = self._numbers(outer[position : position + 1]), self._numbers([tensor.id])
+                reads, writes = ends if kind == "input" else ends[::-1]
+                self._add(kind, holder, tensor.id, label=tensor.name, reads=reads, writes=writes)
 
     def _add_box(self, box: Box, parent: int, prefix: str) -> None:
         if box.node:
             self._add_node(box.node, box.label, parent)
             return
         id = prefix + "".join(f"{part}/" for part in box.scope)
-        if box.kind == "repeat":
-            id += f"{box.label}.*/"
-        elif box.kind == "group":
+        if box.kind == "group":
             id = f"{self.items[parent]['id']}({box.label})/".lstrip("/")
         number = self._add(box.kind, parent, id, label=box.label)
         for child in box.children:
@@ -180,7 +190,10 @@ class _Writer:
         if tensor.kind == "constant" and tensor.producer:
             entry["constantNode"] = tensor.producer.id
         stored = None if self.hide_weights else tensor.stored
-        if stored is not None and math.prod(stored.dims) <= _MOST_INLINE_ELEMENTS:
+        # Sizes and scalars are part of the structure. A learned bias is data, however short.
+        is_learned = tensor.kind == "initializer" and "float" in str(declared)
+        most = 1 if is_learned else _MOST_INLINE_ELEMENTS
+        if stored is not None and math.prod(stored.dims) <= most:
             with suppress(OnnxscopeError):  # The graph's faults name what cannot be read.
                 entry["text"] = _inline_text(tensor.value())
         return entry

@@ -31,6 +31,7 @@ class Subject:
         self._kinds, self.errors = kinds, list(errors)
         self.results: list[object] = []
         self.hide_weights = self.hide_values = False
+        self._explained: tuple[Run | None, list[Finding]] = None, []
         self.on_change: Callable[[], None] | None = None
         for result in results:
             self._add(result)
@@ -62,8 +63,7 @@ class Subject:
         for name, feature in self.features.items():
             found += self.guarded(name, feature.findings) or ()
         if not any(finding.severity == "error" for finding in found):
-            failures = self.run.failures if self.run is not None else ()
-            found += list(map(_failure_finding, failures)) or _fault_findings(self.graph)
+            found += self._failure_findings() or _fault_findings(self.graph)
         return errors_first({repr(finding.to_dict()): finding for finding in found}.values())
 
     def changed(self) -> None:
@@ -102,6 +102,15 @@ class Subject:
             message = f"The inspector's {feature} feature failed: {error_text(error)}"
             self.errors += [] if message in self.errors else [message]
             return None
+
+    def _failure_findings(self) -> list[Finding]:
+        run = self.run
+        if run is None or not run.failures:
+            return []
+        if self._explained[0] is not run:
+            explained = self.guarded("diagnosis", _diagnosed_failures, run)
+            self._explained = run, explained or list(map(_failure_finding, run.failures))
+        return self._explained[1]
 
     def _start(self, kind: type[Feature]) -> None:
         feature = kind(self)
@@ -155,6 +164,15 @@ def _same_model(one: Graph, other: Graph) -> bool:
         or (one.path is not None and one.path == other.path)
         or (one.index.proto == other.index.proto)
     )
+
+
+def _diagnosed_failures(run: Run) -> list[Finding]:
+    """A bare Run opens on the answer too. Trials of a fix would not see an override."""
+    if not run.is_live or run.overridden or run.interrupted:
+        return []
+    from onnxscope.diagnosis import diagnose
+
+    return [finding for finding in diagnose(run).findings if finding.severity == "error"]
 
 
 def _failure_finding(failure: Failure) -> Finding:

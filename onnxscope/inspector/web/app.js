@@ -31,7 +31,7 @@ export class App {
   #queued = new Set();
   /** @type {{id: string, item?: any, tensor?: any, at: string} | null} */
   selection = null;
-  /** @type {{items: Set<any>, tensors: Set<any>, tone: string, label: string} | null} */
+  /** @type {{items: Set<any>, tensors: Set<any>, tone: string, label: string, isReach?: boolean} | null} */
   lit = null;
   /** @type {any} */
   state = null;
@@ -165,7 +165,12 @@ export class App {
     const ends = direction === "upstream" ? tensor?.writers : tensor?.readers;
     const reached = this.model.reach(item ? this.model.within(item) : ends, direction);
     if (tensor) reached.tensors.add(tensor);
-    this.setLit({ ...reached, tone: "accent", label: `All ${direction} of ${this.selection.id}` });
+    this.setLit({
+      ...reached,
+      isReach: true,
+      tone: "accent",
+      label: `All ${direction} of ${this.selection.id}`,
+    });
   }
 
   setLit(lit) {

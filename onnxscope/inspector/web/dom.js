@@ -88,3 +88,8 @@ export function fields(rows) {
 export function nameText(text) {
   return h("span.name", { title: text }, h("bdi", {}, text));
 }
+
+/** Text whose long names may wrap after a slash, a dot or an underscore. */
+export function wrapping(text) {
+  return text.split(/(?<=\w[/._])(?=[a-z])/i).map((part, at) => [at > 0 && h("wbr"), part]);
+}

@@ -20,7 +20,8 @@ export function numberText(value, digits = 4) {
 
 /** `1×6×384`. */
 export function dimsText(shape) {
-  return shape.length ? shape.map((dim) => dim ?? "?").join("×") : "scalar";
+  const text = shape.map((dim) => dim ?? "?").join("×");
+  return ["scalar", `[${text}]`][shape.length] ?? text;
 }
 
 /** A type, short enough for an edge: float32 goes without saying. */

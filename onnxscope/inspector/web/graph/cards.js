@@ -62,5 +62,7 @@ function operandRows(item, scene) {
 function operandText(tensor) {
   if (tensor.kind === "missing") return "missing";
   if (!tensor.isStored) return "computed";
-  return tensor.text === undefined ? dimsText(tensor.declared?.shape ?? []) : `= ${tensor.text}`;
+  if (tensor.text === undefined) return dimsText(tensor.declared?.shape ?? []);
+  // Exporters spell "to the end" as the largest int64.
+  return `= ${tensor.text.replace(/922337203685477580[78]/g, "max")}`;
 }

@@ -75,7 +75,12 @@ export class Drawing {
   }
 
   #label(label) {
-    const element = svg("text", { class: "edge-label", x: label.x, y: label.y });
+    const element = svg("text", {
+      class: "edge-label",
+      x: label.x,
+      y: label.y,
+      "text-anchor": label.isLeft && "end",
+    });
     this.labels.push({ ...label, element });
     this.targets.set(element, label.tensors[0]);
     return element;
@@ -155,9 +160,8 @@ export class Drawing {
       svg("rect", {
         class: "sheet",
         x: inset,
-        y: -inset / 2,
         width: width - 2 * inset,
-        height: height + inset,
+        height: height + inset / 2,
         rx: 8,
       });
     item.shares ??= familyShares(this.scene.model, item);

@@ -4,10 +4,12 @@
 import { cardOf, HEADER } from "./cards.js";
 import { placeColumns } from "./columns.js";
 import { rank } from "./ranking.js";
+import { straighten } from "./straighten.js";
 
 const PADDING = 20;
 const NARROWEST_BOX = 250;
 const GAP = { least: 36, most: 84 };
+const LABEL_ROOM = 110;
 const STUB_LENGTH = 13;
 
 const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
@@ -24,7 +26,7 @@ function compute(box, scene) {
   const links = level.links.filter((link) => !link.isStub);
   const linked = new Set(links.flatMap(({ from, to }) => [from, to]));
   const vertices = level.vertices.filter((vertex) => vertex.item || linked.has(vertex));
-  const namesPorts = vertices.filter((vertex) => vertex.port === "in").length > 1;
+
   for (const vertex of vertices) {
     if (vertex.item) {
       vertex.card = cardOf(vertex.item, scene);
@@ -34,7 +36,11 @@ function compute(box, scene) {
     Object.assign(vertex, { width, height });
   }
   placeColumns(vertices, links);
-  const width = center(vertices, links, box.parent ? cardOf(box, scene).headerWidth + 60 : 0);
+  straighten(vertices, links);
+  const headingWidth = box.parent ? cardOf(box, scene).headerWidth + 44 : 0;
+  const stubRoom = links.length < level.links.length ? LABEL_ROOM / 2 : 0;
+  const width =
+    center(vertices, links, headingWidth, box.parent ? PADDING : LABEL_ROOM / 2) + stubRoom;
   const wires = wiresOf(links);
   const rows = stackRows(vertices, wires, box.parent ? HEADER : 0);
   const endsInPorts = vertices.some((vertex) => vertex.port === "out");
@@ -47,21 +53,22 @@ function compute(box, scene) {
     units: vertices.filter((vertex) => vertex.item),
     ports: new Map(ports.map((port) => [port.tensor, port])),
     wires: wires.map((wire) => ({ ...wire, path: pathOf(wire, rows) })),
-    labels: labelsOf(wires, rows, box.parent ? width : Infinity, namesPorts),
+    labels: labelsOf(wires, rows, box.parent ? [0, width] : [-24, width + 24]),
     stubs,
   };
 }
 
-/** Centres the contents in the box, and returns its width. */
-function center(vertices, links, leastWidth) {
+/** Centres the contents in the box, with the ports clear of its heading. Returns its width. */
+function center(vertices, links, headingWidth, padding) {
   const sides = vertices.flatMap(({ x, width }) => [x - width / 2, x + width / 2]);
   const extent = [...sides, ...links.flatMap((link) => link.lanes)];
   const [left, right] = extent.length ? [Math.min(...extent), Math.max(...extent)] : [0, 0];
-  const width = Math.max(right - left + 2 * PADDING, leastWidth, NARROWEST_BOX);
-  const shift = (width - left - right) / 2;
+  const margin = Math.max(padding, (NARROWEST_BOX - right + left) / 2);
+  const entries = vertices.filter((vertex) => vertex.port === "in");
+  const shift = Math.max(margin - left, ...entries.map((port) => headingWidth - port.x));
   for (const vertex of vertices) vertex.x += shift;
   for (const link of links) link.lanes = link.lanes.map((x) => x + shift);
-  return width;
+  return Math.max(right + shift + margin, headingWidth);
 }
 
 /** One wire for each link; or for each tensor, where an end is open and has a port for it. */
@@ -114,7 +121,7 @@ function stackRows(vertices, wires, top) {
     }
   }
   const startsWithPorts = vertices.some((vertex) => vertex.port === "in");
-  let y = top + (startsWithPorts ? -6 : 12);
+  let y = top + (startsWithPorts ? -22 : 10);
   for (const row of rows) {
     Object.assign(row, { top: y, bottom: y + row.height });
     y = row.bottom + clamp(GAP.least + (row.travel - 80) / 9, GAP.least, GAP.most);
@@ -126,7 +133,7 @@ function stackRows(vertices, wires, top) {
 function pathOf({ from, xs }, rows) {
   let path = `M${xs[0]} ${from.port ? 0 : from.y + from.height}`;
   for (let step = 1; step < xs.length; step++) {
-    if (step < xs.length - 1 && xs[step] === xs[step - 1]) continue;
+    if (step < xs.length - 1 && Math.abs(xs[step] - xs[step - 1]) < 0.01) continue;
     const above = rows[from.rank + step - 1].bottom + 2;
     const below = rows[from.rank + step].top - (step === xs.length - 1 ? 6 : 0);
     const middle = (above + below) / 2;
@@ -135,19 +142,42 @@ function pathOf({ from, xs }, rows) {
   return `${path}v6`;
 }
 
-/** A place for one label where each tensor leaves its node, with the room before the next edge. */
-function labelsOf(wires, rows, width, namesPorts) {
-  const labels = new Map();
-  for (const { from, to, tensors, xs } of wires) {
-    if (to.port || (from.port && !namesPorts)) continue; // The level outside labels these.
-    const key = `${from.number} ${xs[0]}`;
-    const others = rows[from.rank].xs.filter((x) => x > xs[0] + 1);
-    const room = Math.min(width, ...others) - xs[0] - 10;
-    const y = from.y + from.height + (from.port ? 20 : 14);
-    const carried = [...new Set([...(labels.get(key)?.tensors ?? []), ...tensors])];
-    labels.set(key, { x: xs[0] + 6, y, room, tensors: carried, isName: Boolean(from.port) });
+/** A place for one label where each tensor leaves its node, on the side that its edge leaves free. */
+function labelsOf(wires, rows, [left, right]) {
+  const exits = new Map();
+  for (const wire of wires) {
+    if (wire.from.port || wire.to.port) continue; // The level outside labels these.
+    const key = `${wire.from.number} ${wire.xs[0]}`;
+    exits.set(key, [...(exits.get(key) ?? []), wire]);
   }
-  return [...labels.values()];
+  const labels = [...exits.values()].map((leaving) => {
+    const [{ from, xs }] = leaving;
+    const turns = leaving.map((wire) => wire.xs[1] - xs[0]);
+    const others = rows[from.rank].xs;
+    const before = xs[0] - Math.max(left, ...others.filter((x) => x < xs[0] - 1));
+    const after = Math.min(right, ...others.filter((x) => x > xs[0] + 1)) - xs[0];
+    const isInTheWay = Math.max(...turns) > 12 && Math.min(...turns) > -Math.max(...turns);
+    const isLeft = isInTheWay
+      ? before >= Math.min(after, LABEL_ROOM * 0.7)
+      : after < Math.min(before, LABEL_ROOM);
+    const tensors = [...new Set(leaving.flatMap((wire) => wire.tensors))];
+    return {
+      exit: xs[0],
+      y: from.y + from.height + 14,
+      room: isLeft ? before : after,
+      isLeft,
+      tensors,
+    };
+  });
+  // Two labels that face each other share the room between their edges.
+  return labels.map((label) => {
+    const faces = (other) =>
+      other.y === label.y &&
+      other.isLeft !== label.isLeft &&
+      Math.abs(other.exit - label.exit - (label.isLeft ? -label.room : label.room)) < 1;
+    const room = (labels.some(faces) ? label.room / 2 : label.room) - 9;
+    return { ...label, x: label.exit + (label.isLeft ? -6 : 6), room };
+  });
 }
 
 /** All the stubs at one side of a node share one mark. */

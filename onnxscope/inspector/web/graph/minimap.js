@@ -2,7 +2,7 @@
 
 import { replace, svg } from "../dom.js";
 
-const LARGEST = { width: 120, height: 160 };
+const LARGEST = { width: 104, height: 128 };
 const NARROWEST = 44;
 
 export class Minimap {
@@ -37,14 +37,8 @@ export class Minimap {
     this.element.style.width = `${Math.max(NARROWEST, width * scale)}px`;
     this.element.style.height = `${Math.max(NARROWEST, height * scale)}px`;
     const shapes = [...drawing.items.values()].map(({ element, x, y, width, height, isOpen }) => {
-      const stands = ["is-selected", "is-lit"].some((name) => element.classList.contains(name));
-      const look = isOpen
-        ? "box"
-        : element.dataset.tone === "error"
-          ? "failed"
-          : stands
-            ? "marked"
-            : "";
+      const state = ["is-selected", "is-lit"].find((name) => element.classList.contains(name));
+      const look = isOpen ? "box" : element.dataset.tone === "error" ? "failed" : state;
       return svg("rect", { x, y, width, height, class: look });
     });
     replace(this.#shapes, shapes);

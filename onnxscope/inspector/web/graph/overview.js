@@ -6,6 +6,14 @@ const MOST_CHILDREN = 30;
 const SMALLEST_SHARE = 0.12;
 const DOMINANT_SHARE = 0.8;
 
+/** Opening one of several numbered layers would make it look unlike the others. */
+function hasTwin(box) {
+  const stem = (item) => item.label?.replace(/\d+$/, "");
+  return box.parent.children.some(
+    (other) => other !== box && other.kind === box.kind && stem(other) === stem(box),
+  );
+}
+
 /** Opens the largest boxes, for as long as the graph stays within `room`. */
 export function openOverview(scene, room) {
   const { root } = scene.model;
@@ -19,7 +27,8 @@ export function openOverview(scene, room) {
     // One box that holds nearly all of the model is no overview. A fold at least says what it is.
     const isNeeded = share >= DOMINANT_SHARE && box.kind !== "repeat";
     const isSmallModel = root.opCount <= MOST_CHILDREN;
-    const helps = children.length <= MOST_CHILDREN && (inner.length > 0 || isSmallModel);
+    const helps =
+      !hasTwin(box) && children.length <= MOST_CHILDREN && (inner.length > 0 || isSmallModel);
     if (!children.length || !(isNeeded || helps)) continue;
     scene.setOpen(box, true);
     const { width, height } = layoutOf(root, scene);

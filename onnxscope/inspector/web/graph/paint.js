@@ -1,7 +1,7 @@
 // Shows the selection, the run, the lit path, overlays and edge labels on a drawing.
 
 import { replace, svg } from "../dom.js";
-import { briefType, count, shortName } from "../format.js";
+import { briefType, count } from "../format.js";
 import { ancestors, contains, isTerminal } from "../model.js";
 import { badgeOf, marksOf, scaleOf } from "./overlays.js";
 import { FONTS, fitted, textWidth } from "./text.js";
@@ -34,7 +34,8 @@ export function paintLit(app, drawing) {
   const { lit } = app;
   const items = withAncestors(lit?.items ?? []);
   drawing.element.classList.toggle("has-lit", Boolean(lit));
-  drawing.element.style.setProperty("--lit", `var(--${lit?.tone ?? "accent"})`);
+  drawing.element.classList.toggle("has-reach", Boolean(lit?.isReach));
+  app.graph.element.style.setProperty("--lit", `var(--${lit?.tone ?? "accent"})`);
   for (const [item, { element }] of drawing.items)
     element.classList.toggle("is-lit", items.has(item));
   for (const { element, tensors, to } of drawing.wires) {
@@ -122,8 +123,8 @@ export function labelOf(app, tensor) {
 }
 
 export function paintLabels(app, drawing) {
-  for (const { element, tensors, room, isName } of drawing.labels) {
-    const label = isName ? { text: shortName(tensors[0].id) } : labelOf(app, tensors[0]);
+  for (const { element, tensors, room } of drawing.labels) {
+    const label = labelOf(app, tensors[0]);
     const text = tensors.length > 1 ? count(tensors.length, "tensor") : label.text;
     element.dataset.tone = label.tone ?? "";
     const tip =

@@ -2,7 +2,7 @@
 
 const WIDEST_FAN = 5;
 const MOST_PORTS = 8;
-const LONGEST_IN_A_CROWD = 2;
+const LONGEST_IN_A_CROWD = 1;
 
 /** Sets `rank` on each vertex, and `isStub` on each link. */
 export function rank({ vertices, links }) {

@@ -19,7 +19,8 @@ import { Scene } from "./scene.js";
 import { Viewport } from "./viewport.js";
 
 const READABLE_SCALE = 0.7;
-const LONGEST_OPENED_PATH = 12;
+const MOST_MODULES_ON_A_PATH = 6;
+const TOP_ROOM = 36;
 // What a notebook cell has before it is attached, when its size is not yet known.
 const USUAL_ROOM = { width: 620, height: 620 };
 
@@ -134,7 +135,7 @@ export class GraphView {
   /** Shows `focus`, and as much of a path to it as can be read. */
   revealPath(items, focus) {
     this.scene.pin(items);
-    const isShort = new Set(items.map((item) => item.parent)).size <= LONGEST_OPENED_PATH / 2;
+    const isShort = new Set(items.map((item) => item.parent)).size <= MOST_MODULES_ON_A_PATH;
     for (const item of isShort ? [...items, focus] : [items[0], focus]) this.scene.expose(item);
     this.#changed();
     this.#frame(() => this.#frameAround(items, focus));
@@ -150,26 +151,25 @@ export class GraphView {
     return [...ancestors(item), item].findLast((holder) => this.drawing.items.has(holder));
   }
 
+  /** Frames the most that can be read: the whole graph, the focus's module, the path, or the focus. */
   #frameAround(items, focus) {
     const { viewport } = this;
-    const boxOf = (item) => this.drawing.items.get(this.drawnAs(item)) ?? this.#whole();
     const whole = this.#whole();
-    if (viewport.scaleToFit(whole) >= READABLE_SCALE + 0.1) return viewport.fit(whole);
-    const boxes = [...items, focus].map(boxOf);
-    const [x, y] = ["x", "y"].map((side) => Math.min(...boxes.map((box) => box[side])));
-    const width = Math.max(...boxes.map((box) => box.x + box.width)) - x;
-    const height = Math.max(...boxes.map((box) => box.y + box.height)) - y;
-    const around = { x, y, width, height };
-    if (viewport.scaleToFit(around) >= READABLE_SCALE - 0.1 || items.length < 2) {
-      viewport.fit(around, READABLE_SCALE - 0.1);
-    } else {
-      const box = boxOf(focus);
+    const around = (some) =>
+      union(some.map((item) => this.drawing.items.get(this.drawnAs(item)) ?? whole));
+    const wide = [whole, around([...items, focus, focus.parent])];
+    const fitting = wide.find((box) => viewport.scaleToFit(box) >= READABLE_SCALE + 0.05);
+    const path = around([...items, focus]);
+    if (fitting) viewport.fit(fitting);
+    else if (viewport.scaleToFit(path) >= READABLE_SCALE - 0.1 || items.length < 2)
+      viewport.fit(path, READABLE_SCALE - 0.1, 0.9);
+    else {
+      const box = around([focus]);
       viewport.centerOn(box.x + box.width / 2, box.y - viewport.height / 6, 0.85);
     }
     // Waste no room above the graph's top.
-    return viewport.y > 44 && viewport.y + whole.height * viewport.scale > viewport.height
-      ? viewport.panBy(0, 44 - viewport.y)
-      : undefined;
+    const overflows = viewport.y + whole.height * viewport.scale > viewport.height;
+    if (viewport.y > TOP_ROOM && overflows) viewport.panBy(0, TOP_ROOM - viewport.y);
   }
 
   /** A box wider than the view is centred, where `include` would show its empty left side. */
@@ -274,4 +274,10 @@ function legend(scale) {
   if (scale?.high === undefined) return null;
   const format = formatOf(scale.overlay);
   return h("div.chip.legend-chip", {}, format(scale.low), h("span.ramp"), format(scale.high));
+}
+
+function union(boxes) {
+  const [x, y] = ["x", "y"].map((side) => Math.min(...boxes.map((box) => box[side])));
+  const width = Math.max(...boxes.map((box) => box.x + box.width)) - x;
+  return { x, y, width, height: Math.max(...boxes.map((box) => box.y + box.height)) - y };
 }

@@ -1,6 +1,6 @@
 // The right column: all that is known about the selection, or with none about the model.
 
-import { fields, h, icon, replace } from "../dom.js";
+import { fields, h, icon, replace, wrapping } from "../dom.js";
 import { compact, count } from "../format.js";
 import { captionOf } from "../graph/cards.js";
 import { familyOf } from "../graph/families.js";
@@ -27,6 +27,7 @@ export function detailsPanel(app) {
   const element = h("div.details-panel");
   let shown;
   app.on("selection state", () => app.emitSoon("details"));
+  app.on("scene", () => app.selection?.item?.children.length && app.emitSoon("details"));
   app.on("details", () => {
     const { selection } = app;
     const describe = !selection
@@ -69,7 +70,7 @@ function header(title, kind, id, ...rest) {
     "div.details-head",
     {},
     h("h2", {}, title, kind),
-    id && h("div.full-name", {}, id),
+    id && h("div.full-name", {}, wrapping(id)),
     rest,
   );
 }
@@ -109,10 +110,9 @@ function operands(app, tensors, roles = [], at = "") {
 }
 
 function expandButton(app, item) {
-  return (
-    item.children.length > 0 &&
-    h("button.plain", { onclick: () => app.graph.toggle(item) }, "Open or close")
-  );
+  const [name, title] = app.graph.scene.open.has(item) ? ["minus", "Collapse"] : ["plus", "Expand"];
+  const properties = { title, "aria-label": title, onclick: () => app.graph.toggle(item) };
+  return item.children.length > 0 && h("button.plain", properties, icon(name));
 }
 
 function aboutNode(app, { item, at }) {

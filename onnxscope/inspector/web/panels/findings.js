@@ -1,6 +1,6 @@
 // The list of findings. Clicking one lights its path.
 
-import { fields, h, icon } from "../dom.js";
+import { fields, h, icon, wrapping } from "../dom.js";
 import { count, shortName } from "../format.js";
 import { splitAddress } from "../model.js";
 import { link } from "./links.js";
@@ -85,7 +85,9 @@ export function showFinding(app, finding) {
 
 function findingCard(app, finding) {
   const isOpen = opened.get(app) === JSON.stringify(finding);
-  const where = finding.node && `${finding.op_type ?? ""} · ${shortName(finding.node)}`;
+  const where =
+    finding.node &&
+    `at ${shortName(finding.node)}${finding.node.includes(finding.op_type ?? "") ? "" : ` (${finding.op_type})`}`;
   const head = h(
     "button.finding-head",
     { "aria-expanded": String(isOpen), onclick: () => showFinding(app, finding) },
@@ -133,7 +135,7 @@ function findingBody(app, finding) {
     actions.some(Boolean) && h("div.actions", {}, actions),
     part(
       "Evidence",
-      fields([...inside, ...finding.details.map(({ label, text }) => [label, text])]),
+      fields([...inside, ...finding.details.map(({ label, text }) => [label, wrapping(text)])]),
     ),
     linkList(app, "Path", "tensor", finding.path.length > 1 ? finding.path : []),
     linkList(app, "Also breaks", "node", related),
@@ -160,5 +162,13 @@ function sourceButton(app, finding, source) {
     const address = finding.path.find((step) => splitAddress(step).id === id) ?? id;
     if (tensor && source.index) app.valuePanel.show(address, { element: source.index });
   };
-  return h("button.source", { onclick }, source.text);
+  const [named, note] = source.note
+    ? [source.text.slice(0, -source.note.length - 2).trim(), source.note]
+    : [source.text];
+  return h(
+    "button.source",
+    { onclick },
+    h("span", {}, wrapping(named)),
+    note && h("span.muted", {}, note),
+  );
 }

@@ -36,6 +36,7 @@ function row(app, item, depth, isOpen) {
     "div.tree-row",
     {
       role: "treeitem",
+      "data-kind": item.kind,
       "aria-expanded": String(isOpen),
       "aria-selected": String(isCurrent),
       style: `--depth: ${depth}`,

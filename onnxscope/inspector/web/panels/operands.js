@@ -89,20 +89,26 @@ export function valueText(value, dtype, digits) {
 
 export function statistics(summary) {
   if (summary.zeros === undefined) return null;
-  const cell = (label, text, isBad = false) =>
+  const cell = (label, text, title, isBad = false) =>
     h(
       "div.statistic",
-      { "data-tone": isBad && "error" },
+      { title, "data-tone": isBad && "error" },
       h("span", {}, label),
-      h("b", { title: text }, text),
+      h("b", {}, text),
     );
-  const counted = (number) => number.toLocaleString("en");
+  const measure = (name) => cell(name, numberText(summary[name], 3), summary[name]);
+  const counted = (label, number, isBad) => cell(label, number.toLocaleString("en"), null, isBad);
+  const { nan, inf, zeros } = summary;
   return h(
     "div.statistics",
     {},
-    ["min", "max", "mean"].map((name) => cell(name, numberText(summary[name] ?? "none"))),
-    cell("NaN", counted(summary.nan), summary.nan > 0),
-    cell("Inf", counted(summary.inf), summary.inf > 0),
-    cell("zeros", counted(summary.zeros)),
+    summary.min !== undefined && h("div", {}, ["min", "max", "mean"].map(measure)),
+    h(
+      "div",
+      {},
+      counted("NaN", nan, nan > 0),
+      counted("Inf", inf, inf > 0),
+      counted("zeros", zeros),
+    ),
   );
 }

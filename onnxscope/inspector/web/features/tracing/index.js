@@ -1,6 +1,6 @@
 // Traces the element of a clicked cell, lists the hops, and lights them.
 
-import { h, nameText } from "../../dom.js";
+import { h, nameText, wrapping } from "../../dom.js";
 import { count } from "../../format.js";
 
 export default function tracing(app, feature) {
@@ -36,7 +36,7 @@ export default function tracing(app, feature) {
   };
   const render = () =>
     shown && [
-      h("p.trace-source", {}, h("span.muted", {}, "Comes from "), shown.source),
+      h("p.trace-source", {}, h("span.muted", {}, "Comes from "), wrapping(shown.source)),
       h(
         "div.actions",
         {},

@@ -1,0 +1,109 @@
+// A Debugger's controls: moves, breakpoints and overrides.
+
+import { h, icon, iconButton } from "../../dom.js";
+import { addressOf } from "../../model.js";
+import { showFinding } from "../../panels/findings.js";
+import { link } from "../../panels/links.js";
+import { breakpointForm, overrideForm } from "./forms.js";
+
+const MOVES = [
+  ["resume", "Continue", "M4.5 3v10l8-5z"],
+  ["step", "Step", "M2.5 9a5.5 5.5 0 0 1 10.5-1.5M13.5 4v4h-4M8 12.5v.1"],
+  ["step_into", "Into", "M8 2v8M5 7l3 3l3-3M8 13.5v.1"],
+  ["step_out", "Out", "M8 10v-8M5 5l3-3l3 3M8 13.5v.1"],
+];
+
+const iterationsOf = ({ iterations }) => (iterations.length ? `@${iterations.join(",")}` : "");
+
+export default function debuggerControls(app, feature) {
+  let isBusy = false;
+  let place;
+  const send = async (method, args) => {
+    if (isBusy) return;
+    isBusy = true;
+    await app.attempt(() => feature.request(method, args));
+    isBusy = false;
+  };
+  const follow = () => {
+    const { state } = feature;
+    app.overlays.add({ id: "debugger", order: 5, nodes: marks(state) });
+    status.replaceChildren(...statusOf(app, state));
+    for (const button of buttons) button.disabled = state.finished;
+    const now = JSON.stringify([state.node_id, state.iterations, state.has_run]);
+    if (now === place) return;
+    place = now;
+    const failure = app.state.findings.find((finding) => finding.node_id === state.node_id);
+    if (failure && state.has_run) return showFinding(app, failure);
+    app.light(null);
+    if (state.node_id) app.select(state.node_id, { at: iterationsOf(state) });
+  };
+  const status = h("span.debug-status");
+  const buttons = MOVES.map(([how, text, path], at) =>
+    h(
+      at ? "button.plain" : "button.primary",
+      { onclick: () => send("move", { how }) },
+      icon(path),
+      text,
+    ),
+  );
+  const bar = h("div.actions.debug-bar", {}, app.live && buttons, status);
+  app.toolbar.add({ id: "debugger", order: 10, render: () => bar });
+  app.on("state", follow);
+  follow();
+  if (!app.live) return;
+
+  const form = breakpointForm(app, send);
+  const listed = ({ text }) =>
+    h(
+      "div.breakpoint",
+      {},
+      h("span", {}, text.replace("breakpoint ", "")),
+      iconButton("close", "Remove", () => send("clear", { text })),
+    );
+  const render = () => [feature.state.breakpoints.map(listed), form];
+  app.sidebar.add({ id: "breakpoints", title: "Breakpoints", order: 20, render });
+  app.details.add({
+    order: 10,
+    title: "Debug",
+    render: (selection) => controlsFor(feature.state, selection, send),
+  });
+}
+
+function marks(state) {
+  const points = state.breakpoints.filter((point) => point.node);
+  const nodes = new Map(points.map(({ node }) => [node, { tone: "warning", badge: "break" }]));
+  if (state.node_id && !state.reason.startsWith("failed")) {
+    nodes.set(state.node_id, { tone: "good", badge: state.has_run ? "just ran" : "next" });
+  }
+  return Object.fromEntries(nodes);
+}
+
+function statusOf(app, state) {
+  if (state.finished) return [h("b", {}, "Finished")];
+  const at = iterationsOf(state);
+  const reason = ["step", "start"].includes(state.reason) ? "" : state.reason;
+  return [
+    h("b", {}, state.has_run ? "After" : "Before"),
+    link(app, state.node_id, { text: state.node_id + at, at }),
+    h("span.muted", { title: reason }, reason),
+  ];
+}
+
+function controlsFor(state, { item, tensor, at }, send) {
+  const button = (text, method, args) =>
+    h("button.plain", { onclick: () => send(method, args) }, text);
+  if (tensor)
+    return (tensor.observed || tensor.isStored) && overrideForm(addressOf(tensor, at), send);
+  if (item?.kind === "module" && item.parent)
+    return button("Break on entering", "break_at", { scope: item.id });
+  if (!item?.op) return null;
+  const point = state.breakpoints.find(({ node }) => node === item.id);
+  return h(
+    "div.actions",
+    {},
+    !state.finished && button("Run to here", "move", { how: "run_to", node: item.id }),
+    point
+      ? button("Remove breakpoint", "clear", { text: point.text })
+      : button("Break here", "break_at", { node: item.id }),
+  );
+}
