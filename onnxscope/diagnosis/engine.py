@@ -21,16 +21,18 @@ def diagnose(
     """Run a model, and say what is wrong, where it came from, and what fix was tried.
 
     Without inputs, plausible ones are generated, at several sizes. The options are those of `run`.
-    A Run is diagnosed as it is.
+    A Run is diagnosed as it is, and a Snapshot gives the report that it holds.
 
     >>> report = onnxscope.diagnose("model.onnx", {"input_ids": ids})
     >>> report.findings[0].sources[0]
     """
-    if isinstance(model, Run):
-        return examine(model)
+    if isinstance(held := getattr(model, "report", None), Report):
+        return held
+    if isinstance(held := getattr(model, "run", model), Run):
+        return examine(held)
+    graph, chosen = load(model), Options.of(**options)  # type: ignore[arg-type]
     if inputs is not None:
-        return examine(run(model, inputs, **options))
-    graph, chosen = load(model), Options.of(**options)
+        return examine(run(graph, inputs, **options))
     return explore(graph, lambda feeds: examine(capture(graph, feeds, chosen)))
 
 
@@ -39,20 +41,27 @@ def examine(captured: Run) -> Report:
     inquiry = Inquiry(captured)
     if captured.interrupted:
         return Report(tuple(explain_failures(inquiry, captured.failures[-1:])), captured)
-    bad_feeds, broken = feeds.explain(inquiry), structural_findings(inquiry.graph)
+    bad_feeds = inquiry.guarded("the inputs", lambda: feeds.explain(inquiry))
+    broken = structural_findings(inquiry.graph)
     failures = [
         failure
         for failure in captured.failures
-        if failure.stage != "feed"
+        if not (failure.stage == "feed" and bad_feeds)
         and not (failure.stage == "graph" and broken)
         and not (bad_feeds and failure.stage == "run")  # It follows from the feeds.
     ]
     findings = [*broken, *bad_feeds, *explain_failures(inquiry, failures)]
-    random = list(randomness.explain(inquiry))
+    random = inquiry.guarded("random ops", lambda: randomness.explain(inquiry))
     if not findings:
-        findings += untouched.explain(inquiry, is_random=bool(random))
-        findings += non_finite.explain(inquiry)
-    findings += [*suspicious.explain(inquiry), *random]
+        if not captured.overridden:  # The untouched model would know nothing of the overrides.
+            findings += inquiry.guarded(
+                "the untouched run", lambda: untouched.explain(inquiry, is_random=bool(random))
+            )
+        findings += inquiry.guarded("NaN and Inf", lambda: non_finite.explain(inquiry))
+    findings += [
+        *inquiry.guarded("suspicious values", lambda: suspicious.explain(inquiry)),
+        *random,
+    ]
     if not broken:
         findings += unused_inputs(inquiry.graph, inquiry.mattering)
     return Report(errors_first(findings), captured, notes=tuple(inquiry.notes))

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from onnxscope.diagnosis.explainers import (
     index_bounds,
@@ -21,7 +22,8 @@ def explain_failures(inquiry: Inquiry, failures: Sequence[Failure]) -> list[Find
     findings: dict[Hashable, Finding] = {}
     for position, failure in enumerate(failures):
         later = tuple(other.node.id for other in failures[position + 1 :] if other.node)
-        finding = _explain(inquiry, failure)
+        explained = inquiry.guarded("the failure", partial(_explain, inquiry, failure))
+        finding = explained[0] if explained else plain_failure.describe(failure)
         if failure.stage != "interrupted":
             finding = untouched.note_if_hidden(inquiry, finding)
         known = findings.setdefault(_fault(finding), finding)
@@ -39,7 +41,7 @@ def explain_failures(inquiry: Inquiry, failures: Sequence[Failure]) -> list[Find
     return list(findings.values())
 
 
-def _explain(inquiry: Inquiry, failure: Failure) -> Finding:
+def _explain(inquiry: Inquiry, failure: Failure) -> list[Finding]:
     finding = None
     if failure.node is None:
         finding = refusals.explain_model(inquiry, failure.raw)
@@ -49,7 +51,7 @@ def _explain(inquiry: Inquiry, failure: Failure) -> Finding:
         finding = finding or index_bounds.explain(inquiry, step)
         if failure.stage != "crash":
             finding = finding or shape_mismatch.explain(inquiry, failure)
-    return finding or plain_failure.explain(inquiry, failure)
+    return [finding or plain_failure.explain(inquiry, failure)]
 
 
 def _fault(finding: Finding) -> Hashable:

@@ -1,5 +1,6 @@
 """What every explainer works from."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from onnxscope.checks.usage import tensors_that_matter
 from onnxscope.diagnosis.trials import Outputs, Trials
+from onnxscope.errors import NotFoundError
+from onnxscope.findings import Finding
 from onnxscope.graph import Iterations, Node
 from onnxscope.provenance import Tracer
 from onnxscope.provenance.steps import Step
@@ -60,6 +63,18 @@ class Inquiry:
     def sizes(self) -> dict[str, int]:
         """What the inputs make of inference's symbols."""
         return self.analysis.sizes_of(self.input_shapes)
+
+    def guarded(self, topic: str, explain: Callable[[], Iterable[Finding | None]]) -> list[Finding]:
+        """An explainer that breaks costs only its own findings, and the report says so."""
+        try:
+            return [finding for finding in explain() if finding]
+        except NotFoundError as error:
+            self.notes.append(f"Could not look into {topic}: {error}")
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            self.notes.append(
+                f"Could not look into {topic}, because of a bug in onnxscope: {error!r}"
+            )
+        return []
 
     def step(self, node: Node, iterations: Iterations) -> Step:
         return Step(node, iterations, 0, self.tracer.values)

@@ -107,6 +107,8 @@ def _contradiction(
     corrected = ValueType(observed.dtype, dims)
     if not certain and dims == declared.shape:
         return None
+    # PyTorch declares a value that grows in a loop with its final size, as a matter of course.
+    certain &= tensor.graph.loop_depth == 0
     return Contradiction(
         tensor, declared, observed, corrected, join_words(dict.fromkeys(names)), certain
     )

@@ -1,11 +1,13 @@
 """A failure that no other explainer knows: its node, that node's inputs, and the message."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from onnxscope.diagnosis.inquiry import Inquiry
 from onnxscope.display import number_text, shape_text
-from onnxscope.findings import Finding, Kind, Source
-from onnxscope.provenance import Element, Trace
+from onnxscope.findings import Finding, Kind
+from onnxscope.provenance import Element
 from onnxscope.provenance.steps import Step
 from onnxscope.runtime import Failure
 
@@ -14,37 +16,44 @@ _KINDS: dict[str, Kind] = {"crash": "crash", "graph": "invalid_model", "feed": "
 
 
 def explain(inquiry: Inquiry, failure: Failure) -> Finding:
-    node = failure.node
-    kind = _KINDS.get(failure.stage, "runtime_error")
+    finding = describe(failure)
+    if failure.node is None or failure.stage not in ("run", "crash"):
+        return finding
+    if (suspect := _suspect(inquiry.step(failure.node, failure.iterations))) is None:
+        return finding
+    trace = inquiry.tracer.trace(suspect[0])
+    return replace(
+        finding, cause=suspect[1], sources=(*trace.sources[:2], *finding.sources), path=trace.path
+    )
+
+
+def describe(failure: Failure) -> Finding:
+    """What the failure itself says, with no tracing."""
+    node, kind = failure.node, _KINDS.get(failure.stage, "runtime_error")
     if node is None:
-        return Finding(
-            kind="invalid_model" if failure.stage == "load" else kind,
-            severity="error",
-            message=failure.message,
-        )
-    step = inquiry.step(node, failure.iterations)
-    suspect = _suspect(step) if failure.stage in ("run", "crash") else None
-    trace: Trace | None = suspect and inquiry.tracer.trace(suspect[0])
-    sources: tuple[Source, ...] = trace.sources[:2] if trace else ()
+        kind = "invalid_model" if failure.stage == "load" else kind
+        return Finding(kind=kind, severity="error", message=failure.message)
     return Finding(
         kind=kind,
         severity="error",
         **node.place(failure.iterations),
         message=failure.message,
-        cause=suspect and suspect[1],
         details=operand_details(failure),
-        sources=(*sources, node.as_source()) if failure.stage != "interrupted" else (),
-        path=trace.path if trace else (),
+        sources=(node.as_source(),) if failure.stage != "interrupted" else (),
     )
 
 
 def operand_details(failure: Failure) -> tuple[tuple[str, str], ...]:
-    """Each input with its type, and its values if they are few."""
+    """Each input with its type, and its values if they are a few sizes, indices or words."""
     ids = [id for id in (failure.node.inputs if failure.node else ()) if id in failure.operands]
     lines = []
     for id, (role, text) in zip(ids, failure.operand_lines(), strict=True):
         slot = failure.operands[id]
-        if _is_short(slot.type.shape) and failure.stage != "graph":
+        if (
+            _is_short(slot.type.shape)
+            and "float" not in (slot.type.dtype or "")
+            and failure.stage != "graph"
+        ):
             value = slot.read()
             text += (
                 f" = {shape_text(map(number_text, value)) if value.ndim else number_text(value)}"
