@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from onnxscope.comparison.bridging import Bridge, Hint
+from onnxscope.comparison.narrowing import narrow_down
 from onnxscope.comparison.pairs import Alignment, Twin
+from onnxscope.comparison.probing import Probe
 from onnxscope.comparison.quantization import real_slot
 from onnxscope.comparison.structure import Signatures, Structure
 from onnxscope.errors import NotFoundError
@@ -37,9 +39,9 @@ def align(ours: Structure, reference: Run, by_user: Mapping[str, str]) -> Alignm
         if all(id in twins for node in ours.nodes for id in node.outputs if id):
             break
     _pair_body_inputs(ours, theirs, twins)
-    bridge = Bridge(ours, theirs, twins, hints)
-    bridge.complete()
-    bridge.narrow_down()
+    probe = Probe(ours, theirs, twins)
+    Bridge(ours, theirs, twins, hints, probe).complete()
+    narrow_down(ours, theirs, twins, probe)
     _pair_body_inputs(ours, theirs, twins)
     return by_twins(ours, theirs, twins)
 

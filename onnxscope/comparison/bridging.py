@@ -5,22 +5,19 @@ tensor is first computed again from the reference's values: if that gives one of
 tensors, the two graphs are back in step.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from onnxscope.comparison.metrics import Array, coarsest, is_float, precision_of
+from onnxscope.comparison.metrics import Array, is_float
 from onnxscope.comparison.pairs import How, Twin
+from onnxscope.comparison.probing import Probe
 from onnxscope.comparison.quantization import real_slot
-from onnxscope.comparison.rerunning import Anchor, Rerunner
-from onnxscope.comparison.sketches import Sketches, distance, is_distinctive, sketch
+from onnxscope.comparison.sketches import is_distinctive, sketch
 from onnxscope.comparison.structure import Structure
-from onnxscope.graph import Address
-from onnxscope.runtime import ExecutionError
 
-_MOST_RERUN, _MOST_ANCESTORS, _LOOK_AHEAD = 48, 24, 3
-_LIKENESS = 0.9
-_FLOAT32_NOISE, _QUANTIZATION_NOISE = 2e-5, 0.2
+_LOOK_AHEAD = 3
+_QUANTIZATION_NOISE = 0.2
 _LEAST_WEIGHT_SIZE = 8
 _FOLDED_INTO_QUANTIZERS = frozenset({"Relu", "Clip"})
 
@@ -41,7 +38,9 @@ class Bridge:
         theirs: Structure,
         twins: dict[str, Twin],
         hints: Mapping[str, Sequence[Hint]],
+        probe: Probe,
     ) -> None:
+        self._probe = probe
         self._ours, self._theirs, self._twins, self._hints = ours, theirs, twins, hints
         self._claimed = {twin.name for twin in twins.values()}
 
@@ -97,7 +96,7 @@ class Bridge:
         named = [hint.name for hint in self._hints.get(id, ())]
         others = [o for o in named or self._literal_siblings(id) if o in self._theirs.internal]
         if not named and len(others) > 1:
-            return self._identical(id, others, *self._forced(id))
+            return self._identical(id, others, *self._probe.forced(id))
         return Twin(others[0], "name" if named else "structure") if others else None
 
     def _for_carrier(self, id: str) -> Twin | None:
@@ -117,9 +116,11 @@ class Bridge:
         names += self._activations_after(source.name, id)
         names = [name for name in dict.fromkeys(names) if name in theirs.first] or [source.name]
         if len(names) > 1:
-            sample = self._our_sketches.get(id)
+            sample = self._probe.our_sketches.get(id)
             # Another encoding of the same tensor is the better twin, even where it is no nearer.
-            names.sort(key=lambda n: self._distance(sample, n) * (1 if n == source.name else 0.5))
+            names.sort(
+                key=lambda n: self._probe.distance(sample, n) * (1 if n == source.name else 0.5)
+            )
         return Twin(names[0], "name" if names[0] == id else "structure", source.sure)
 
     def _dropped_after(self, other: str, id: str) -> str | None:
@@ -135,33 +136,33 @@ class Bridge:
         ours, theirs = self._ours, self._theirs
         hints = self._hints.get(id, ())
         hinted = [hint.name for hint in hints]
-        if twin := self._identical(id, hinted, self._our_sketches.get(id), ours.shape(id)):
+        if twin := self._identical(id, hinted, self._probe.our_sketches.get(id), ours.shape(id)):
             return twin
         neighbors = self._neighbors(id)
         same_op = [other for other in neighbors if theirs.op(other) == ours.op(id)]
-        sample, shape = self._forced(id)
+        sample, shape = self._probe.forced(id)
         if twin := self._identical(id, hinted + same_op, sample, shape):
             return twin
         elsewhere: list[str] = []
         if sample is not None and is_distinctive(sample):
-            elsewhere = self._their_sketches.near(sample, shape, self._noise)
+            elsewhere = self._probe.their_sketches.near(sample, shape, self._probe.noise)
         if free := next(filter(self._is_free, elsewhere), None):
             return Twin(free, "value", sure=False)
         if twin := self._guess(id, sample, shape, neighbors):
             return twin
         if not elsewhere and sample is not None and self._is_quantized_result(id):
-            near = self._their_sketches.near(sample, shape, _QUANTIZATION_NOISE)
+            near = self._probe.their_sketches.near(sample, shape, _QUANTIZATION_NOISE)
             elsewhere = list(filter(self._is_free, near))
         return Twin(elsewhere[0], "value", sure=False) if elsewhere else None
 
     def _identical(
         self, id: str, others: Sequence[str], sample: Array | None, shape: object
     ) -> Twin | None:
-        noise = self._noise if is_float(self._ours.dtype(id)) else 0
+        noise = self._probe.noise if is_float(self._ours.dtype(id)) else 0
         same = [
             other
             for other in others
-            if self._theirs.shape(other) == shape and self._distance(sample, other) <= noise
+            if self._theirs.shape(other) == shape and self._probe.distance(sample, other) <= noise
         ]
         if not same:
             return None
@@ -184,11 +185,11 @@ class Bridge:
         hinted = [hint.name for hint in hints]
         guesses = [other for other in hinted if self._fits(id, shape, other)]
         for other in (*filter(self._is_free, neighbors), *self._same_weights(id)):
-            if self._is_credible(id, shape, other, self._distance(sample, other)):
+            if self._is_credible(id, shape, other, self._probe.distance(sample, other)):
                 guesses += [other, *self._activations_after(other, id)]
         if not guesses:
             return None
-        best = min(guesses, key=lambda other: self._distance(sample, other))
+        best = min(guesses, key=lambda other: self._probe.distance(sample, other))
         if hint := next((hint for hint in hints if hint.name == best), None):
             return Twin(best, hint.how, self._reads_the_same(id, best) or hinted.count(best) > 1)
         is_quantized = ours.core(id) is not ours.graph.producer(id) and theirs.op(best) == ours.op(
@@ -200,7 +201,7 @@ class Bridge:
 
     def _fits(self, id: str, shape: object, other: str) -> bool:
         ours, theirs = self._ours, self._theirs
-        same_kind = is_float(real_dtype(ours, id)) == is_float(real_dtype(theirs, other))
+        same_kind = is_float(_real_dtype(ours, id)) == is_float(_real_dtype(theirs, other))
         if shape == theirs.shape(other) and same_kind:
             return True
         return ours.op(id) == theirs.op(other) and self._reads_the_same(id, other)
@@ -210,7 +211,7 @@ class Bridge:
         if id in ours.constant or not self._fits(id, shape, other):
             return False
         # Sizes and shapes are alike by chance, and a wrong one seldom lets a model run.
-        is_size = not is_float(real_dtype(ours, id)) and len(ours.shape(id) or ()) < 2
+        is_size = not is_float(_real_dtype(ours, id)) and len(ours.shape(id) or ()) < 2
         if (is_size or shape != theirs.shape(other)) and not ours.run.failure:
             return False
         if ours.op(id) != theirs.op(other):
@@ -237,39 +238,9 @@ class Bridge:
             if not readers:
                 return False
             id = readers[0]
-            if self._identical(id, [other], *self._forced(id)):
+            if self._identical(id, [other], *self._probe.forced(id)):
                 return True
         return False
-
-    def narrow_down(self) -> None:
-        """Pair the tensors inside a stretch that goes wrong, upwards from its end, by likeness.
-
-        A faulty fused node has no exact counterpart, and neither has what follows it.
-        """
-        ours, theirs = self._ours, self._theirs
-        for id in reversed(ours.results):
-            if id not in self._twins or id not in ours.first:
-                continue
-            other = self._twins[id].name
-            above = _open_ancestors(ours, id, lambda found: found not in self._twins)
-            their_above = _open_ancestors(theirs, other, self._is_free) if above else []
-            if not their_above or self._distance(self._forced(id)[0], other) <= self._noise:
-                continue
-            distances = {
-                (one, two): self._distance(self._our_sketches.get(one), two)
-                for one in above
-                for two in their_above
-                if ours.shape(one) == theirs.shape(two)
-                and is_distinctive(self._our_sketches.get(one))
-            }
-            for one, two in sorted(distances, key=distances.__getitem__):
-                is_operand = one in ours.variables(id) or two in theirs.variables(other)
-                if distances[one, two] < _LIKENESS and one in above and two in their_above:
-                    above.remove(one)
-                    their_above.remove(two)
-                    if is_operand:
-                        self._twins[one] = Twin(two, "value", sure=False)
-                        self._claimed.add(two)
 
     def _same_weights(self, id: str) -> Iterator[str]:
         for key in _weight_keys(self._ours, id):
@@ -292,50 +263,8 @@ class Bridge:
             return False
         return is_quantized(ours.variables(id)[0] if adds_bias(id) else id)
 
-    def _forced(self, id: str) -> tuple[Array | None, object]:
-        """The sketch and the shape of the tensor as it comes out of the reference's values."""
-        group = self._rerunner.group(self._ours.first[id], _MOST_RERUN)
-        try:
-            if group and group.stale:
-                value = self._rerunner.value(group)
-                return sketch(value), getattr(value, "shape", None)
-        except ExecutionError:
-            pass
-        return self._our_sketches.get(id), self._ours.shape(id)
-
-    def _anchor(self, address: Address) -> Anchor | None:
-        if (twin := self._twins.get(address.id)) is None:
-            return None
-        other = self._theirs.graph.tensor(twin.name).at(address.iterations)
-        if other not in self._theirs.run:
-            return None
-        differs = self._distance(self._our_sketches.get(address.id), twin.name) > self._noise / 8
-        return Anchor(real_slot(self._theirs.run, other), differs)
-
-    def _distance(self, sample: Array | None, other: str) -> float:
-        return distance(sample, self._their_sketches.get(other))
-
     def _is_free(self, other: str) -> bool:
         return other not in self._claimed
-
-    @cached_property
-    def _noise(self) -> float:
-        """How far rounding alone takes one node's result."""
-        runs = (self._ours.run, self._theirs.run)
-        dtypes = {slot.type.dtype for run in runs for slot in run.slots.values()}
-        return max(coarsest(*map(precision_of, {None, *dtypes})).rtol / 8, _FLOAT32_NOISE)
-
-    @cached_property
-    def _rerunner(self) -> Rerunner:
-        return Rerunner(self._ours.run, self._anchor)
-
-    @cached_property
-    def _our_sketches(self) -> Sketches:
-        return _sketches(self._ours)
-
-    @cached_property
-    def _their_sketches(self) -> Sketches:
-        return _sketches(self._theirs)
 
     @cached_property
     def _their_constants(self) -> dict[str | None, list[str]]:
@@ -354,23 +283,8 @@ class Bridge:
         return found
 
 
-def real_dtype(side: Structure, id: str) -> str | None:
+def _real_dtype(side: Structure, id: str) -> str | None:
     return real_slot(side.run, side.first[id]).type.dtype if id in side.first else None
-
-
-def _open_ancestors(side: Structure, id: str, is_open: Callable[[str], bool]) -> list[str]:
-    """The nearest tensors above one that are not paired yet."""
-    found = [id]
-    for below in found:
-        if len(found) > _MOST_ANCESTORS:
-            break
-        found += [above for above in side.variables(below) if above not in found and is_open(above)]
-    return [above for above in found[1:] if above in side.first and side.core(above)]
-
-
-def _sketches(side: Structure) -> Sketches:
-    computed = (at for at in side.first.values() if side.graph.tensor(at.id).stored is None)
-    return Sketches((at.id, real_slot(side.run, at)) for at in computed)
 
 
 def _weight_keys(side: Structure, id: str) -> Iterator[object]:

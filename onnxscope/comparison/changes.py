@@ -12,6 +12,7 @@ from onnxscope.comparison.pairs import Twin
 from onnxscope.comparison.patterns import pattern_of
 from onnxscope.comparison.quantization import Dequantized, real_slot
 from onnxscope.comparison.structure import Structure
+from onnxscope.comparison.wording import decibel_text
 from onnxscope.display import element_text, jsonable, number_text
 from onnxscope.graph import Address, Node
 from onnxscope.graph.attribute_defaults import attributes_with_defaults
@@ -161,15 +162,18 @@ class ChangeFinder:
         if computed or id not in ours.run or other not in theirs.run:
             return None
         slots = real_slot(ours.run, Address(id)), real_slot(theirs.run, Address(other))
+        encoded, plain = sorted(slots, key=lambda slot: not isinstance(slot, Dequantized))
         try:
             if ours.dtype(id) == theirs.dtype(other) and _same(ours.run[id], theirs.run[other]):
                 return None
-            value, reference = (slot.read() for slot in slots)
+            if isinstance(encoded, Dequantized) and not isinstance(plain, Dequantized):
+                snr_db = encoded.rounding_snr_db(plain.read())
+                if snr_db is not None:
+                    text = f"{id} is quantized ({decibel_text(snr_db)})"
+                    return Change("weight", None, None, text, id, snr_db, rounding=True)
+            return weight_change(id, *(slot.read() for slot in slots))
         except MissingWeightError:
             return None  # The run has failed on it, and says so.
-        quantized = [slot for slot in slots if isinstance(slot, Dequantized)]
-        step = quantized[0].step() if len(quantized) == 1 else 0.0
-        return weight_change(id, value, reference, step)
 
     def _is_same_weight(self, id: str, other: str) -> bool:
         stored = _is_stored(self._ours, id) and _is_stored(self._theirs, other)
@@ -193,15 +197,14 @@ class ChangeFinder:
         )
 
 
-def weight_change(name: str, value: Value, reference: Value, step: float = 0.0) -> Change | None:
-    """How a weight differs, if it does. `step` is its largest quantization step."""
+def weight_change(name: str, value: Value, reference: Value) -> Change | None:
+    """How a weight differs, if it does."""
     narrowed = value.dtype != reference.dtype
     metrics = measure(value, reference, masks=narrowed)
     if metrics.identical:
         return None
     precision = max(precision_of(value.dtype.name), FLOAT32, key=lambda p: p.rtol)
     rounding = metrics.match if narrowed else metrics.snr_db > 120
-    rounding |= metrics.max_abs is not None and metrics.max_abs <= 0.51 * step
     index = None
     if max(value.size, reference.size) <= _MOST_LISTED:
         text = f"{name} is {_spelt(value)}, not {_spelt(reference)}"

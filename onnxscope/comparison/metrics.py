@@ -199,7 +199,7 @@ def _pieces(array: Array) -> Iterator[Array]:
         yield flat[start : start + _CHUNK]
 
 
-def _sum_of_products(one: Array, other: Array) -> float:
+def sum_of_products(one: Array, other: Array) -> float:
     return float(np.einsum("i,i->", one, other))  # BLAS would wake its threads for this.
 
 
@@ -207,10 +207,10 @@ def _power(reference: Array, where: Array | None, masks: bool) -> float:
     total = 0.0
     for piece in _pieces(reference if where is None else reference[where]):
         piece = piece.astype(np.float64)
-        power = _sum_of_products(piece, piece)
+        power = sum_of_products(piece, piece)
         if not power < _MASKED_BELOW**2:
             piece = piece[np.isfinite(piece) & ~(_is_mask_fill(piece) & masks)]
-            power = _sum_of_products(piece, piece)
+            power = sum_of_products(piece, piece)
         total += power
     return min(total, np.finfo(np.float64).max)
 
@@ -243,10 +243,10 @@ def _measure_numbers(
         if precision is EXACT:  # float64 cannot tell large integers apart.
             error[(error == 0) & (got != wanted)] = 1
         lone = None
-        if not _sum_of_products(ours, ours) + _sum_of_products(theirs, theirs) < _MASKED_BELOW**2:
+        if not sum_of_products(ours, ours) + sum_of_products(theirs, theirs) < _MASKED_BELOW**2:
             lone = _set_aside(ours, theirs, error, masks, rtol)
-        product += _sum_of_products(error, theirs)
-        noise += _sum_of_products(error, error)
+        product += sum_of_products(error, theirs)
+        noise += sum_of_products(error, error)
         np.abs(error, out=error)
         total += float(error.sum())
         if lone is not None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope.comparison.metrics import Array
+from onnxscope.comparison.metrics import Array, decibels, sum_of_products
 from onnxscope.graph import Address, Node, ValueType
 from onnxscope.runtime import Run, Slot
 
@@ -26,6 +26,8 @@ _KEEPS_SCALE = frozenset(
     Unsqueeze""".split()
 )
 _FURTHEST = 8
+_BLOCK_ELEMENTS = 1 << 15
+_HALF_A_STEP = 0.51
 _QUANTIZED_DTYPES = ("int8", "uint8", "int16", "uint16", "int4", "uint4", "int2", "uint2", "float8")
 
 
@@ -56,8 +58,28 @@ class Dequantized(Slot):
     def read(self) -> Array:
         return self.decode(self.raw.read())
 
-    def step(self) -> float:
-        return float(np.abs(self._scale.read().astype(np.float32)).max(initial=0))
+    def rounding_snr_db(self, real: Array) -> float | None:
+        """Its SNR against `real`, if it is just those numbers rounded to its levels.
+
+        It goes a few rows at a time: decoding a large weight whole takes longer than the rest.
+        """
+        raw = self.raw.read()
+        if raw.shape != real.shape or not raw.ndim or not raw.size:
+            return None
+        scale, zero_point = (np.broadcast_to(p, raw.shape) for p in self._parameters(raw.shape))
+        most = _HALF_A_STEP * np.abs(self._scale.read().astype(np.float32)).max()
+        signal = noise = 0.0
+        step = max(1, _BLOCK_ELEMENTS * len(raw) // raw.size)
+        for rows in (slice(start, start + step) for start in range(0, len(raw), step)):
+            wanted, error = real[rows].astype(np.float32, copy=False), raw[rows].astype(np.float32)
+            error -= zero_point[rows]
+            error *= scale[rows]
+            error -= wanted
+            if not max(error.max(), -error.min()) <= most:
+                return None
+            signal += sum_of_products(wanted.ravel(), wanted.ravel())
+            noise += sum_of_products(error.ravel(), error.ravel())
+        return decibels(signal, noise)
 
     def decode(self, raw: Array) -> Array:
         scale, zero_point = self._parameters(raw.shape)

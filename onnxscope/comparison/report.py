@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from onnxscope.comparison.result import Comparison, ModuleError
 
 MOST_LINES = 50
-_ENOUGH_MODULES = 4
+_ENOUGH_MODULES = 5
 
 
 def describe(comparison: "Comparison", top: int | None) -> Sequence[Block]:

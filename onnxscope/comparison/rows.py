@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope.comparison.metrics import Array
+from onnxscope.comparison.metrics import Array, is_float
 from onnxscope.comparison.pairs import Alignment, PartialSlot, Twin
 from onnxscope.comparison.quantization import real_slot
 from onnxscope.comparison.structure import Structure
@@ -58,19 +58,23 @@ def align_rows(ours: Structure) -> Alignment:
     """Tensors without a batch axis, such as shapes and a quantizer's scale, have no counterpart."""
     run = ours.run
     rows, pairs = _run_rows(run), {}
+    outputs = {tensor.id for tensor in ours.graph.outputs}
     for address in run.slots:
         if address.id in ours.internal or address.id in ours.constant:
             continue
         if not all(address in row.run for row in rows):
             continue
         batch, slots = real_slot(run, address), [real_slot(row.run, address) for row in rows]
+        is_output = address.id in outputs
+        if not (is_output or is_float(batch.type.dtype)):
+            continue  # A row's own number, or a position in the batch, differs by rights.
         places = [
             _place(row, len(rows), slot.type.shape, batch.type.shape)
             for row, slot in zip(rows, slots, strict=True)
         ]
         if None not in places:
             parts = [(place, slot) for place, slot in zip(places, slots, strict=True) if place]
-            pairs[address] = Twin(str(address), "name"), _Stacked(batch, parts)
+            pairs[address] = Twin(str(address), "name", sure=is_output), _Stacked(batch, parts)
     return Alignment(pairs)
 
 
