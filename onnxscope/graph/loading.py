@@ -15,6 +15,7 @@ from onnxscope.graph.graph import Graph
 from onnxscope.graph.indexing import index_model
 from onnxscope.graph.recognition import HEAD_BYTES, recognize
 from onnxscope.graph.text_fields import names_are_text
+from onnxscope.graph.text_formats import TextFormatError, is_text_model, parse_text_model
 from onnxscope.graph.weights import Weights
 
 ModelLike = Graph | onnx.ModelProto | str | os.PathLike[str] | bytes
@@ -26,6 +27,8 @@ _IR_VERSION_TAG = b"\x08"
 
 def load(model: ModelLike) -> Graph:
     """Open a model, without reading its weights. A Graph is returned as it is.
+
+    A file may be binary, or in one of onnx's text formats.
 
     A broken graph still opens, and lists its `faults`. A file that is no ONNX model raises
     `OnnxscopeError`, and so does external data outside the model's folder.
@@ -46,10 +49,17 @@ def load(model: ModelLike) -> Graph:
     )
 
 
+def load_named(data: bytes, name: str) -> Graph:
+    """A model that was sent as bytes, under the name that it had."""
+    graph = load(data)
+    graph.index.name = name
+    return graph
+
+
 def _from_path(path: Path) -> Graph:
     try:
         if path.is_dir():
-            inside = sorted(file.name for file in path.glob("*.onnx"))
+            inside = sorted(file.name for file in path.glob("*.[oO][nN][nN][xX]"))
             hint = f" Did you mean {str(path / inside[0])!r}?" if inside else ""
             raise ModelError(f"{str(path)!r} is a folder, not a model file.{hint}")
         if not path.is_file() or path.stat().st_size <= SMALL_FILE_BYTES:
@@ -86,6 +96,8 @@ def _from_file(file: BinaryIO, source: ByteSource, path: Path | None) -> Graph:
     if not head.startswith(_IR_VERSION_TAG) and (what := recognize(head)):
         raise ModelError(f"{name} is {what}")
     file.seek(0)
+    if is_text_model(head):
+        return _from_text(file.read(), name, path)
     try:
         small = source.size <= SMALL_FILE_BYTES
         data = file.read() if small else wire.without_weights(file, source.size)
@@ -105,9 +117,24 @@ def _from_file(file: BinaryIO, source: ByteSource, path: Path | None) -> Graph:
     return _indexed(model, source, path)
 
 
+def _from_text(data: bytes, name: str, path: Path | None) -> Graph:
+    try:
+        model = parse_text_model(data)
+    except TextFormatError as error:
+        raise ModelError(f"{name} is {error}") from None
+    if not model.HasField("graph"):
+        raise ModelError(f"{name} is not an ONNX model: it has no graph. It may be truncated.")
+    return _from_proto(model, path)
+
+
 def _unreadable(file: BinaryIO, size: int, head: bytes, error: Exception) -> str:
     if what := recognize(head):
         return what
+    if "depth" in str(error).lower() or "nested" in str(error):
+        return (
+            f"nested too deeply: the limit is {wire.MOST_NESTING} protobuf messages, "
+            "or about 30 bodies inside each other."
+        )
     if not head.startswith(_IR_VERSION_TAG):
         return "not an ONNX model: it does not start as one."
     try:

@@ -5,13 +5,14 @@ each large payload with an external-data reference to where it lies in the same 
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
 import onnx
 
 OWN_FILE = "<the model's own file>"
 LAZY_BYTES = 4096
-_MOST_NESTING = 100  # protobuf's own limit
+MOST_NESTING = 100  # protobuf's own limit
 
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 # For each message, the fields that can hold weights, by number in onnx.proto.
@@ -22,6 +23,7 @@ _HOLDERS = {
     "node": {5: "attribute"},
     "attribute": {5: "tensor", 6: "graph"},
 }
+_GRAPH = 7
 _DATA_TYPE, _FLOAT_DATA, _RAW_DATA, _DOUBLE_DATA, _DATA_LOCATION = 2, 4, 9, 10, 14
 # Packed floats and doubles are laid out exactly as raw_data is.
 _PACKED_AS_RAW = {_FLOAT_DATA: onnx.TensorProto.FLOAT, _DOUBLE_DATA: onnx.TensorProto.DOUBLE}
@@ -53,6 +55,17 @@ def without_weights(file: BinaryIO, size: int) -> bytes:
     return _message(file, "model", 0, size, 0)
 
 
+def is_model(file: BinaryIO, size: int) -> bool:
+    """Whether a message is a model, and not a tensor or a sequence: `.pb` is used for them all."""
+    has_graph = False
+    with suppress(MalformedError):
+        for field in fields(file, 0, size):
+            if (field.number, field.wire_type) == (_DATA_TYPE, _VARINT):
+                return False
+            has_graph |= (field.number, field.wire_type) == (_GRAPH, _DELIMITED)
+    return has_graph
+
+
 def fields(file: BinaryIO, start: int, end: int) -> Iterator[Field]:
     while start < end:
         head = _read(file, start, min(start + 20, end))
@@ -71,8 +84,8 @@ def fields(file: BinaryIO, start: int, end: int) -> Iterator[Field]:
 
 
 def _message(file: BinaryIO, kind: str, start: int, end: int, depth: int) -> bytes:
-    if depth > _MOST_NESTING:
-        raise MalformedError(f"messages are nested more than {_MOST_NESTING} deep")
+    if depth > MOST_NESTING:
+        raise MalformedError(f"messages are nested more than {MOST_NESTING} deep")
     if kind == "tensor":
         return _tensor(file, start, end)
     parts, copied = [], start

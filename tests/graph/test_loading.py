@@ -1,19 +1,23 @@
+import io
 import os
+import random
 import subprocess
 import sys
 
 import numpy as np
 import onnx
 import pytest
+from google.protobuf.message import DecodeError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
 import onnxscope
-from onnxscope.graph import loading
+from onnxscope.graph import loading, wire
 from onnxscope.graph.writing import to_proto, write_model
+from tests.support.damage import damaged
 from tests.support.downloads import full_size_path
-from tests.support.models import export_inputs, export_path, parse, plain_run
+from tests.support.models import FIXTURES, export_inputs, export_path, parse, plain_run
 
 WEIGHT = np.arange(40_000, dtype="float32").reshape(200, 200)
 ROW = {"i": np.array([199])}
@@ -199,13 +203,11 @@ def test_a_file_that_is_no_model_is_named_for_what_it_is(
     st.randoms(use_true_random=True),
     st.booleans(),
 )
-def test_a_damaged_model_opens_or_gets_a_clear_error(name, random, scan):
+def test_a_damaged_model_opens_or_gets_a_clear_error(name, draws, scan):
     data = bytearray(export_path(name).read_bytes())
-    for _ in range(random.randint(1, 4)):
-        at = random.randrange(min(len(data), 5000))
-        data[at : at + random.choice([0, 1, 1, 1, 9])] = random.randbytes(
-            random.choice([1, 1, 1, 4])
-        )
+    for _ in range(draws.randint(1, 4)):
+        at = draws.randrange(min(len(data), 5000))
+        data[at : at + draws.choice([0, 1, 1, 1, 9])] = draws.randbytes(draws.choice([1, 1, 1, 4]))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(loading, "SMALL_FILE_BYTES", 0 if scan else 10**7)
         try:
@@ -218,3 +220,86 @@ def test_a_damaged_model_opens_or_gets_a_clear_error(name, random, scan):
         except onnxscope.OnnxscopeError as error:
             texts = [str(error)]
     assert all(texts)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("bert_swapped_inputs.ort", ".ort format"),
+        ("pytorch_checkpoint.pt", "a PyTorch checkpoint"),
+        ("pytorch_checkpoint_legacy.pt", "a PyTorch checkpoint"),
+    ],
+)
+def test_real_files_of_other_tools_are_named(name, cause):
+    with pytest.raises(onnxscope.OnnxscopeError, match=cause):
+        onnxscope.load((FIXTURES / "formats" / "not_models" / name).read_bytes())
+
+
+TEXT_FORMATS = {"json": ".JSON", "textproto": ".Pbtxt", "onnxtxt": ".onnxtxt"}
+
+
+def as_text(model, format):
+    return onnx.serialization.registry.get(format).serialize_proto(model).decode()
+
+
+@pytest.mark.filterwarnings("ignore:The onnxtxt format is experimental")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("format", TEXT_FORMATS)
+def test_a_model_loads_from_each_text_format(format, encoding, tmp_path):
+    comment = "" if format == "json" else "# Modèle {\n" * 500
+    text = comment + as_text(lookup(WEIGHT[:, :3]), format)
+    path = tmp_path / f"mon modèle{TEXT_FORMATS[format]}"
+    path.write_bytes(text.replace("\n", "\r\n").encode(encoding))
+
+    np.testing.assert_array_equal(onnxscope.run(path, ROW)["y"], WEIGHT[199:, :3])
+
+
+@pytest.mark.parametrize("format", TEXT_FORMATS)
+def test_a_damaged_text_model_opens_or_gets_a_clear_error(format):
+    data, draws, errors = as_text(nested_ifs(2), format).encode(), random.Random(0), []
+    for _ in range(300):
+        try:
+            str(onnxscope.load(damaged(data, draws)))
+        except onnxscope.OnnxscopeError as error:
+            errors.append(str(error))
+    assert errors and max(map(len, errors)) < 1500
+
+
+def nested_ifs(depth):
+    model = parse("(bool c) => (bool y) { y = Not(c) }")
+    graph = model.graph
+    for level in range(depth):
+        node = graph.node.add(op_type="If", input=["c"], output=[f"r{level}"])
+        graph = node.attribute.add(name="then_branch", type=onnx.AttributeProto.GRAPH).g
+        graph.name = f"body{level}"
+    return model
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nested_ifs(40),
+        lambda: b"<ir_version: 8> g (" + b"seq(" * 10**6,
+        lambda: b"<ir_version: 8> g () => () {" + b"y = If<b = g () => () {" * 10**5,
+        lambda: b"graph {" + b"node { attribute { g {" * 10**5,
+    ],
+)
+def test_nesting_past_the_limit_is_refused(make):
+    assert onnxscope.load(nested_ifs(30)).nodes
+    with pytest.raises(onnxscope.OnnxscopeError, match="nested"):
+        onnxscope.load(make())
+
+
+def test_the_scanner_agrees_with_protobuf_on_damaged_bytes():
+    data, draws, compared = lookup(WEIGHT[:6]).SerializeToString(), random.Random(0), 0
+    for _ in range(2000):
+        broken = damaged(data[:150], draws) + data[150:]
+        try:
+            light = wire.without_weights(io.BytesIO(broken), len(broken))
+            scanned, parsed = map(onnx.ModelProto.FromString, (light, broken))
+        except (wire.MalformedError, DecodeError):
+            continue
+        compared += 1
+        assert scanned.graph.node == parsed.graph.node
+        assert len(scanned.graph.initializer) == len(parsed.graph.initializer)
+    assert compared > 20
