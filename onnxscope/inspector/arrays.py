@@ -86,7 +86,8 @@ def _chunks(array: Array) -> Iterator[tuple[int, Array]]:
 
 
 def _statistics(array: Array) -> dict[str, Any]:
-    lows, highs, first_bad = [], [], {}
+    lows, highs = [], []
+    first_bad: dict[str, int] = {}
     counts, mean = {"nan": 0, "inf": 0, "zeros": 0}, 0.0
     for start, chunk in _chunks(array):
         counts["zeros"] += chunk.size - int(np.count_nonzero(chunk != 0))

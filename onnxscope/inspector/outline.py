@@ -33,7 +33,7 @@ def module_tree(graph: Graph) -> list[Box]:
     """One graph's nodes, by module. Constants are left out: they are drawn in their consumer."""
     scopes = _adopted_scopes([node for node in graph.nodes if not node.is_constant])
     root = Box("module", "")
-    modules = {(): root}
+    modules: dict[Scope, Box] = {(): root}
 
     def module(scope: Scope) -> Box:
         if scope not in modules:

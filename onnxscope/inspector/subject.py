@@ -15,7 +15,7 @@ from onnxscope.runtime import Failure, Run
 
 Result = TypeVar("Result")
 OWN_VALUES = "value"
-_MODEL_TYPES = (str, os.PathLike, bytes, bytearray, memoryview, onnx.ModelProto)
+_MODEL_TYPES = (str, os.PathLike, bytes, onnx.ModelProto)
 _INPUT_SUFFIXES = (".npz", ".npy", ".json", ".safetensors", ".pt", ".pth", ".pb")
 
 
@@ -30,6 +30,7 @@ class Subject:
         kinds, errors = installed_features()
         self._kinds, self.errors = kinds, list(errors)
         self.results: list[object] = []
+        self._added: set[int] = set()
         self.hide_weights = self.hide_values = False
         self._explained: tuple[Run | None, list[Finding]] = None, []
         self.on_change: Callable[[], None] | None = None
@@ -118,8 +119,9 @@ class Subject:
             self.features[feature.name] = feature
 
     def _add(self, result: object) -> None:
-        if result is None or any(result is known for known in self.results):
+        if result is None or id(result) in self._added:
             return
+        self._added.add(id(result))
         self.results.append(result)
         for part in self._parts(result):
             self._add(part)
@@ -142,7 +144,8 @@ class Subject:
         parts = [part for part in (graph, run) if isinstance(part, Graph | Run)]
         if not parts and not hasattr(result, "findings"):
             raise OnnxscopeError(
-                f"Cannot show a {type(result).__name__}. Pass a model, or a result such as a Run."
+                f"Cannot show a value of type {type(result).__name__}. "
+                "Pass a model, or a result such as a Run."
             )
         return [*parts, *getattr(result, "findings", ())]
 

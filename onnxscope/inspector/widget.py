@@ -12,7 +12,7 @@ from onnxscope.inspector.structure import structure_of
 from onnxscope.inspector.subject import Subject, error_text
 
 
-class Inspector(anywidget.AnyWidget):  # type: ignore[misc]
+class Inspector(anywidget.AnyWidget):
     """Get one from `onnxscope.inspect`. Its public traits are `selection` and `height`.
 
     The first view travels in traits, so that it shows while the kernel is busy, and in a

@@ -94,9 +94,13 @@ def watch(page, problems):
         problems.append(f"outside request: {route.request.url}")
         route.abort()
 
+    def note(line):
+        if line.type == "error":
+            problems.append(f"{line.text} ({line.location['url']})")
+
     page.route(OUTSIDE, refuse)
     page.on("pageerror", lambda error: problems.append(error.stack or error.message))
-    page.on("console", lambda line: line.type == "error" and problems.append(line.text))
+    page.on("console", note)
 
 
 def connect(page, widget):

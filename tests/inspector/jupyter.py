@@ -11,7 +11,6 @@ from contextlib import contextmanager
 
 import nbformat
 import psutil
-from playwright.sync_api import expect
 
 from tests.inspector.browsers import Screen
 
@@ -20,6 +19,13 @@ _SETTINGS = {
     "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
     "@jupyter-widgets/jupyterlab-manager/plugin": {"saveState": True},
 }
+
+
+# The status light says "idle" before there is a kernel, and Run All then asks for one.
+_KERNEL_IS_IDLE = """() => {
+    const context = window.jupyterapp?.shell.currentWidget?.sessionContext;
+    return context?.isReady && context.session?.kernel?.status === "idle";
+}"""
 
 
 class Lab:
@@ -35,8 +41,7 @@ class Lab:
         self.path = self.folder / f"notebook-{secrets.token_hex(4)}.ipynb"
         nbformat.write(notebook, self.path)
         self.page.goto(f"{self.address}/lab/tree/{self.path.name}?reset&token={self.token}")
-        idle = self.page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")
-        expect(idle).to_be_visible(timeout=120_000)
+        self.page.wait_for_function(_KERNEL_IS_IDLE, timeout=120_000)
         self.command("application:toggle-left-area")
         self.command("notebook:run-all-cells")
 
@@ -58,6 +63,12 @@ class Lab:
             return printed.trim();
         }"""
         return self.page.evaluate(script, code)
+
+    def wait_until(self, condition):
+        """The browser holds a widget's changes back while the kernel is busy."""
+        deadline = time.monotonic() + 30
+        while self.execute(f"print({condition})") != "True":
+            assert time.monotonic() < deadline, condition
 
     def save(self):
         """Save the notebook with its widget state, and return the file's text."""
@@ -89,7 +100,7 @@ def jupyter_server(folder):
         *(f"--IdentityProvider.token={token}", "--expose-app-in-browser"),
         "--LabApp.extension_manager=readonly",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
-        "--ServerApp.jpserver_extensions=jupyter_lsp=False",
+        "--LanguageServerManager.autodetect=False",
     ]
     environment = os.environ | {name: str(folder / home) for name, home in homes.items()}
     with (folder / "server.log").open("w") as log:

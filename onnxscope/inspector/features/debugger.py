@@ -93,7 +93,7 @@ def _edited(old: Any, text: str, index: Sequence[int] | None) -> Any:
         return new
     edited = old.copy()
     try:
-        edited[(*(index or ()), ...)] = new
+        edited[tuple(index) if index else ...] = new
     except (IndexError, ValueError):
         place = f"{shape_text(index)} of a {shape_text(old.shape)} tensor"
         raise OnnxscopeError(f"{text} cannot be put at {place}.") from None
@@ -108,7 +108,9 @@ def _after_each_cell(controls: DebuggerControls) -> None:
     alive = weakref.ref(controls)
 
     def look(_result: object) -> None:
-        if (found := alive()) is not None:
+        if (found := alive()) is None:
+            shell.events.unregister("post_run_cell", look)
+        else:
             found.catch_up()
 
     shell.events.register("post_run_cell", look)

@@ -19,8 +19,9 @@ import { ValuePanel } from "./values/panel.js";
 export async function mount(parent, source) {
   const host = source.widget ? new NotebookHost(source) : new PageHost(source);
   const [structure, state] = await Promise.all([host.read("structure"), host.read("state")]);
-  // Without this attribute, JupyterLab takes keys such as `b` for its own commands.
-  const element = h("div.onnxscope", { "data-lm-suppress-shortcuts": "true" });
+  // JupyterLab takes keys such as `b` for itself, unless the focused element has this attribute.
+  const onfocusin = (event) => event.target.setAttribute("data-lm-suppress-shortcuts", "true");
+  const element = h("div.onnxscope", { tabindex: -1, onfocusin });
   element.classList.toggle("is-page", !host.live);
   const app = new App(element, host, new Model(structure));
   app.setState(state);

@@ -20,7 +20,7 @@ import { Viewport } from "./viewport.js";
 
 const READABLE_SCALE = 0.7;
 const MOST_MODULES_ON_A_PATH = 6;
-const TOP_ROOM = 36;
+const TOP_ROOM = 44;
 // What a notebook cell has before it is attached, when its size is not yet known.
 const USUAL_ROOM = { width: 620, height: 620 };
 
@@ -174,7 +174,7 @@ export class GraphView {
 
   /** A box wider than the view is centred, where `include` would show its empty left side. */
   #include(box) {
-    const width = Math.min(box.width, this.viewport.visible.width - 80);
+    const width = Math.min(box.width, this.viewport.visible.width - 110 / this.viewport.scale);
     this.viewport.include({ ...box, x: box.x + (box.width - width) / 2, width });
   }
 

@@ -2,6 +2,7 @@
 
 const SCALES = { least: 0.02, most: 3 };
 const MARGIN = 28;
+const CLEAR_OF_CONTROLS = 52;
 const DRAG_THRESHOLD = 4;
 
 export class Viewport {
@@ -71,8 +72,10 @@ export class Viewport {
   /** Pans as little as will bring a rectangle into view. */
   include(box) {
     const shift = (start, length, room) => {
-      if (start < MARGIN) return MARGIN - start;
-      return Math.max(MARGIN - start, Math.min(0, room - MARGIN - start - length));
+      return Math.max(
+        CLEAR_OF_CONTROLS - start,
+        Math.min(0, room - CLEAR_OF_CONTROLS - start - length),
+      );
     };
     const { scale } = this;
     const dx = shift(box.x * scale + this.x, box.width * scale, this.width);

@@ -3,7 +3,7 @@
 import { joinBuffers } from "./buffers.js";
 
 const PATIENCE_MS = 2500;
-const WAITING = "Waiting for Python. If the kernel has restarted or gone, run this cell again.";
+const WAITING = "Waiting for Python to be free. If its kernel has gone, run this cell again.";
 const GONE = "Python is no longer connected. Run this cell again to see values.";
 
 export class NotebookHost {

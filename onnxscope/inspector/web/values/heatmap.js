@@ -5,7 +5,8 @@ import { indexText } from "../format.js";
 import { valueText } from "../panels/operands.js";
 import { plot, plotText, removePlot, themeColor } from "./plotly.js";
 
-const PIXELS_PER_CELL = 3;
+const PIXELS_PER_CELL = 2.5;
+const FEWEST_CELLS = 32;
 const MOST_LABELLED_CELLS = 160;
 // Both are safe for colour-blind readers: viridis, and blue to orange through the background.
 const diverging = (isDark) =>
@@ -43,14 +44,19 @@ export class Heatmap {
     this.options = options;
     const [height, width] = sliceSize(view);
     this.whole = [0, height, 0, width];
+    // More room can show more detail, and less room must not drop a cell.
+    this.resizing = new ResizeObserver(() => {
+      const isOutdated = this.tile && String(this.#steps(this.window)) !== String(this.tile.steps);
+      if (isOutdated && this.element.clientWidth) app.attempt(() => this.show(this.window));
+    });
+    this.resizing.observe(this.element);
   }
 
   /** Draws a window (top, bottom, left, right), or the whole slice. */
   async show(window = this.whole) {
     const turn = ++this.#turn;
     const { app, view, element } = this;
-    const room = [element.clientHeight - 50, element.clientWidth - 120];
-    const most = room.map((pixels) => Math.max(24, Math.floor(pixels / PIXELS_PER_CELL)));
+    const most = this.#mostCells();
     const source = this.options.source ?? "value";
     const [tile, summary] = await Promise.all([
       app.values.tile({ ...view, source, window, most }),
@@ -73,7 +79,18 @@ export class Heatmap {
 
   remove() {
     this.#turn++;
+    this.resizing.disconnect();
     removePlot(this.element);
+  }
+
+  #mostCells() {
+    const room = [this.element.clientHeight - 50, this.element.clientWidth - 120];
+    return room.map((pixels) => Math.max(FEWEST_CELLS, Math.floor(pixels / PIXELS_PER_CELL)));
+  }
+
+  #steps([top, bottom, left, right]) {
+    const [rows, columns] = this.#mostCells();
+    return [Math.ceil((bottom - top) / rows), Math.ceil((right - left) / columns)];
   }
 
   #zoomed() {

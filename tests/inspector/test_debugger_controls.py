@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+import onnxscope
+from tests.support.models import export_inputs, export_path, parse
+
+pytestmark = pytest.mark.browser
+
+GATHER = "/embeddings/token_type_embeddings/Gather"
+
+
+def debugger_of(name):
+    return onnxscope.Debugger(export_path(name), export_inputs(name))
+
+
+def test_continue_to_a_failure_override_and_finish(open_live):
+    debugger = debugger_of("bert_swapped_inputs")
+    screen = open_live(debugger)
+
+    screen.button("Continue").click()
+    expect(screen.item(GATHER)).to_have_attribute("data-tone", "error")
+    expect(screen(".finding").first).to_contain_text("attention_mask")
+
+    screen.click("attention_mask")
+    screen.root.get_by_label("New value").fill("0.5")
+    screen.button("Override").click()
+    expect(screen(".notice")).to_have_text("0.5 does not fit int64.")
+    screen.button("Dismiss").click()
+    screen.root.get_by_label("New value").fill("0")
+    screen.button("Override").click()
+    expect(screen(".debug-status")).to_contain_text("overridden")
+    screen.button("Continue").click()
+
+    expect(screen(".debug-status")).to_have_text("Finished")
+    expect(screen(".finding")).to_have_count(0)
+    assert debugger.failure is None and not debugger["attention_mask"].any()
+
+
+def test_run_to_a_loop_and_step_through_it(open_live):
+    debugger = debugger_of("scripted_loop")
+    screen = open_live(debugger)
+    status = screen(".debug-status")
+
+    screen.search("/Loop")
+    screen.button("Run to here").click()
+    expect(status).to_contain_text("Before/Loop")
+    screen.button("Into").click()
+    expect(status).to_contain_text("@0")
+    first = debugger.node
+    assert screen.is_in_view(first.id)
+    screen.button("Step").click()
+    expect(status).not_to_contain_text(f"{first.id}@")
+    screen.button("Out").click()
+    expect(status).not_to_contain_text("@")
+    assert debugger.node.graph is debugger.graph
+
+
+def test_breakpoints_by_condition_and_by_node(open_live):
+    model = parse("(float[2] x) => (float[2] z) { [root] y = Sqrt(x) [negate] z = Neg(y) }")
+    debugger = onnxscope.Debugger(model, {"x": np.array([1, -1], np.float32)})
+    screen = open_live(debugger)
+
+    screen.root.get_by_label("Add a breakpoint").select_option("on the first NaN")
+    expect(screen(".breakpoint")).to_have_text("on nan")
+    screen.click("negate")
+    screen.button("Break here").click()
+    expect(screen.item("negate")).to_contain_text("break")
+    screen.button("Continue").click()
+    expect(screen(".debug-status")).to_contain_text("Afterroot")
+
+    screen.button("Remove").first.click()
+    expect(screen(".breakpoint")).to_have_text("at negate")
+
+
+def test_time_is_measured_on_request_and_sums_over_modules(open_live):
+    run = onnxscope.run(export_path("llama_dynamo"), export_inputs("llama_dynamo"))
+    screen = open_live(run)
+
+    screen.root.get_by_label("Colour by").select_option("time")
+
+    seconds = run.profile().seconds
+    expect(screen(".time-table tbody tr").first).to_contain_text(max(seconds, key=seconds.get))
+    number, unit = screen.item("model/layers.1/").locator(".mark").text_content().split()
+    shown = float(number) * {"µs": 1e-6, "ms": 1e-3, "s": 1}[unit]
+    assert shown == pytest.approx(run.profile().by_module()["model/layers.1"], rel=0.01)

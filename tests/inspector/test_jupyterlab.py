@@ -1,0 +1,51 @@
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.models import export_path
+
+pytestmark = pytest.mark.browser
+
+BERT = export_path("bert_swapped_inputs")
+GATHER = "/embeddings/token_type_embeddings/Gather"
+
+
+def test_the_inspector_in_jupyterlab(lab):
+    """One long visit, since starting JupyterLab and a kernel is most of the cost."""
+    release = lab.folder / "release"
+    lab.run_all(
+        f"import onnxscope\nfiles = {str(BERT)!r}, {str(BERT.with_suffix('.inputs.npz'))!r}\n"
+        "view = onnxscope.inspect(onnxscope.diagnose(*files), height=600)\nview",
+        "debugger = onnxscope.Debugger(*files)\nonnxscope.inspect(debugger, height=300)",
+        f"import os, time\nwhile not os.path.exists({str(release)!r}): time.sleep(0.05)",
+    )
+
+    # The answer shows, and the graph can be explored, while the kernel is still busy.
+    screen, second = lab.inspector(0), lab.inspector(1)
+    screen.root.scroll_into_view_if_needed()
+    expect(screen(".finding-message").first).to_contain_text("outside a table")
+    assert screen.is_in_view(GATHER)
+    screen.search("pooler tanh")
+    expect(screen(".details-head h2")).to_contain_text("Tanh")
+    release.touch()
+
+    cells = lab.page.locator(".jp-Notebook .jp-Cell").count()
+    screen.page.keyboard.press("b")
+    lab.wait_until("view.selection == '/pooler/activation/Tanh'")
+    assert lab.page.locator(".jp-Notebook .jp-Cell").count() == cells
+    lab.execute("view.selection = '/embeddings/word_embeddings/Gather'")
+    expect(screen(".details-head h2")).to_have_text("Gather")
+
+    screen("[data-section=Outputs] .show-values").click()
+    expect(screen(".heatmaplayer image")).to_be_visible()
+    screen(".nsewdrag").click(force=True)
+    expect(screen(".trace-source")).to_contain_text("word_embeddings.weight")
+
+    lab.execute("debugger.run_to('/embeddings/word_embeddings/Gather')")
+    expect(second(".debug-status")).to_contain_text("word_embeddings/Gather")
+
+    lab.command("apputils:change-theme", theme="JupyterLab Dark")
+    expect(screen.root).to_have_attribute("data-theme", "dark")
+
+    saved = lab.save()
+    assert "_structure" in saved
+    assert len(saved) < 400_000  # No plotly.js, and no values.
