@@ -1,0 +1,121 @@
+"""A blocker is one cause for which a target would refuse a model, with all the nodes it hits."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from onnxscope.display import count, join_words
+from onnxscope.findings import Finding, Fix, Kind, Severity, Source
+from onnxscope.graph import Node
+
+# In the order in which importers meet them.
+RULES = (
+    "version",
+    "domain",
+    "static_shape",
+    "known_shape",
+    "operator",
+    "subgraph",
+    "opset",
+    "known_rank",
+    "dynamic_dim",
+    "declaration",
+    "dtype",
+    "rank",
+    "attribute",
+    "constant_input",
+    "operand",
+    "structure",
+)
+BASIS = "basis"
+_ABOUT_SHAPES = ("static_shape", "known_shape", "known_rank", "dynamic_dim")
+
+Prepared = Literal["gone", "fewer", "remains"]
+
+
+@dataclass(frozen=True, slots=True)
+class Objection:
+    """What a target has against one node, or the whole model. Equal `key`s are one blocker.
+
+    The key is the rule and the message, unless `about` stands in for a message that varies.
+    """
+
+    rule: str
+    message: str
+    node: Node | None = None
+    severity: Severity = "error"
+    cause: str | None = None
+    advice: str | None = None
+    sources: tuple[Source, ...] = ()
+    path: tuple[str, ...] = ()
+    note: str | None = None
+    about: Hashable = field(default=None, kw_only=True)
+
+    @property
+    def key(self) -> Hashable:
+        return self.rule, self.message if self.about is None else self.about
+
+
+@dataclass(frozen=True, slots=True)
+class Blocker:
+    """A `finding` about the target, and the `rule` behind it.
+
+    `prepared` is what became of it in the prepared model; None if that was not tried.
+    """
+
+    rule: str
+    finding: Finding
+    prepared: Prepared | None = None
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        """The ids of all that it blocks."""
+        return tuple(filter(None, (self.finding.node_id, *self.finding.related)))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**self.finding.to_dict(), "rule": self.rule, "prepared": self.prepared}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Blocker":
+        return cls(data["rule"], Finding.from_dict(data), data["prepared"])
+
+
+def grouped(objections: Iterable[Objection]) -> list[list[Objection]]:
+    """By cause: errors first, then by rule, then in running order."""
+    groups: dict[Hashable, list[Objection]] = {}
+    for objection in objections:
+        groups.setdefault(objection.key, []).append(objection)
+    return sorted(groups.values(), key=lambda g: (g[0].severity != "error", RULES.index(g[0].rule)))
+
+
+def finding_of(group: Sequence[Objection], basis: str, fix: Fix | None = None) -> Finding:
+    first = group[0]
+    nodes = list(dict.fromkeys(objection.node for objection in group if objection.node))
+    kind: Kind = "unresolved_shape" if first.rule in _ABOUT_SHAPES else "unsupported"
+    details = [("affects", _extent(nodes))] if len(nodes) > 1 else []
+    details += [("note", first.note)] if first.note else []
+    return Finding(
+        kind=kind,
+        severity=first.severity,
+        **(nodes[0].place() if nodes else {}),
+        message=first.message,
+        cause=first.cause,
+        sources=first.sources or tuple(node.as_source() for node in nodes[:1]),
+        path=first.path,
+        fix=fix or (Fix(first.advice) if first.advice else None),
+        details=(*details, (BASIS, basis)),
+        related=tuple(node.id for node in nodes[1:]),
+    )
+
+
+def op_name(node: Node) -> str:
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+
+
+def _extent(nodes: list[Node]) -> str:
+    text, ops = count(len(nodes), "node"), Counter(node.op_type for node in nodes)
+    if inner := sum(node.graph.parent is not None for node in nodes):
+        text += f", {inner:,} of them in subgraphs or functions"
+    kinds = join_words(f"{op} x{number:,}" for op, number in ops.most_common())
+    return f"{text}: {kinds}" if len(ops) > 1 else text

@@ -1,0 +1,115 @@
+"""`check`: the model's own faults, and a target's blockers."""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+
+from onnxscope.checks.blockers import Objection
+from onnxscope.checks.contract import misnamed_inputs, stray_inputs
+from onnxscope.checks.definitions import definition_findings
+from onnxscope.checks.dim_rules import dim_objections
+from onnxscope.checks.importer import Importer
+from onnxscope.checks.inventory import Inventory, inventory_of
+from onnxscope.checks.kernel_rules import kernel_objections
+from onnxscope.checks.model_rules import model_objections
+from onnxscope.checks.operator_rules import operator_objections
+from onnxscope.checks.preparing import Judge, Preparer
+from onnxscope.checks.profiles import ONNXRUNTIME, Profile, Target, TargetLike, load_profile
+from onnxscope.checks.result import Check
+from onnxscope.checks.shape_rules import shape_objections
+from onnxscope.checks.structure import duplicate_node_names, structural_findings
+from onnxscope.checks.training import training_findings
+from onnxscope.checks.usage import tensors_that_matter, unused_inputs
+from onnxscope.checks.weights import weight_findings
+from onnxscope.findings import Finding, errors_first
+from onnxscope.graph import Graph, ModelLike, load
+from onnxscope.runtime import Options, kernels
+from onnxscope.shapes import Analysis, objections
+from onnxscope.shapes.binding import Settings
+
+Libraries = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+
+def check(
+    model: ModelLike,
+    *,
+    target: TargetLike | None = None,
+    dims: Settings | None = None,
+    custom_ops: Libraries | None = None,
+) -> Check:
+    """List a model's faults, and all that would block a `target`, without running the model.
+
+    A target is "onnxruntime", a built-in importer's name, or your own file or dict. `dims` binds
+    input dims, as in `infer_shapes`. `custom_ops` are libraries for the onnxruntime target.
+
+    >>> result = onnxscope.check("bert.onnx", target="wonnx", dims={"batch_size": 1})
+    >>> [finding.op_type for finding in result.findings if finding.kind == "unsupported"]
+    >>> print(result.checklist())
+    """
+    return Checker(load(model).root, dims, custom_ops).check(target)
+
+
+class Checker:
+    """Holds one model against any number of targets, and does the work that they share once."""
+
+    def __init__(
+        self, graph: Graph, dims: Settings | None = None, custom_ops: Libraries | None = None
+    ) -> None:
+        self._options = Options.of(custom_ops=custom_ops, threads=1)
+        self._analysis = Analysis(graph, dims)
+        self._preparer = Preparer(self._analysis)
+
+    def check(self, target: TargetLike | None, *, faults: bool = True) -> Check:
+        """Without `faults`, the result has only the target's blockers."""
+        analysis, binding = self._analysis, self._analysis.binding
+        about, blockers, preparation, caveats = None, [], None, dict[str, str]()
+        if target is not None:
+            about, judge, caveats = self._judge(target)
+            blockers, preparation = self._preparer.blockers(judge, about.basis)
+        own = _faults(analysis, has_target=target is not None) if faults else ()
+        return Check(
+            graph=analysis.graph,
+            faults=errors_first(own),
+            blockers=tuple(blockers),
+            target=about,
+            dims={**binding.sizes, **binding.shapes},
+            preparation=preparation,
+            caveats=tuple(f"{op}: {note}" for op, note in caveats.items()),
+            inventory=self._inventory,
+        )
+
+    @cached_property
+    def _inventory(self) -> Inventory:
+        return inventory_of(self._analysis)
+
+    def _judge(self, target: TargetLike) -> tuple[Target, Judge, dict[str, str]]:
+        if isinstance(target, str) and target.lower() == ONNXRUNTIME:
+            about = Target(name=ONNXRUNTIME, version=kernels.VERSION, predicted=False)
+            return about, partial(kernel_objections, options=self._options), {}
+        profile = load_profile(target)
+        used = ((use, profile.entry(use.domain, use.op_type)) for use in self._inventory.operators)
+        notes = {use.name: entry["note"] for use, entry in used if entry and "note" in entry}
+        return profile.target, partial(_objections, profile), notes
+
+
+def _objections(profile: Profile, analysis: Analysis) -> list[Objection]:
+    importer = Importer(profile, analysis)
+    rules = (operator_objections, shape_objections, dim_objections, model_objections)
+    return [objection for rule in rules for objection in rule(importer)]
+
+
+def _faults(analysis: Analysis, *, has_target: bool) -> Iterator[Finding]:
+    graph = analysis.graph
+    matter = tensors_that_matter(graph)
+    yield from structural_findings(graph)
+    yield from duplicate_node_names(graph)
+    yield from definition_findings(analysis, has_target=has_target)
+    yield from objections.clash_findings(analysis)
+    yield from misnamed_inputs(graph)
+    yield from weight_findings(graph, matter)
+    yield from objections.frozen_findings(analysis)
+    yield from objections.declaration_findings(analysis)
+    yield from training_findings(graph, matter)
+    if not graph.faults:
+        yield from unused_inputs(graph, matter)
+    yield from stray_inputs(graph)

@@ -1,0 +1,148 @@
+"""What a target has against dims that are not numbers."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from onnxscope.checks.blockers import Objection, op_name
+from onnxscope.checks.importer import Importer
+from onnxscope.checks.profiles import Entry
+from onnxscope.display import count, shape_text
+from onnxscope.findings import Source
+from onnxscope.graph import Node
+from onnxscope.graph.value_types import Dim
+from onnxscope.shapes import contradictions
+from onnxscope.shapes.causes import causes
+
+_ABOUT_DIMS = ("static_axes", "max_dynamic_dims", "merges_computed_dims")
+
+
+def dim_objections(importer: Importer) -> Iterator[Objection]:
+    rules = importer.rules
+    if rules.get("static_shapes"):
+        yield from _not_static(importer)
+    elif rules.get("named_input_dims"):
+        yield from _unnamed_dims(importer)
+    if rules.get("proves_equal_dims"):
+        yield from _unproven(importer)
+    if rules.get("enforces_value_info"):
+        yield from _value_info(importer)
+    for node, entry in importer.entries.items():
+        if entry and not entry.keys().isdisjoint(_ABOUT_DIMS):
+            yield from _of_node(importer, node, entry)
+
+
+def _not_static(importer: Importer) -> Iterator[Objection]:
+    graph, analysis = importer.graph, importer.analysis
+    needs = f"{importer.name} is listed as needing static shapes"
+    for cause in causes(analysis):
+        node = graph.node(cause.node) if cause.node else None
+        message, advice = cause.message, cause.advice
+        if cause.origin == "input" and analysis.binding:
+            message = message.replace(" is unbound", " is still unbound")
+        if cause.origin == "data":
+            advice = "keep this part out of the model, or pad its result to a fixed size"
+        yield Objection(
+            "static_shape",
+            f"{needs}: {message}",
+            node,
+            # Where our own inference gave up, the importer's need not.
+            "warning" if cause.origin == "no_rule" else "error",
+            advice=advice,
+            sources=cause.as_finding(graph, analysis.symbols).sources,
+            about=(cause.origin, node.op_type if node else (cause.tensor, *cause.symbols)),
+        )
+
+
+def _unnamed_dims(importer: Importer) -> Iterator[Objection]:
+    for tensor in importer.graph.inputs:
+        declared = tensor.declared.shape if tensor.declared else None
+        shape = importer.type(tensor.id).shape
+        pairs = enumerate(zip(declared or (), shape or (), strict=False))
+        axes = [axis for axis, (named, dim) in pairs if named is None and not isinstance(dim, int)]
+        if axes or (shape is None and importer.type(tensor.id).kind == "tensor"):
+            yield Objection(
+                "dynamic_dim",
+                f"{importer.name} is listed as needing a size or a name for each dim of an input, "
+                f"and `{tensor.name}` is declared {shape_text(declared)}",
+                sources=(Source("input_dim", tensor.name, axis=next(iter(axes), None)),),
+                about=("unnamed", tensor.id),
+            )
+
+
+def _unproven(importer: Importer) -> Iterator[Objection]:
+    for constraint in importer.analysis.constraints:
+        if constraint.relation == "equal" and constraint.holds() is None:
+            node = importer.graph.node(constraint.node)
+            origins = {importer.analysis.symbols[s.name].origin for s in constraint.symbols}
+            if origins == {"input"}:
+                yield Objection(
+                    "dynamic_dim",
+                    f"{importer.name} is listed as needing sizes to agree at every input size, and "
+                    f"here {constraint}",
+                    node,
+                    about=("unproven", node.op_type),
+                )
+
+
+def _value_info(importer: Importer) -> Iterator[Objection]:
+    """To such an importer, two names are two sizes, and a name is never a number."""
+    graph, analysis = importer.graph, importer.analysis
+    wrong = {found.tensor for found in contradictions(analysis)}
+    for node in importer.entries:
+        for id in filter(None, node.outputs if node.graph.declarations else ()):
+            tensor, inferred = graph.tensor(id), importer.type(id)
+            if tensor.declared is None or tensor in graph.outputs:
+                continue
+            pairs = zip(tensor.declared.shape or (), inferred.shape or (), strict=False)
+            if id in wrong or any(_differs(importer, *pair) for pair in pairs):
+                yield Objection(
+                    "declaration",
+                    f"{importer.name} is listed as refusing value_info that differs from what it "
+                    f"infers, and `{tensor.name}` is declared {tensor.declared}",
+                    node,
+                    cause=f"it is {inferred}"
+                    if inferred != tensor.declared
+                    else "it has its own names for sizes that depend on data",
+                    advice="remove the model's value_info",
+                    sources=(Source("declaration", tensor.name),),
+                    about="value_info",
+                )
+
+
+def _differs(importer: Importer, declared: Dim, inferred: Dim) -> bool:
+    if isinstance(declared, int):
+        return declared != inferred
+    if declared is None or declared.startswith("unk__") or not declared.isidentifier():
+        return False  # onnx's name for no name; or an expression, which has many spellings.
+    symbol = importer.analysis.symbols.get(str(inferred))
+    return symbol is None or symbol.declared != declared
+
+
+def _of_node(importer: Importer, node: Node, entry: Entry) -> Iterator[Objection]:
+    shape = importer.type(node.input(0)).shape or ()
+    dynamic = [dim for dim in shape if isinstance(dim, str)]
+    demands = [
+        f"axis {axis} of its input is static"
+        for axis in entry.get("static_axes", ())
+        if -len(shape) <= axis < len(shape) and not isinstance(shape[axis], int)
+    ]
+    if len(dynamic) > entry.get("max_dynamic_dims", math.inf):
+        demands.append(f"its input has at most {count(entry['max_dynamic_dims'], 'dynamic dim')}")
+    if entry.get("merges_computed_dims") is False and _merges_a_sum(importer, node, dynamic):
+        demands.append("it does not merge computed dims beside another dynamic one")
+    for demand in demands:
+        message = f"{importer.name} lists {op_name(node)} only where {demand}"
+        yield Objection("dynamic_dim", message, node, cause=f"its input is {shape_text(shape)}")
+
+
+def _merges_a_sum(importer: Importer, node: Node, dynamic: Sequence[str]) -> bool:
+    """Whether it resolves a -1 by dividing a product of sums by a dynamic dim."""
+    target = importer.analysis.facts.get(node.input(1))
+    result = importer.type(next(iter(node.outputs), "")).shape or ()
+    merged = [dim for dim in dynamic if dim not in result]
+    return (
+        target is not None
+        and any(isinstance(size, int) and size == -1 for size in target.values or ())
+        and 1 < len(merged) < len(dynamic)
+        and any("+" in dim or "-" in dim for dim in merged)
+    )

@@ -1,0 +1,174 @@
+"""What a model is made of: operators, opsets, dtypes, and parameters by module."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from types import MappingProxyType
+from typing import Any
+
+from onnxscope.display import Block, Displayable, Fields, Heading, Table, count, join_words
+from onnxscope.graph import Graph, Node, Tensor
+from onnxscope.shapes import Analysis
+from onnxscope.shapes.facts import MOST_VALUES
+
+ONNX_DOMAIN = "ai.onnx"
+_MOST_MODULES = 24
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class OperatorUse:
+    """`since` is the opset in which this version of the operator came. `nested` counts the nodes
+    in subgraphs and functions. `dtypes` are those of all operands and results."""
+
+    domain: str
+    op_type: str
+    count: int
+    nested: int
+    opset: int | None
+    since: int | None
+    dtypes: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.op_type if self.domain == ONNX_DOMAIN else f"{self.domain}.{self.op_type}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False)
+class Inventory(Displayable):
+    """`dtypes` counts tensors. `modules` counts the parameters in each module and all inside it,
+    by its path, such as `encoder/layer.0`. A shared weight counts once, where it is first read."""
+
+    operators: tuple[OperatorUse, ...]
+    opsets: Mapping[str, int]
+    dtypes: Mapping[str, int]
+    parameters: int
+    modules: Mapping[str, int]
+
+    def __repr__(self) -> str:
+        return f"<Inventory: {self._tally()}>"
+
+    def describe(self) -> Sequence[Block]:
+        operators = [
+            (use.name, f"{use.count:,}", str(use.since or use.opset or ""), ", ".join(use.dtypes))
+            for use in self.operators
+        ]
+        modules = [
+            (name, f"{number:,}", f"{number / self.parameters:.0%}")
+            for name, number in self._outer_modules().items()
+        ]
+        return [
+            *self.summary(),
+            Table(("operator", "nodes", "version", "dtypes"), operators, numeric=(1, 2)),
+            *(
+                [Table(("module", "parameters", "share"), modules, numeric=(1, 2))]
+                if modules
+                else ()
+            ),
+        ]
+
+    def summary(self) -> Sequence[Block]:
+        rows = [
+            ("opsets", ", ".join(f"{domain} {version}" for domain, version in self.opsets.items())),
+            ("dtypes", join_words((f"{t} x{n:,}" for t, n in self.dtypes.items()), most=12)),
+        ]
+        return [Heading(f"Inventory: {self._tally()}"), Fields(rows)]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "operators": [{**asdict(use), "dtypes": list(use.dtypes)} for use in self.operators],
+            "opsets": dict(self.opsets),
+            "dtypes": dict(self.dtypes),
+            "parameters": self.parameters,
+            "modules": dict(self.modules),
+        }
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Inventory":
+        uses = ({**use, "dtypes": tuple(use["dtypes"])} for use in data["operators"])
+        return cls(
+            operators=tuple(OperatorUse(**use) for use in uses),
+            parameters=data["parameters"],
+            **{key: MappingProxyType(dict(data[key])) for key in ("opsets", "dtypes", "modules")},
+        )
+
+    def _tally(self) -> str:
+        nodes = count(sum(use.count for use in self.operators), "node")
+        kinds = count(len(self.operators), "operator")
+        return f"{nodes} of {kinds}, {count(self.parameters, 'parameter')}"
+
+    def _outer_modules(self) -> dict[str, int]:
+        """As many levels as fit on a screen; and of the first level, its largest."""
+        depths = sorted(name.count("/") for name in self.modules)
+        deepest = max(0, depths[_MOST_MODULES] - 1) if len(depths) > _MOST_MODULES else math.inf
+        outer = {name: n for name, n in self.modules.items() if name.count("/") <= deepest}
+        return (
+            outer
+            if len(outer) <= _MOST_MODULES
+            else dict(Counter(outer).most_common(_MOST_MODULES))
+        )
+
+
+def inventory_of(analysis: Analysis) -> Inventory:
+    graph = analysis.graph
+    dtypes = {id: t.dtype if t.kind == "tensor" else t.kind for id, t in analysis.types.items()}
+    groups: dict[tuple[str, str], list[Node]] = {}
+    for node in graph.walk():
+        groups.setdefault((node.domain, node.op_type), []).append(node)
+    uses = [_use(nodes, dtypes) for nodes in groups.values()]
+    modules: Counter[tuple[str, ...]] = Counter()
+    for scope, size in _parameters(graph):
+        modules.update({scope[:depth]: size for depth in range(len(scope) + 1)})
+    order = {scope: at for at, scope in enumerate(modules)}
+    as_tree = sorted(modules, key=lambda scope: [order[scope[: n + 1]] for n in range(len(scope))])
+    return Inventory(
+        operators=tuple(sorted(uses, key=lambda use: (-use.count, use.name))),
+        opsets=MappingProxyType({d or ONNX_DOMAIN: version for d, version in graph.opsets.items()}),
+        dtypes=MappingProxyType(dict(Counter(filter(None, dtypes.values())).most_common())),
+        parameters=modules[()],
+        modules=MappingProxyType({"/".join(s): modules[s] for s in as_tree if s and modules[s]}),
+    )
+
+
+def _use(nodes: Sequence[Node], dtypes: Mapping[str, str | None]) -> OperatorUse:
+    first = nodes[0]
+    seen = {dtypes.get(id) for node in nodes for id in node.inputs + node.outputs}
+    return OperatorUse(
+        domain=first.domain or ONNX_DOMAIN,
+        op_type=first.op_type,
+        count=len(nodes),
+        nested=sum(node.graph.parent is not None for node in nodes),
+        opset=first.opset,
+        since=first.schema.since_version if first.schema else None,
+        dtypes=tuple(sorted(filter(None, seen))),
+    )
+
+
+def _parameters(graph: Graph) -> Iterator[tuple[tuple[str, ...], int]]:
+    """Initializers, and the large float constants in which some exporters keep weights."""
+    order = {node: at for at, node in enumerate(graph.walk())}
+    found = []
+    for tensor in graph.index.tensors.values():
+        size = 0 if tensor.stored is None else math.prod(tensor.stored.dims)
+        if tensor.kind == "initializer" or (size > MOST_VALUES and _is_float(tensor)):
+            first = min(tensor.consumers, key=lambda n: (not n.scope, order[n]), default=None)
+            found.append((order[first] if first else len(order), _module_of(tensor, first), size))
+    return ((scope, size) for _, scope, size in sorted(found))
+
+
+def _is_float(tensor: Tensor) -> bool:
+    return "float" in ((tensor.declared and tensor.declared.dtype) or "")
+
+
+def _module_of(tensor: Tensor, reader: Node | None) -> tuple[str, ...]:
+    """Where nodes are named `Conv_3`, the weight's own name may still say."""
+    while reader and not reader.scope and reader.graph.owner:
+        reader = reader.graph.owner
+    if reader and reader.scope:
+        return reader.scope
+    # A DequantizeLinear or a Transpose that a tool added sits outside every module.
+    made = [id for id in reader.outputs if id] if reader else []
+    if reader and len(made) == 1 and reader.op_type in ("DequantizeLinear", "Transpose", "Cast"):
+        if later := next((node for node in tensor.graph.consumers(made[0]) if node.scope), None):
+            return later.scope
+    return tuple(filter(None, tensor.name.split(".")[:-1]))

@@ -1,0 +1,144 @@
+"""The result of a check."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import MappingProxyType
+from typing import Any
+
+from onnxscope.checks.blockers import BASIS, Blocker
+from onnxscope.checks.inventory import Inventory
+from onnxscope.checks.preparing import Dims, Preparation
+from onnxscope.checks.profiles import Target
+from onnxscope.display import Block, Displayable, Fields, Heading, Span, Text, count, join_words
+from onnxscope.errors import OnnxscopeError
+from onnxscope.findings import SCHEMA, Finding, Fix, errors_first, has_error
+from onnxscope.graph import Graph
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
+class Check(Displayable):
+    """`findings` has the model's own `faults` and the `target`'s `blockers`, errors first.
+
+    `preparation` is the check of the model that `onnxscope shapes --output` would write.
+    `caveats` are the target's notes on the operators that the model uses.
+    """
+
+    graph: Graph
+    faults: tuple[Finding, ...]
+    blockers: tuple[Blocker, ...]
+    target: Target | None
+    dims: Dims
+    preparation: Preparation | None
+    caveats: tuple[str, ...]
+    inventory: Inventory
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dims", MappingProxyType(dict(self.dims)))
+
+    def __repr__(self) -> str:
+        return f"<Check of {self.graph.name!r}{self._for_target()}: {self._tally()}>"
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return errors_first([*self.faults, *(blocker.finding for blocker in self.blockers)])
+
+    @property
+    def ok(self) -> bool:
+        """Whether no error was found. There may be warnings."""
+        return not has_error(self.findings)
+
+    def checklist(self) -> str:
+        """The findings as Markdown, to file with the importer's maintainers."""
+        from onnxscope.checks.checklist import checklist
+
+        return checklist(self)
+
+    def describe(self, *, inventory: bool | None = None) -> Sequence[Block]:
+        """By default, the inventory's tables are shown only where there is no target."""
+        brief = {id(blocker.finding): _in_brief(blocker) for blocker in self.blockers}
+        findings = (brief.get(id(finding), finding) for finding in self.findings)
+        in_full = self.target is None if inventory is None else inventory
+        tally = Span(self._tally(), "plain" if self.findings else "good")
+        rows = list(self._summary_rows())
+        return [
+            *(self.inventory.describe() if in_full else self.inventory.summary()),
+            *(block for finding in findings for block in finding.describe()),
+            Heading([Span(self.graph.name, "name"), f"{self._for_target()}: ", tally]),
+            *([Fields(rows)] if rows else ()),
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        entries = [item.to_dict() for item in (*self.faults, *self.blockers)]  # type: ignore[attr-defined]
+        return {
+            "schema": SCHEMA,
+            "model": self.graph.name,
+            "findings": sorted(entries, key=lambda entry: entry["severity"] != "error"),
+            "target": self.target and self.target.to_dict(),
+            "dims": {name: v if isinstance(v, int) else list(v) for name, v in self.dims.items()},
+            "preparation": self.preparation and self.preparation.to_dict(),
+            "caveats": list(self.caveats),
+            "inventory": self.inventory.to_dict(),
+        }
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any], graph: Graph) -> "Check":
+        """The inverse of `to_dict`. Nothing is checked again."""
+        try:
+            entries = data["findings"]
+            return cls(
+                graph=graph,
+                faults=tuple(Finding.from_dict(entry) for entry in entries if "rule" not in entry),
+                blockers=tuple(Blocker.from_dict(entry) for entry in entries if "rule" in entry),
+                target=data["target"] and Target.from_dict(data["target"]),
+                dims={n: v if isinstance(v, int) else tuple(v) for n, v in data["dims"].items()},
+                preparation=data["preparation"] and Preparation.from_dict(data["preparation"]),
+                caveats=tuple(data["caveats"]),
+                inventory=Inventory.from_dict(data["inventory"]),
+            )
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            raise OnnxscopeError(f"This is not a saved check: {error!r}.") from error
+
+    def preparation_text(self) -> str | None:
+        """What preparing the model achieves, where it achieves anything."""
+        gone = sum(blocker.prepared == "gone" for blocker in self.blockers)
+        if self.preparation is None or not any(b.prepared != "remains" for b in self.blockers):
+            return None
+        errors, new = self.preparation.errors, self.preparation.new
+        text = f"removes {gone:,} of {count(len(self.blockers), 'blocker')}, and leaves "
+        text += count(errors, "error") if errors else "no error"
+        return f"{text} ({len(new):,} new)" if new else text
+
+    def _summary_rows(self) -> Iterator[tuple[str, Text]]:
+        if self.target:
+            yield "basis", self.target.basis
+        if missing := [b.finding.op_type for b in self.blockers if b.rule == "operator"]:
+            yield "missing", ", ".join(sorted(set(map(str, missing))))
+        if self.preparation and (achieved := self.preparation_text()):
+            yield "prepare", Span(self.preparation.command, "name")
+            yield "", achieved
+            if examples := self.preparation.examples:
+                yield "", Span(f"choose your own size for {join_words(examples)}", "muted")
+            yield from (("new", message) for message in self.preparation.new)
+        said = {text for blocker in self.blockers for _, text in blocker.finding.details}
+        unsaid = [caveat for caveat in self.caveats if caveat.partition(": ")[2] not in said]
+        yield from (("" if at else "notes", Span(text, "muted")) for at, text in enumerate(unsaid))
+
+    def _for_target(self) -> str:
+        return f" for {self.target.name}" if self.target else ""
+
+    def _tally(self) -> str:
+        findings = self.findings
+        errors = sum(finding.severity == "error" for finding in findings)
+        parts = ((errors, "error"), (len(findings) - errors, "warning"))
+        nothing = "no blocker found" if self.target else "no fault found"
+        return ", ".join(count(number, word) for number, word in parts if number) or nothing
+
+
+def _in_brief(blocker: Blocker) -> Finding:
+    """The heading has the node already, and the summary has the command and the basis."""
+    finding, fix = blocker.finding, blocker.finding.fix
+    sources = tuple(s for s in finding.sources if (s.kind, s.name) != ("node", finding.node))
+    if fix and blocker.prepared in ("gone", "fewer"):
+        fix = Fix(fix.text.partition(": `onnxscope shapes")[0], outcome=fix.outcome)
+    details = tuple(row for row in finding.details if row[0] != BASIS)
+    return replace(finding, sources=sources, fix=fix, details=details)

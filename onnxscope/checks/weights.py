@@ -1,0 +1,120 @@
+"""NaN and Inf in the tensors that a model stores."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxscope.display import count, join_words
+from onnxscope.findings import Finding, Fix, Severity, Source
+from onnxscope.graph import Graph, Node, Tensor
+from onnxscope.graph.weights import MissingWeightError
+
+_PASS_ON = frozenset(
+    "Cast CastLike Concat Expand Flatten Identity Reshape Slice Squeeze Transpose Unsqueeze".split()
+)
+# For ops that multiply by a weight, the positions at which even an Inf spoils the result.
+_FACTORS = {
+    **dict.fromkeys(("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", "Mul"), (0, 1)),
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), (1, 2)),
+    **dict.fromkeys(
+        """BatchNormalization DequantizeLinear GroupNormalization InstanceNormalization
+        LayerNormalization RMSNormalization""".split(),
+        (1,),
+    ),
+}
+_ARITHMETIC = frozenset({*_FACTORS, "Add", "Div", "Gather", "PRelu", "Pow", "Sub", "Sum"})
+
+
+@dataclass(frozen=True, slots=True)
+class _Spoilt:
+    tensor: Tensor
+    node: Node
+    severity: Severity
+    source: Source
+    extent: str
+
+
+def weight_findings(graph: Graph, matter: set[str]) -> Iterator[Finding]:
+    """One for the weights that must spoil an output, and one for those that may."""
+    groups: dict[Severity, list[_Spoilt]] = {}
+    unreadable = {fault.tensor for fault in graph.faults}
+    for tensor in graph.index.tensors.values():
+        if tensor.stored is None or tensor.id not in matter or tensor.id in unreadable:
+            continue
+        try:
+            spoilt = _spoilt(tensor)
+        except MissingWeightError as error:
+            source = Source("constant", tensor.name)
+            yield Finding(
+                kind="invalid_model", severity="error", message=str(error), sources=(source,)
+            )
+        else:
+            if spoilt:
+                groups.setdefault(spoilt.severity, []).append(spoilt)
+    for severity, (first, *rest) in groups.items():
+        names = join_words((other.tensor.name for other in rest), most=4)
+        yield Finding(
+            kind="non_finite",
+            severity=severity,
+            **first.node.place(),
+            message=f"the stored tensor {first.tensor.name} holds {first.extent}",
+            cause="training diverged, or a conversion to a narrower dtype overflowed"
+            + ("" if severity == "error" else "; unless this is a mask"),
+            sources=tuple(spoilt.source for spoilt in (first, *rest)),
+            path=(first.tensor.id,),
+            fix=Fix("check the checkpoint, and each conversion since"),
+            details=(("likewise", f"{count(len(rest), 'tensor')}: {names}"),) if rest else (),
+            related=tuple(dict.fromkeys(other.node.id for other in rest)),
+        )
+
+
+def _spoilt(tensor: Tensor) -> _Spoilt | None:
+    declared = tensor.declared
+    if not (declared and declared.dtype and "float" in declared.dtype):
+        return None
+    array = tensor.value()
+    finite = np.isfinite(array)
+    if finite.all():
+        return None
+    nans = np.isnan(array)
+    uses = list(_uses(tensor))
+    factors = [node for node, at in uses if at in _FACTORS.get(node.op_type, ())]
+    arithmetic = [node for node, _ in uses if node.op_type in _ARITHMETIC]
+    is_plain = _has_one_finite_value(array, finite)
+    if nans.any():  # A lone NaN may be meant, as a marker.
+        blamed, is_sure = arithmetic, array.size > 1
+    else:  # A mask is Inf and one other value. It may be made by multiplying, but not by a matrix.
+        is_mask = is_plain and all(node.op_type == "Mul" for node in factors)
+        blamed, is_sure = [] if is_mask else factors or arithmetic, bool(factors)
+    if not blamed:
+        return None
+    bad = nans if nans.any() else ~finite
+    index = tuple(map(int, np.unravel_index(bad.argmax(), bad.shape)))
+    id = None if tensor.id == tensor.name else tensor.id
+    extent = f"{'NaN' if nans.any() else 'Inf'} in {bad.sum():,} of {count(array.size, 'element')}"
+    source = Source("constant", tensor.name, index, value=float(array[index]), id=id)
+    return _Spoilt(tensor, blamed[0], "error" if is_sure else "warning", source, extent)
+
+
+def _has_one_finite_value(array: NDArray[Any], finite: NDArray[np.bool_]) -> bool:
+    return bool(((array == array.flat[finite.argmax()]) | ~finite).all())
+
+
+def _uses(tensor: Tensor) -> Iterator[tuple[Node, int]]:
+    """The nodes that compute with a tensor's values, and the position at which each takes them."""
+    seen, unvisited = {tensor.id}, [tensor.id]
+    while unvisited:
+        id = unvisited.pop()
+        for node in tensor.graph.consumers(id):
+            reached: list[str] = []
+            if node.is_call:
+                reached = [t.id for b in node.bodies.values() for t in b.inputs if t.bound_to == id]
+            elif node.op_type in _PASS_ON:
+                reached = list(filter(None, node.outputs))
+            else:
+                yield node, node.inputs.index(id)
+            unvisited += [other for other in reached if other not in seen]
+            seen.update(reached)
