@@ -105,7 +105,8 @@ class _Writer:
         constants: Mapping[str, NDArray[Any]],
         branches: Mapping[str, str],
     ) -> None:
-        self.root, self.types, self.constants, self.branches = root, types, constants, branches
+        self.root, self.constants, self.branches = root, constants, branches
+        self.types = dict(types)
         self.opsets = dict(root.opsets)
         self.renamed: dict[str, str] = {}
 
@@ -162,7 +163,7 @@ class _Writer:
                 self._emit(body, nodes, stored, outputs)
                 nodes += [helper.make_node("Identity", [self.name(a)], [b]) for a, b in copies]
             else:
-                nodes.append(self._copy(node))
+                nodes += self._conforming(node, self._copy(node), stored)
 
     def _inlined_body(self, node: Node) -> Graph | None:
         if not node.is_call:
@@ -192,6 +193,27 @@ class _Writer:
         for attribute, body in () if node.is_call else list(subgraphs(copy)):
             body.CopyFrom(self.write(node.bodies[attribute]))
         return copy
+
+    def _conforming(
+        self, node: Node, copy: onnx.NodeProto, stored: dict[str, Any]
+    ) -> list[onnx.NodeProto]:
+        """PyTorch gives STFT a signal of rank 2. onnxruntime takes that, but onnx's check wants 3."""
+        signal = (
+            self.types.get(node.input(0)) if (node.domain, node.op_type) == ("", "STFT") else None
+        )
+        if signal is None or signal.shape is None or len(signal.shape) != 2:
+            return [copy]
+        axes, widened = (self._unused(f"{node.id}/{word}") for word in ("axes", "signal"))
+        stored[axes] = helper.make_tensor(axes, onnx.TensorProto.INT64, [1], [2])
+        self.types[axes] = ValueType("int64", (1,))
+        self.types[widened] = ValueType(signal.dtype, (*signal.shape, 1))
+        unsqueeze = helper.make_node("Unsqueeze", [copy.input[0], axes], [widened], widened)
+        copy.input[0] = widened
+        return [unsqueeze, copy]
+
+    def _unused(self, name: str) -> str:
+        is_taken = self.root.has_tensor(name) or self.root.has_node(name)
+        return self._unused(f"{name}_") if is_taken else name
 
     def _declare(self, name: str, declared: ValueType | None) -> onnx.ValueInfoProto:
         """What the file declared stands where inference has nothing better."""

@@ -1,17 +1,22 @@
 """One inference, and the questions that other packages ask of it."""
 
+import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 
-from onnxscope.graph import Graph
-from onnxscope.shapes.algebra import evaluate
+from onnxscope.graph import Graph, ValueType
+from onnxscope.shapes.algebra import Dim, Symbol, complexity, evaluate, of_atom, substitute
 from onnxscope.shapes.binding import Binding, InputDims, InputShapes, Settings
 from onnxscope.shapes.constraints import Constraint
+from onnxscope.shapes.facts import Facts
 from onnxscope.shapes.inference import Inference
 from onnxscope.shapes.limits import Limits, distinct, limits_of, sizes_near
 from onnxscope.shapes.tracing import DimTrace, trace_dims
 
 _EXAMPLE_SIZE = 8
+# `min(sequence, 512)` is short, and tells where a limit comes from.
+_MOST_LEFT_ALONE = 3
 
 
 class Analysis:
@@ -55,6 +60,24 @@ class Analysis:
     def unbound(self) -> "Analysis":
         return Analysis(self.graph) if self.binding else self
 
+    @cached_property
+    def types(self) -> dict[str, ValueType]:
+        """Every tensor's type, with its dims in their shortest form."""
+        within = {
+            name: of_atom(Symbol(name, limits.min, math.inf if limits.max is None else limits.max))
+            for name, limits in self.limits.items()
+        }
+        shared: dict[object, ValueType] = {}
+        types, nothing = {}, Facts()
+        for id in self.graph.index.tensors:
+            facts = self.facts.get(id, nothing)
+            key = (facts.dtype, facts.shape) if facts.kind == "tensor" else id
+            if key not in shared:
+                shape = facts.shape and tuple(_shortest(dim, within) for dim in facts.shape)
+                shared[key] = replace(facts, shape=shape).to_type()
+            types[id] = shared[key]
+        return types
+
     def sizes_of(self, shapes: InputShapes) -> dict[str, int]:
         """The symbols' sizes, given the inputs' shapes."""
         return self.inputs.sizes_of(shapes)
@@ -73,3 +96,13 @@ class Analysis:
         """A size for every unbound input dim that breaks no known constraint, close to `wanted`."""
         defaults = {n: 2 if self.symbols[n].axis == 0 else _EXAMPLE_SIZE for n in self._least}
         return sizes_near({**defaults, **(wanted or {})}, self.input_constraints, fixed)
+
+
+def _shortest(dim: Dim, within: Mapping[str, Dim]) -> Dim:
+    """A limit that a later node revealed can settle the `min` and `max` of an earlier dim."""
+    if complexity(dim) <= _MOST_LEFT_ALONE:
+        return dim
+    try:
+        return min(dim, substitute(dim, within), key=complexity)
+    except ArithmeticError:
+        return dim

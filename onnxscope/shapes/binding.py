@@ -79,9 +79,7 @@ class InputDims:
             if tensor.id in self.shapes:
                 facts.shape = tuple(substitute(d, binding.sizes) for d in self.shapes[tensor.id])
             else:
-                facts.shape = binding.shapes.get(
-                    tensor.id, tensor.declared and tensor.declared.shape
-                )  # type: ignore[assignment]
+                facts.shape = () if _declared_shape(tensor) == () else binding.shapes.get(tensor.id)
             found.append(facts)
         for name in binding.sizes:
             del self.symbols.entries[name], self.symbols.dims[name]
@@ -108,7 +106,7 @@ class InputDims:
                 wanted.append((dim, _size(name, value), f"{name}={value}"))
                 continue
             tensor, shape = self._input_named(str(name)), tuple(_size(name, v) for v in value)
-            declared = tensor.declared and tensor.declared.shape
+            declared = _declared_shape(tensor)
             if declared is None:
                 shapes[tensor.id] = shape
             elif len(declared) != len(shape):
@@ -142,10 +140,10 @@ class InputDims:
         if any(tensor.id == name for tensor in self.graph.inputs):
             if len(self.shapes.get(name, ())) == 1:
                 return self.shapes[name][0]
-            declared = self.graph.tensor(name).declared
+            declared = _declared_shape(self.graph.tensor(name))
             raise OnnxscopeError(
                 f"{name!r} is an input, not a dim: give its whole shape, such as {name}=[{value},...]"
-                f". It is declared {shape_text(declared and declared.shape)}."
+                f". It is declared {shape_text(declared)}."
             )
         listed = join_words(
             (repr(e.declared or e.name) for e in self.symbols.entries.values()), most=12
@@ -166,13 +164,17 @@ class InputDims:
         return inputs[name]
 
 
+def _declared_shape(tensor: Tensor) -> tuple[int | str | None, ...] | None:
+    return tensor.declared.shape if tensor.declared else None
+
+
 def _is_name(dim: str) -> bool:
     return not _NO_NAMES.fullmatch(dim)
 
 
 def _grows(tensor: Tensor, axis: int, dim: Any) -> bool:
     """Whether an axis is a cache, which is empty on the first call. Other axes are at least 1."""
-    rank = len((tensor.declared and tensor.declared.shape) or ())
+    rank = len(_declared_shape(tensor) or ())
     if isinstance(dim, int) or (isinstance(dim, str) and "+" in dim):
         return False
     return bool(_CACHE_WORDS.search(dim or "")) or any(

@@ -18,6 +18,7 @@ from onnxscope.shapes.algebra import (
 )
 
 Relation = Literal["equal", "broadcast", "same_count", "at_most", "at_least", "multiple_of"]
+_PAIR_WORDS = {"equal": "be equal", "broadcast": "broadcast"}
 _WORDS = {
     "equal": "must equal",
     "broadcast": "must broadcast with",
@@ -57,6 +58,8 @@ class Constraint:
 
     def __str__(self) -> str:
         left, right = spell(self.left.dim), spell(self.right.dim)
+        if self.subject == "size" and self.relation in ("equal", "broadcast"):
+            return f"the sizes {left} and {right} must {_PAIR_WORDS[self.relation]}"
         return f"the {self.subject} {left} {_WORDS[self.relation]} {right}"
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxscope.graph import ValueType
-from onnxscope.shapes.algebra import Dim, Expr, spell
+from onnxscope.shapes.algebra import Dim, Expr, lower, spell
 
 # Shape arithmetic works on short vectors. Anything longer is data.
 MOST_VALUES = 64
@@ -25,6 +25,7 @@ class Facts:
     `values` are a small tensor's elements in row-major order. Each is a dim (booleans are 0 and
     1), a float, a Ratio, or None where unknown. `span` is the least and the greatest element of
     an integer tensor of any size; both do occur in it, so a limit can be derived from them.
+    A `ramp` is the first element and the step of a vector that counts, as Range's does.
 
     A sequence has `items` if each is known. Otherwise it has a `length`, if that is known, and
     an `element` that describes them all, with None for a dim in which they differ.
@@ -34,6 +35,7 @@ class Facts:
     shape: Shape | None = None
     values: Values | None = None
     span: tuple[Dim, Dim] | None = None
+    ramp: tuple[Dim, Dim] | None = None
     kind: str = "tensor"
     element: "Facts | None" = None
     items: "tuple[Facts, ...] | None" = None
@@ -81,7 +83,7 @@ class Facts:
         """A type's dtype and structure, without its shape."""
         if declared is None:
             return cls()
-        element = declared.element and cls.of_type(declared.element)
+        element = cls.of_type(declared.element) if declared.element else None
         return cls(declared.dtype, kind=declared.kind, element=element)
 
 
@@ -105,6 +107,17 @@ def is_small(shape: Sequence[Any] | None) -> bool:
 
 def of_array(dtype: str | None, shape: Shape, array: Any) -> Facts:
     return Facts(dtype, shape, tuple(np.asarray(array, object).ravel().tolist()))
+
+
+def counting(dtype: str | None, count: Dim, start: Dim, delta: Dim) -> Facts:
+    """The vector `start, start + delta, ...`."""
+    values = span = None
+    if isinstance(count, int) and is_small((count,)):
+        values = tuple(start + delta * at for at in range(count))
+    if isinstance(delta, int) and lower(count) >= 1:
+        last = start + (count - 1) * delta
+        span = (start, last) if delta > 0 else (last, start)
+    return Facts(dtype, (count,), values, span, (start, delta))
 
 
 def is_integer(dtype: str | None) -> bool:

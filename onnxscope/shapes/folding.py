@@ -37,7 +37,7 @@ def prepared_graph(analysis: Analysis) -> Graph:
     It is neither checked nor run.
     """
     spellings = {n: s.declared for n, s in analysis.symbols.items() if s.declared not in (None, n)}
-    types = {id: _respelt(facts.to_type(), spellings) for id, facts in analysis.facts.items()}
+    types = {id: _respelt(found, spellings) for id, found in analysis.types.items()}
     return rebuilt(analysis.graph, types, _folded(analysis), analysis.inference.branches)
 
 

@@ -20,8 +20,17 @@ from onnxscope.shapes.step import RULES, SIZE_OPERANDS, Step, UndecidedError
 from onnxscope.shapes.symbols import Origin, SymbolTable
 
 _NOTHING = Facts()
+_NOUNS = {"NonMaxSuppression": "boxes", "ConcatFromSequence": "joined", "ConstantOfShape": "filled"}
 # A malformed node can trip a rule in any of these ways. None may abort the rest.
-_RULE_ERRORS = (UndecidedError, ArithmeticError, LookupError, TypeError, ValueError)
+_RULE_ERRORS = (
+    UndecidedError,
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    TypeError,
+    ValueError,
+    ModelError,
+)
 
 
 class Inference:
@@ -96,7 +105,7 @@ class Inference:
             reason = self.gaps.setdefault(
                 node.id, "a value that sets its size could not be followed"
             )
-        wanted = f"{'n' if origin == 'data' else 'unknown'}_{node.op_type.lower()}"
+        wanted = f"{'n' if origin == 'data' else 'unknown'}_{_NOUNS.get(node.op_type, node.op_type.lower())}"
         place = {"tensor": node.outputs[output], "axis": axis, "node": node.id}
         self._born[key] = self.symbols.add(wanted, least, origin=origin, reason=reason, **place)
         return self._born[key]

@@ -2,13 +2,22 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from onnxscope.shapes.algebra import Dim, Expr, Symbol, bare, of_atom
+from onnxscope.shapes.algebra import (
+    Dim,
+    Expr,
+    Symbol,
+    bare,
+    common_factor,
+    exact_quotient,
+    lower,
+    of_atom,
+)
 from onnxscope.shapes.constraints import Constraint
 
 _FEWEST_TRIED, _MOST_TRIED = 4096, 1 << 20
@@ -56,7 +65,18 @@ def distinct(constraints: Iterable[Constraint], names: Iterable[str]) -> list[Co
         if constraint.certain:
             key = constraint.relation, bare(constraint.left.dim), bare(constraint.right.dim)
             first.setdefault(key, constraint)
-    return [c for c in first.values() if all(symbol.name in allowed for symbol in c.symbols)]
+    reduced = map(_reduced, first.values())
+    return [c for c in reduced if all(symbol.name in allowed for symbol in c.symbols)]
+
+
+def _reduced(constraint: Constraint) -> Constraint:
+    """`batch * n == batch * 7` is about `n` alone."""
+    left, right = constraint.left, constraint.right
+    shared = common_factor(left.dim, right.dim)
+    if constraint.relation == "broadcast" or not isinstance(shared, Expr) or lower(shared) < 1:
+        return constraint
+    left, right = (s._replace(dim=exact_quotient(s.dim, shared) or 0) for s in (left, right))
+    return replace(constraint, left=left, right=right)
 
 
 def limits_of(name: str, least: int, constraints: Sequence[Constraint]) -> Limits:

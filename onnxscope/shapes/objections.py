@@ -76,13 +76,19 @@ def constraint_origins(analysis: Analysis, constraint: Constraint) -> list[DimOr
     """Where a constraint's two sides were born; first, those of a side that is a plain number."""
     trace = analysis.trace
     twins = (
-        c for c in trace.constraints if c.node == constraint.node and str(c) == str(constraint)
+        c
+        for c in trace.constraints
+        if (c.node, *_places(c)) == (constraint.node, *_places(constraint))
     )
     twin = next(twins, None)
     sides = sorted((twin.right, twin.left), key=lambda s: isinstance(s.dim, Expr)) if twin else []
     found = [origin for side in sides for origin in trace.origins_of(side.dim)]
     made_here = [origin for origin in found if origin.kind == "attribute"]
     return [origin for origin in found if origin not in made_here] + made_here
+
+
+def _places(constraint: Constraint) -> tuple[object, ...]:
+    return constraint.relation, constraint.left[1:], constraint.right[1:]
 
 
 def source_of(graph: Graph, origin: DimOrigin) -> Source:
@@ -133,12 +139,14 @@ def frozen_findings(analysis: Analysis) -> Iterator[Finding]:
         pins = constraint.relation in ("equal", "same_count", "broadcast") and isinstance(
             number, int
         )
-        if pins and len(names) > 1 and not reported.issuperset(names):
+        is_bounded = all(analysis.limits[name].max is not None for name in names)
+        if pins and is_bounded and not reported.issuperset(names):
             reported.update(names)
             shared = common_factor(dim, number)
             dim, number = (exact_quotient(bare(side), shared) or 0 for side in (dim, number))
             listed = join_words(f"`{analysis.symbols[name].declared or name}`" for name in names)
-            message = f"{listed} are declared dynamic, but {spell(dim)} is frozen at {number}"
+            verb = "is" if len(names) == 1 else "are"
+            message = f"{listed} {verb} declared dynamic, but {spell(dim)} is frozen at {number}"
             yield _frozen_finding(analysis, constraint, names, message)
 
 
@@ -164,8 +172,8 @@ def _frozen_finding(
         )
         advice = f"make that axis of `{fixed[0].tensor}` dynamic too"
     elif fixed and fixed[0].kind == "weight":
-        stored = analysis.graph.tensor(fixed[0].tensor).declared
-        cause = f"it must fit `{fixed[0].tensor}`, which is stored as {shape_text(stored and stored.shape)}"
+        stored = analysis.facts[fixed[0].tensor].shape
+        cause = f"it must fit `{fixed[0].tensor}`, which is stored as {shape_text(stored)}"
     return Finding(
         kind="frozen_dim",
         severity="warning",

@@ -13,7 +13,6 @@ from onnxscope.shapes import objections, wording
 from onnxscope.shapes.analysis import Analysis
 from onnxscope.shapes.binding import Settings
 from onnxscope.shapes.causes import Cause, causes
-from onnxscope.shapes.facts import Facts
 from onnxscope.shapes.limits import Limits
 from onnxscope.shapes.symbols import DimSymbol
 
@@ -164,15 +163,5 @@ def infer_shapes(model: ModelLike, *, dims: Settings | None = None) -> Shapes:
         limits=analysis.limits,
         causes=found,
         findings=errors_first(findings),
-        _types=_types(analysis),
+        _types=analysis.types,
     )
-
-
-def _types(analysis: Analysis) -> dict[str, ValueType]:
-    shared: dict[object, ValueType] = {}
-    types, nothing = {}, Facts()
-    for id in analysis.graph.index.tensors:
-        facts = analysis.facts.get(id, nothing)
-        key = (facts.dtype, facts.shape) if facts.kind == "tensor" else id
-        types[id] = shared.get(key) or shared.setdefault(key, facts.to_type())
-    return types

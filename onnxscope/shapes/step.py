@@ -150,9 +150,8 @@ class Step:
                     result[at] = known if isinstance(known, int) and known != 1 else None
                 elif dim is not held and (type(dim) is not int or dim != 1):
                     if dim != held:
-                        self.require(
-                            "broadcast", side(*owners[at], held), side(position, axis, dim)
-                        )
+                        first = side(owners[at][0], owners[at][1], held)
+                        self.require("broadcast", first, side(position, axis, dim))
                     result[at] = broadcast(held, dim)
                     if result[at] is dim:
                         owners[at] = position, axis

@@ -102,7 +102,7 @@ def _range(monomial: Monomial) -> tuple[float, float]:
 @lru_cache(CACHED)
 def _atom_range(atom: Atom) -> tuple[float, float]:
     if isinstance(atom, Symbol):
-        return atom.least, math.inf
+        return atom.least, atom.most
     lows, highs = [*map(lower, atom.args)], [*map(upper, atom.args)]
     if atom.kind != "//":
         choose = min if atom.kind == "min" else max

@@ -6,6 +6,7 @@ A remainder is held as `a - b * (a // b)`, so that padding to a multiple cancels
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
 from typing import Literal
@@ -42,14 +43,14 @@ class Atom:
 
 
 class Symbol(Atom):
-    """A size that is not known. It equals only itself. `least` is its smallest possible value."""
+    """A size that is not known. It equals only itself. It is from `least` to `most`."""
 
-    __slots__ = ("least", "name")
+    __slots__ = ("least", "most", "name")
 
-    def __init__(self, name: str, least: int = 0) -> None:
+    def __init__(self, name: str, least: int = 0, most: float = math.inf) -> None:
         self.kind, self.args, self.depth, self.size = "symbol", (), 0, 1
         self.name = self.order = name
-        self.least = least
+        self.least, self.most = least, most
         self.symbols = frozenset((self,))
 
     __hash__ = object.__hash__

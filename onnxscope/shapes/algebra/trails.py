@@ -79,11 +79,11 @@ class _Following:
         return traced(-self.bare, self.trails)
 
 
-class TracedInt(_Following, int):  # type: ignore[misc]
+class TracedInt(_Following, int):
     pass
 
 
-class TracedExpr(_Following, Expr):  # type: ignore[misc]
+class TracedExpr(_Following, Expr):
     pass
 
 

@@ -167,10 +167,8 @@ def _loop(step: Step) -> list[Facts]:
         return step.inference.walk(body, fed)
 
     entering, results = _settle(step, initial, 2, once, 1)
-    is_counted = (
-        most is not None and goes_on == 1 and (results[0].values == (1,) or not step.has(1))
-    )
-    trips = maximum(most, 0) if is_counted else None
+    never_stops_early = goes_on == 1 and results[0].values == (1,)
+    trips = maximum(most, 0) if most is not None and never_stops_early else None
     finals = [
         _after_loop(leaving, *states, trips)
         for states in zip(initial, entering, results[1:], strict=False)

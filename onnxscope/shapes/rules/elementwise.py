@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ def _identity(step: Step) -> Facts:
 
 
 @rule(
-    "Acos Acosh Asin Asinh Atan Atanh BitwiseNot Celu Cos Cosh CumProd CumSum Elu Erf Exp Gelu "
+    "Acos Acosh Asin Asinh Atan Atanh BitwiseNot Celu Cos Cosh CumProd Elu Erf Exp Gelu "
     "HardSigmoid HardSwish Hardmax LeakyRelu Log LogSoftmax LpNormalization LRN Mish "
     "MeanVarianceNormalization ReverseSequence Selu Shrink Sigmoid Sin Sinh Softmax Softplus "
     "Softsign Swish Tan Tanh ThresholdedRelu Trilu RotaryEmbedding TensorScatter"
@@ -43,6 +44,17 @@ def _unary(step: Step) -> Facts:
     return Facts(
         data.dtype, data.shape, tuple(scalars.apply(op, data.dtype, v) for v in data.values)
     )
+
+
+@rule("CumSum")
+def _running_sum(step: Step) -> Facts:
+    data, is_plain = step.inputs[0], not (step.attribute("exclusive") or step.attribute("reverse"))
+    if data.values is None or len(step.shape()) != 1 or not is_plain or not is_integer(data.dtype):
+        return Facts(data.dtype, data.shape)
+    sums = accumulate(
+        data.values, lambda left, right: scalars.apply("Add", data.dtype, left, right)
+    )
+    return Facts(data.dtype, data.shape, tuple(sums))
 
 
 @rule("IsInf IsNaN RegexFullMatch")
@@ -69,7 +81,7 @@ def _cast(step: Step) -> Facts:
         return data
     values = data.values and tuple(scalars.cast(value, dtype) for value in data.values)
     keeps_span = dtype in ("int32", "int64") and is_integer(data.dtype)
-    return Facts(dtype, data.shape, values, data.span if keeps_span else None)
+    return Facts(dtype, data.shape, values, *((data.span, data.ramp) if keeps_span else ()))
 
 
 @rule("Clip")
@@ -96,7 +108,9 @@ def _broadcasting(step: Step) -> Facts:
         return Facts(dtype, inputs[0].shape)
     shape = broadcast_operands(step)
     if shape is None or not all(facts.values is not None for facts in inputs):
-        return Facts(dtype, shape, None, _span(op, inputs) if dtype in ("int64", "int32") else None)
+        if dtype not in ("int64", "int32"):
+            return Facts(dtype, shape)
+        return Facts(dtype, shape, None, _span(op, inputs), _ramp(op, inputs, shape))
     if not is_small(shape):
         return Facts(dtype, shape)
     if op == "Mod" and step.attribute("fmod"):
@@ -197,6 +211,14 @@ def _choose(condition: Any, chosen: Any, other: Any) -> Any:
     if all(isinstance(element, int | Expr) for element in (condition, chosen, other)):
         return select(condition, chosen, other)
     return chosen if chosen == other else None
+
+
+def _ramp(op: str, inputs: Sequence[Facts], shape: Shape | None) -> tuple[Dim, Dim] | None:
+    if op in ("Add", "Sub") and len(inputs) == 2 and len(shape or ()) == 1:
+        for vector, number in (inputs, inputs[::-1]) if op == "Add" else (inputs,):
+            if vector.ramp and len(number.values or ()) == 1 and (moved := number.extremes):
+                return vector.ramp[0] + (moved[0] if op == "Add" else -moved[0]), vector.ramp[1]
+    return None
 
 
 def _span(op: str, inputs: Sequence[Facts]) -> tuple[Dim, Dim] | None:

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from onnxscope.graph import dtype_name
-from onnxscope.shapes.algebra import Dim, Expr, ceildiv, lower, maximum, product, upper
+from onnxscope.shapes.algebra import Dim, ceildiv, lower, maximum, product, upper
 from onnxscope.shapes.algebra.reals import Ratio
 from onnxscope.shapes.constraints import Side
-from onnxscope.shapes.facts import Facts, is_integer, is_small
+from onnxscope.shapes.facts import Facts, counting, is_integer, is_small
 from onnxscope.shapes.rules.elementwise import dtype_of
-from onnxscope.shapes.step import Step, UndecidedError, rule
+from onnxscope.shapes.step import MICROSOFT, Step, UndecidedError, rule
 
 
 @rule("ConstantOfShape", sized_by=(0,))
@@ -29,8 +29,9 @@ def _constant_of_shape(step: Step) -> Facts:
 
 
 @rule("Range", sized_by=(0, 1, 2))
+@rule("Range", domain=MICROSOFT)
 def _range(step: Step) -> Facts:
-    start, limit, delta = (step.scalar(position) for position in range(3))
+    start, limit, delta = step.scalar(0), step.scalar(1), step.scalar(2, 1)
     unknown = Facts(step.dtype, (None,))  # type: ignore[arg-type]
     if start is None or limit is None or delta is None:
         return unknown
@@ -47,25 +48,13 @@ def _range(step: Step) -> Facts:
         distance = (last.over * first.under - first.over * last.under) * by.under
         return Facts(step.dtype, (_count(distance, by.over * first.under * last.under),))
     count = _count(limit - start, delta)
-    if count is None:
-        return unknown
-    if isinstance(count, int) and is_small((count,)):
-        values = tuple(start + delta * at for at in range(count))
-        return Facts(step.dtype, (count,), values, _span(start, count, delta))
-    return Facts(step.dtype, (count,), None, _span(start, count, delta))
+    return unknown if count is None else counting(step.dtype, count, start, delta)
 
 
 def _count(distance: Dim, delta: Dim) -> Any:
     if lower(delta) >= 0:
         return maximum(ceildiv(distance, delta), 0)
     return maximum(ceildiv(-distance, -delta), 0) if upper(delta) <= 0 else None
-
-
-def _span(start: Dim, count: Dim, delta: Dim) -> tuple[Dim, Dim] | None:
-    if isinstance(delta, Expr) or lower(count) < 1:
-        return None
-    last = start + (count - 1) * delta
-    return (start, last) if delta > 0 else (last, start)
 
 
 @rule("Multinomial")

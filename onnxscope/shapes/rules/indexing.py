@@ -35,6 +35,10 @@ def _gather(step: Step) -> Facts:
                 return Facts(data.dtype, result, tuple([data.values[pick] for pick in picks]))
             return of_array(data.dtype, result, data.array().take([*map(int, picks)], axis))
     _require_in_bounds(step, axis)
+    if data.ramp and picks and all(isinstance(pick, int) for pick in picks):
+        start, delta = data.ramp
+        places = (pick + shape[0] if pick < 0 else pick for pick in picks)
+        return Facts(data.dtype, result, tuple(start + place * delta for place in places))
     return Facts(data.dtype, result)
 
 
@@ -55,6 +59,8 @@ def gather_nd(step: Step) -> Facts:
     if not isinstance(depth, int):
         raise UndecidedError("the last dim of its indices is not constant, so neither is its rank")
     skipped = step.attribute("batch_dims", 0) + depth
+    if depth == 1:
+        _require_in_bounds(step, skipped - 1)
     return Facts(step.dtype, (*leading, *step.ranked(0, skipped)[skipped:]))
 
 

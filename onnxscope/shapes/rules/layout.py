@@ -15,7 +15,8 @@ def _reshaped(data: Facts, shape: Sequence[Any]) -> Facts:
     keeps_values = (
         data.values is not None and is_small(shape) and product(shape) == len(data.values)
     )
-    return Facts(data.dtype, tuple(shape), data.values if keeps_values else None, data.span)
+    ramp = data.ramp if len(shape) == 1 else None
+    return Facts(data.dtype, tuple(shape), data.values if keeps_values else None, data.span, ramp)
 
 
 @rule("Shape")
@@ -46,8 +47,9 @@ def _reshape(step: Step) -> Facts:
     negative = [axis for axis, dim in enumerate(target) if isinstance(dim, int) and dim < 0]
     if len(negative) > 1 or any(target[axis] != -1 for axis in negative):
         raise UndecidedError("its target has more than one -1, or another negative size")
-    if len(target) == 1 and data.shape is not None and target[0] is None:
-        return _reshaped(data, [product(data.shape)])
+    if not negative and target.count(None) == 1 and all(d is None or lower(d) > 0 for d in target):
+        negative = [target.index(None)]  # Whatever it holds, only one size fits.
+        target[negative[0]] = -1
     if data.shape is None or None in target:
         return Facts(data.dtype, tuple(None if dim == -1 else dim for dim in target))  # type: ignore[misc]
 
@@ -162,7 +164,7 @@ def _expand(step: Step) -> Facts:
 @rule("Tile", sized_by=(1,))
 def _tile(step: Step) -> Facts:
     data = step.inputs[0]
-    repeats = step.values(1) if is_small(step.inputs[1].shape) else [None] * len(step.shape())
+    repeats: Any = step.values(1) if is_small(step.inputs[1].shape) else [None] * len(step.shape())
     repeats = repeats or ()
     pairs = zip(step.ranked(0, len(repeats), len(repeats)), repeats, strict=True)
     shape: Any = tuple(None if times is None else dim * times for dim, times in pairs)

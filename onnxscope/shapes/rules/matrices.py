@@ -6,7 +6,7 @@ from typing import Any
 from onnxscope.shapes.algebra import broadcast
 from onnxscope.shapes.constraints import Side
 from onnxscope.shapes.facts import Facts, Shape
-from onnxscope.shapes.step import MICROSOFT, Step, rule
+from onnxscope.shapes.step import MICROSOFT, Step, UndecidedError, rule
 
 
 def product_shape(step: Step, left: int = 0, right: int = 1) -> Shape | None:
@@ -49,6 +49,12 @@ def gemm_shape(step: Step, right: int = 1, bias: int = 2) -> Shape:
 @rule("Gemm")
 @rule("FusedGemm", domain=MICROSOFT)
 def _gemm(step: Step) -> Facts:
+    schema = step.node.schema
+    if len(step.shape()) != 2 and schema and schema.since_version > 13:
+        if step.attribute("transA"):
+            raise UndecidedError("it transposes an operand that is no matrix")
+        columns = step.ranked(1, 2, 2)[0 if step.attribute("transB") else 1]
+        return Facts(step.dtype, (*step.shape()[:-1], columns))  # Later opsets allow any rank.
     return Facts(step.dtype or step.inputs[1].dtype, gemm_shape(step))
 
 
@@ -94,6 +100,8 @@ def _recurrent(step: Step) -> list[Facts]:
     for position, axis in ((4, 0), (5, 1 - is_batch_first), (6, 1 - is_batch_first)):
         if step.has(position) and len(step.inputs[position].shape or ()) > axis:
             step.same(step.side(0, 1 - is_batch_first), step.side(position, axis), "batch size")
+    every: Shape
+    last: Shape
     if is_batch_first:
         every, last = (batch, length, directions, hidden), (batch, directions, hidden)
     else:

@@ -74,6 +74,12 @@ def _float_matmul(step: Step) -> Facts:
     return Facts(step.dtype, product_shape(step))
 
 
+@rule("MatMulInteger16", domain=MICROSOFT)
+def _wide_integer_matmul(step: Step) -> Facts:
+    is_unsigned = all(facts.dtype == "uint16" for facts in step.inputs)
+    return Facts("uint32" if is_unsigned else "int32", product_shape(step))
+
+
 @rule("MatMulIntegerToFloat", domain=MICROSOFT)
 def _integer_matmul(step: Step) -> Facts:
     return Facts(step.inputs[2].dtype, product_shape(step))

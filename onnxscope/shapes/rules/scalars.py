@@ -133,8 +133,16 @@ def _attempt(function: Callable[..., Any], *operands: Any) -> Any:
 
 
 def _on_floats(op: str, dtype: str, *operands: float) -> Any:
-    if op == "Pow" and operands[1] in (1, 2):
-        return operands[0] if operands[1] == 1 else _on_floats("Mul", dtype, *operands[:1] * 2)
+    if op == "Pow":
+        base, exponent = operands
+        if exponent in (0.5, 2):
+            return (
+                _on_floats("Mul", dtype, base, base)
+                if exponent == 2
+                else _on_floats("Sqrt", dtype, base)
+            )
+        is_whole = float(base).is_integer() and exponent in range(64)
+        return float(base**exponent) if is_whole and abs(base) ** exponent < 1 << 24 else None
     if op not in _ON_FLOATS:
         return None
     with np.errstate(all="ignore"):
@@ -149,6 +157,9 @@ def _on_ratios(op: str, *operands: Any) -> Any:
     if op in ("Floor", "Ceil"):
         divide = algebra.floordiv if op == "Floor" else algebra.ceildiv
         return Ratio(divide(first.over, first.under))
+    if op == "Pow" and first.under == 1 and not isinstance(operands[1], Ratio):
+        power = _power(first.over, operands[1])
+        return None if power is None else Ratio(power)
     if op in ("Neg", "Abs", "Relu"):
         return Ratio(_ON_INTEGERS[op](first.over), first.under)
     if op in _COMPARISONS or op in ("Min", "Max"):

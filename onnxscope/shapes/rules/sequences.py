@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from onnxscope.shapes.algebra import ceildiv, remainder
+from onnxscope.shapes.algebra import ceildiv, remainder, symbols_of
 from onnxscope.shapes.facts import Facts, common_element, is_small, sequence_of
 from onnxscope.shapes.rules.elementwise import dtype_of
 from onnxscope.shapes.rules.slicing import pieces, require_total
@@ -13,6 +13,12 @@ _MOST_ITEMS = 512
 
 def _element(step: Step) -> Facts:
     return step.inputs[0].element or Facts()
+
+
+def _known_length(step: Step) -> Any:
+    """Inside a Loop, a carried sequence's length is a symbol that no tensor can stand for."""
+    length, named = step.inputs[0].length, step.inference.symbols.entries
+    return length if all(symbol.name in named for symbol in symbols_of(length)) else None
 
 
 def _taken_out(step: Step, dtype: str | None, shape: Any) -> Facts:
@@ -64,7 +70,7 @@ def _at(step: Step) -> Facts:
 
 @rule("SequenceLength")
 def _length(step: Step) -> Facts:
-    return Facts("int64", (), (step.inputs[0].length,))
+    return Facts("int64", (), (_known_length(step),))
 
 
 @rule("SplitToSequence", sized_by=(1,))
@@ -100,13 +106,14 @@ def _concat(step: Step) -> Facts:
     # Joining needs the other dims to agree, so any item's will do.
     shape: list[Any] = list((sequence.items or [element])[0].shape or ())
     axis = step.axis(step.attribute("axis"), len(shape) + stacks)
+    length = _known_length(step)
     if stacks:
-        shape.insert(axis, sequence.length)
+        shape.insert(axis, length)
     elif sequence.items:
         shape[axis] = sum((item.shape or ())[axis] for item in sequence.items)
     else:
-        is_known = shape[axis] is not None and sequence.length is not None
-        shape[axis] = shape[axis] * sequence.length if is_known else None
+        is_known = shape[axis] is not None and length is not None
+        shape[axis] = shape[axis] * length if is_known else None
     if len(shape) == 1 and is_small(shape) and sequence.items:
         values = [value for item in sequence.items for value in item.array().ravel().tolist()]
         return Facts(element.dtype, tuple(shape), tuple(values))

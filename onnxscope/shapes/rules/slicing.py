@@ -16,7 +16,7 @@ from onnxscope.shapes.algebra import (
     upper,
 )
 from onnxscope.shapes.constraints import Side
-from onnxscope.shapes.facts import Facts, is_small, of_array
+from onnxscope.shapes.facts import Facts, counting, is_small, of_array
 from onnxscope.shapes.step import Step, UndecidedError, rule
 
 # Exporters write the largest int32 or int64 for "to the end".
@@ -39,6 +39,9 @@ def _slice(step: Step) -> Facts:
         if start is None or end is None or stride is None:
             continue
         first, result[axis] = _extent(shape[axis], start, end, stride)
+        if data.ramp and data.values is None:
+            origin, delta = data.ramp
+            return counting(data.dtype, result[axis], origin + first * delta, delta * stride)
         if isinstance(first, int) and isinstance(stride, int) and isinstance(result[axis], int):
             stop = int(first + result[axis] * stride)
             cuts[axis] = (
@@ -58,10 +61,9 @@ def _extent(size: Dim, start: Dim, end: Dim, stride: Dim) -> tuple[Dim, Dim]:
     """The first index of a slice, and its length."""
     if lower(stride) >= 1:
         first, stop = _index(start, size, 0, size), _index(end, size, 0, size)
-        if first == 0:
-            length = stop
-        else:  # Clamping the start to the size as well would only lengthen the expression.
-            length = maximum(shortened(stop - (start if lower(start) >= 0 else first)), 0)
+        # Clamping the start to the size as well would only lengthen the expression.
+        skipped = start if lower(start) >= 0 else first
+        length = stop if skipped == 0 else maximum(shortened(stop - skipped), 0)
         return first, length if stride == 1 else ceildiv(length, stride)
     if upper(stride) <= -1:
         first = _index(start, size, 0, size - 1)
@@ -93,7 +95,7 @@ def _split(step: Step) -> list[Facts]:
         sizes = [floordiv(shape[axis], count)] * count
     else:
         each = ceildiv(shape[axis], count)
-        step.require("at_least", step.side(0, axis), Side(each * (count - 1) + 1), "split size")
+        step.require("at_least", step.side(0, axis), Side(each * (count - 1)), "split size")
         sizes = [*[each] * (count - 1), shape[axis] - each * (count - 1)]
     return pieces(step.inputs[0], axis, sizes)
 

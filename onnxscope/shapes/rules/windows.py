@@ -10,6 +10,7 @@ from onnxscope.shapes.algebra import (
     maximum,
     minimum,
     product,
+    truncdiv,
 )
 from onnxscope.shapes.algebra.reals import scaled
 from onnxscope.shapes.constraints import Side
@@ -88,12 +89,14 @@ def _conv_transpose(step: Step) -> Facts:
 
 
 @rule("AveragePool LpPool MaxPool")
-@rule("QLinearAveragePool", domain=MICROSOFT)
+@rule("NhwcMaxPool QLinearAveragePool", domain=MICROSOFT)
 def _pool(step: Step) -> list[Facts]:
     kernel = step.attribute("kernel_shape")
     shape = list(step.ranked(0, len(kernel) + 2, len(kernel) + 2))
     for at, (extent, stride, before, after) in enumerate(_geometry(step, kernel)):
-        axis = at + (1 if step.attribute("channels_last") else 2)
+        axis = at + (
+            1 if step.attribute("channels_last", step.node.op_type == "NhwcMaxPool") else 2
+        )
         size = shape[axis]
         if _pads_to_same(step):
             if extent != kernel[at]:
@@ -103,8 +106,8 @@ def _pool(step: Step) -> list[Facts]:
         room = size + before + after - extent
         if step.attribute("ceil_mode"):  # The last window must start inside the input.
             shape[axis] = minimum(ceildiv(room, stride) + 1, ceildiv(size + before, stride))
-        else:
-            shape[axis] = floordiv(room, stride) + 1
+        else:  # onnxruntime rounds towards zero, which lets a slightly short input pass.
+            shape[axis] = (truncdiv if isinstance(room, int) else floordiv)(room, stride) + 1
         step.require(
             "at_least", Side(shape[axis], step.node.inputs[0], axis), Side(1), "pooled size"
         )

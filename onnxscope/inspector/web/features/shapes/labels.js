@@ -1,0 +1,68 @@
+// A tensor's shapes on its edge and in the node panel. Clicking a dim lights the way to its origin.
+
+import { h } from "../../dom.js";
+import { briefType } from "../../format.js";
+import { NO_RANK, originText, toneOf } from "./inferred.js";
+
+function lightOrigins(app, inferred, tensor, symbols) {
+  const names = symbols.length ? symbols.map((symbol) => symbol.name) : [NO_RANK];
+  const paths = names.map((name) => inferred.pathTo(tensor, name));
+  const [start] = paths[0];
+  app.light({
+    tensors: paths.flat(),
+    focus: app.model.tensor(start).writers[0]?.id,
+    tone: symbols.length ? toneOf(symbols[0]) : "warning",
+    label: symbols.length ? symbols.map(originText).join("; ") : `The rank is lost at ${start}`,
+  });
+}
+
+export function edgeLabel(app, inferred, tensor, showsObserved) {
+  const type = inferred.typeOf(tensor);
+  if (!type || type.kind || tensor.isStored) return null;
+  const symbols = inferred.symbolsIn(type.shape ?? []);
+  const observed = showsObserved && tensor.observed;
+  const lines = [
+    ["declared", tensor.declared],
+    ["inferred", type],
+    ["observed", tensor.observed],
+  ].filter(([, known]) => known);
+  const title = lines.map(([how, known]) => `${how}: ${known.text}`).join("\n");
+  if (type.shape && !symbols.length) return { text: briefType(observed || type), title };
+  const dims = type.shape?.map((dim) => (/^\w+$/.test(dim) ? dim : `(${dim.replaceAll(" ", "")})`));
+  const text = dims ? briefType({ ...type, shape: dims }) : `${type.dtype ?? ""} rank?`.trim();
+  const tone = symbols.length ? toneOf(symbols[0]) : "warning";
+  return {
+    text: observed ? briefType(observed) : text,
+    tone: observed ? undefined : tone,
+    title,
+    onClick: () => lightOrigins(app, inferred, tensor, symbols),
+  };
+}
+
+export function tensorRows(app, inferred, tensor) {
+  const type = inferred.typeOf(tensor);
+  if (!type || tensor.isStored) return [];
+  const button = (text, symbols) =>
+    h(
+      "button.open-dim",
+      {
+        "data-tone": symbols.length ? toneOf(symbols[0]) : "warning",
+        title: symbols.map(originText).join("\n") || "Light where the rank was lost",
+        onclick: () => lightOrigins(app, inferred, tensor, symbols),
+      },
+      text,
+    );
+  const dims = type.shape?.map((dim, axis) => [
+    axis > 0 && ", ",
+    typeof dim === "string" ? button(dim, inferred.symbolsIn([dim])) : String(dim),
+  ]);
+  const shape = dims ? ["[", dims, "]"] : button("rank unknown", []);
+  const wrong =
+    inferred.misdeclared.has(tensor.id) && h("span.tag", { "data-tone": "warning" }, "wrong");
+  const line = (...parts) => h("span.shape-text", {}, parts);
+  return [
+    ["declared", tensor.declared && line(tensor.declared.text, " ", wrong)],
+    ["inferred", type.kind ? line(type.text) : line(`${type.dtype ?? "?"} `, shape)],
+    ["observed", tensor.observed && line(tensor.observed.text)],
+  ];
+}
