@@ -1,24 +1,68 @@
 """The entry points that choose between packages."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from onnxscope.errors import OnnxscopeError
 
+SNAPSHOT_SUFFIX, PAGE_SUFFIXES = ".onnxscope", (".html", ".htm")
 
-def save(results: object, path: str | os.PathLike[str], *, budget: int | str | None = None) -> Path:
-    """Write a model, a result or a list of results as one offline page, and return its path.
 
-    The page has statistics for every tensor. It holds values up to `budget` (by default "4MB"),
-    those on a finding's path first, and says what it left out.
+def save(
+    results: object,
+    path: str | os.PathLike[str],
+    *,
+    note: str | None = None,
+    tensors: str | Sequence[str] = "all",
+    max_size: int | str | None = None,
+    weights: bool | None = None,
+    values: bool = True,
+    budget: int | str | None = None,
+) -> Path:
+    """Write a model, a result or a list of results as one file, and return its path.
 
-    >>> onnxscope.save([report, shapes], "bug.html")
+    A `.onnxscope` snapshot holds the model and every value, bit for bit. An `.html` page opens in
+    any browser; it has statistics for every tensor, and values up to `budget` (by default "4MB").
+
+    `tensors` is "all", "findings" for those around the findings, or a list of names. `max_size`
+    caps the file. `weights=False` leaves out the weights and their copies. `values=False` leaves
+    out inputs and computed values, and weights too unless `weights=True`. The file says what it
+    lacks. An earlier file stays as it was unless the whole new one is written.
+
+    >>> onnxscope.save([report, shapes], "bug.onnxscope", note="fails at batch 2", weights=False)
     """
-    from onnxscope.inspector.page import write_page
+    target = checked_target(path)
+    weights = values if weights is None else weights
+    is_page = target.suffix.lower() in PAGE_SUFFIXES
+    if budget is not None and not is_page:
+        raise OnnxscopeError("A budget is for a page. To cap a snapshot, give max_size.")
+    if not is_page or note is not None or tensors != "all" or not (weights and values):
+        from onnxscope.snapshots.gathering import gather
+        from onnxscope.snapshots.privacy import withheld
+        from onnxscope.snapshots.saving import require_other_file, write_snapshot
+        from onnxscope.snapshots.selection import selected
+
+        whole = gather(results, note)
+        require_other_file(whole.graph, target)
+        results = snapshot = withheld(selected(whole, tensors), weights=weights, values=values)
+        if not is_page:
+            write_snapshot(snapshot, target, max_size=max_size)
+            return target
+    from onnxscope.inspector.capped_page import write_page_within
     from onnxscope.inspector.subject import Subject
 
+    write_page_within(Subject([results]), target, budget=budget, max_size=max_size)
+    return target
+
+
+def checked_target(path: str | os.PathLike[str]) -> Path:
+    """Where `save` would write. A command asks this before it starts a long job."""
     target = Path(path).expanduser()
-    if target.suffix.lower() not in (".html", ".htm"):
-        raise OnnxscopeError(f"Cannot tell what to write to {str(target)!r}. End it in .html.")
-    write_page(Subject([results]), target, budget=budget)
+    if target.suffix.lower() not in (SNAPSHOT_SUFFIX, *PAGE_SUFFIXES):
+        raise OnnxscopeError(
+            f"Cannot tell what to write to {str(target)!r}. End it in .onnxscope or .html."
+        )
+    if not target.parent.is_dir():
+        raise OnnxscopeError(f"Cannot write {str(target)!r}: its folder does not exist.")
     return target

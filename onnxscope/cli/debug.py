@@ -1,29 +1,95 @@
-"""Run a model, and say what is wrong, where it came from, and what fix was tried."""
+"""Run a model, and say what is wrong, where it came from, and what fix was tried.
+
+Given a snapshot, it shows what the saving machine found, and runs nothing.
+"""
 
 import argparse
+from typing import TYPE_CHECKING
 
 from onnxscope.cli.outcome import Outcome
 from onnxscope.cli.run_options import add_run_options, run_options
-from onnxscope.diagnosis import diagnose
+from onnxscope.cli.save_options import add_save_options, save_options, saved
+from onnxscope.cli.snapshot_files import snapshot_at
+from onnxscope.diagnosis import Report, diagnose
+from onnxscope.errors import OnnxscopeError
+from onnxscope.findings import has_error
+
+if TYPE_CHECKING:
+    from onnxscope.snapshots import Snapshot
+
+_NEED_A_RUN = ("profile", "provider", "optimization", "threads", "custom_ops")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="an ONNX model")
+    parser.add_argument("model", metavar="MODEL", help="an ONNX model, or a snapshot")
     parser.add_argument(
         "inputs", metavar="INPUTS", nargs="?", help="its inputs (default: generate some)"
     )
     parser.add_argument("--profile", action="store_true", help="also list the slowest nodes")
+    parser.add_argument(
+        "--rerun", action="store_true", help="run a snapshot's model on its inputs, on this machine"
+    )
     add_run_options(parser)
+    add_save_options(parser)
 
 
 def execute(arguments: argparse.Namespace) -> Outcome:
-    report = diagnose(arguments.model, arguments.inputs, **run_options(arguments))
-    if not arguments.profile:
-        return Outcome.of(report, found_error=not report.ok)
-    profile = report.run.profile()
-    return Outcome.of(
+    save_options(arguments)
+    snapshot = snapshot_at(arguments.model)
+    if snapshot is None:
+        report = diagnose(arguments.model, arguments.inputs, **run_options(arguments))
+    elif arguments.rerun or arguments.inputs is not None:
+        report = _run_here(snapshot, arguments)
+    else:
+        return _as_saved(snapshot, arguments)
+    outcome = Outcome.of(report, found_error=not report.ok)
+    if arguments.profile:
+        profile = report.run.profile()
+        extra = {"profile": profile.to_dict()}
+        outcome = Outcome.of(
+            report, found_error=not report.ok, after=profile.describe(), extra=extra
+        )
+    return saved(outcome, report, arguments)
+
+
+def _run_here(snapshot: "Snapshot", arguments: argparse.Namespace) -> Report:
+    from onnxscope.snapshots.snapshot import require_weights
+
+    require_weights(snapshot)
+    inputs = arguments.inputs
+    if inputs is None and snapshot.run is not None:
+        inputs = snapshot.run.inputs
+    return diagnose(snapshot.graph, inputs, **run_options(arguments))
+
+
+def _as_saved(snapshot: "Snapshot", arguments: argparse.Namespace) -> Outcome:
+    from onnxscope.snapshots.snapshot import describe_origin
+
+    if name := next((name for name in _NEED_A_RUN if getattr(arguments, name)), None):
+        flag = f"--{name.replace('_', '-')}"
+        raise OnnxscopeError(f"A snapshot is shown as it was saved. For {flag}, add --rerun.")
+    report, data = snapshot.report, snapshot.to_dict()
+    if (
+        report is None
+        and not snapshot.left_out
+        and snapshot.run is not None
+        and not snapshot.findings
+    ):
+        report = diagnose(snapshot.run)  # A bare run: nobody has looked at its values yet.
+    if report is None:
+        failed = snapshot.run is not None and snapshot.run.failure is not None
+        found_error = failed or has_error(snapshot.findings)
+        return saved(Outcome.of(snapshot, found_error=found_error), snapshot, arguments)
+    findings = snapshot.findings or report.findings
+    others = [finding for finding in findings if finding not in report.findings]
+    about = {key: data[key] for key in ("note", "environment", "contents", "left_out")}
+    outcome = Outcome.of(
         report,
-        found_error=not report.ok,
-        after=profile.describe(),
-        extra={"profile": profile.to_dict()},
+        found_error=has_error(findings),
+        after=[
+            *(b for finding in others[:3] for b in finding.describe()),
+            *describe_origin(snapshot),
+        ],
+        extra={"findings": [finding.to_dict() for finding in findings], "snapshot": about},
     )
+    return saved(outcome, snapshot, arguments)

@@ -1,0 +1,44 @@
+"""A value as the protobuf that ONNX's `test_data_set_0` folders hold."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from onnxscope.graph.value_types import ValueType
+
+
+def serialized_value(name: str, value: Any, type: ValueType) -> bytes:
+    """A TensorProto, SequenceProto, MapProto or OptionalProto, as `type.kind` says."""
+    proto = _optional(value, type) if type.kind == "optional" else _proto(value, type)
+    proto.name = name
+    return proto.SerializeToString()
+
+
+def _proto(value: Any, type: ValueType | None) -> Any:
+    element = type and type.element
+    if isinstance(value, list):
+        items = [_proto(item, element) for item in value]
+        if items and isinstance(items[0], onnx.MapProto):
+            return onnx.SequenceProto(elem_type=onnx.SequenceProto.MAP, map_values=items)
+        return onnx.SequenceProto(elem_type=onnx.SequenceProto.TENSOR, tensor_values=items)
+    if isinstance(value, Mapping):
+        values = _proto(list(value.values()), type)
+        if any(isinstance(key, str) for key in value):
+            keys = [key.encode() for key in value]
+            return onnx.MapProto(key_type=onnx.TensorProto.STRING, string_keys=keys, values=values)
+        return onnx.MapProto(key_type=onnx.TensorProto.INT64, keys=list(value), values=values)
+    if not isinstance(value, np.ndarray):  # An item of a map.
+        value = np.array(value, object if isinstance(value, str) else type and type.dtype)
+    return numpy_helper.from_array(value)
+
+
+def _optional(value: Any, type: ValueType) -> onnx.OptionalProto:
+    if value is None:
+        return onnx.OptionalProto()
+    inner = _proto(value, type.element)
+    if isinstance(inner, onnx.SequenceProto):
+        return onnx.OptionalProto(elem_type=onnx.OptionalProto.SEQUENCE, sequence_value=inner)
+    return onnx.OptionalProto(elem_type=onnx.OptionalProto.TENSOR, tensor_value=inner)

@@ -1,0 +1,93 @@
+"""Opens snapshots, shows their note and what they lack, and exports new ones."""
+
+import itertools
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from onnxscope.graph import Graph
+from onnxscope.inspector.feature import Feature, request
+
+if TYPE_CHECKING:
+    from onnxscope.snapshots import Snapshot
+
+# A larger file would stall the notebook's connection, so it stays on the kernel's machine.
+MOST_DOWNLOAD_BYTES = 64_000_000
+
+
+class Snapshots(Feature):
+    @staticmethod
+    def unpack(result: object) -> Iterable[object] | None:
+        if isinstance(result, str | os.PathLike) and Path(result).suffix.lower() != ".onnx":
+            from onnxscope.snapshots import is_snapshot_path, load_snapshot
+
+            return [load_snapshot(result)] if is_snapshot_path(result) else None
+        if (snapshot := _as_snapshot(result)) is None:
+            return None
+        parts = (snapshot.run, snapshot.report, snapshot.comparison, snapshot.shapes)
+        return [snapshot.graph, *parts, *snapshot.other_findings]
+
+    def state(self) -> Any:
+        if (snapshot := self._opened()) is None:
+            return None
+        from onnxscope.snapshots.snapshot import origin_rows
+
+        return {"note": snapshot.note, "rows": origin_rows(snapshot)[bool(snapshot.note) :]}
+
+    @request
+    def export(self, weights: bool, values: bool) -> dict[str, Any]:
+        """The file's `name` with its `data`; or if it is large, the `path` that it was put at."""
+        from onnxscope.snapshots.gathering import gather
+        from onnxscope.snapshots.privacy import withheld
+        from onnxscope.snapshots.saving import write_snapshot
+
+        subject, opened = self.subject, self._opened()
+        snapshot = withheld(
+            gather(self._results(), opened.note if opened else None),
+            weights=weights and not subject.hide_weights,
+            values=values and not subject.hide_values,
+        )
+        stem = "".join(
+            c if c.isalnum() or c in "-_" else "_" for c in Path(subject.graph.name).stem
+        )
+        name = f"{stem[:80] or 'model'}.onnxscope"
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, name)
+            write_snapshot(snapshot, path)
+            if path.stat().st_size <= MOST_DOWNLOAD_BYTES:
+                return {"name": name, "data": path.read_bytes()}
+            names = (
+                f"{path.stem}{f'-{n}' if n > 1 else ''}{path.suffix}" for n in itertools.count(1)
+            )
+            target = next(Path.cwd() / name for name in names if not Path(name).exists())
+            shutil.move(path, target)
+            return {"name": target.name, "path": str(target)}
+
+    def _opened(self) -> "Snapshot | None":
+        return next(filter(None, map(_as_snapshot, self.subject.results)), None)
+
+    def _results(self) -> list[object]:
+        """What is on the screen: the first result of each kind about the graph that is drawn."""
+        from onnxscope.comparison import Comparison
+        from onnxscope.diagnosis import Report
+        from onnxscope.shapes import Shapes
+
+        subject = self.subject
+
+        def is_drawn(graph: Graph) -> bool:
+            return graph not in subject.other_graphs
+
+        report = next((r for r in subject.all(Report) if r.run is subject.run), None)
+        shapes = next((s for s in subject.all(Shapes) if is_drawn(s.graph)), None)
+        comparison = next((c for c in subject.all(Comparison) if is_drawn(c.graph)), None)
+        return [subject.graph, subject.run, report, shapes, comparison, *subject.findings]
+
+
+def _as_snapshot(result: object) -> "Snapshot | None":
+    """There can be none before its module is imported, which a plain model need not pay for."""
+    module = sys.modules.get("onnxscope.snapshots.snapshot")
+    return result if module and isinstance(result, module.Snapshot) else None  # type: ignore[return-value]

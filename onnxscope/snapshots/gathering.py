@@ -1,0 +1,95 @@
+"""From whatever was passed to `save` to one Snapshot."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import onnx
+
+from onnxscope.comparison import Comparison
+from onnxscope.diagnosis import Report
+from onnxscope.errors import OnnxscopeError
+from onnxscope.findings import Finding
+from onnxscope.graph import Graph, load
+from onnxscope.graph.archived import same_model
+from onnxscope.runtime import Run
+from onnxscope.shapes import Shapes
+from onnxscope.snapshots.loading import is_snapshot_path, load_snapshot
+from onnxscope.snapshots.snapshot import Snapshot
+
+Part = TypeVar("Part")
+
+
+def gather(results: object, note: str | None = None) -> Snapshot:
+    """Nothing is read or copied. Results about different models, or two of a kind, are refused."""
+    if note is not None and not isinstance(note, str):
+        raise OnnxscopeError(f"A note is text, not {type(note).__name__}.")
+    parts = list({id(part): part for part in _parts(results)}.values())
+    graphs = [part.root for part in parts if isinstance(part, Graph)]
+    if not graphs:
+        raise OnnxscopeError("There is no model to save. Pass one, or a result such as a Report.")
+    for other in graphs[1:]:
+        if not same_model(graphs[0], other):
+            names = f"{graphs[0].name!r} and {other.name!r}"
+            raise OnnxscopeError(f"These results are about different models: {names}.")
+    report, comparison = _only(parts, Report), _only(parts, Comparison)
+    run = _only(parts, Run)
+    if run is None and comparison:
+        run = comparison.run
+    earlier = next((part for part in parts if isinstance(part, Snapshot)), None)
+    snapshot = Snapshot(
+        graph=graphs[0] if run is None else run.graph,
+        run=run,
+        report=report,
+        shapes=_only(parts, Shapes),
+        comparison=comparison,
+        other_findings=tuple(part for part in parts if isinstance(part, Finding)),
+        note=note,
+    )
+    if earlier is None:
+        return snapshot
+    return replace(
+        snapshot, note=earlier.note if note is None else note, saved_with=earlier.saved_with
+    )
+
+
+def _parts(result: Any) -> Iterator[object]:
+    if result is None:
+        return
+    if isinstance(result, list | tuple):
+        for item in result:
+            yield from _parts(item)
+    elif is_snapshot_path(result):
+        yield from _parts(load_snapshot(result))
+    elif isinstance(result, str | os.PathLike | bytes | onnx.ModelProto):
+        yield load(result)
+    elif isinstance(result, Graph | Finding):
+        yield result
+    elif isinstance(result, Run | Shapes | Comparison):
+        yield from (result, result.graph)
+    elif isinstance(result, Report):
+        yield from (result, result.run, result.graph)
+    elif isinstance(result, Snapshot):
+        yield result
+        inside = [result.graph, result.run, result.report, result.shapes, result.comparison]
+        yield from _parts([*inside, result.other_findings])
+    elif hasattr(result, "findings"):
+        held = [getattr(result, name, None) for name in ("graph", "run")]
+        yield from _parts([*(part for part in held if isinstance(part, Graph | Run))])
+        yield from result.findings
+    else:
+        raise OnnxscopeError(
+            f"A snapshot cannot hold a {type(result).__name__}. It holds a model, a run, shapes, "
+            "a comparison, and the findings of any result."
+        )
+
+
+def _only(parts: list[object], kind: type[Part]) -> Part | None:
+    found = [part for part in parts if isinstance(part, kind)]
+    if len(found) > 1:
+        raise OnnxscopeError(
+            f"A snapshot holds one {kind.__name__}, and these results have {len(found)}. "
+            "Save each to a file of its own."
+        )
+    return found[0] if found else None

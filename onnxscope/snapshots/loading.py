@@ -1,0 +1,162 @@
+"""Opens a snapshot. docs/snapshot-format.md describes the file."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeGuard
+
+from onnxscope.comparison import Comparison
+from onnxscope.diagnosis import Report
+from onnxscope.errors import OnnxscopeError
+from onnxscope.findings import Finding
+from onnxscope.graph import Address, Graph, ValueType
+from onnxscope.graph.archived import open_archived
+from onnxscope.runtime import Run, Slot
+from onnxscope.runtime.slots import StoredSlot
+from onnxscope.shapes import Shapes
+from onnxscope.snapshots.archive import Archive, SnapshotError
+from onnxscope.snapshots.runs import LeftOutSlot, SavedRun
+from onnxscope.snapshots.snapshot import Snapshot
+from onnxscope.snapshots.values import ValueReader
+
+SUFFIX = ".onnxscope"
+FORMAT = "onnxscope-snapshot"
+VERSION = 1
+MANIFEST, MODEL = "manifest.json", "model.onnx"
+_NAME_OFFSET = 30  # Of the first entry's name, in a zip.
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, OnnxscopeError)
+
+
+def load_snapshot(path: str | os.PathLike[str]) -> Snapshot:
+    """Open what `save` wrote. It needs no other file, runs nothing, and reads values on demand.
+
+    A file that is damaged, past the format's limits or of a later version raises OnnxscopeError.
+
+    >>> snapshot = onnxscope.load_snapshot("bug.onnxscope")
+    >>> onnxscope.inspect(snapshot)
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise SnapshotError(f"A snapshot is loaded from a path, not from {type(path).__name__}.")
+    archive = Archive(Path(path).expanduser())
+    manifest = _manifest(archive)
+    if archive.is_small:  # It is in memory already, so damage can be reported at once.
+        for entry in archive.entries.values():
+            entry.read()
+    try:
+        snapshot = _Reader(archive, manifest).snapshot()
+        # A field of the wrong type must show here, and not in whatever prints it later.
+        for described in (snapshot, *snapshot.findings):
+            str(described)
+    except SnapshotError:
+        raise
+    except _MALFORMED as error:
+        why = str(error) if isinstance(error, OnnxscopeError | ValueError) else repr(error)
+        raise archive.damaged(why.rstrip(".")[:300]) from error
+    return snapshot
+
+
+def is_snapshot_path(given: object) -> TypeGuard[str | os.PathLike[str]]:
+    """By its suffix; or by its first bytes, since a bug tracker may have made it a .zip."""
+    if not isinstance(given, str | os.PathLike):
+        return False
+    path = Path(given)
+    if path.suffix.lower() == SUFFIX:
+        return True
+    try:
+        if not path.expanduser().is_file():
+            return False
+        with path.expanduser().open("rb") as file:
+            head = file.read(_NAME_OFFSET + len(MANIFEST))
+    except (OSError, ValueError, RuntimeError):
+        return False
+    return head.startswith(b"PK\x03\x04") and head[_NAME_OFFSET:] == MANIFEST.encode()
+
+
+def _manifest(archive: Archive) -> Mapping[str, Any]:
+    manifest = archive.read_json(MANIFEST) if MANIFEST in archive.entries else None
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        raise SnapshotError(f"{archive.name} is a zip archive, but not an onnxscope snapshot.")
+    version = manifest.get("version")
+    if type(version) is not int or version < 1:
+        raise archive.damaged("it has no version")
+    if version > VERSION:
+        raise SnapshotError(
+            f"{archive.name} is a snapshot of the newer version {version}, and this onnxscope "
+            f"reads up to version {VERSION}. Upgrade onnxscope."
+        )
+    return manifest
+
+
+class _Reader:
+    def __init__(self, archive: Archive, manifest: Mapping[str, Any]) -> None:
+        self._archive, self._manifest = archive, manifest
+        self._values = ValueReader(archive)
+        model = archive.entry(MODEL).read().tobytes()
+        self._graph: Graph = open_archived(model, archive.entries, _text(manifest["model"]))
+
+    def snapshot(self) -> Snapshot:
+        run, report, shapes, findings = map(self._part, ("run", "report", "shapes", "findings"))
+        run = None if run is None else self._run(run)
+        if report is not None and run is None:
+            raise ValueError("it has a report, but no run")
+        note = self._manifest["note"]
+        return Snapshot(
+            graph=self._graph,
+            run=run,
+            report=None if report is None else Report.from_dict(report, run),
+            shapes=None if shapes is None else Shapes.from_dict(shapes, self._graph),
+            comparison=self._comparison(run),
+            other_findings=tuple(map(Finding.from_dict, findings or ())),
+            note=None if note is None else _text(note),
+            saved_with=dict(self._manifest["environment"]),
+        )
+
+    def _part(self, name: str) -> Any:
+        is_listed = name in self._manifest["parts"]
+        return self._archive.read_json(f"{name}.json") if is_listed else None
+
+    def _comparison(self, run: Run | None) -> Comparison | None:
+        document = self._part("comparison")
+        if document is None:
+            return None
+        own = run if document["run"] is None else self._run(document["run"])
+        if own is None:
+            raise ValueError("it has a comparison, but no run")
+        comparison = Comparison.from_dict(
+            document["result"], own, self._named(document["references"])
+        )
+        str(comparison)
+        return comparison
+
+    def _run(self, document: Mapping[str, Any]) -> Run:
+        slots = {}
+        for row in document["values"]:
+            id = self._graph.index.tensors[row["id"]].id
+            address = Address(id, tuple(map(int, row.get("iterations", ()))))
+            slots[address] = self._slot(str(address), row)
+        return SavedRun(
+            self._graph,
+            slots,
+            given=self._named(document["given"]),
+            shifted=self._named(document["shifted"]),
+            failures=document["failures"],
+            environment=dict(document["environment"]),
+        )
+
+    def _named(self, rows: Mapping[str, Any]) -> dict[str, Slot]:
+        return {name: self._slot(name, row) for name, row in rows.items()}
+
+    def _slot(self, name: str, row: Mapping[str, Any]) -> Slot:
+        if "stored" in row:
+            return StoredSlot(self._graph.index.tensors[row["stored"]])
+        type = ValueType.from_dict(row["type"])
+        hash(type)
+        if "left_out" in row:
+            return LeftOutSlot(name, type, _text(row["left_out"]))
+        return self._values.slot(_text(row["entry"]), type)
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"it has a {type(value).__name__} where text belongs")
+    return value

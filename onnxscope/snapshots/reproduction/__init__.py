@@ -1,0 +1,1 @@
+"""Minimal reproductions: what to show, the smallest model that shows it, and its files."""

@@ -1,0 +1,169 @@
+"""`extract`: from a failing model to a folder that shows the failure."""
+
+import itertools
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+from onnxscope.diagnosis import diagnose
+from onnxscope.display import Block, Displayable, Fields, Heading, Span, Text, count, join_words
+from onnxscope.findings import SCHEMA, Finding
+from onnxscope.inputs import InputsLike, read_inputs
+from onnxscope.runtime import Options, Run, RunOptions, capture
+from onnxscope.runtime.messages import clean
+from onnxscope.snapshots.gathering import gather
+from onnxscope.snapshots.reproduction import folder as files
+from onnxscope.snapshots.reproduction.candidates import Candidate, candidates
+from onnxscope.snapshots.reproduction.report import report_for
+from onnxscope.snapshots.reproduction.script import script_for
+from onnxscope.snapshots.reproduction.targets import Target, chosen_nodes, fault_of
+from onnxscope.snapshots.reproduction.verification import fails_alike, run_script
+from onnxscope.snapshots.runs import run_environment
+from onnxscope.snapshots.snapshot import Snapshot, require_weights
+
+_ORT_EXCEPTION = re.compile(r"^onnxruntime[\w.]*: ")
+_VERDICTS = {
+    "error": "fails the same way",
+    "crash": "crashes the same way",
+    "non_finite": "gives NaN or infinity too",
+    "mismatch": "departs from the reference too",
+    "outputs": "gives the captured outputs",
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False)
+class Reproduction(Displayable):
+    """A folder at `path` with a model of these `nodes`. It is `verified` if repro.py was run, and
+    showed the same `symptom`. `message` is what it printed. `zeroed` tensors have only their size.
+    """
+
+    path: Path
+    nodes: tuple[str, ...]
+    symptom: str
+    verified: bool
+    message: str
+    zeroed: tuple[str, ...]
+    findings: tuple[Finding, ...]
+
+    def __repr__(self) -> str:
+        state = "verified" if self.verified else "not verified"
+        return f"<Reproduction in {str(self.path)!r}: {count(len(self.nodes), 'node')}, {state}>"
+
+    def describe(self) -> Sequence[Block]:
+        verdict = (
+            Span(f"verified: {files.SCRIPT} {_VERDICTS[self.symptom]}", "good")
+            if self.verified
+            else Span(f"not verified: {files.SCRIPT} does not show the same", "error")
+        )
+        rows: list[tuple[str, Text]] = [
+            (files.MODEL, f"{count(len(self.nodes), 'node')}: {join_words(self.nodes, most=4)}"),
+            (files.SCRIPT, clean(_ORT_EXCEPTION.sub("", self.message.partition("\n")[0]))),
+            (files.REPORT, "to paste into a bug tracker"),
+        ]
+        if self.zeroed:
+            rows.append(("left out", f"the values of {join_words(self.zeroed)}; zeros stand in"))
+        return [Heading(["Wrote ", Span(str(self.path), "name"), "; ", verdict]), Fields(rows)]
+
+    def to_dict(self) -> dict[str, Any]:
+        plain = {name: getattr(self, name) for name in ("symptom", "verified", "message")}
+        return {
+            "schema": SCHEMA,
+            "output": str(self.path),
+            "nodes": list(self.nodes),
+            **plain,
+            "zeroed": list(self.zeroed),
+            "findings": [finding.to_dict() for finding in self.findings],
+        }
+
+
+def extract(
+    source: object,
+    path: str | os.PathLike[str],
+    *,
+    inputs: InputsLike | None = None,
+    node: str | Sequence[str] | None = None,
+    start: str | None = None,
+    end: str | None = None,
+    **options: Unpack[RunOptions],
+) -> Reproduction:
+    """Write the smallest model that shows a failure, with its inputs, a script and a bug report.
+
+    `source` is a Report, a Run, a Comparison or a snapshot; or a model, with `inputs`. Instead of
+    the failure, choose one `node` or several, or all from `start` to `end`. The script is run
+    once, to verify it. The other options are those of `run`.
+
+    >>> onnxscope.extract(report, "repro").verified
+    """
+    folder = Path(path).expanduser()
+    names = [node] if isinstance(node, str) else list(node or ())
+    is_chosen = bool(names) or start is not None or end is not None
+    snapshot = gather(source)
+    files.require_replaceable(folder, snapshot.graph)
+    snapshot = _with_a_run(snapshot, inputs, options, diagnosed=not is_chosen)
+    run = snapshot.run
+    assert run is not None
+    chosen = _options(run, options)
+    if is_chosen:
+        target = chosen_nodes(snapshot, run, chosen, names, start, end)
+    else:
+        target = fault_of(snapshot, run, chosen)
+    candidate = _smallest(target)
+    with files.replacing_folder(folder) as new:
+        files.write_candidate(new, candidate, script_for(target, candidate))
+        verified, printed = run_script(target, new)
+        report = report_for(
+            target,
+            candidate,
+            printed=printed,
+            verified=verified,
+            seen_with=run_environment(target.run),
+            note=snapshot.note,
+        )
+        (new / files.REPORT).write_text(report, encoding="utf-8", errors="backslashreplace")
+    return Reproduction(
+        path=folder,
+        nodes=tuple(
+            n.id for n in candidate.graph.nodes if set(n.outputs).isdisjoint(candidate.zeroed)
+        ),
+        symptom=target.symptom,
+        verified=verified,
+        message=printed,
+        zeroed=candidate.zeroed,
+        findings=(target.finding,) if target.finding else (),
+    )
+
+
+def _with_a_run(
+    snapshot: Snapshot, inputs: InputsLike | None, options: RunOptions, *, diagnosed: bool
+) -> Snapshot:
+    run = snapshot.run
+    if run is not None and inputs is None:
+        is_bare = snapshot.report is None and snapshot.comparison is None and not snapshot.left_out
+        return replace(snapshot, report=diagnose(run)) if diagnosed and is_bare else snapshot
+    require_weights(snapshot)
+    graph = snapshot.graph
+    if inputs is not None and not diagnosed:
+        return gather(capture(graph, read_inputs(inputs, graph), Options.of(**options)))
+    report = diagnose(graph, inputs, **options)
+    if report.run.interrupted:
+        raise KeyboardInterrupt
+    return gather(report)
+
+
+def _options(run: Run, given: RunOptions) -> Options:
+    """The run's own, but for those that are given. What is tried may crash, so it is isolated."""
+    asked = Options.of(**given)
+    changes = {name: getattr(asked, name) for name, value in given.items() if value}
+    return replace(run.options, **changes | {"isolate": True})
+
+
+def _smallest(target: Target) -> Candidate:
+    """The first that fails alike; or if none does here, the first, which gives the least away."""
+    tried = candidates(target)
+    first = next(tried)
+    if target.symptom not in ("error", "crash"):
+        return first
+    return next((c for c in itertools.chain([first], tried) if fails_alike(target, c)), first)

@@ -1,0 +1,73 @@
+"""The folder of a reproduction: written aside, and then put in place whole."""
+
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from onnxscope.errors import OnnxscopeError
+from onnxscope.graph import Graph
+from onnxscope.graph.value_files import serialized_value
+from onnxscope.graph.writing import write_model
+from onnxscope.snapshots.reproduction.candidates import Candidate
+
+MODEL, SCRIPT, REPORT, DATA = "model.onnx", "repro.py", "report.md", "test_data_set_0"
+
+
+def require_replaceable(folder: Path, source: Graph | None = None) -> None:
+    """Only an empty folder, or one that holds an earlier reproduction and nothing else."""
+    if not folder.exists():
+        return
+    names = {path.name for path in folder.iterdir()} if folder.is_dir() else {folder.name}
+    is_earlier = names - {f"{MODEL}.data", DATA} == {MODEL, SCRIPT, REPORT}
+    if names and not (is_earlier and all(p.suffix == ".pb" for p in folder.glob(f"{DATA}/*"))):
+        raise OnnxscopeError(
+            f"{str(folder)!r} exists, and is no earlier reproduction. Choose a new folder."
+        )
+    if source and source.path and source.path.parent.resolve() == folder.resolve():
+        raise OnnxscopeError(f"{str(folder)!r} holds the model itself. Choose another folder.")
+
+
+@contextmanager
+def replacing_folder(folder: Path) -> Iterator[Path]:
+    """Gives a folder to fill. An earlier reproduction stays until that has gone well."""
+    folder = folder.resolve()
+    aside = folder.with_name(f".{folder.name[:100]}.{secrets.token_hex(4)}.partial")
+    new, old = aside / "new", aside / "old"
+    try:
+        new.mkdir(parents=True)
+        yield new
+        if not folder.exists():
+            new.rename(folder)
+        else:
+            _exchange_contents(folder, new, old)
+    except OSError as error:
+        raise OnnxscopeError(f"Cannot write {str(folder)!r}: {error.strerror}.") from error
+    finally:
+        shutil.rmtree(aside, ignore_errors=True)
+
+
+def _exchange_contents(folder: Path, new: Path, old: Path) -> None:
+    """The folder itself stays, since a shell may be in it."""
+    old.mkdir()
+    moves = [(path, old / path.name) for path in folder.iterdir()]
+    moves += [(path, folder / path.name) for path in new.iterdir()]
+    done = []
+    try:
+        for source, target in moves:
+            source.rename(target)
+            done.append((source, target))
+    except BaseException:
+        for source, target in reversed(done):
+            target.rename(source)
+        raise
+
+
+def write_candidate(folder: Path, candidate: Candidate, script: str) -> None:
+    write_model(candidate.graph, folder / MODEL)
+    (folder / DATA).mkdir()
+    for role, values in (("input", candidate.feeds), ("output", candidate.expected)):
+        for number, (name, (value, type)) in enumerate(values.items()):
+            (folder / DATA / f"{role}_{number}.pb").write_bytes(serialized_value(name, value, type))
+    (folder / SCRIPT).write_text(script, encoding="utf-8")

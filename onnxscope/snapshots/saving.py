@@ -1,0 +1,152 @@
+"""Writes a snapshot, one value at a time. docs/snapshot-format.md describes the file."""
+
+import io
+import itertools
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from onnxscope.display import size_text
+from onnxscope.display.progress import ProgressBar
+from onnxscope.errors import OnnxscopeError
+from onnxscope.graph import Graph, Tensor
+from onnxscope.graph.archived import archive_model
+from onnxscope.graph.writing import replacing
+from onnxscope.runtime import Run, Slot
+from onnxscope.runtime.environment import environment_of
+from onnxscope.runtime.options import parse_size
+from onnxscope.runtime.slots import StoredSlot
+from onnxscope.snapshots.archive import ArchiveWriter
+from onnxscope.snapshots.loading import FORMAT, MANIFEST, MODEL, VERSION
+from onnxscope.snapshots.runs import LeftOutSlot, run_environment
+from onnxscope.snapshots.selection import fitted, full_bytes
+from onnxscope.snapshots.snapshot import Snapshot, runs_of, slots_of
+from onnxscope.snapshots.values import ValueWriter
+
+# Sizes are reckoned before compression, so a snapshot that seems this much too large may fit.
+_MAY_SHRINK_BY = 4
+
+
+def require_other_file(graph: Graph, target: Path) -> None:
+    sources = [*graph.weights.files, *filter(None, [graph.path])]
+    if target.exists() and any(file.exists() and target.samefile(file) for file in sources):
+        raise OnnxscopeError(f"{str(target)!r} is the model itself. Choose another file.")
+
+
+def write_snapshot(snapshot: Snapshot, target: Path, *, max_size: int | str | None = None) -> None:
+    """An earlier file stays as it was unless the whole snapshot is written."""
+    cap = None if max_size is None else parse_size(max_size)
+    with replacing(target) as file:
+        if cap is None:
+            _Writer(snapshot).write(file)
+        else:
+            _write_within(snapshot, file, cap)
+
+
+def _write_within(snapshot: Snapshot, file: BinaryIO, cap: int) -> None:
+    if full_bytes(snapshot) <= _MAY_SHRINK_BY * cap:
+        _Writer(snapshot).write(file)
+        if file.tell() <= cap:
+            return
+    bare = io.BytesIO()
+    _Writer(*fitted(snapshot, 0)).write(bare)
+    if bare.tell() > cap:
+        raise OnnxscopeError(
+            f"The snapshot cannot fit {size_text(cap)}: its graph and findings alone take "
+            f"{size_text(bare.tell())}."
+        )
+    room = cap - bare.tell()
+    while True:
+        file.seek(0)
+        file.truncate()
+        _Writer(*fitted(snapshot, room)).write(file)
+        if file.tell() <= cap:
+            return
+        room = max(0, min(room - 2 * (file.tell() - cap), room * 3 // 4))
+
+
+class _Writer:
+    def __init__(self, snapshot: Snapshot, weights: Collection[Tensor] | None = None) -> None:
+        self._snapshot, self._weights = snapshot, weights
+        self._rows: dict[int, dict[str, Any]] = {}  # By slot: one may have several addresses.
+
+    def write(self, file: BinaryIO) -> None:
+        snapshot = self._snapshot
+        parts = {
+            "run": snapshot.run,
+            "report": snapshot.report,
+            "shapes": snapshot.shapes,
+            "comparison": snapshot.comparison,
+            "findings": snapshot.other_findings or None,
+        }
+        manifest = {
+            "format": FORMAT,
+            "version": VERSION,
+            "model": snapshot.graph.name,
+            "note": snapshot.note,
+            "environment": dict(snapshot.saved_with or environment_of(None)),
+            "parts": [name for name, part in parts.items() if part is not None],
+        }
+        with ArchiveWriter(file) as archive:
+            archive.add_json(MANIFEST, manifest, indent=2)
+            self._write_model(archive)
+            self._write_values(archive)
+            for name in manifest["parts"]:
+                archive.add_json(f"{name}.json", self._document(name, parts[name]))
+
+    def _write_model(self, archive: ArchiveWriter) -> None:
+        numbers = itertools.count()
+
+        def add_weight(data: memoryview) -> str:
+            name = f"weights/{next(numbers)}.bin"
+            archive.add(name, data)
+            return name
+
+        archive.add(MODEL, archive_model(self._snapshot.graph, add_weight, self._weights))
+
+    def _write_values(self, archive: ArchiveWriter) -> None:
+        snapshot = self._snapshot
+        values = ValueWriter(archive, expect_repeats=snapshot.comparison is not None)
+        slots = list(slots_of(snapshot))
+        progress = next((run.options.progress for run in runs_of(snapshot)), None)
+        with ProgressBar("Saving", len(slots), enabled=progress and None) as bar:
+            for bar.done, (_, _, slot) in enumerate(slots):
+                if id(slot) not in self._rows:
+                    self._rows[id(slot)] = self._write_value(values, slot)
+
+    def _write_value(self, values: ValueWriter, slot: Slot) -> dict[str, Any]:
+        row: dict[str, Any] = {"type": slot.type.to_dict()}
+        if isinstance(slot, LeftOutSlot):
+            return row | {"left_out": slot.reason}
+        if not slot.available:
+            return row | {"left_out": "selection"}
+        # A reference's constant is stored in another model.
+        if isinstance(slot, StoredSlot) and slot.tensor.graph.index is self._snapshot.graph.index:
+            return row | {"stored": slot.tensor.id}
+        return row | {"entry": values.add(slot.read(), slot.type)}
+
+    def _document(self, name: str, part: Any) -> Any:
+        if name == "run":
+            return self._run(part)
+        if name == "findings":
+            return [finding.to_dict() for finding in part]
+        if name != "comparison":
+            return part.to_dict()
+        return {
+            "result": part.to_dict(),
+            "run": None if part.run is self._snapshot.run else self._run(part.run),
+            "references": {key: self._rows[id(slot)] for key, slot in part.reference_slots.items()},
+        }
+
+    def _run(self, run: Run) -> dict[str, Any]:
+        return {
+            "environment": dict(run_environment(run)),
+            "failures": [failure.to_dict() for failure in run.failures],
+            "given": {name: self._rows[id(slot)] for name, slot in run.given.items()},
+            "values": [
+                {"id": at.id, **({"iterations": at.iterations} if at.iterations else {})}
+                | self._rows[id(slot)]
+                for at, slot in run.slots.items()
+            ],
+            "shifted": {name: self._rows[id(slot)] for name, slot in run.shifted.items()},
+        }
