@@ -192,6 +192,9 @@ def _group(children: list[Box], arithmetic: set[Node]) -> Box:
     if len(modules) * 2 > len(children):
         return Box("group", f"{modules[0]} … {modules[-1]}", children)
     nodes = [node for box in children for node in box.nodes()]
+    for box in children:
+        if box.kind == "module" and sum(1 for _ in box.nodes()) * 2 > len(nodes):
+            return Box("group", f"{box.label}, …", children)
     ops = Counter(node.op_type for node in [n for n in nodes if n not in arithmetic] or nodes)
     telling = sorted(ops, key=lambda op: (op in _PLUMBING, -ops[op]))
     return Box("group", ", ".join(telling[:2]) + (", …" if len(ops) > 2 else ""), children)

@@ -10,7 +10,7 @@ const PADDING = 20;
 const NARROWEST_BOX = 250;
 const GAP = { least: 36, most: 84 };
 const LABEL_ROOM = 110;
-const STUB_LENGTH = 13;
+const STUB_LENGTH = 17;
 
 const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
 
@@ -42,7 +42,7 @@ function compute(box, scene) {
   const width =
     center(vertices, links, headingWidth, box.parent ? PADDING : LABEL_ROOM / 2) + stubRoom;
   const wires = wiresOf(links);
-  const rows = stackRows(vertices, wires, box.parent ? HEADER : 0);
+  const rows = stackRows(vertices, wires, box.parent ? HEADER : 0, stubRoom ? STUB_LENGTH / 2 : 0);
   const endsInPorts = vertices.some((vertex) => vertex.port === "out");
   const height = (rows.at(-1)?.bottom ?? HEADER) + (endsInPorts ? 0 : PADDING);
   const ports = vertices.filter((vertex) => vertex.port);
@@ -109,7 +109,7 @@ function wiresOf(links) {
 }
 
 /** Sets each vertex's `y`, its top. A gap is taller where edges travel far across it. */
-function stackRows(vertices, wires, top) {
+function stackRows(vertices, wires, top, extraGap) {
   const length = Math.max(-1, ...vertices.map((vertex) => vertex.rank)) + 1;
   const rows = Array.from({ length }, () => ({ top: 0, bottom: 0, height: 0, travel: 0, xs: [] }));
   for (const { rank, height } of vertices) rows[rank].height = Math.max(rows[rank].height, height);
@@ -124,7 +124,7 @@ function stackRows(vertices, wires, top) {
   let y = top + (startsWithPorts ? -22 : 10);
   for (const row of rows) {
     Object.assign(row, { top: y, bottom: y + row.height });
-    y = row.bottom + clamp(GAP.least + (row.travel - 80) / 9, GAP.least, GAP.most);
+    y = row.bottom + extraGap + clamp(GAP.least + (row.travel - 80) / 9, GAP.least, GAP.most);
   }
   for (const vertex of vertices) vertex.y = rows[vertex.rank].top;
   return rows;

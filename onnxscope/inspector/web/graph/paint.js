@@ -63,7 +63,7 @@ export function paintRun(app, drawing) {
   for (const [item, { element }] of drawing.items) {
     element.classList.toggle("did-not-run", skipped.size > 0 && isIdle(item));
   }
-  for (const { element, tensors } of drawing.wires) {
+  for (const { element, tensors } of [...drawing.wires, ...drawing.labels]) {
     element.classList.toggle("did-not-run", tensors.every(hasNoValue));
   }
 }
@@ -124,15 +124,15 @@ export function labelOf(app, tensor) {
 
 export function paintLabels(app, drawing) {
   for (const { element, tensors, room } of drawing.labels) {
-    const label = labelOf(app, tensors[0]);
-    const text = tensors.length > 1 ? count(tensors.length, "tensor") : label.text;
+    const label =
+      tensors.length > 1 ? { text: count(tensors.length, "tensor") } : labelOf(app, tensors[0]);
+    const text = label.text ?? "";
     element.dataset.tone = label.tone ?? "";
     const tip =
       tensors.length > 1 ? tensors.map((t) => t.id) : [tensors[0].id, label.title ?? text];
-    replace(
-      element,
-      fitted(text, FONTS.small, Math.min(room, 260)),
-      svg("title", {}, tip.join("\n")),
-    );
+    // A few letters of a label, or part of a count, would only puzzle.
+    const cut = fitted(text, FONTS.small, Math.min(room, 260));
+    const shown = cut === text || (tensors.length === 1 && cut.length > 5) ? cut : "";
+    replace(element, shown, svg("title", {}, tip.join("\n")));
   }
 }

@@ -42,7 +42,10 @@ function stubLongLinks(vertices, links) {
     if (link.isStub || to.rank - from.rank <= LONGEST_IN_A_CROWD) continue;
     const isNearest = from.below.every((other) => other.rank >= to.rank);
     const isOnlyWayIn = to.above.length === 1 && !to.below.length;
-    const inFan = from.below.length > WIDEST_FAN && !isNearest && !isOnlyWayIn && !to.port;
+    // Automatic groups are cut out of one calculation, so many tensors skip over them.
+    const skipsGroups = to.item?.kind === "group" && to.rank - from.rank > 2 && to.above.length > 1;
+    const inFan =
+      (from.below.length > WIDEST_FAN || skipsGroups) && !isNearest && !isOnlyWayIn && !to.port;
     link.isStub = inFan || portCounts[from.port] > MOST_PORTS || portCounts[to.port] > MOST_PORTS;
   }
 }

@@ -222,10 +222,11 @@ export class GraphView {
     const { width } = this.viewport;
     if (!this.element.clientWidth) return; // A hidden tab, or a cell scrolled far away.
     this.#measure();
-    if (this.#framing) return this.#frame(this.#framing);
+    // Opening the drawer changes only the height, and must not rescale the graph.
+    if (this.#framing && width !== this.viewport.width) return this.#frame(this.#framing);
     this.viewport.panBy((this.viewport.width - width) / 2, 0);
     const selected = this.drawing.items.get(this.app.selectedItem);
-    return selected && this.#include(selected);
+    return selected && !selected.isOpen && this.#include(selected);
   }
 
   #moved() {

@@ -3,17 +3,37 @@
 import { h, icon, nameText, replace } from "../dom.js";
 import { briefType, count } from "../format.js";
 import { familyOf } from "../graph/families.js";
-import { homeOf, isTerminal } from "../model.js";
+import { homeOf } from "../model.js";
 
 const MOST_LISTED = 80;
+
+const indexes = new WeakMap();
+
+/** Each thing that can be found, with its names, and those as one lower-case text. */
+function indexOf(model) {
+  if (!indexes.has(model)) {
+    const entry = (hit, ...names) => ({
+      hit,
+      names: names.filter(Boolean),
+      text: names.join(" ").toLowerCase(),
+    });
+    const items = model.items.filter((item) => item.parent && item.kind !== "group");
+    // An input or an output is already found as an item.
+    const tensors = model.tensors.filter(
+      (tensor) => !tensor.readers.some((item) => item.kind === "output"),
+    );
+    indexes.set(model, [
+      ...items.map((item) => entry(item, item.id, item.op?.type)),
+      ...tensors.map((tensor) => entry(tensor, tensor.id, tensor.constantNode)),
+    ]);
+  }
+  return indexes.get(model);
+}
 
 /** All the words as plain text; or else, if that finds nothing, a regular expression. */
 export function search(model, query) {
   const words = query.toLowerCase().split(/\s+/).filter(Boolean);
-  const plain = find(model, (texts) => {
-    const text = texts.join(" ").toLowerCase();
-    return words.every((word) => text.includes(word));
-  });
+  const plain = find(model, ({ text }) => words.every((word) => text.includes(word)));
   if (plain.length) {
     const wanted = words.join(" ");
     const isExact = (hit) =>
@@ -22,22 +42,20 @@ export function search(model, query) {
   }
   try {
     const pattern = new RegExp(query.trim(), "i");
-    return find(model, (texts) => texts.some((text) => pattern.test(text)));
+    return find(model, ({ names }) => names.some((name) => pattern.test(name)));
   } catch {
     return []; // It may be an expression that is still being typed.
   }
 }
 
 function find(model, matches) {
-  const named = model.items.filter((item) => item.parent && item.kind !== "group");
-  const items = named.filter((item) => matches(item.op ? [item.id, item.op.type] : [item.id]));
-  const found = new Set(items);
+  const found = new Set(
+    indexOf(model)
+      .filter(matches)
+      .map(({ hit }) => hit),
+  );
   // A tensor that is named after its node would double every hit.
-  const isNew = (tensor) =>
-    !tensor.writers.some((writer) => found.has(writer)) && !tensor.readers.some(isTerminal);
-  const namesOf = (tensor) =>
-    tensor.constantNode ? [tensor.id, tensor.constantNode] : [tensor.id];
-  return [...items, ...model.tensors.filter((tensor) => matches(namesOf(tensor)) && isNew(tensor))];
+  return [...found].filter((hit) => !hit.writers?.some((writer) => found.has(writer)));
 }
 
 export function searchBox(app) {
