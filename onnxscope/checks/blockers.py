@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from onnxscope.display import count, join_words
@@ -28,7 +28,7 @@ RULES = (
     "operand",
     "structure",
 )
-BASIS = "basis"
+_BASIS = "basis"
 _ABOUT_SHAPES = ("static_shape", "known_shape", "known_rank", "dynamic_dim")
 
 Prepared = Literal["gone", "fewer", "remains"]
@@ -73,6 +73,15 @@ class Blocker:
         """The ids of all that it blocks."""
         return tuple(filter(None, (self.finding.node_id, *self.finding.related)))
 
+    def in_brief(self) -> Finding:
+        """For a list that gives the basis and the command once, and the node in each heading."""
+        finding, fix = self.finding, self.finding.fix
+        sources = tuple(s for s in finding.sources if (s.kind, s.name) != ("node", finding.node))
+        if fix and self.prepared in ("gone", "fewer"):
+            fix = Fix(fix.text.partition(": `onnxscope shapes")[0], outcome=fix.outcome)
+        details = tuple(row for row in finding.details if row[0] != _BASIS)
+        return replace(finding, sources=sources, fix=fix, details=details)
+
     def to_dict(self) -> dict[str, Any]:
         return {**self.finding.to_dict(), "rule": self.rule, "prepared": self.prepared}
 
@@ -104,7 +113,7 @@ def finding_of(group: Sequence[Objection], basis: str, fix: Fix | None = None) -
         sources=first.sources or tuple(node.as_source() for node in nodes[:1]),
         path=first.path,
         fix=fix or (Fix(first.advice) if first.advice else None),
-        details=(*details, (BASIS, basis)),
+        details=(*details, (_BASIS, basis)),
         related=tuple(node.id for node in nodes[1:]),
     )
 

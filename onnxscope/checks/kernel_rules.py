@@ -24,7 +24,9 @@ def kernel_objections(analysis: Analysis, options: Options) -> list[Objection]:
     found = list(_of_nodes(analysis, limits, options))
     if found and not versions and kernels.loads_when_optimized(graph, options):
         cause = "the model loads all the same, unless optimisation is turned off"
-        found = [replace(objection, severity="warning", cause=cause) for objection in found]
+        # Any other refusal came from being loaded alone, without its constant operands.
+        kept = (objection for objection in found if objection.rule != "attribute")
+        found = [replace(objection, severity="warning", cause=cause) for objection in kept]
     return [*(_too_new(graph, refusal) for refusal in versions), *found]
 
 
@@ -60,7 +62,7 @@ def _of_node(
     node: Node, types: Sequence[ValueType], limits: Mapping[str, int], options: Options
 ) -> Objection | None:
     if node.bodies:
-        is_known = node.schema is not None or kernels.defines(node.domain, node.op_type)
+        is_known = kernels.defines(node.domain, node.op_type)
         return None if is_known or options.custom_ops else _unknown(node)
     if breach_of_definition(node, types):
         return None  # That is a fault whatever the target, and is reported as one.

@@ -29,7 +29,8 @@ def random_findings(nodes: Iterable[Node]) -> Iterator[Finding]:
         yield _finding(
             others,
             "it draws random numbers, so the outputs differ from run to run",
-            "a seed only fixes a session's first draw",
+            "the model samples, as a VAE or a speech model does; even with a seed, each run of a "
+            "session draws anew",
             Fix("if the noise is meant, feed it as an input to make runs comparable"),
             [],
         )

@@ -1,17 +1,17 @@
 """The result of a check."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
-from onnxscope.checks.blockers import BASIS, Blocker
+from onnxscope.checks.blockers import Blocker
 from onnxscope.checks.inventory import Inventory
 from onnxscope.checks.preparing import Dims, Preparation
 from onnxscope.checks.profiles import Target
 from onnxscope.display import Block, Displayable, Fields, Heading, Span, Text, count, join_words
 from onnxscope.errors import OnnxscopeError
-from onnxscope.findings import SCHEMA, Finding, Fix, errors_first, has_error
+from onnxscope.findings import SCHEMA, Finding, errors_first, has_error
 from onnxscope.graph import Graph
 
 
@@ -55,7 +55,7 @@ class Check(Displayable):
 
     def describe(self, *, inventory: bool | None = None) -> Sequence[Block]:
         """By default, the inventory's tables are shown only where there is no target."""
-        brief = {id(blocker.finding): _in_brief(blocker) for blocker in self.blockers}
+        brief = {id(blocker.finding): blocker.in_brief() for blocker in self.blockers}
         findings = (brief.get(id(finding), finding) for finding in self.findings)
         in_full = self.target is None if inventory is None else inventory
         tally = Span(self._tally(), "plain" if self.findings else "good")
@@ -132,13 +132,3 @@ class Check(Displayable):
         parts = ((errors, "error"), (len(findings) - errors, "warning"))
         nothing = "no blocker found" if self.target else "no fault found"
         return ", ".join(count(number, word) for number, word in parts if number) or nothing
-
-
-def _in_brief(blocker: Blocker) -> Finding:
-    """The heading has the node already, and the summary has the command and the basis."""
-    finding, fix = blocker.finding, blocker.finding.fix
-    sources = tuple(s for s in finding.sources if (s.kind, s.name) != ("node", finding.node))
-    if fix and blocker.prepared in ("gone", "fewer"):
-        fix = Fix(fix.text.partition(": `onnxscope shapes")[0], outcome=fix.outcome)
-    details = tuple(row for row in finding.details if row[0] != BASIS)
-    return replace(finding, sources=sources, fix=fix, details=details)

@@ -62,7 +62,7 @@ def weight_findings(graph: Graph, matter: set[str]) -> Iterator[Finding]:
             **first.node.place(),
             message=f"the stored tensor {first.tensor.name} holds {first.extent}",
             cause="training diverged, or a conversion to a narrower dtype overflowed"
-            + ("" if severity == "error" else "; unless this is a mask"),
+            + ("" if severity == "error" else ", unless it is meant as a mask or a marker"),
             sources=tuple(spoilt.source for spoilt in (first, *rest)),
             path=(first.tensor.id,),
             fix=Fix("check the checkpoint, and each conversion since"),
@@ -83,12 +83,13 @@ def _spoilt(tensor: Tensor) -> _Spoilt | None:
     uses = list(_uses(tensor))
     factors = [node for node, at in uses if at in _FACTORS.get(node.op_type, ())]
     arithmetic = [node for node, _ in uses if node.op_type in _ARITHMETIC]
-    is_plain = _has_one_finite_value(array, finite)
-    if nans.any():  # A lone NaN may be meant, as a marker.
-        blamed, is_sure = arithmetic, array.size > 1
-    else:  # A mask is Inf and one other value. It may be made by multiplying, but not by a matrix.
-        is_mask = is_plain and all(node.op_type == "Mul" for node in factors)
-        blamed, is_sure = [] if is_mask else factors or arithmetic, bool(factors)
+    blamed, is_sure = factors or arithmetic, array.size > 1
+    if not nans.any() and array.size == 1:  # A bound, or what a mask is filled with.
+        return None
+    if not nans.any() and not factors and _may_be_mask(array[~finite], uses):
+        if _has_one_finite_value(array, finite):
+            return None
+        is_sure = False
     if not blamed:
         return None
     bad = nans if nans.any() else ~finite
@@ -97,6 +98,12 @@ def _spoilt(tensor: Tensor) -> _Spoilt | None:
     extent = f"{'NaN' if nans.any() else 'Inf'} in {bad.sum():,} of {count(array.size, 'element')}"
     source = Source("constant", tensor.name, index, value=float(array[index]), id=id)
     return _Spoilt(tensor, blamed[0], "error" if is_sure else "warning", source, extent)
+
+
+def _may_be_mask(infinities: NDArray[Any], uses: list[tuple[Node, int]]) -> bool:
+    """A mask adds -inf, or subtracts +inf."""
+    is_subtracted = any((node.op_type, at) == ("Sub", 1) for node, at in uses)
+    return is_subtracted or bool((infinities < 0).all())
 
 
 def _has_one_finite_value(array: NDArray[Any], finite: NDArray[np.bool_]) -> bool:
