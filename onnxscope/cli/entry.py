@@ -63,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:  # Python's own status, 1, would mean "an error was found".
         print("\n".join(map(printable, traceback.format_exc().splitlines())), file=sys.stderr)
         return _give_up(f"This is a bug in onnxscope: {error!r}", as_json)
-    return int(outcome.found_error)
+    return INTERRUPTED if outcome.interrupted else int(outcome.found_error)
 
 
 def _execute(words: list[str]) -> Outcome:

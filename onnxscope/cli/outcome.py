@@ -20,6 +20,7 @@ class Outcome:
     blocks: Callable[[], Sequence[Block]]
     data: Callable[[], dict[str, Any]]
     found_error: bool = False
+    interrupted: bool = False  # By Ctrl-C; the results are those so far.
 
     @classmethod
     def of(

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from onnxscope.findings import Edit
 from onnxscope.graph import Graph, ValueType, editing
+from onnxscope.graph.reshaping import with_reshape_targets
 from onnxscope.inputs import Value
 
 Feeds = Mapping[str, Value]
@@ -76,6 +77,8 @@ def _edit_inputs(feeds: dict[str, Value], edit: Edit) -> None:
 def _edit_graph(graph: Graph, action: str, edits: Sequence[Edit]) -> Graph:
     if action == "stop_dropout":
         return editing.without_training_flags(graph, [edit.target for edit in edits])
+    if action == "set_reshape_target":
+        return with_reshape_targets(graph, {edit.target: edit.arguments for edit in edits})
     if action == "declare":
         types = {
             e.target: e.arguments["type"] and ValueType.from_dict(e.arguments["type"])
@@ -89,8 +92,6 @@ def _edit_graph(graph: Graph, action: str, edits: Sequence[Edit]) -> Graph:
                 graph = editing.with_constant(
                     graph, edit.target, np.array(edit.arguments["value"], dtype)
                 )
-            case "set_reshape_target":
-                graph = editing.with_reshape_target(graph, edit.target, edit.arguments["shape"])
             case "set_opset":
                 graph = editing.with_opset(graph, edit.target, edit.arguments["version"])
             case "set_ir_version":

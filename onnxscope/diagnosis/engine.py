@@ -1,6 +1,6 @@
 """Runs a model, and asks each explainer in turn."""
 
-from typing import Unpack
+from typing import Any, Unpack
 
 from onnxscope.checks.structure import structural_findings
 from onnxscope.checks.usage import unused_inputs
@@ -10,7 +10,7 @@ from onnxscope.diagnosis.failures import explain_failures
 from onnxscope.diagnosis.inquiry import Inquiry
 from onnxscope.diagnosis.report import Report
 from onnxscope.findings import errors_first
-from onnxscope.graph import ModelLike, load
+from onnxscope.graph import Graph, ModelLike, load
 from onnxscope.inputs import InputsLike
 from onnxscope.runtime import Options, Run, RunOptions, capture, run
 
@@ -26,11 +26,13 @@ def diagnose(
     >>> report = onnxscope.diagnose("model.onnx", {"input_ids": ids})
     >>> report.findings[0].sources[0]
     """
-    if isinstance(held := getattr(model, "report", None), Report):
+    if inputs is None and isinstance(held := getattr(model, "report", None), Report):
         return held
-    if isinstance(held := getattr(model, "run", model), Run):
+    if inputs is None and isinstance(held := getattr(model, "run", model), Run):
         return examine(held)
-    graph, chosen = load(model), Options.of(**options)  # type: ignore[arg-type]
+    holder: Any = model
+    graph = load(holder.graph if isinstance(getattr(model, "graph", None), Graph) else holder)
+    chosen = Options.of(**options)
     if inputs is not None:
         return examine(run(graph, inputs, **options))
     return explore(graph, lambda feeds: examine(capture(graph, feeds, chosen)))

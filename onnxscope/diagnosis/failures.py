@@ -20,6 +20,11 @@ _MOST_EXPLAINED = 8
 
 def explain_failures(inquiry: Inquiry, failures: Sequence[Failure]) -> list[Finding]:
     findings: dict[Hashable, Finding] = {}
+    if len(failures) > 1 and all(
+        failure.stage == "run" for failure in failures
+    ):  # Begin with the one that the user saw.
+        seen = untouched.failing_node(inquiry)
+        failures = sorted(failures, key=lambda failure: failure.node is not seen)
     for position, failure in enumerate(failures):
         later = tuple(other.node.id for other in failures[position + 1 :] if other.node)
         explained = inquiry.guarded("the failure", partial(_explain, inquiry, failure))

@@ -84,7 +84,7 @@ def nearest_that_works(
 
 def edits_for_sizes(inquiry: Inquiry, sizes: Mapping[str, int]) -> Edits:
     """What gives the inputs these sizes for the symbols of shape inference."""
-    changes = {}
+    changes: dict[tuple[str, int], int] = {}
     for name, shape in inquiry.input_shapes.items():
         pairs = enumerate(zip(shape, inquiry.analysis.shape_at(name, sizes) or (), strict=False))
         changes |= {

@@ -1,9 +1,8 @@
 """Edits. Each gives a new Graph that shares the old one's weights."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import numpy_helper
@@ -88,33 +87,6 @@ def without_training_flags(graph: Graph, dropouts: Iterable[str]) -> Graph:
     def change(model: onnx.ModelProto) -> None:
         for id in dropouts:
             del find_node(model, graph.node(id)).input[2:]
-
-    return edited(graph, change)
-
-
-def with_reshape_target(graph: Graph, reshape: str, shape: Sequence[int]) -> Graph:
-    """Give one Reshape a constant target of its own, in which 0 copies an axis.
-
-    The declarations downstream are left open, since they hold the old sizes.
-    """
-    node = graph.node(reshape)
-    name = f"{node.proto.output[0]}_target"
-    while any(tensor.name == name for tensor in graph.index.tensors.values()):
-        name += "_"
-    target = numpy_helper.from_array(np.array(shape, np.int64), name)
-    stale = {
-        graph.tensor(id).name for n in (node, *graph.descendants(node)) for id in n.outputs if id
-    }
-
-    def change(model: onnx.ModelProto) -> None:
-        holder, proto = find_graph(model, node.graph), find_node(model, node)
-        proto.input[1] = name
-        _remove(proto.attribute, lambda attribute: attribute.name == "allowzero")
-        _remove(holder.value_info, lambda info: info.name in stale)
-        if isinstance(holder, onnx.GraphProto) and model.ir_version >= 4:
-            holder.initializer.append(target)
-        else:
-            holder.node.insert(0, onnx.helper.make_node("Constant", [], [name], value=target))
 
     return edited(graph, change)
 

@@ -39,7 +39,9 @@ def index_model(model: onnx.ModelProto, weights: Weights, path: Path | None, nam
 
 
 class _Ids:
-    """Gives out ids. A unique name is its own id, and so is the first of its name at top level.
+    """Gives out ids, which snapshots store: these rules must not change.
+
+    A unique name is its own id, and so is the first of its name at top level.
 
     Any other is prefixed with the body that it is in, and then numbered: `If_1/else_branch/y`, `y#2`.
     """
@@ -149,7 +151,7 @@ class _Indexer:
         )
 
     def _add_outputs(self, proto: onnx.NodeProto) -> tuple[str, ...]:
-        stored = _constant_of(proto) if proto.op_type == "Constant" else None
+        stored = constant_of(proto) if proto.op_type == "Constant" else None
         kind = "computed" if stored is None else "constant"
         return tuple([name and self._add_tensor(name, kind, stored).id for name in proto.output[:]])
 
@@ -245,7 +247,7 @@ def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> Mapping[str, int]:
     return MappingProxyType({"" if i.domain == "ai.onnx" else i.domain: i.version for i in imports})
 
 
-def _constant_of(node: onnx.NodeProto) -> Stored | None:
+def constant_of(node: onnx.NodeProto) -> Stored | None:
     if node.domain not in ("", "ai.onnx") or len(node.attribute) != 1 or len(node.output) != 1:
         return None
     attribute = node.attribute[0]

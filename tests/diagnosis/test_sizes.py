@@ -90,3 +90,29 @@ def test_weights_that_do_not_fit_each_other_fail_on_any_input():
 
     assert {source.name for source in finding.sources} == {"a", "b"}
     assert "any input" in finding.cause
+
+
+def test_a_count_of_heads_is_not_taken_for_a_frozen_size():
+    model = parse(
+        """(float[B, S, 8] x, float[B, P, H, 4] past) => (y) {
+            k = MatMul(x, w) heads = Reshape(k, c) y = Concat<axis=1>(past, heads)
+        }""",
+        w=ones(8, 8),
+        c=[0, 0, 2, 4],
+    )
+
+    assert blamed(only_finding(model, {"x": ones(1, 3, 8), "past": ones(1, 5, 8, 4)})) == (
+        "input_dim",
+        "past",
+        2,
+    )
+
+
+def test_an_image_that_is_off_on_one_axis_is_made_square():
+    model = parse("(float[1, H, W] x) => (y) { f = Flatten(x) y = MatMul(f, w) }", w=ones(36, 2))
+    finding = only_finding(model, {"x": ones(1, 6, 9)})
+
+    assert (blamed(finding), finding.fix.text) == (
+        ("input_dim", "x", 2),
+        "give that axis size 6: x [1, 6, 6]",
+    )

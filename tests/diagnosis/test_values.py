@@ -85,3 +85,9 @@ def test_a_random_op_is_a_warning_only_if_it_reaches_an_output():
 def test_values_that_only_set_a_shape_are_used():
     assert onnxscope.diagnose(of_x("n = NonZero(x) y = Shape(n)"), x_with(1)).findings == ()
     assert only_finding(of_x("n = Relu(x) y = Shape(n)"), x_with(1)).kind == "unused_input"
+
+
+def test_a_negative_product_is_traced_to_its_negative_factor():
+    model = of_x("p = ReduceProd(x, axes) y = Sqrt(p)", axes=[1])
+
+    assert blamed(only_finding(model, x_with(-0.5))) == ("input", "x", (1, 2))

@@ -195,7 +195,11 @@ def _empty_table(inquiry: Inquiry, size: Trace) -> Blame:
     if source.kind == "node":
         cause = f"the table is empty because {source.name} gave nothing for these inputs"
         return Blame(size, cause, Fix("handle the empty case before indexing"))
-    return Blame(size, "the table is empty in the model itself", Fix("export the model again"))
+    return Blame(
+        size,
+        "the table is empty in the model itself",
+        Fix(f"give {source.name} its rows, or remove this lookup, and export again"),
+    )
 
 
 def _bad_input(inquiry: Inquiry, indexing: Indexing, index: Trace, size: Trace) -> Blame:

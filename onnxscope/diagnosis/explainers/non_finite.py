@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -84,7 +85,9 @@ def _follow(inquiry: Inquiry, start: Element, severity: Severity, effect: str) -
     birth = birth_at(tracer, step, chain[-1])
     trace = tracer.trace(birth.lead) if birth.lead else None
     own = step.node.as_source()
-    sources = (*trace.sources[:2], own) if trace and trace.source.kind != "node" else (own,)
+    sources: tuple[Source, ...] = (own,)
+    if trace and trace.source.kind != "node":
+        sources = (_with_its_row(inquiry, trace.source), own)
     value = tracer.values.of(chain[-1])
     made = int((~np.isfinite(step.result.array)).sum())
     return Finding(
@@ -96,7 +99,7 @@ def _follow(inquiry: Inquiry, start: Element, severity: Severity, effect: str) -
         details=(
             (
                 "element",
-                f"{element_text(str(chain[-1].address), chain[-1].index)} "
+                f"{element_text(chain[-1].address.id, chain[-1].index)} "
                 f"  ({made:,} of {step.result.array.size:,} are not finite)",
             ),
             ("effect", effect),
@@ -105,6 +108,16 @@ def _follow(inquiry: Inquiry, start: Element, severity: Severity, effect: str) -
         path=trace.path if trace else (),
         fix=_fix(inquiry, birth, trace, severity),
     )
+
+
+def _with_its_row(inquiry: Inquiry, source: Source) -> Source:
+    if source.kind == "input" and source.index:
+        row = inquiry.feeds[source.name][source.index[:-1]]
+        if row.size > 1 and (row == source.value).all():
+            return replace(
+                source, note=f"as is all of {element_text(source.name, source.index[:-1])}"
+            )
+    return source
 
 
 def _chain(inquiry: Inquiry, start: Element) -> list[Element]:
@@ -216,6 +229,10 @@ def _given(
 
 
 def _fix(inquiry: Inquiry, birth: Birth, trace: Trace | None, severity: Severity) -> Fix:
+    if trace and trace.source.kind == "constant" and trace.source.index:
+        return Fix(
+            f"correct the stored {element_text(trace.source.name, trace.source.index)}, and export again"
+        )
     if trace is None or trace.source.kind != "input" or severity != "error":
         return Fix(birth.advice)
     source: Source = trace.source

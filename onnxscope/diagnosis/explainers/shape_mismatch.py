@@ -2,8 +2,9 @@
 
 import re
 
+from onnxscope.diagnosis.explainers.clashes import Clash
 from onnxscope.diagnosis.explainers.plain_failure import operand_details
-from onnxscope.diagnosis.explainers.size_blame import Clash, blame_for
+from onnxscope.diagnosis.explainers.size_blame import blame_for
 from onnxscope.diagnosis.inquiry import Inquiry
 from onnxscope.display import shape_text
 from onnxscope.findings import Finding
@@ -38,7 +39,8 @@ def explain(inquiry: Inquiry, failure: Failure) -> Finding | None:
         details += tuple(
             (f"{side.dim} from", _births(inquiry, origins))
             for side, origins in zip((constraint.left, constraint.right), sides, strict=True)
-            if origins
+            # A count of elements is a product, whose factors the sources list more clearly.
+            if origins and not (node.op_type == "Reshape" and side.axis is None)
         )
     elif _ABOUT_SHAPES.search(failure.message):
         axes = [
@@ -95,6 +97,8 @@ def _side_text(node: Node, constraint: Constraint, side: Side) -> str:
         return f"axis {side.axis} of {role} is {side.dim}"
     if side.element is not None:
         return f"{role}[{side.element}] is {side.dim}"
+    if node.op_type == "Split" and side.tensor == node.input(1):
+        return f"the sizes in {role} add up to {side.dim}"
     return f"the {constraint.subject} of {role} is {side.dim}"
 
 

@@ -133,6 +133,12 @@ def note_if_hidden(inquiry: Inquiry, finding: Finding) -> Finding:
     return replace(finding, details=(*finding.details, ("note", remark)))
 
 
+def failing_node(inquiry: Inquiry) -> Node | None:
+    """The node that the user's own run names, if it fails."""
+    error = inquiry.untouched
+    return _named_node(inquiry, error.raw) if isinstance(error, ExecutionError) else None
+
+
 def _named_node(inquiry: Inquiry, raw: str) -> Node | None:
     names = [name for match in _NAMED_NODE.findall(raw) for name in match if name]
     ops = [op for match in _UNKNOWN_OP.findall(raw) for op in match if op]

@@ -1,5 +1,7 @@
 """Ops that make each element from the elements at the same place."""
 
+import numpy as np
+
 from onnxscope.provenance.steps import Element, Index, Step, element_rules
 
 
@@ -20,11 +22,20 @@ def _first_output_is_unary(step: Step, index: Index) -> list[Element]:
 
 
 @element_rules.register(
-    """Add Sub Mul Div Mod Pow Sum Mean PRelu BiasGelu BitShift BitwiseAnd BitwiseOr BitwiseXor
+    """Add Sub Div Mod Pow Sum Mean PRelu BiasGelu BitShift BitwiseAnd BitwiseOr BitwiseXor
     Equal Greater GreaterOrEqual Less LessOrEqual Xor"""
 )
 def _every_operand(step: Step, index: Index) -> list[Element]:
     return [operand.broadcast_to(index) for operand in step.inputs]
+
+
+@element_rules.register("Mul")
+def _factors(step: Step, index: Index) -> list[Element]:
+    """Only a zero makes a product zero, and only a negative factor makes it negative."""
+    sign = np.sign(step.result.array.item(*index))
+    factors = [operand.broadcast_to(index) for operand in step.inputs]
+    varying = [f for f in factors if step.values.array(f.address).size > 1]
+    return [f for f in varying if sign <= 0 and np.sign(step.values.of(f)) == sign] or factors
 
 
 @element_rules.register("Max Min Clip And Or")

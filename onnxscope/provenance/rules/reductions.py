@@ -1,5 +1,6 @@
 """Ops that make one element from many. They lead to the one that weighs most."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,10 +21,16 @@ Region = Sequence[slice]
 _STANDS_OUT = 1.5
 
 
-def heaviest(operand: Operand, region: Region) -> list[Element]:
-    """The element of largest magnitude in a region; a NaN before any."""
+def heaviest(operand: Operand, region: Region, result: float = math.nan) -> list[Element]:
+    """The largest element of a region, a NaN before any; of the `result`'s sign, if it has one."""
     part = operand.array[tuple(region)]
-    return _at_offset(operand, region, magnitudes(part).argmax()) if part.size else []
+    weights = magnitudes(part)
+    if (
+        math.isfinite(result)
+        and (alike := np.sign(part.astype(np.float64)) == np.sign(result)).any()
+    ):
+        weights = np.where(alike, weights, -1)
+    return _at_offset(operand, region, weights.argmax()) if part.size else []
 
 
 def one(position: int) -> slice:
@@ -38,11 +45,14 @@ def _extreme(step: Step, index: Index) -> list[Element]:
     return _at_offset(step.data, region, pick()) if part.size else []
 
 
-@element_rules.register(
-    "ReduceMean ReduceProd ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum ReduceLogSumExp"
-)
+@element_rules.register("ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum ReduceLogSumExp")
 def _aggregate(step: Step, index: Index) -> list[Element]:
     return heaviest(step.data, _reduced_region(step, index))
+
+
+@element_rules.register("ReduceMean ReduceProd")
+def _signed_aggregate(step: Step, index: Index) -> list[Element]:
+    return heaviest(step.data, _reduced_region(step, index), step.result.array.item(*index))
 
 
 @element_rules.register("ReduceSum")
@@ -137,7 +147,7 @@ def _term_or_count(data: Operand, region: Region) -> Sequence[Lead]:
         second, top = np.partition(sizes, -2)[-2:]
         if top < _STANDS_OUT * second and (top == 1 or top < sizes.sum() / 4):
             return [data.extent(int(np.argmax(part.shape)))]
-    return heaviest(data, region)
+    return heaviest(data, region, part.astype(np.float64).sum())
 
 
 def _at_offset(operand: Operand, region: Region, flat: Any) -> list[Element]:
