@@ -1,17 +1,23 @@
 """Rewrites the Reshape targets into which an export baked a size that should follow the inputs."""
 
+import itertools
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from onnxscope.diagnosis.edits import apply_edits
+from onnxscope.diagnosis.carrying import Axis, Layout, Varying, layouts, wanted_shape
 from onnxscope.findings import Edit
 from onnxscope.graph import Graph, Node
+from onnxscope.graph.reshaping import Target, with_reshape_targets
 from onnxscope.shapes import Analysis
 
 Sizes = Mapping[str, int]
+Shape = tuple[int, ...]
 _SEARCH_SECONDS = 10
+_MOST_LAYOUTS = 4
+_MOST_PERMUTED = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,77 +30,207 @@ class Unbaking:
 
 
 def unbake(analysis: Analysis, working: Sizes, wanted: Sizes) -> Unbaking:
-    """Mend one Reshape after another, for as long as inference objects to the wanted sizes.
+    """Mend one Reshape after another, until inference has no objection to the wanted sizes.
 
-    Every shape stays as it was at the `working` sizes.
+    Every shape stays as it was at the `working` sizes. If an objection is left, the result is the
+    attempt that came furthest.
     """
-    result = Unbaking((), analysis.graph, analysis)
-    deadline = time.monotonic() + _SEARCH_SECONDS
-    while result.analysis.violated(wanted) and time.monotonic() < deadline:
-        done = {edit.target for edit in result.edits}
-        edit = next(_edits(result.analysis, working, wanted, done), None)
-        if edit is None:
-            break
-        graph, _ = apply_edits(result.graph, {}, [edit])
-        result = Unbaking((*result.edits, edit), graph, Analysis(graph))
-    return result
+    if not analysis.violated(wanted):
+        return Unbaking((), analysis.graph, analysis)
+    return _Search(analysis, working, wanted).run()
 
 
-def _edits(analysis: Analysis, working: Sizes, wanted: Sizes, done: set[str]) -> Iterator[Edit]:
-    objecting = analysis.violated(wanted)[0].node
-    for node in analysis.graph.walk():
-        is_new = node.op_type == "Reshape" and node.id not in done and node.input(1)
-        if is_new and (target := _target(analysis, node, working, wanted)):
-            yield Edit("set_reshape_target", node.id, {"shape": target})
-        if node.id == objecting:
-            return
+def traced_sizes(analysis: Analysis, near: Sizes) -> list[dict[str, int]]:
+    """Sizes that work, the likeliest to be the export's own first.
+
+    A Reshape pins only the product of its sizes, but its target often spells them out.
+    """
+    spelt: dict[str, int] = {}
+    for node in filter(_is_reshape, analysis.graph.walk()):
+        shapes = (analysis.facts[id].shape or () for id in (node.inputs[0], node.outputs[0]))
+        for dim, size in zip(*shapes, strict=False):
+            if isinstance(size, int) and str(dim) in analysis.limits:
+                spelt.setdefault(str(dim), size)
+    found = [analysis.nearest_sizes(sizes) for sizes in ({**near, **spelt}, near)]
+    return [sizes for at, sizes in enumerate(found) if sizes and sizes not in found[:at]]
 
 
-def _target(analysis: Analysis, node: Node, working: Sizes, wanted: Sizes) -> list[int] | None:
-    """A target of 0s, a -1 and constants that carries the changed axes through; None if none is needed."""
-    data, result = node.inputs[0], node.outputs[0]
-    shapes = [analysis.shape_at(id, sizes) for id in (data, result) for sizes in (working, wanted)]
-    if any(shape is None or not all(shape) for shape in shapes):
-        return None
-    old, new, old_result, new_result = ([size or 0 for size in shape or ()] for shape in shapes)
-    if old == new or math.prod(old) != math.prod(old_result):
-        return None
-    carried = _carried(old, new, old_result)
-    absorbs_leading_axis = old[0] != new[0] and old_result[0] == new_result[0] == old[0]
-    fits = math.prod(new) == math.prod(new_result)
-    if carried is None or carried == new_result or (fits and not absorbs_leading_axis):
-        return None
-    inner, outer = analysis.facts[data].shape or (), analysis.facts[result].shape or ()
-    requested = analysis.facts[node.inputs[1]].values or [0] * len(carried)
-    target = []
-    for axis, size in enumerate(carried):
-        was_inferred = isinstance(requested[axis], int) and requested[axis] == -1
-        same_place = axis < len(old) and (old[axis], new[axis]) == (old_result[axis], size)
-        if same_place and not isinstance(inner[axis], int):
-            target.append(0)
-        else:
-            varies = size != old_result[axis] or was_inferred or not isinstance(outer[axis], int)
-            target.append(-1 if varies else size)
-    if target.count(-1) > 1:  # One that was only inferred can be written out.
-        target = [
-            s if s == old_result[a] and requested[a] == -1 else t
-            for a, (t, s) in enumerate(zip(target, carried, strict=True))
-        ]
-    return target if target.count(-1) <= 1 else None
+class _Search:
+    """Depth first, over the few Reshapes that can be read in more than one way.
 
+    Each edit costs an inference, so a choice is at once made for all the Reshapes that look the
+    same, as in repeated layers. When the walk comes to one of those, it is checked like any other.
+    """
 
-def _carried(old: Sequence[int], new: Sequence[int], result: Sequence[int]) -> list[int] | None:
-    """The shape that `result` becomes when the data's shape goes from `old` to `new`."""
-    carried = list(result)
-    for axis in (axis for axis in range(len(old)) if old[axis] != new[axis]):
-        before = math.prod(old[:axis])
-        through = before * old[axis]
-        spans = [(math.prod(result[:at]), math.prod(result[: at + 1])) for at in range(len(result))]
-        same = [at for at, span in enumerate(spans) if span == (before, through)]
-        merged = [at for at, (start, end) in enumerate(spans) if start <= before < end]
-        if not (places := [at for at in same if at == axis] or same or merged):
+    def __init__(self, analysis: Analysis, working: Sizes, wanted: Sizes) -> None:
+        self._first, self._working, self._wanted = analysis, working, wanted
+        self._graph = graph = analysis.graph
+        self._places = {node.id: at for at, node in enumerate(graph.walk())}
+        self._kinds: dict[str, object] = {}
+        for node in filter(_is_reshape, graph.walk()):
+            old, result = (_shape(analysis, id, working) for id in (node.inputs[0], *node.outputs))
+            if old and result and math.prod(old) == math.prod(result):
+                around = graph.producer(node.inputs[0]), *graph.consumers(node.outputs[0])
+                ops = tuple(other and other.op_type for other in around)
+                self._kinds[node.id] = old, result, ops, node.graph
+        self._factors: dict[str, Axis] = {}
+        for tensor in graph.inputs:
+            self._axes(analysis, tensor.id)
+        self._deadline = time.monotonic() + _SEARCH_SECONDS
+
+    def run(self) -> Unbaking:
+        best: tuple[float, dict[str, Target], Analysis] = (-1, {}, self._first)
+        attempts: list[dict[object, int]] = [{}]
+        while attempts and best[0] < math.inf and time.monotonic() < self._deadline:
+            choices = attempts.pop()
+            targets, analysis, options = self._attempt(choices)
+            left = analysis.violated(self._wanted)
+            reached = self._places.get(left[0].node, 0) if left else math.inf
+            if reached > best[0]:
+                best = reached, targets, analysis
+            # Leave the choices before it as they are, so that no attempt is made twice.
+            settled = dict(choices)
+            for kind, number in options.items():
+                if kind not in choices:
+                    attempts += [{**settled, kind: at} for at in range(number - 1, 0, -1)]
+                    settled[kind] = 0
+        _, targets, analysis = best
+        ids = sorted(targets, key=self._places.__getitem__)
+        edits = tuple(Edit("set_reshape_target", id, targets[id]) for id in ids)
+        return Unbaking(edits, analysis.graph, analysis)
+
+    def _attempt(
+        self, choices: Mapping[object, int]
+    ) -> tuple[dict[str, Target], Analysis, dict[object, int]]:
+        """The targets, their inference, and how many layouts each kind of Reshape offered."""
+        targets: dict[str, Target] = {}
+        options: dict[object, int] = {}
+        analysis, limit = self._first, self._first_objection(self._first)
+        for id, kind in self._kinds.items():
+            if self._places[id] > limit or time.monotonic() > self._deadline:
+                break
+            node = self._graph.node(id)
+            found = self._layouts(analysis, node, is_edited=id in targets)
+            if not found:
+                continue
+            layout = found[min(choices.get(kind, 0), len(found) - 1)]
+            if wanted_shape(layout) != _shape(analysis, node.outputs[0], self._wanted):
+                if (target := self._target(analysis, node, layout)) is None:
+                    continue
+                targets[id] = target
+                if kind not in options and self._reads_only_inputs(target):
+                    later = (i for i, k in self._kinds.items() if k == kind and i not in targets)
+                    targets |= {i: target for i in later if self._is_baked_like(i, id)}
+                analysis = Analysis(with_reshape_targets(self._graph, targets))
+                limit = self._first_objection(analysis)
+            options.setdefault(kind, len(found))
+            for dim, axis in zip(analysis.facts[node.outputs[0]].shape or (), layout, strict=False):
+                if not isinstance(dim, int) and len(axis) > 1:
+                    self._factors[str(dim)] = axis
+        return targets, analysis, options
+
+    def _first_objection(self, analysis: Analysis) -> float:
+        places = (self._places.get(c.node, 0) for c in analysis.violated(self._wanted))
+        return min(places, default=math.inf)
+
+    def _is_baked_like(self, id: str, other: str) -> bool:
+        requests = (self._first.facts[self._graph.node(i).inputs[1]].values for i in (id, other))
+        one, two = (values and tuple(map(str, values)) for values in requests)
+        return one == two and self._places[id] > self._places[other]
+
+    def _layouts(self, analysis: Analysis, node: Node, *, is_edited: bool) -> list[Layout]:
+        """What the result may be. One that already fits comes first, unless it hides a size."""
+        axes = self._axes(analysis, node.inputs[0])
+        result = _shape(self._first, node.outputs[0], self._working)
+        if axes is None or result is None:
+            return []
+        ways = (layouts([f for axis in row for f in axis], result) for row in _orders(axes))
+        found = next(filter(None, (list(itertools.islice(w, _MOST_LAYOUTS)) for w in ways)), [])
+        now = _shape(analysis, node.outputs[0], self._wanted)
+        if now and math.prod(now) == math.prod(wanted_shape(axes)) and not is_edited:
+            fitting = [layout for layout in found if wanted_shape(layout) == now]
+            if not (fitting and _hides_a_size(now, found[0])):
+                return fitting[:1]
+        return found or self._stretched(axes, node, result)
+
+    def _stretched(self, axes: Layout, node: Node, result: Shape) -> list[Layout]:
+        """A dynamic size that is split, as into windows: the first of its parts varies."""
+        grown = math.prod(wanted_shape(axes)), math.prod(result)
+        old = _shape(self._first, node.inputs[0], self._working) or ()
+        changed = [at for at, size in enumerate(wanted_shape(axes)) if size != old[at]]
+        before = math.prod(old[: changed[0]]) if len(changed) == 1 else 0
+        for at, size in enumerate(result):
+            if math.prod(result[:at]) == before and size * grown[0] % grown[1] == 0:
+                rest = Varying("", "", 0, size, size * grown[0] // grown[1])
+                return [tuple((rest,) if i == at else (s,) for i, s in enumerate(result))]
+        return []
+
+    def _axes(self, analysis: Analysis, id: str) -> Layout | None:
+        """A tensor's shape as factors. A dim that is seen for the first time is one factor."""
+        old, new = (_shape(analysis, id, sizes) for sizes in (self._working, self._wanted))
+        if old is None or new is None:
             return None
-        if carried[places[0]] * new[axis] % old[axis]:
-            return None
-        carried[places[0]] = carried[places[0]] * new[axis] // old[axis]
-    return carried
+        return tuple(
+            (dim,)
+            if isinstance(dim, int)
+            else self._factors.setdefault(str(dim), (Varying(str(dim), id, at, old[at], new[at]),))
+            for at, dim in enumerate(analysis.facts[id].shape or ())
+        )
+
+    def _target(self, analysis: Analysis, node: Node, layout: Layout) -> Target | None:
+        """0 and -1 where they are enough; else sizes that are read from other tensors' shapes."""
+        data = self._axes(analysis, node.inputs[0]) or ()
+        shape: list[int | str] = []
+        sizes: dict[str, list[Any]] = {}
+        for at, (axis, size) in enumerate(zip(layout, wanted_shape(layout), strict=True)):
+            if all(isinstance(factor, int) for factor in axis):
+                shape.append(size)
+            elif data[at : at + 1] == (axis,):
+                shape.append(0)
+            else:
+                shape.append(" * ".join(str(getattr(factor, "name", factor)) for factor in axis))
+                sizes[str(shape[-1])] = [
+                    f if isinstance(f, int) else [f.tensor, f.axis] for f in axis
+                ]
+        if sum(isinstance(size, str) for size in shape) <= 1:
+            return {"shape": [-1 if isinstance(size, str) else size for size in shape]}
+        target = {"shape": shape, "sizes": sizes}
+        return target if all(_can_read(node, id) for id in _sources(target)) else None
+
+    def _reads_only_inputs(self, target: Target) -> bool:
+        return _sources(target) <= {tensor.id for tensor in self._graph.inputs}
+
+
+def _is_reshape(node: Node) -> bool:
+    return node.op_type == "Reshape" and not node.domain and bool(node.input(1))
+
+
+def _shape(analysis: Analysis, id: str, sizes: Sizes) -> Shape | None:
+    shape = analysis.shape_at(id, sizes)
+    return tuple(size or 0 for size in shape) if shape is not None and all(shape) else None
+
+
+def _orders(axes: Layout) -> Iterator[Sequence[Sequence[Any]]]:
+    """The factors as they were merged; then, since that may be another tensor's order, others."""
+    if max(map(len, axes), default=0) > _MOST_PERMUTED:
+        return iter([axes])
+    return itertools.islice(itertools.product(*map(itertools.permutations, axes)), 64)
+
+
+def _hides_a_size(now: Shape, layout: Layout) -> bool:
+    """Whether a -1 takes up a size that has an axis of its own, as in `[1, -1]` for a batch."""
+    pairs = zip(now, wanted_shape(layout), layout, strict=True)
+    return any(size == 1 != wanted and len(axis) == 1 for size, wanted, axis in pairs)
+
+
+def _sources(target: Target) -> set[str]:
+    factors = (factor for size in target.get("sizes", {}).values() for factor in size)
+    return {factor[0] for factor in factors if not isinstance(factor, int)}
+
+
+def _can_read(node: Node, id: str) -> bool:
+    """A body sees the tensors around it. A function sees only its own."""
+    home, graph = node.graph.tensor(id).graph, node.graph
+    while graph is not home and graph.owner and not graph.owner.is_call:
+        graph = graph.owner.graph
+    return graph is home

@@ -1,0 +1,83 @@
+"""Write a mended, verified model, and say what changed. The model itself is never overwritten.
+
+Exits with 1, and writes nothing, where only other inputs or a new export can mend the fault.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from onnxscope.cli.outcome import Outcome
+from onnxscope.cli.run_options import add_run_options, run_options
+from onnxscope.display import Block, Heading, Span, size_text
+from onnxscope.errors import OnnxscopeError
+from onnxscope.graph.writing import replacing
+from onnxscope.repairs import fix
+from onnxscope.repairs.result import refuse_to_overwrite
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="an ONNX model")
+    parser.add_argument(
+        "inputs", metavar="INPUTS", nargs="?", help="its inputs (default: generate some)"
+    )
+    parser.add_argument(
+        "--output", "-o", metavar="FILE", type=_path, help="the new model (default: only report)"
+    )
+    group = parser.add_argument_group("precision")
+    group.add_argument(
+        "--reference",
+        metavar="FP32",
+        help="the float model that MODEL was quantized or converted from",
+    )
+    group.add_argument(
+        "--snr", type=float, metavar="DB", help="restore nodes until every output reaches this SNR"
+    )
+    group.add_argument(
+        "--plot", metavar="FILE", type=_path, help="write accuracy against size, as an .html page"
+    )
+    group.add_argument(
+        "--fp16", action="store_true", help="list what would overflow float16, and convert the rest"
+    )
+    add_run_options(parser)
+
+
+def execute(arguments: argparse.Namespace) -> Outcome:
+    output, plot = arguments.output, arguments.plot
+    _check_destinations(arguments)
+    precision: dict[str, Any] = {
+        name: getattr(arguments, name) for name in ("reference", "snr", "fp16")
+    }
+    result = fix(arguments.model, arguments.inputs, **precision, **run_options(arguments))
+    written = {"output": result.save(output) if output and result.verified else None}
+    if plot:
+        with replacing(plot) as file:
+            file.write(result.plot().to_html(include_plotlyjs=True).encode())  # type: ignore[attr-defined]
+        written["plot"] = plot
+    after: list[Block] = [
+        Heading(["Wrote ", Span(str(path), "name"), f"  ({size_text(path.stat().st_size)})"])
+        for path in written.values()
+        if path
+    ]
+    if not written["output"] and (output or result.verified):
+        advice = "" if output else " Give --output FILE to save it."
+        after.append(Heading(f"No model was written.{advice}"))
+    paths = {key: path and str(path) for key, path in written.items()}
+    return Outcome.of(result, found_error=not result.ok, after=after, extra=paths)
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _check_destinations(arguments: argparse.Namespace) -> None:
+    """Before the work, which may take minutes."""
+    output, plot = arguments.output, arguments.plot
+    if plot and not arguments.reference:
+        raise OnnxscopeError("--plot shows the nodes being restored, so it needs --reference.")
+    if plot and (plot.suffix.lower() not in (".html", ".htm") or plot == output):
+        raise OnnxscopeError(f"--plot is a page of its own, so end {str(plot)!r} in .html.")
+    given = filter(None, (arguments.model, arguments.inputs, arguments.reference))
+    files = list(map(_path, given))
+    for path in filter(None, (output, plot)):
+        refuse_to_overwrite(path, files)

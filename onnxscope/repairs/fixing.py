@@ -1,0 +1,110 @@
+"""`fix`: chooses the kind of repair."""
+
+import math
+import numbers
+from dataclasses import replace
+from typing import Literal, Unpack, overload
+
+from onnxscope.diagnosis.edits import Feeds
+from onnxscope.diagnosis.generation import generate_inputs, sizes_to_try
+from onnxscope.errors import OnnxscopeError
+from onnxscope.graph import Graph, ModelLike, load
+from onnxscope.inputs import InputsLike, read_inputs
+from onnxscope.repairs.float16 import Float16Conversion, convert
+from onnxscope.repairs.mending import Mended, mend
+from onnxscope.repairs.mixed import MixedPrecision
+from onnxscope.repairs.mixing import mix
+from onnxscope.repairs.result import Repair
+from onnxscope.runtime import Options, Run, RunOptions
+from onnxscope.runtime.isolation import start_worker
+from onnxscope.shapes import Analysis
+
+_GENERATED = (
+    "No inputs were given, so they were generated. Real ones reach other ranges: give some."
+)
+
+
+@overload
+def fix(
+    model: ModelLike | Run, inputs: InputsLike | None = None, **options: Unpack[RunOptions]
+) -> Mended: ...
+@overload
+def fix(
+    model: ModelLike | Run,
+    inputs: InputsLike | None = None,
+    *,
+    reference: ModelLike,
+    snr: float,
+    **options: Unpack[RunOptions],
+) -> MixedPrecision: ...
+@overload
+def fix(
+    model: ModelLike | Run,
+    inputs: InputsLike | None = None,
+    *,
+    fp16: Literal[True],
+    **options: Unpack[RunOptions],
+) -> Float16Conversion: ...
+def fix(
+    model: ModelLike | Run,
+    inputs: InputsLike | None = None,
+    *,
+    reference: ModelLike | None = None,
+    snr: float | None = None,
+    fp16: bool = False,
+    **options: Unpack[RunOptions],
+) -> Repair:
+    """Make a new model without the fault, run it, and say what changed. `save` writes it.
+
+    It mends swapped input names, wrong declarations, Dropout in training mode, and sizes that are
+    baked into Reshapes. Given the float `reference` of a quantized or float16 model, it restores
+    nodes until the outputs reach `snr` decibels. With `fp16`, it lists what would overflow
+    float16, and converts the rest.
+
+    A Run or a Report brings its own inputs. Without any, some are generated. The other options
+    are those of `run`.
+
+    >>> onnxscope.fix("model.onnx", inputs).save("mended.onnx")
+    >>> onnxscope.fix("int8.onnx", inputs, reference="fp32.onnx", snr=23).nodes
+    """
+    _check(reference, snr, fp16)
+    run = model if isinstance(model, Run) else getattr(model, "run", None)
+    if isinstance(run, Run):
+        if inputs is None and not getattr(model, "generated", False):
+            inputs = run.inputs
+        inherited = {name: getattr(run.options, name) for name in ("providers", "custom_ops")}
+        model, options = run.graph, {**inherited, **options}  # type: ignore[typeddict-item]
+    chosen = Options.of(**options)
+    if chosen.isolate:
+        start_worker()
+    graph = load(model)  # type: ignore[arg-type]
+    feeds = None if inputs is None else read_inputs(inputs, graph)
+    result: Repair
+    if reference is not None and snr is not None:
+        original = load(reference)
+        given = _generated(original) if feeds is None else feeds
+        result = mix(graph, original, given, float(snr), options)
+    elif fp16:
+        result = convert(graph, _generated(graph) if feeds is None else feeds, chosen)
+    else:
+        return mend(graph, feeds, chosen)
+    return replace(result, notes=(_GENERATED, *result.notes)) if feeds is None else result
+
+
+def _check(reference: object, snr: object, fp16: bool) -> None:
+    if fp16 and (reference is not None or snr is not None):
+        raise OnnxscopeError(
+            "fp16 is for a float32 model, and a reference for one that is already converted. "
+            "Give one or the other."
+        )
+    if (reference is None) != (snr is None):
+        raise OnnxscopeError(
+            "A reference and an SNR go together: the float model, and the decibels to reach."
+        )
+    if snr is not None and not (isinstance(snr, numbers.Real) and math.isfinite(snr)):
+        raise OnnxscopeError(f"The SNR is a number of decibels, such as 30, not {snr!r}.")
+
+
+def _generated(graph: Graph) -> Feeds:
+    analysis = Analysis(graph)
+    return generate_inputs(analysis, next(sizes_to_try(analysis)))

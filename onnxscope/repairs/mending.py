@@ -1,0 +1,190 @@
+"""Diagnoses a model, mends what is its own fault, and verifies the result."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from onnxscope.diagnosis import Report, examine
+from onnxscope.diagnosis.edits import INPUT_ACTIONS, Feeds
+from onnxscope.diagnosis.exploration import explore
+from onnxscope.diagnosis.trials import Trials
+from onnxscope.display import Block, Fields, Heading, Span, count
+from onnxscope.findings import Finding
+from onnxscope.graph import Graph
+from onnxscope.graph.pruning import without_leftovers
+from onnxscope.graph.rebuilding import full_check
+from onnxscope.repairs.agreement import Oracle, Unverified, require_agreement
+from onnxscope.repairs.result import Repair
+from onnxscope.repairs.steps import Amendment, amended, amendment_for, wrong_declarations
+from onnxscope.repairs.thawing import Thaw, thaw, verify_thaw
+from onnxscope.runtime import ExecutionError, Options, capture
+from onnxscope.shapes import Analysis
+from onnxscope.shapes.objections import frozen_findings
+
+_MOST_ROUNDS = 12
+_MOST_SHOWN = 4
+_AS_MEANT = {
+    "swapped_inputs": " with the two feeds swapped",
+    "dropout": " with Dropout off",
+    "version": " with that stamp",
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
+class Mended(Repair):
+    """`changes` say what was mended. Without a `graph`, they were tried, and were not enough."""
+
+    changes: tuple[Amendment, ...] = ()
+
+    def describe(self) -> Sequence[Block]:
+        style: Any = "good" if self.ok else "error"
+        label = "changed" if self.verified else "tried"
+        return [
+            *(block for finding in self.findings[:_MOST_SHOWN] for block in finding.describe()),
+            Heading([Span(self.original.name, "name"), ": ", Span(self.summary, style)]),
+            *([Fields([(label, change.text) for change in self.changes])] if self.changes else []),
+            *self._closing(),
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**Repair.to_dict(self), "changes": [change.to_dict() for change in self.changes]}
+
+
+def mend(original: Graph, feeds: Feeds | None, options: Options) -> Mended:
+    """One fault may hide another, so the model is diagnosed again after each amendment."""
+    graph, changes, thaws = original, list[Amendment](), list[Thaw]()
+    report = _diagnose(graph, feeds, options)
+    for _ in range(_MOST_ROUNDS):
+        change = next((c for c in _amendments(report, feeds, thaws) if c not in changes), None)
+        if change is None:
+            break
+        changes.append(change)
+        graph = without_leftovers(amended(graph, change), graph)
+        report = _diagnose(graph, feeds, options)
+    result = Mended(
+        original=original,
+        graph=None,
+        ok=False,
+        summary="",
+        findings=_left(report),
+        notes=report.notes,
+        changes=tuple(changes),
+    )
+    if not report.ok:
+        return replace(result, summary=f"not mended: {_who_can_mend(report.findings[0])}")
+    if not changes:
+        return _unchanged(result)
+    try:
+        seen = tuple(_verify(original, report, changes, thaws, options))
+    except (Unverified, ExecutionError) as error:
+        summary = f"not mended, since the result could not be verified: {error}. Export it again"
+        return replace(result, summary=summary, findings=_left(_diagnose(original, feeds, options)))
+    return replace(
+        result,
+        graph=graph,
+        ok=True,
+        summary=f"mended {count(len(changes), 'fault')}",
+        verification=seen,
+        notes=(*result.notes, *_cautions(graph, changes)),
+    )
+
+
+def _diagnose(graph: Graph, feeds: Feeds | None, options: Options) -> Report:
+    if feeds is None:
+        return explore(graph, lambda made: examine(capture(graph, made, options)))
+    return examine(capture(graph, feeds, options))
+
+
+def _amendments(report: Report, feeds: Feeds | None, thaws: list[Thaw]) -> Iterator[Amendment]:
+    graph = report.graph
+    yield from filter(None, (amendment_for(graph, finding) for finding in report.findings))
+    if graph.faults:
+        return
+    analysis = Analysis(graph)
+    if thawed := thaw(analysis, feeds):
+        thaws.append(thawed)
+        yield thawed.amendment
+    if declarations := wrong_declarations(analysis):
+        yield declarations
+
+
+def _verify(
+    original: Graph,
+    report: Report,
+    changes: Sequence[Amendment],
+    thaws: Sequence[Thaw],
+    options: Options,
+) -> Iterator[str]:
+    graph, feeds, kinds = report.graph, report.run.inputs, {change.kind for change in changes}
+    inputs = "generated inputs" if report.generated else "the inputs"
+    Trials(graph, feeds, replace(options, optimization="all")).outputs()
+    yield f"it runs on {inputs}, with onnxruntime's optimizations and without"
+    oracle = Oracle(original, changes, options)
+    try:
+        expected = oracle.expected(feeds)
+    except ExecutionError:
+        if not thaws:  # Only a baked size keeps the original from running here.
+            raise
+    else:
+        require_agreement(oracle.open(graph)(feeds), expected, f"on {inputs}")
+        how = ",".join(words for kind, words in _AS_MEANT.items() if kind in kinds)
+        yield f"its outputs are the original's{how}"
+    if "dropout" in kinds and all(f.kind != "nondeterministic" for f in report.findings):
+        first, second = Trials(graph, feeds, options).repeated((), 2)
+        require_agreement(second, first, "in a second run")
+        yield "two runs agree"
+    if thaws:  # Later ones free further dims, from the same working sizes.
+        others = tuple(sizes for thawed in thaws for sizes in thawed.others)
+        yield from verify_thaw(oracle, graph, replace(thaws[0], others=others))
+    if (problem := full_check(graph)) and not full_check(original):
+        raise Unverified(f"it fails onnx's check: {problem}")
+
+
+def _left(report: Report) -> tuple[Finding, ...]:
+    """A dim that stays frozen is worth a word, although these inputs do not meet it."""
+    if not report.ok or report.generated or report.graph.faults:
+        return report.findings
+    return (*report.findings, *frozen_findings(Analysis(report.graph)))
+
+
+def _unchanged(result: Mended) -> Mended:
+    if frozen := [finding for finding in result.findings if _is_baked(finding)]:
+        return replace(result, summary=f"not mended: {_who_can_mend(frozen[0])}")
+    left = ", and no edit helps with its warnings" if result.findings else ""
+    return replace(result, ok=True, summary=f"nothing to mend: it runs{left}")
+
+
+def _is_baked(finding: Finding) -> bool:
+    """A dim that must fit a weight's axis is no fault: that source has a note, and no value."""
+    sources = finding.sources[:1] if finding.kind == "frozen_dim" else ()
+    return any(source.kind == "constant" and source.value is not None for source in sources)
+
+
+def _who_can_mend(finding: Finding) -> str:
+    edits = finding.fix.edits if finding.fix else ()
+    blames_inputs = finding.kind == "bad_feed" or any(
+        source.kind in ("input", "input_dim") for source in finding.sources[:1]
+    )
+    if finding.kind != "frozen_dim" and (
+        blames_inputs or (edits and edits[0].action in INPUT_ACTIONS)
+    ):
+        return "the fault is in the inputs, and only other inputs can mend it"
+    if finding.kind == "unsupported":
+        return "only a new export, or another onnxruntime, can mend it"
+    if finding.kind == "non_finite" and "float16" in f"{finding.message} {finding.cause}":
+        return (
+            "it needs a new conversion; given the float32 model as its reference, `fix` makes one"
+        )
+    return "only a new export can mend it, since the file does not say what was meant"
+
+
+def _cautions(graph: Graph, changes: Sequence[Amendment]) -> Iterator[str]:
+    kinds = {change.kind for change in changes}
+    if "swapped_inputs" in kinds:
+        yield "Feed it by name as before. Code that swapped the two feeds must stop doing so."
+    norms = [node for node in graph.walk() if node.op_type == "BatchNormalization"]
+    if training := [n for n in norms if n.attribute("training_mode") or len(n.outputs) > 1]:
+        yield (
+            f"Still in training mode: {count(len(training), 'BatchNormalization')}, "
+            f"such as {training[0].label}. Call model.eval(), and export again."
+        )

@@ -1,0 +1,86 @@
+"""What every kind of repair has in common."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from onnxscope.display import Block, Displayable, Paragraph, Span
+from onnxscope.errors import OnnxscopeError
+from onnxscope.findings import SCHEMA, Finding
+from onnxscope.graph import Graph
+from onnxscope.graph.writing import write_model
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
+class Repair(Displayable):
+    """`graph` is the new model. It is None unless it was run, and did what `verification` says.
+
+    `summary` says how the job ended, and `ok` that no error is left. `findings` are what is left.
+    """
+
+    original: Graph
+    graph: Graph | None
+    ok: bool
+    summary: str
+    verification: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.original.name!r}: {self.summary}>"
+
+    @property
+    def verified(self) -> bool:
+        return self.graph is not None
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the new model, whole or not at all, and never over a model that it was made from.
+
+        Over 2 GB, its weights go to a `.data` file beside it.
+        """
+        if self.graph is None:
+            raise OnnxscopeError(f"There is no verified model to save: {self.summary}.")
+        target = Path(path).expanduser()
+        refuse_to_overwrite(target, [file for graph in self._sources() for file in files_of(graph)])
+        write_model(self.graph, target)
+        return target
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "model": self.original.name,
+            "ok": self.ok,
+            "verified": self.verified,
+            "summary": self.summary,
+            "verification": list(self.verification),
+            "findings": [finding.to_dict() for finding in self.findings],
+            "notes": list(self.notes),
+        }
+
+    def _sources(self) -> Sequence[Graph]:
+        return (self.original,)
+
+    def _closing(self) -> list[Block]:
+        return [
+            *(Paragraph([Span("verified: ", "good"), line]) for line in self.verification),
+            *(Paragraph(Span(note, "muted")) for note in self.notes),
+        ]
+
+
+def files_of(graph: Graph) -> list[Path]:
+    return [*filter(None, [graph.path]), *graph.weights.files]
+
+
+def refuse_to_overwrite(target: Path, files: Sequence[Path]) -> None:
+    if target.is_dir():
+        raise OnnxscopeError(f"{str(target)!r} is a folder: name a file to write.")
+    if not target.parent.is_dir():
+        raise OnnxscopeError(f"Cannot write {str(target)!r}: its folder does not exist.")
+    for written in (target, target.with_name(f"{target.name}.data")):
+        if written.exists() and any(file.exists() and written.samefile(file) for file in files):
+            raise OnnxscopeError(
+                f"{str(written)!r} is one of the files that were given, and is never overwritten. "
+                "Choose another name."
+            )
