@@ -6,22 +6,29 @@ Exits with 1 on a mismatch.
 import argparse
 import json
 from pathlib import Path
+from typing import Any
 
+from onnxscope.cli.input_options import add_input_arguments, given_inputs
 from onnxscope.cli.outcome import Outcome
 from onnxscope.cli.run_options import add_run_options, run_options
+from onnxscope.cli.save_options import add_save_options, save_options, saved
+from onnxscope.cli.snapshot_files import snapshot_at
 from onnxscope.comparison import compare
+from onnxscope.display import Block, Paragraph, Span
 from onnxscope.errors import OnnxscopeError
+from onnxscope.graph import Graph, load
+from onnxscope.inputs import holds_tensors
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="the ONNX model to judge")
+    parser.add_argument("model", metavar="MODEL", help="the ONNX model to judge, or a snapshot")
     parser.add_argument(
         "reference",
         metavar="REFERENCE",
-        help="another model; a file of expected tensors; or the model itself run another way: "
-        "evaluator, rows, optimization=LEVEL or provider=NAME",
+        help="another model; a snapshot; a file of expected tensors; or the model itself run "
+        "another way: evaluator, rows, optimization=LEVEL or provider=NAME",
     )
-    parser.add_argument("inputs", metavar="INPUTS", nargs="?", help="the inputs, such as an .npz")
+    add_input_arguments(parser, "the inputs (default: a snapshot's own, or generate some)")
     parser.add_argument("--rtol", type=float, help="relative tolerance (default: by dtype)")
     parser.add_argument(
         "--atol", type=float, help="absolute tolerance (default: by dtype and size)"
@@ -42,13 +49,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--top", type=_positive, metavar="N", help="rows to show in each table")
     add_run_options(parser)
+    add_save_options(parser)
 
 
 def execute(arguments: argparse.Namespace) -> Outcome:
+    save_options(arguments)
+    model = snapshot_at(arguments.model) or load(arguments.model)
+    reference = snapshot_at(arguments.reference) or arguments.reference
+    inputs: Any = given_inputs(arguments)
+    notes: list[Block] = []
+    is_path = isinstance(reference, str)
+    if inputs is None and isinstance(model, Graph) and is_path and not holds_tensors(reference):
+        inputs = _generated_inputs(model)
+        notes += [Paragraph(Span("The inputs were generated.", "muted"))] if inputs else []
     comparison = compare(
-        arguments.model,
-        arguments.reference,
-        arguments.inputs,
+        model,
+        reference,
+        inputs,
         rtol=arguments.rtol,
         atol=arguments.atol,
         mapping={ours: theirs for given in arguments.map for ours, theirs in _pairs(given).items()},
@@ -57,9 +74,20 @@ def execute(arguments: argparse.Namespace) -> Outcome:
         effects=arguments.effects,
         **run_options(arguments),
     )
-    return Outcome(
-        lambda: comparison.describe(top=arguments.top), comparison.to_dict, not comparison.match
+    outcome = Outcome(
+        lambda: [*comparison.describe(top=arguments.top), *notes],
+        lambda: {**comparison.to_dict(), "generated_inputs": bool(notes)},
+        not comparison.match,
     )
+    return saved(outcome, comparison, arguments)
+
+
+def _generated_inputs(graph: Graph) -> Any:
+    from onnxscope.diagnosis.generation import generate_inputs, sizes_to_try
+    from onnxscope.shapes import Analysis
+
+    analysis = Analysis(graph)
+    return generate_inputs(analysis, next(sizes_to_try(analysis)))
 
 
 def _positive(text: str) -> int:

@@ -16,7 +16,7 @@ from onnxscope.comparison.quantization import real_slot
 from onnxscope.comparison.sketches import is_distinctive, sketch
 from onnxscope.comparison.structure import Structure
 
-_LOOK_AHEAD = 3
+_LOOK_AHEAD = 6
 _QUANTIZATION_NOISE = 0.2
 _LEAST_WEIGHT_SIZE = 8
 _FOLDED_INTO_QUANTIZERS = frozenset({"Relu", "Clip"})
@@ -148,7 +148,7 @@ class Bridge:
             elsewhere = self._probe.their_sketches.near(sample, shape, self._probe.noise)
         if free := next(filter(self._is_free, elsewhere), None):
             return Twin(free, "value", sure=False)
-        if twin := self._guess(id, sample, shape, neighbors):
+        if twin := self._guess(id, sample, shape, neighbors, bool(elsewhere)):
             return twin
         if not elsewhere and sample is not None and self._is_quantized_result(id):
             near = self._probe.their_sketches.near(sample, shape, _QUANTIZATION_NOISE)
@@ -178,9 +178,17 @@ class Bridge:
         return list(dict.fromkeys(found))
 
     def _guess(
-        self, id: str, sample: Array | None, shape: object, neighbors: Sequence[str]
+        self,
+        id: str,
+        sample: Array | None,
+        shape: object,
+        neighbors: Sequence[str],
+        is_repeat: bool,
     ) -> Twin | None:
-        """The counterpart of a node that computes something else than any of the reference's."""
+        """The counterpart of a node that computes something else than any of the reference's.
+
+        A node `is_repeat` if it gives a value that is paired already, as a Mul by ones does.
+        """
         ours, theirs, hints = self._ours, self._theirs, self._hints.get(id, ())
         hinted = [hint.name for hint in hints]
         guesses = [other for other in hinted if self._fits(id, shape, other)]
@@ -190,13 +198,15 @@ class Bridge:
         if not guesses:
             return None
         best = min(guesses, key=lambda other: self._probe.distance(sample, other))
-        if hint := next((hint for hint in hints if hint.name == best), None):
-            return Twin(best, hint.how, self._reads_the_same(id, best) or hinted.count(best) > 1)
-        is_quantized = ours.core(id) is not ours.graph.producer(id) and theirs.op(best) == ours.op(
-            id
-        )
-        if not is_quantized and self._is_reached_later(id, best):
+        hint = next((hint for hint in hints if hint.name == best), None)
+        same_op = theirs.op(best) == ours.op(id)
+        if hint and same_op and self._reads_the_same(id, best):
+            return Twin(best, hint.how)
+        is_quantized = same_op and ours.core(id) is not ours.graph.producer(id)
+        if not is_quantized and self._rejoins_later(id, is_repeat):
             return None
+        if hint:
+            return Twin(best, hint.how, self._reads_the_same(id, best))
         return Twin(best, "structure", sure=False)
 
     def _fits(self, id: str, shape: object, other: str) -> bool:
@@ -231,15 +241,28 @@ class Bridge:
             and self._is_free(reader)
         ]
 
-    def _is_reached_later(self, id: str, other: str) -> bool:
-        """Whether the reference fuses this node with the next few, which then give `other`."""
-        for _ in range(_LOOK_AHEAD):
-            readers = [r for r in self._ours.readers.get(id, ()) if r in self._ours.first]
-            if not readers:
-                return False
-            id = readers[0]
-            if self._identical(id, [other], *self._probe.forced(id)):
-                return True
+    def _rejoins_later(self, id: str, is_repeat: bool) -> bool:
+        """Whether the next few nodes turn this tensor into one of the reference's.
+
+        Then nothing is wrong here: the reference takes other steps to the same result.
+        """
+        ours, probe, below = self._ours, self._probe, [id]
+        for above in below:
+            for reader in ours.readers.get(above, ()):
+                if reader in below or not is_float(ours.dtype(reader)) or reader not in ours.first:
+                    continue
+                if len(below) > _LOOK_AHEAD:
+                    return False
+                below.append(reader)
+                sample, shape = probe.forced(reader)
+                if sample is not None and is_distinctive(sample):
+                    # Stricter than elsewhere, since a real fault may fade within a few nodes.
+                    same = probe.their_sketches.near(sample, shape, probe.noise / 4)
+                    twin = self._twins.get(reader)
+                    if any(
+                        is_repeat or self._is_free(o) or (twin and o == twin.name) for o in same
+                    ):
+                        return True
         return False
 
     def _same_weights(self, id: str) -> Iterator[str]:

@@ -18,6 +18,7 @@ from onnxscope.graph import Address, Node
 from onnxscope.graph.attribute_defaults import attributes_with_defaults
 from onnxscope.graph.weights import MissingWeightError
 from onnxscope.inputs import Value
+from onnxscope.runtime.randomness import may_be_random
 
 ChangeKind = Literal["weight", "attribute", "op", "inputs", "added", "removed"]
 _COMMUTATIVE = frozenset("Add And Equal Max Mean Min Mul Or Sum Xor".split())
@@ -183,6 +184,8 @@ class ChangeFinder:
         ours, theirs = self._ours, self._theirs
         if node.op_type != other.op_type or len(node.inputs) != len(other.inputs):
             return False
+        if may_be_random(node):
+            return False  # It may draw differently in each run.
         if node.domain != other.domain or _version(node) != _version(other):
             return False
         inner = (n for body in node.bodies.values() for n in body.nodes if not n.is_constant)

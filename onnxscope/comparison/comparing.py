@@ -10,7 +10,7 @@ from onnxscope.comparison.causes import Evidence, explain
 from onnxscope.comparison.changes import Change, ChangeFinder
 from onnxscope.comparison.differences import Difference, Gauge, measure_pairs
 from onnxscope.comparison.metrics import Tolerance
-from onnxscope.comparison.references import Sides, prepare
+from onnxscope.comparison.references import Sides, prepare, unwrapped
 from onnxscope.comparison.result import Comparison
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Address, ModelLike, load
@@ -48,13 +48,13 @@ def compare(
     >>> diff.match, diff.first_divergence.node, diff.blame[0].node
     """
     tolerance = Tolerance(rtol, atol)
-    subject = getattr(model, "run", None) if not isinstance(model, Run) else model
+    subject = unwrapped(model)
     chosen = _options(subject, options)
     if chosen.isolate:
         start_worker()
     if effects and not blame:
         raise OnnxscopeError("Effects are measured for the blamed nodes, so they need blame.")
-    subject = subject if isinstance(subject, Run) else load(model)  # type: ignore[arg-type]
+    subject = subject if isinstance(subject, Run) else load(subject)
     sides = prepare(subject, reference, inputs, reference_inputs, mapping or {}, chosen)
     ours, alignment = sides.ours, sides.alignment
     gauge = Gauge(ours, alignment, tolerance)

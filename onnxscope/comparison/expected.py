@@ -1,6 +1,5 @@
 """A reference that is a set of expected tensors."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -11,18 +10,13 @@ from onnxscope.comparison.quantization import real_slot
 from onnxscope.comparison.sketches import Sketches, is_distinctive, sketch
 from onnxscope.comparison.structure import Structure
 from onnxscope.errors import NotFoundError, did_you_mean
-from onnxscope.graph import Address, Graph, ValueType
-from onnxscope.inputs import Value, own_copy, read_inputs, type_of
+from onnxscope.graph import Address, ValueType
+from onnxscope.inputs import Value, own_copy, type_of
 from onnxscope.runtime import Slot
 from onnxscope.runtime.replay import keep_value
 from onnxscope.runtime.store import Store
 
 _SAME_VALUE = 1e-4
-
-
-def read_expected(path: str | os.PathLike[str], graph: Graph) -> Mapping[str, Any]:
-    """The tensors in a file, by name."""
-    return read_inputs(path, graph)
 
 
 def keep_expected(tensors: Iterable[tuple[str, Any]], budget: int) -> dict[str, Slot]:
@@ -85,8 +79,6 @@ def _by_value(
 
 
 def _own(value: Any, name: str) -> Value:
-    if hasattr(value, "detach"):
-        value = from_torch(value)
     if isinstance(value, dict):
         return dict(value)
     if isinstance(value, list | tuple) and value and all(map(_is_item, value)):
@@ -96,15 +88,3 @@ def _own(value: Any, name: str) -> Value:
 
 def _is_item(value: Any) -> bool:
     return isinstance(value, np.ndarray | dict) or hasattr(value, "detach")
-
-
-def from_torch(tensor: Any) -> Value:
-    """A copy of a torch tensor as an array."""
-    tensor = tensor.detach().cpu()
-    try:
-        return np.array(tensor.numpy(), order="C")
-    except TypeError:  # numpy has no bfloat16 or float8 of its own.
-        import ml_dtypes
-
-        name = str(tensor.dtype).removeprefix("torch.")
-        return np.array(tensor.float().numpy(), getattr(ml_dtypes, name, np.float32), order="C")

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 from onnxscope.comparison.changes import Change, weight_change
-from onnxscope.comparison.expected import from_torch
 from onnxscope.comparison.metrics import Tolerance, coarsest, is_float, measure, precision_of
 from onnxscope.comparison.pairs import Alignment, Twin
 from onnxscope.comparison.pytorch_calls import Call, arguments_for, record_calls
@@ -17,6 +16,7 @@ from onnxscope.display import count, join_words
 from onnxscope.errors import NotFoundError, did_you_mean
 from onnxscope.findings import Finding, Fix
 from onnxscope.graph import Address
+from onnxscope.inputs.values import from_torch
 from onnxscope.runtime import Slot
 from onnxscope.runtime.store import Store
 

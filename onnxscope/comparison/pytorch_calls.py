@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope.comparison.expected import from_torch
 from onnxscope.errors import OnnxscopeError
 from onnxscope.inputs import Value, type_of
+from onnxscope.inputs.values import from_torch
 from onnxscope.runtime import Slot
 from onnxscope.runtime.replay import keep_value
 from onnxscope.runtime.store import Store
@@ -49,7 +49,8 @@ def record_calls(
     previous: list[Any] = [None]
 
     def kept(result: Any) -> dict[str, Slot]:
-        values = ((place, from_torch(tensor)) for place, tensor in _tensors_in(result))
+        # A copy, since an in-place op may follow.
+        values = ((place, from_torch(tensor).copy()) for place, tensor in _tensors_in(result))
         return {place: keep_value(store, value, type_of(value)) for place, value in values}
 
     def entering(name: str) -> Callable[..., None]:

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from onnxscope.comparison.alignment import align, by_twins, pair_ends
-from onnxscope.comparison.expected import align_expected, keep_expected, read_expected
+from onnxscope.comparison.expected import align_expected, keep_expected
 from onnxscope.comparison.metrics import is_float
 from onnxscope.comparison.optimization import as_optimized
 from onnxscope.comparison.pairs import Alignment, Twin
@@ -21,13 +21,12 @@ from onnxscope.comparison.rows import align_rows
 from onnxscope.comparison.structure import Structure
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph, load
-from onnxscope.inputs import InputsLike, Value, read_inputs
+from onnxscope.inputs import InputsLike, Value, holds_tensors, read_inputs, read_outputs
 from onnxscope.runtime import Options, Run, capture
 from onnxscope.runtime.evaluator import evaluate
 
 Kind = Literal["model", "tensors", "evaluator", "rows", "pytorch"]
 _SETTINGS = {"optimization": "optimization", "provider": "providers"}
-_TENSOR_SUFFIXES = (".npz", ".npy", ".json", ".safetensors", ".pb")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +55,7 @@ def prepare(
     their_graph = their_graph if isinstance(their_graph, Graph) else None
     feeds = _feeds(model, reference, inputs)
     if not isinstance(model, Run):
-        model = capture(graph, _feeds_for(graph, their_graph, feeds), options)
+        model = capture(graph, feeds_for(graph, their_graph, feeds), options)
     run, fused = as_optimized(model) if kind != "rows" else (model, frozenset())
     ours, module = Structure(run), None
     if kind == "pytorch":
@@ -73,7 +72,7 @@ def prepare(
         elif isinstance(reference, Graph):
             if reference_inputs is not None:
                 feeds = read_inputs(reference_inputs, reference)
-            reference = capture(reference, _feeds_for(reference, graph, feeds), their_options)
+            reference = capture(reference, feeds_for(reference, graph, feeds), their_options)
         alignment = _align_runs(ours, reference, by_user)
     pairs = {at: pair for at, pair in alignment.pairs.items() if at.id not in fused}
     return Sides(kind, name, ours, replace(alignment, pairs=pairs), module, fused)
@@ -92,12 +91,19 @@ def _align_runs(ours: Structure, reference: Run, by_user: Mapping[str, str]) -> 
     return replace(alignment, pairs=pairs)
 
 
+def unwrapped(given: Any) -> Any:
+    """The run in a result such as a report or a snapshot; its graph if it has no run."""
+    if isinstance(given, Run):
+        return given
+    held = (getattr(given, name, None) for name in ("run", "graph"))
+    return next((part for part in held if isinstance(part, Run | Graph)), given)
+
+
 def _recognize(reference: Any, graph: Graph, options: Options) -> tuple[Kind, str, Any, Options]:
     """Its kind, its name, the thing itself, and the options to run it with."""
     if is_module(reference):
         return "pytorch", f"PyTorch's {type(reference).__name__}", reference, options
-    if isinstance(getattr(reference, "run", None), Run):  # A report, or a snapshot.
-        reference = reference.run
+    reference = unwrapped(reference)
     if isinstance(reference, Run):
         return "model", _name_of(reference, graph, options), reference, options
     if isinstance(reference, str) and not Path(reference).is_file():
@@ -115,10 +121,8 @@ def _recognize(reference: Any, graph: Graph, options: Options) -> tuple[Kind, st
                 f"The reference {reference!r} is no file, and none of evaluator, rows, "
                 "optimization=LEVEL and provider=NAME."
             )
-    if isinstance(reference, str | os.PathLike) and _holds_tensors(path := Path(reference)):
-        if not path.exists():
-            raise OnnxscopeError(f"The reference {str(path)!r} does not exist.")
-        return "tensors", path.name, read_expected(path, graph), options
+    if isinstance(reference, str | os.PathLike) and holds_tensors(reference):
+        return "tensors", Path(reference).name, read_outputs(Path(reference), graph), options
     if isinstance(reference, Graph | onnx.ModelProto | bytes | str | os.PathLike):
         other = load(reference)
         return "model", other.name, other, options
@@ -132,10 +136,6 @@ def _recognize(reference: Any, graph: Graph, options: Options) -> tuple[Kind, st
         "A reference is a model, a Run, a mapping or file of expected tensors, one array for each "
         f"output, or a torch.nn.Module; not this {type(reference).__name__}."
     )
-
-
-def _holds_tensors(path: Path) -> bool:
-    return path.suffix.lower() in _TENSOR_SUFFIXES or (path.is_dir() and any(path.glob("*.pb")))
 
 
 def _name_of(reference: Run, graph: Graph, options: Options) -> str:
@@ -162,7 +162,7 @@ def _feeds(model: Graph | Run, reference: Any, inputs: InputsLike | None) -> Map
     raise OnnxscopeError(f"Give the inputs to compare on. The model takes {', '.join(names)}.")
 
 
-def _feeds_for(graph: Graph, other: Graph | None, feeds: Mapping[str, Value]) -> dict[str, Value]:
+def feeds_for(graph: Graph, other: Graph | None, feeds: Mapping[str, Value]) -> dict[str, Value]:
     """Feeds that may have been meant for the other graph, in this one's names and dtypes."""
     if other is None:
         return dict(feeds)

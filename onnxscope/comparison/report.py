@@ -22,7 +22,7 @@ from onnxscope.display import (
 if TYPE_CHECKING:
     from onnxscope.comparison.result import Comparison, ModuleError
 
-MOST_LINES = 50
+MOST_LINES = 44  # Of the command's 50; the rest are for what it adds.
 _ENOUGH_MODULES = 5
 
 

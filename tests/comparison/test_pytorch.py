@@ -5,12 +5,14 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from torch import nn
 
 import onnxscope
 from onnxscope.errors import OnnxscopeError
+from tests.comparison.faults import change_weight
 from tests.support.models import FIXTURES, export_inputs, export_path
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -76,6 +78,16 @@ def test_a_changed_submodule_is_blamed(net, exported, name):
 def test_the_two_exports_match_each_other(exports):
     diff = onnxscope.compare(*exports.values(), FEEDS)
     assert diff.match and not diff.findings and diff.compared >= 9
+
+
+@pytest.mark.parametrize("order", [("torchscript", "dynamo"), ("dynamo", "torchscript")])
+def test_a_fault_is_found_against_the_other_exporters_model(exports, order):
+    # The two multiply GELU's factors in another order, which is no fault.
+    model, reference = (onnx.load(exports[name]) for name in order)
+    node = [node for node in model.graph.node if node.op_type == "Conv"][1]
+    assert change_weight(model, node, np.random.default_rng(0))
+    diff = onnxscope.compare(model, reference, FEEDS)
+    assert [blame.node for blame in diff.blame if blame.significant] == [node.name]
 
 
 def test_the_module_is_left_as_it_was_found(net, exports):

@@ -217,7 +217,7 @@ def test_the_report_stays_within_50_lines_however_much_is_wrong():
     [
         ((layer(),), {}, "Give the inputs"),
         (("evalutor", X), {}, "none of evaluator"),
-        (("absent.npz", X), {}, "does not exist"),
+        (("absent.npz", X), {}, "not exist"),
         ((42, X), {}, "not this int"),
         (("optimization=most", X), {}, "optimization must be one of"),
         (("rows", {"x": X["x"][:1]}), {}, "one row"),
@@ -253,5 +253,6 @@ def test_the_commands_json_names_the_node(tmp_path):
         "t0",
         "map",
     )
-    assert onnxscope_json(*words, "--atol", "100", cwd=tmp_path)[0] == 0
+    status, report = onnxscope_json(*words[:-1], "--atol", "100", cwd=tmp_path)
+    assert (status, report["generated_inputs"]) == (0, True)
     assert onnxscope_json(*words, "--map", "nothing.json", cwd=tmp_path)[0] == 2
