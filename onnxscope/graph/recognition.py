@@ -36,6 +36,9 @@ _BINARIES = {
         "in onnxruntime's .ort format", "Use the .onnx file that it was converted from."
     ),
     rb"....TFL3": Format("a TensorFlow Lite model", _CONVERT),
+    rb"PK\x03\x04.{26}manifest\.json": Format(
+        "an onnxscope snapshot", "Open it with `onnxscope.load_snapshot`, and pass that."
+    ),
     rb"PK\x03\x04.{26}[^\x00]{0,255}\.npy": NPZ,
     rb"PK\x03\x04.*(data\.pkl|\.format_version|/byteorder)": CHECKPOINT,
     rb"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19": CHECKPOINT,

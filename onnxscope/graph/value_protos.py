@@ -34,7 +34,7 @@ def value_of(proto: Any) -> Any:
             raise ValueError("it has a negative size")
         return Weights(None, None).read(proto)
     if isinstance(proto, onnx.MapProto):
-        keys = [key.decode() for key in proto.string_keys] or list(proto.keys)
+        keys = [*(key.decode() for key in proto.string_keys), *proto.keys]
         return dict(zip(keys, (item.item() for item in value_of(proto.values)), strict=True))
     held = [value for field, value in proto.ListFields() if field.message_type]
     if isinstance(proto, onnx.OptionalProto):

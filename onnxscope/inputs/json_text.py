@@ -7,6 +7,7 @@ import base64
 import io
 import json
 import re
+from collections import Counter
 from typing import Any
 
 from onnxscope.graph.text_formats import encoding_of
@@ -39,7 +40,7 @@ def json_samples(data: bytes, *, are_inputs: bool) -> list[Any]:
         raise ValueError(
             f"it is neither UTF-8 nor UTF-16 at byte {error.start:,}. Save it as UTF-8"
         ) from None
-    samples = []
+    samples: list[Any] = []
     for document in parse_json(text):
         if isinstance(document, _Results) and are_inputs:
             raise ValueError("it holds Polygraphy's outputs. Save the inputs, with --save-inputs")
@@ -84,8 +85,7 @@ def _syntax_fault(text: str, error: json.JSONDecodeError) -> str:
 def _object(pairs: list[tuple[str, Any]]) -> Any:
     fields = dict(pairs)
     if len(fields) < len(pairs):
-        seen: set[str] = set()
-        twice = next(key for key, _ in pairs if key in seen or seen.add(key))  # type: ignore[func-returns-value]
+        ((twice, _),) = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"it gives {twice!r} twice")
     match fields.get("polygraphy_class"):
         case None:

@@ -41,7 +41,7 @@ class Side:
 
     def by_spelling(self, stem: str) -> str | None:
         """The name that a file's stem spells. A file cannot be called `onnx::Add_0` or `a/b`."""
-        known = self._spellings.get(stem) or self._spellings.get(_plain(stem), ())
+        known = self._spellings.get(stem) or self._spellings.get(_plain(stem)) or []
         return known[0] if len(known) == 1 else None
 
     def by_number(self, stem: str) -> str | None:

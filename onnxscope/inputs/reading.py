@@ -88,6 +88,9 @@ def _from_sequence(given: Sequence[Any], side: Side) -> Mapping[str, Any]:
         return _by_name(given[0], side)
     if name is None or (isinstance(given, tuple) and len(given) == 1):
         return side.by_position(given)
+    shapes = {tuple(item.shape) for item in given if hasattr(item, "shape")}
+    if len(shapes) > 1 and not (declared and declared.element):  # Such as (images, labels).
+        return side.by_position(given)
     is_wrapped = len(given) == 1 and is_typed(given[0]) and not isinstance(given[0], np.generic)
     return {name: given[0] if is_wrapped and not (declared and declared.element) else given}
 

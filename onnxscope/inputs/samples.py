@@ -90,7 +90,7 @@ def _walk(folder: Path, side: Side, seen: set[Path]) -> Iterator[Path]:
         return
     seen.add(real)
     entries = _entries(folder, side)
-    if _is_one_sample(_parts(entries), side):
+    if _is_one_sample(entries, side):
         yield folder
         return
     for entry in entries:
@@ -119,14 +119,17 @@ def _parts(entries: Sequence[Path]) -> list[Path]:
     return [path for path in entries if path.suffix.lower() in _ONE_VALUE_SUFFIXES]
 
 
-def _is_one_sample(parts: Sequence[Path], side: Side) -> bool:
+def _is_one_sample(entries: Sequence[Path], side: Side) -> bool:
     """Files of one array each are a sample together, unless the model needs only one."""
-    if not parts:
-        return False
-    if side.word == "output" or len(side.required) > 1:
-        return True
+    parts = _parts(entries)
+    if not parts or side.word == "output":
+        return bool(parts)
     names = [_name_of_file(path, side) for path in parts]
-    return all(names) and len(set(names)) == len(names)
+    if len(side.required) == 1:
+        return all(names) and len(set(names)) == len(names)
+    # A stray labels.npy does not hide the samples beside it.
+    data = [path for path in entries if path.suffix.lower() in files.SUFFIXES or path.is_dir()]
+    return any(names) or len(data) == len(parts)
 
 
 def _read_folder(folder: Path, side: Side) -> list[Content]:

@@ -1,0 +1,110 @@
+"""Run many samples, diagnose those that fail, and group them by cause.
+
+Exits with 1 if any sample fails. Ctrl-C prints the results so far.
+"""
+
+import argparse
+import multiprocessing
+import signal
+from collections.abc import Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+from onnxscope.cli.outcome import Outcome
+from onnxscope.cli.run_options import add_run_options, run_options
+from onnxscope.display import Block, Heading, Paragraph, count
+from onnxscope.errors import OnnxscopeError
+from onnxscope.inputs import InputFiles
+from onnxscope.sweeps import Sweep, sweep
+
+_MOST_PAGES = 8
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="an ONNX model")
+    parser.add_argument(
+        "samples",
+        metavar="SAMPLES",
+        nargs="+",
+        help="a folder with a file or subfolder for each sample, JSON Lines, or several files",
+    )
+    parser.add_argument("--reference", metavar="MODEL", help="a model whose outputs must match")
+    parser.add_argument("--rtol", type=float, help="relative tolerance (default: by dtype)")
+    parser.add_argument(
+        "--atol", type=float, help="absolute tolerance (default: by dtype and size)"
+    )
+    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="worker processes")
+    parser.add_argument("--max-failures", type=int, metavar="N", help="stop after this many")
+    parser.add_argument(
+        "--output", metavar="FOLDER", type=Path, help="save each cause's example as an .html page"
+    )
+    add_run_options(parser)
+
+
+def execute(arguments: argparse.Namespace) -> Outcome:
+    if arguments.output:
+        _make_folder(arguments.output)  # Before the sweep, which may take hours.
+    with _workers(arguments.jobs) as executor:
+        results = sweep(
+            arguments.model,
+            InputFiles(tuple(arguments.samples)),
+            reference=arguments.reference,
+            rtol=arguments.rtol,
+            atol=arguments.atol,
+            executor=executor,
+            max_failures=arguments.max_failures,
+            **run_options(arguments),
+        )
+    pages = _save_examples(results, arguments.output) if arguments.output else []
+    after: list[Block] = []
+    if pages:
+        after = [Heading(f"Wrote {count(len(pages), 'example')}:"), *map(Paragraph, pages)]
+    elif any(group.inputs is not None for group in results.groups):
+        after = [
+            Paragraph("To see an example of each cause in the inspector, add --output FOLDER.")
+        ]
+    return Outcome(
+        lambda: [*results.describe(), *after],
+        lambda: {**results.to_dict(), "output": pages},
+        found_error=bool(results.groups),
+        interrupted=results.interrupted,
+    )
+
+
+@contextmanager
+def _workers(jobs: int) -> Iterator[Executor | None]:
+    if jobs < 1:
+        raise OnnxscopeError(f"--jobs must be a positive number, not {jobs}.")
+    if jobs == 1:
+        yield None
+        return
+    others = set(multiprocessing.active_children())
+    ignore_ctrl_c = signal.SIGINT, signal.SIG_IGN
+    pool = ProcessPoolExecutor(
+        jobs, multiprocessing.get_context("spawn"), signal.signal, ignore_ctrl_c
+    )
+    try:
+        yield pool
+    finally:
+        for worker in set(multiprocessing.active_children()) - others:
+            worker.terminate()  # After Ctrl-C, one may be in an endless Loop.
+        pool.shutdown(cancel_futures=True)
+
+
+def _make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OnnxscopeError(f"Cannot make the folder {str(folder)!r}: {error.strerror}.") from None
+
+
+def _save_examples(results: Sweep, folder: Path) -> list[str]:
+    from onnxscope.api import save
+
+    pages = []
+    for number, group in enumerate(results.groups[:_MOST_PAGES], 1):
+        if group.example:
+            pages.append(str(folder / f"cause-{number}-{group.finding.kind}.html"))
+            save(group.example, pages[-1])
+    return pages

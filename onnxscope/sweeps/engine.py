@@ -1,0 +1,110 @@
+"""`sweep`: from a model and many samples to groups of failures."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import Unpack
+
+from onnxscope.comparison.alignment import pair_ends
+from onnxscope.comparison.metrics import Tolerance
+from onnxscope.display import join_words
+from onnxscope.display.progress import ProgressBar
+from onnxscope.errors import InputError, OnnxscopeError
+from onnxscope.graph import Graph, ModelLike, load
+from onnxscope.inputs.files import SUFFIXES
+from onnxscope.runtime import Options, RunOptions
+from onnxscope.sweeps.judge import Judge
+from onnxscope.sweeps.plan import Plan
+from onnxscope.sweeps.result import Sweep
+from onnxscope.sweeps.scheduling import Scheduler
+from onnxscope.sweeps.sources import Item, SamplesLike, stream
+from onnxscope.sweeps.tally import Tally
+
+
+def sweep(
+    model: ModelLike,
+    samples: SamplesLike,
+    *,
+    reference: ModelLike | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    executor: Executor | None = None,
+    max_failures: int | None = None,
+    **options: Unpack[RunOptions],
+) -> Sweep:
+    """Run many samples at plain speed, diagnose those that fail, and group them by cause.
+
+    `samples` is an iterable of inputs, a folder, or a file of several. One fails if it cannot be
+    read, if the model fails on it, if an output has NaN or Inf, or if the outputs depart from a
+    `reference` model's by more than `rtol` and `atol`. Ctrl-C returns the results so far.
+
+    `executor` is any `concurrent.futures` executor, such as Dask's `client.get_executor()`. The
+    other options are those of `run`, but `optimization` is `all`, as in a plain session.
+
+    >>> results = onnxscope.sweep("model.onnx", "samples/")
+    >>> onnxscope.inspect(results.groups[0].example)
+    """
+    _check_arguments(reference, Tolerance(rtol, atol), executor, max_failures)
+    chosen = Options.of(**options)
+    graph, other = load(model), None if reference is None else load(reference)
+    # Workers share the cores already.
+    threads = chosen.threads or (1 if executor else 0)
+    plan = Plan(
+        graph,
+        other,
+        Tolerance(rtol, atol),
+        replace(chosen, progress=False, threads=threads),
+        "all" if options.get("optimization") is None else chosen.optimization,
+    )
+    items, total = stream(samples, graph)
+    tally = Tally(plan, ProgressBar("Sweeping", total, enabled=chosen.progress), max_failures)
+    if other and (left_out := _unpaired_outputs(graph, other)):
+        tally.notes[f"Not compared, since the reference lacks them: {join_words(left_out)}."] = None
+    try:
+        with tally.bar:
+            if executor is None:
+                _run_here(items, tally)
+            else:
+                Scheduler(executor, tally).run(items)
+    except KeyboardInterrupt:
+        return tally.result(interrupted=True)
+    if not tally.bar.done:
+        forms = join_words(SUFFIXES, most=len(SUFFIXES), last="or")
+        raise InputError(f"There are no samples. In a folder, they are {forms} files.")
+    return tally.result(interrupted=False)
+
+
+def _run_here(items: Iterator[Item], tally: Tally) -> None:
+    judge = Judge(tally.plan)
+    for at, (name, feeds) in enumerate(items):
+        if isinstance(feeds, InputError):
+            tally.unreadable(at, name, feeds)
+        elif verdict := judge.verdict(feeds):
+            tally.failed(at, name, feeds, verdict)
+        else:
+            tally.passed()
+        if tally.is_full:
+            return
+
+
+def _check_arguments(
+    reference: object, tolerance: Tolerance, executor: object, max_failures: object
+) -> None:
+    if reference is None and tolerance != Tolerance():
+        raise OnnxscopeError("rtol and atol apply to a reference, and none is given.")
+    if executor is not None and not isinstance(executor, Executor):
+        hint = " Pass its `get_executor()`." if hasattr(executor, "get_executor") else ""
+        raise OnnxscopeError(
+            f"A {type(executor).__name__} is no concurrent.futures executor.{hint}"
+        )
+    if max_failures is not None and not (isinstance(max_failures, int) and max_failures > 0):
+        raise OnnxscopeError(f"max_failures must be a positive number, not {max_failures!r}.")
+
+
+def _unpaired_outputs(graph: Graph, reference: Graph) -> list[str]:
+    twins = pair_ends(graph.outputs, reference.outputs)
+    if not twins:
+        raise OnnxscopeError(
+            f"{reference.name!r} shares no output with {graph.name!r}, by name or by position."
+        )
+    return [tensor.name for tensor in graph.outputs if tensor.id not in twins]

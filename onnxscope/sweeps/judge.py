@@ -1,0 +1,183 @@
+"""Runs a sample at plain speed, and diagnoses it only if something shows."""
+
+import threading
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from onnxscope.comparison.alignment import pair_ends
+from onnxscope.comparison.metrics import EXACT, coarsest, is_float, measure, precision_of
+from onnxscope.comparison.references import feeds_for
+from onnxscope.diagnosis import Report
+from onnxscope.errors import OnnxscopeError
+from onnxscope.findings import Finding
+from onnxscope.graph import Graph, dtype_name, numpy_dtype
+from onnxscope.inputs import Value, check_feeds, read_inputs
+from onnxscope.runtime import ExecutionError, Options, open_model
+from onnxscope.runtime.executor import AnySession
+from onnxscope.sweeps.plan import Feeds, Plan
+
+_MOST_REMEMBERED = 1000
+# Capturing shares one arena and one budget, so threads take turns at it.
+_diagnosing = threading.Lock()
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """Why a sample failed, and what shows it again: nothing, for one that could not be read."""
+
+    finding: Finding
+    shown_by: Literal["diagnosis", "comparison"] | None
+
+
+class _Model:
+    """A session that stays open. One that does not load refuses every sample."""
+
+    def __init__(self, graph: Graph, options: Options) -> None:
+        self._session: AnySession | None = None
+        self.refusal: ExecutionError | None = None
+        # Only a Loop can run for ever, and need the thread that lets Ctrl-C stop it.
+        self._brief = all(node.op_type != "Loop" for node in graph.walk())
+        try:
+            self._session = open_model(graph, options)
+        except ExecutionError as error:
+            self.refusal = error
+        self.names = self._session.names if self._session else []
+        types = self._session.types if self._session else []
+        self.floats = [
+            at for at, type in enumerate(types) if type.kind == "tensor" and is_float(type.dtype)
+        ]
+
+    def run(self, feeds: Feeds) -> list[Value]:
+        if self._session is None:
+            assert self.refusal
+            raise ExecutionError(self.refusal.stage, self.refusal.raw)
+        return self._session.run(feeds, brief=self._brief)
+
+
+class Judge:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        options = replace(plan.options, optimization=plan.level)
+        self._model = _Model(plan.graph, options)
+        self._reference = plan.reference and _Model(plan.reference, options)
+        self._precision = EXACT
+        self._twins = {}
+        if plan.reference:
+            dtypes = {*_stored_dtypes(plan.graph), *_stored_dtypes(plan.reference)}
+            self._precision = coarsest(EXACT, *map(precision_of, dtypes))
+            self._twins = pair_ends(plan.graph.outputs, plan.reference.outputs)
+        # What holds whatever the values are: a refusal of the model, or of these dtypes and shapes.
+        self._refusals: dict[Hashable, Verdict] = {}
+        self._intended_infinities: set[Hashable] = set()
+
+    def verdict(self, feeds: Feeds) -> Verdict | None:
+        """None for a sample that passes."""
+        try:
+            outputs = self._model.run(feeds)
+        except ExecutionError as error:
+            return self._of_failure(feeds, error)
+        for at in self._model.floats:
+            if not np.isfinite(outputs[at]).all():
+                if verdict := self._of_non_finite(feeds, outputs):
+                    return verdict
+                break
+        if self._reference is None or self._agrees(feeds, outputs):
+            return None
+        return self._of_departure(feeds)
+
+    def _of_failure(self, feeds: Feeds, error: ExecutionError) -> Verdict:
+        problems = tuple(check_feeds(self._plan.graph, feeds))
+        if known := self._refusals.get(problems):
+            return known
+        report, trouble = self._diagnosis(feeds)
+        plain = Finding(
+            kind="crash" if error.stage == "crash" else "runtime_error",
+            severity="error",
+            message=str(error),
+            cause=trouble or "it did not fail when it was run again",
+        )
+        verdict = Verdict(report.findings[0] if report and not report.ok else plain, "diagnosis")
+        values_matter = report is None or any(f.stage == "run" for f in report.run.failures)
+        is_general = problems or (self._model.refusal and not values_matter)
+        if is_general and len(self._refusals) < _MOST_REMEMBERED:
+            self._refusals[problems] = verdict
+        return verdict
+
+    def _of_non_finite(self, feeds: Feeds, outputs: Sequence[Value]) -> Verdict | None:
+        names = self._model.names
+        seen = {
+            names[at]: kinds for at in self._model.floats if (kinds := _non_finite(outputs[at]))
+        }
+        if tuple(seen.items()) in self._intended_infinities:
+            return None
+        report, trouble = self._diagnosis(feeds)
+        if report and not report.ok:
+            return Verdict(report.findings[0], "diagnosis")
+        again = report and {name: _non_finite(report.run.outputs.get(name)) for name in seen}
+        if again == seen and not any("NaN" in kinds for kinds in seen.values()):
+            self._intended_infinities.add(tuple(seen.items()))  # Such as a mask's -inf.
+            return None
+        name, kinds = next(iter(seen.items()))
+        maker = self._plan.graph.producer(name)
+        vanished = "it is not there in a run without optimisations" if again != seen else None
+        finding = Finding(
+            kind="non_finite",
+            severity="error",
+            message=f"the output {name} has {' and '.join(kinds)}",
+            cause=trouble or vanished,
+            **(maker.place() if maker else {}),
+        )
+        return Verdict(finding, "diagnosis")
+
+    def _agrees(self, feeds: Feeds, outputs: Sequence[Value]) -> bool:
+        plan, reference = self._plan, self._reference
+        assert plan.reference and reference
+        try:
+            results = reference.run(feeds_for(plan.reference, plan.graph, feeds))
+        except ExecutionError:
+            return False
+        ours = dict(zip(self._model.names, outputs, strict=True))
+        theirs = dict(zip(reference.names, results, strict=True))
+        return all(
+            measure(ours[id], theirs[twin.name], plan.tolerance, precision=self._precision).match
+            for id, twin in self._twins.items()
+        )
+
+    def _of_departure(self, feeds: Feeds) -> Verdict | None:
+        try:
+            with _diagnosing:
+                comparison = self._plan.comparison(feeds)
+        except Exception as error:
+            message = "its outputs are not the reference's"
+            plain = Finding(kind="mismatch", severity="error", message=message, cause=_why(error))
+            return Verdict(plain, "diagnosis")
+        return None if comparison.match else Verdict(comparison.findings[0], "comparison")
+
+    def _diagnosis(self, feeds: Feeds) -> tuple[Report | None, str | None]:
+        """The report, or why there is none: one sample must not end the sweep."""
+        try:
+            with _diagnosing:
+                return self._plan.diagnosis(read_inputs(feeds, self._plan.graph)), None
+        except Exception as error:
+            return None, _why(error)
+
+
+def _why(error: Exception) -> str:
+    return (
+        f"it could not be diagnosed: {error if isinstance(error, OnnxscopeError) else repr(error)}"
+    )
+
+
+def _non_finite(value: Value) -> tuple[str, ...]:
+    if not isinstance(value, np.ndarray):
+        return ()
+    tests = {"NaN": np.isnan(value), "inf": value == np.inf, "-inf": value == -np.inf}
+    return tuple(kind for kind, found in tests.items() if found.any())
+
+
+def _stored_dtypes(graph: Graph) -> set[str | None]:
+    stored = (tensor.stored for tensor in graph.initializers)
+    return {dtype_name(numpy_dtype(getattr(proto, "data_type", 0))) for proto in stored}

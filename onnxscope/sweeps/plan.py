@@ -1,0 +1,83 @@
+"""What every sample of a sweep is held to."""
+
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import EncodeError
+
+from onnxscope.comparison import Comparison, compare
+from onnxscope.comparison.metrics import Tolerance
+from onnxscope.diagnosis import Report, examine
+from onnxscope.errors import OnnxscopeError
+from onnxscope.graph import Graph, load
+from onnxscope.graph.loading import load_named
+from onnxscope.graph.protos import tensors_of_model
+from onnxscope.graph.weights import MissingWeightError, stored_bytes
+from onnxscope.graph.writing import MOST_INLINE_BYTES, to_proto
+from onnxscope.inputs import Value
+from onnxscope.runtime import Options, RunOptions, capture
+
+Feeds = Mapping[str, Value]
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """`options` are for diagnosing. Samples are screened at `level`, as a user's session is."""
+
+    graph: Graph
+    reference: Graph | None
+    tolerance: Tolerance
+    options: Options
+    level: str
+
+    def isolated(self) -> "Plan":
+        return replace(self, options=replace(self.options, isolate=True))
+
+    def diagnosis(self, feeds: Feeds) -> Report:
+        return examine(capture(self.graph, feeds, self.options))
+
+    def comparison(self, feeds: Feeds) -> Comparison:
+        """Unoptimised, which shows every node; and if that matches, as the samples were run."""
+        options: Any = {name: getattr(self.options, name) for name in RunOptions.__annotations__}
+        for level in dict.fromkeys((self.options.optimization, self.level)):
+            found = compare(
+                self.graph,
+                self.reference,
+                feeds,
+                rtol=self.tolerance.rtol,
+                atol=self.tolerance.atol,
+                outputs_only=True,
+                **{**options, "optimization": level},
+            )
+            if not found.match:
+                break
+        return found
+
+    def packed(self) -> bytes:
+        """The plan with its models, for this sweep's own workers."""
+        models = _packed(self.graph), self.reference and _packed(self.reference)
+        return pickle.dumps((*models, self.tolerance, self.options, self.level))
+
+    @classmethod
+    def unpacked(cls, data: bytes) -> "Plan":
+        model, reference, *rest = pickle.loads(data)
+        return cls(_unpacked(model), reference and _unpacked(reference), *rest)
+
+
+def _packed(graph: Graph) -> tuple[bytes, str] | Path:
+    """A model that does not fit in one protobuf goes by its path, which workers must share."""
+    if sum(map(stored_bytes, tensors_of_model(graph.index.proto))) <= MOST_INLINE_BYTES:
+        try:
+            return to_proto(graph).SerializeToString(), graph.name
+        except (MissingWeightError, EncodeError):
+            pass
+    if graph.path is None:
+        raise OnnxscopeError("This model cannot be sent to workers. Save it, and pass its path.")
+    return graph.path
+
+
+def _unpacked(model: tuple[bytes, str] | Path) -> Graph:
+    return load(model) if isinstance(model, Path) else load_named(*model)

@@ -1,0 +1,91 @@
+"""The samples of a sweep, as a stream."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxscope.errors import InputError
+from onnxscope.graph import Graph
+from onnxscope.inputs import InputFiles, InputsLike, files
+from onnxscope.inputs.naming import Side
+from onnxscope.inputs.reading import owned, read_values
+from onnxscope.inputs.samples import merged, sample_paths, samples_in
+from onnxscope.sweeps.plan import Feeds
+
+SamplesLike = Iterable[InputsLike] | Mapping[str, InputsLike] | str | os.PathLike[str] | InputFiles
+# A sample's name, if it has one, and its feeds or why there are none.
+Item = tuple[str | None, Feeds | InputError]
+
+# What onnxruntime reads correctly as it is. These are in native byte order.
+_PLAIN_DTYPES = frozenset(map(np.dtype, "? b h i l q B H I L Q e f d".split()))
+
+
+def stream(samples: SamplesLike, graph: Graph) -> tuple[Iterator[Item], int | None]:
+    """The samples, and their number if it is known. Feeds may still be the caller's own arrays."""
+    side = Side(graph, "input")
+    if isinstance(samples, str | os.PathLike | InputFiles):
+        words = samples.words if isinstance(samples, InputFiles) else [samples]
+        paths = [path for word in words for path in sample_paths(_existing(word), side)]
+        has_lines = any(path.suffix.lower() in files.LINE_SUFFIXES for path in paths)
+        return _from_paths(paths, side), len(paths) if paths[1:] and not has_lines else None
+    if isinstance(samples, Mapping):
+        if not set(samples).isdisjoint(side.names):
+            raise InputError("This is one sample. Pass a list of samples, or use `diagnose`.")
+        return _from_objects(((str(n), s) for n, s in samples.items()), side), len(samples)
+    try:
+        unnamed = ((None, sample) for sample in samples)
+    except TypeError:
+        raise InputError(
+            f"Samples are an iterable or a folder, not {type(samples).__name__}."
+        ) from None
+    return _from_objects(unnamed, side), _length(samples)
+
+
+def _existing(word: str | os.PathLike[str]) -> Path:
+    path, selected = files.split_selector(word)
+    if selected is not None or not os.fspath(word) or not files.exists(path):
+        raise InputError(f"The samples {os.fspath(word)!r} do not exist.")
+    return path
+
+
+def _length(samples: object) -> int | None:
+    try:
+        return len(samples) if isinstance(samples, Sized) else None
+    except TypeError:  # A DataLoader over a stream has __len__, and no length.
+        return None
+
+
+def _from_paths(paths: Iterable[Path], side: Side) -> Iterator[Item]:
+    for path in paths:
+        for sample in samples_in(path, side):
+            try:
+                yield sample.name, owned(merged(sample.read(), side), side)
+            except InputError as error:
+                yield sample.name, error
+
+
+def _from_objects(samples: Iterable[tuple[str | None, Any]], side: Side) -> Iterator[Item]:
+    for name, sample in samples:
+        if type(sample) is dict and _is_ready(sample):
+            yield name, sample
+            continue
+        if name is None and isinstance(sample, str | os.PathLike):
+            name = os.fspath(sample)
+        try:
+            yield name, read_values(sample, side)
+        except InputError as error:
+            yield name, error
+
+
+def _is_ready(sample: dict[Any, Any]) -> bool:
+    for name, value in sample.items():
+        if (
+            type(value) is not np.ndarray
+            or value.dtype not in _PLAIN_DTYPES
+            or type(name) is not str
+        ):
+            return False
+    return True
