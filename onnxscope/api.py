@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from onnxscope.errors import OnnxscopeError
 
@@ -33,27 +34,44 @@ def save(
     >>> onnxscope.save([report, shapes], "bug.onnxscope", note="fails at batch 2", weights=False)
     """
     target = checked_target(path)
-    weights = values if weights is None else weights
-    is_page = target.suffix.lower() in PAGE_SUFFIXES
-    if budget is not None and not is_page:
+    shared = to_share(results, target, note=note, tensors=tensors, weights=weights, values=values)
+    if target.suffix.lower() in PAGE_SUFFIXES:
+        from onnxscope.inspector.capped_page import write_page_within
+        from onnxscope.inspector.subject import Subject
+
+        write_page_within(Subject(shared), target, budget=budget, max_size=max_size)
+    elif budget is None:
+        from onnxscope.snapshots.saving import write_snapshot
+
+        write_snapshot(shared[0], target, max_size=max_size)
+    else:
         raise OnnxscopeError("A budget is for a page. To cap a snapshot, give max_size.")
-    if not is_page or note is not None or tensors != "all" or not (weights and values):
-        from onnxscope.snapshots.gathering import gather
-        from onnxscope.snapshots.privacy import withheld
-        from onnxscope.snapshots.saving import require_other_file, write_snapshot
-        from onnxscope.snapshots.selection import selected
-
-        whole = gather(results, note)
-        require_other_file(whole.graph, target)
-        results = snapshot = withheld(selected(whole, tensors), weights=weights, values=values)
-        if not is_page:
-            write_snapshot(snapshot, target, max_size=max_size)
-            return target
-    from onnxscope.inspector.capped_page import write_page_within
-    from onnxscope.inspector.subject import Subject
-
-    write_page_within(Subject([results]), target, budget=budget, max_size=max_size)
     return target
+
+
+def to_share(
+    results: object,
+    target: Path,
+    *,
+    note: str | None = None,
+    tensors: str | Sequence[str] = "all",
+    weights: bool | None = None,
+    values: bool = True,
+) -> list[Any]:
+    """What may go into the file: a Snapshot, and for a page the results that it has no place for."""
+    weights = values if weights is None else weights
+    is_page, is_private = target.suffix.lower() in PAGE_SUFFIXES, not (weights and values)
+    if is_page and note is None and tensors == "all" and not is_private:
+        return [results]
+    from onnxscope.snapshots.gathering import gather
+    from onnxscope.snapshots.privacy import withheld
+    from onnxscope.snapshots.saving import require_other_file
+    from onnxscope.snapshots.selection import selected
+
+    others: list[object] = []
+    whole = gather(results, note, others if is_page and not is_private else None)
+    require_other_file(whole.graph, target)
+    return [withheld(selected(whole, tensors), weights=weights, values=values), *others]
 
 
 def checked_target(path: str | os.PathLike[str]) -> Path:

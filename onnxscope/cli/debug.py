@@ -4,8 +4,10 @@ Given a snapshot, it shows what the saving machine found, and runs nothing.
 """
 
 import argparse
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from onnxscope.cli.input_options import add_input_arguments, given_inputs
 from onnxscope.cli.outcome import Outcome
 from onnxscope.cli.run_options import add_run_options, run_options
 from onnxscope.cli.save_options import add_save_options, save_options, saved
@@ -13,6 +15,7 @@ from onnxscope.cli.snapshot_files import snapshot_at
 from onnxscope.diagnosis import Report, diagnose
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import has_error
+from onnxscope.inputs import InputsLike
 
 if TYPE_CHECKING:
     from onnxscope.snapshots import Snapshot
@@ -22,9 +25,7 @@ _NEED_A_RUN = ("profile", "provider", "optimization", "threads", "custom_ops")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX model, or a snapshot")
-    parser.add_argument(
-        "inputs", metavar="INPUTS", nargs="?", help="its inputs (default: generate some)"
-    )
+    add_input_arguments(parser, "its inputs (default: generate some)")
     parser.add_argument("--profile", action="store_true", help="also list the slowest nodes")
     parser.add_argument(
         "--rerun", action="store_true", help="run a snapshot's model on its inputs, on this machine"
@@ -37,26 +38,26 @@ def execute(arguments: argparse.Namespace) -> Outcome:
     save_options(arguments)
     snapshot = snapshot_at(arguments.model)
     if snapshot is None:
-        report = diagnose(arguments.model, arguments.inputs, **run_options(arguments))
-    elif arguments.rerun or arguments.inputs is not None:
+        report = diagnose(arguments.model, given_inputs(arguments), **run_options(arguments))
+    elif arguments.rerun or arguments.inputs:
         report = _run_here(snapshot, arguments)
     else:
         return _as_saved(snapshot, arguments)
     outcome = Outcome.of(report, found_error=not report.ok)
-    if arguments.profile:
+    if arguments.profile and not report.run.interrupted:
         profile = report.run.profile()
         extra = {"profile": profile.to_dict()}
         outcome = Outcome.of(
             report, found_error=not report.ok, after=profile.describe(), extra=extra
         )
-    return saved(outcome, report, arguments)
+    return saved(replace(outcome, interrupted=report.run.interrupted), report, arguments)
 
 
 def _run_here(snapshot: "Snapshot", arguments: argparse.Namespace) -> Report:
     from onnxscope.snapshots.snapshot import require_weights
 
     require_weights(snapshot)
-    inputs = arguments.inputs
+    inputs: InputsLike | None = given_inputs(arguments)
     if inputs is None and snapshot.run is not None:
         inputs = snapshot.run.inputs
     return diagnose(snapshot.graph, inputs, **run_options(arguments))

@@ -5,6 +5,7 @@ Exits with 1 if what it wrote does not show the same thing.
 
 import argparse
 
+from onnxscope.cli.input_options import add_input_arguments, given_inputs
 from onnxscope.cli.outcome import Outcome
 from onnxscope.cli.run_options import add_run_options, run_options
 from onnxscope.snapshots import extract
@@ -12,7 +13,7 @@ from onnxscope.snapshots import extract
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX model, or a snapshot")
-    parser.add_argument("inputs", metavar="INPUTS", nargs="?", help="the inputs, such as an .npz")
+    add_input_arguments(parser, "its inputs (default: a snapshot's own, or generate some)")
     parser.add_argument(
         "--output", "-o", metavar="FOLDER", default="repro", help="where to write (default: repro)"
     )
@@ -31,7 +32,7 @@ def execute(arguments: argparse.Namespace) -> Outcome:
     made = extract(
         arguments.model,
         arguments.output,
-        inputs=arguments.inputs,
+        inputs=given_inputs(arguments),
         node=arguments.node,
         start=arguments.start,
         end=arguments.end,

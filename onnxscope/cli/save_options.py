@@ -1,6 +1,7 @@
 """The flags of every command that can save its result as a snapshot or a page."""
 
 import argparse
+from dataclasses import replace
 from typing import Any
 
 from onnxscope.api import SNAPSHOT_SUFFIX, checked_target, save
@@ -68,10 +69,10 @@ def saved(outcome: Outcome, results: object, arguments: argparse.Namespace) -> O
         from onnxscope.snapshots import load_snapshot
 
         data["left_out"] = lacks = load_snapshot(path).left_out
-        lines = lacks or ["nothing: it has the weights and the inputs"]
+        lines = lacks or ["nothing: all weights and values are in it"]
         after.append(Fields([("" if at else "lacks", text) for at, text in enumerate(lines)]))
-    return Outcome(
-        lambda: [*outcome.blocks(), *after],
-        lambda: {**outcome.data(), "saved": data},
-        outcome.found_error,
+    return replace(
+        outcome,
+        blocks=lambda: [*outcome.blocks(), *after],
+        data=lambda: {**outcome.data(), "saved": data},
     )

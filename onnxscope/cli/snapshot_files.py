@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from onnxscope.graph import Graph
     from onnxscope.snapshots import Snapshot
 
 
@@ -14,3 +15,14 @@ def snapshot_at(argument: str) -> "Snapshot | None":
     from onnxscope.snapshots import is_snapshot_path, load_snapshot
 
     return load_snapshot(argument) if is_snapshot_path(argument) else None
+
+
+def runnable_model(argument: str) -> "Graph | str":
+    """The model that an argument names, or that is in the snapshot which it names."""
+    snapshot = snapshot_at(argument)
+    if snapshot is None:
+        return argument
+    from onnxscope.snapshots.snapshot import require_weights
+
+    require_weights(snapshot)
+    return snapshot.graph

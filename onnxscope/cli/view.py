@@ -7,12 +7,17 @@ import tempfile
 import webbrowser
 from pathlib import Path
 
+from onnxscope.api import to_share
+from onnxscope.cli.input_options import add_input_arguments, given_inputs
 from onnxscope.cli.outcome import Outcome
 from onnxscope.cli.run_options import add_run_options, run_options
+from onnxscope.cli.save_options import add_save_options, save_options
+from onnxscope.cli.snapshot_files import runnable_model
 from onnxscope.display import Block, Heading, Paragraph, Span, size_text
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import has_error
-from onnxscope.inspector.page import DEFAULT_BUDGET, write_page
+from onnxscope.inspector.capped_page import write_page_within
+from onnxscope.inspector.page import DEFAULT_BUDGET
 from onnxscope.inspector.subject import Subject
 
 _MOST_SHOWN = 3
@@ -20,21 +25,24 @@ _MOST_SHOWN = 3
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX model, or a snapshot")
-    parser.add_argument("inputs", metavar="INPUTS", nargs="?", help="inputs to run it on")
+    add_input_arguments(parser, "inputs to run it on")
     parser.add_argument("--output", metavar="FILE", help="write the page here, and open no browser")
     parser.add_argument(
         "--budget", metavar="SIZE", help=f"room for values in the page (default: {DEFAULT_BUDGET})"
     )
     parser.add_argument("--profile", action="store_true", help="also time each node")
     add_run_options(parser)
+    add_save_options(parser, with_save=False)
 
 
 def execute(arguments: argparse.Namespace) -> Outcome:
     if arguments.output and Path(arguments.output).suffix.lower() not in (".html", ".htm"):
         raise OnnxscopeError(f"--output is a page, so end {arguments.output!r} in .html.")
-    subject = Subject(_results(arguments))
+    options = save_options(arguments)
+    max_size, results = options.pop("max_size", None), _results(arguments)
     path = Path(arguments.output or _temporary_page(arguments.model)).expanduser().absolute()
-    page = write_page(subject, path, budget=arguments.budget)
+    subject = Subject(to_share(results, path, **options))
+    page = write_page_within(subject, path, budget=arguments.budget, max_size=max_size)
     opened = not arguments.output and _has_display() and webbrowser.open(path.as_uri())
     findings = subject.findings
 
@@ -51,13 +59,14 @@ def execute(arguments: argparse.Namespace) -> Outcome:
 
 
 def _results(arguments: argparse.Namespace) -> list[object]:
-    if arguments.inputs is None:
+    inputs = given_inputs(arguments)
+    if inputs is None:
         if arguments.profile:
             raise OnnxscopeError("--profile runs the model, so it needs INPUTS.")
         return [arguments.model]
     from onnxscope.diagnosis import diagnose  # Viewing alone loads no onnxruntime.
 
-    report = diagnose(arguments.model, arguments.inputs, **run_options(arguments))
+    report = diagnose(runnable_model(arguments.model), inputs, **run_options(arguments))
     return [report, report.run.profile()] if arguments.profile else [report]
 
 

@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 
 from onnxscope.graph.archived import ArchivedWeights, leave_out
 from onnxscope.graph.graph import Graph
-from onnxscope.graph.indexing import _constant_of, index_model
+from onnxscope.graph.indexing import constant_of, index_model
 from onnxscope.graph.protos import all_graphs, all_nodes, tensors_of_attributes
 from onnxscope.graph.weight_flow import MOST_SETTING_ELEMENTS, weight_ids
 from onnxscope.graph.weights import MissingWeightError
@@ -50,7 +50,7 @@ def without_weights(graph: Graph) -> Graph:
             leave_out(sparse.indices)
     for nodes in (model.graph.node, *(function.node for function in model.functions)):
         for node in all_nodes(nodes):
-            constant = _constant_of(node) if node.op_type == "Constant" else None
+            constant = constant_of(node) if node.op_type == "Constant" else None
             if isinstance(constant, onnx.TensorProto) and not node.attribute[0].ref_attr_name:
                 as_tensor = onnx.helper.make_attribute("value", constant)
                 strip(as_tensor.t, node.output[0])

@@ -31,7 +31,8 @@ def _proto(value: Any, type: ValueType | None) -> Any:
             return onnx.MapProto(key_type=onnx.TensorProto.STRING, string_keys=keys, values=values)
         return onnx.MapProto(key_type=onnx.TensorProto.INT64, keys=list(value), values=values)
     if not isinstance(value, np.ndarray):  # An item of a map.
-        value = np.array(value, object if isinstance(value, str) else type and type.dtype)
+        dtype = type.dtype if type else None
+        value = np.array(value, object if isinstance(value, str) else dtype)
     return numpy_helper.from_array(value)
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from onnxscope.display import size_text
 from onnxscope.errors import OnnxscopeError
-from onnxscope.inspector.page import render_page, write_page
+from onnxscope.inspector.page import Page, render_page, write_page
 from onnxscope.inspector.subject import Subject
 from onnxscope.runtime.options import parse_size
 
@@ -14,7 +14,7 @@ _SHARE_FOR_VALUES = 0.7
 
 def write_page_within(
     subject: Subject, path: Path, *, budget: int | str | None, max_size: int | str | None
-) -> None:
+) -> Page:
     """With `max_size`, the values get the room that the rest of the page leaves."""
     if max_size is not None:
         cap, bare = parse_size(max_size), _size(subject, 0)
@@ -26,7 +26,7 @@ def write_page_within(
         budget = room if budget is None else min(room, parse_size(budget))
         while budget and _size(subject, budget) > cap:
             budget //= 2
-    write_page(subject, path, budget=budget)
+    return write_page(subject, path, budget=budget)
 
 
 def _size(subject: Subject, budget: int) -> int:

@@ -3,6 +3,7 @@
 import os
 import platform
 from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,13 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from onnxscope import __version__
 from onnxscope.runtime.options import CPU, LEVELS, Options
 
 
 def environment_of(options: Options | None) -> dict[str, Any]:
     """JSON that names no user, host or folder. Without `options`, nothing was run."""
     found: dict[str, Any] = {
-        "onnxscope": __version__,
+        "onnxscope": import_module("onnxscope").__version__,  # It is above every layer.
         "onnxruntime": onnxruntime.__version__,
         "onnx": onnx.__version__,
         "numpy": np.__version__,

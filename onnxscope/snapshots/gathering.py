@@ -21,11 +21,16 @@ from onnxscope.snapshots.snapshot import Snapshot
 Part = TypeVar("Part")
 
 
-def gather(results: object, note: str | None = None) -> Snapshot:
-    """Nothing is read or copied. Results about different models, or two of a kind, are refused."""
+def gather(
+    results: object, note: str | None = None, others: list[object] | None = None
+) -> Snapshot:
+    """Nothing is read or copied. Results about different models, or two of a kind, are refused.
+
+    Results of other kinds go to `others`. Without that, only their findings can be kept.
+    """
     if note is not None and not isinstance(note, str):
         raise OnnxscopeError(f"A note is text, not {type(note).__name__}.")
-    parts = list({id(part): part for part in _parts(results)}.values())
+    parts = list({id(part): part for part in _parts(results, others)}.values())
     graphs = [part.root for part in parts if isinstance(part, Graph)]
     if not graphs:
         raise OnnxscopeError("There is no model to save. Pass one, or a result such as a Report.")
@@ -54,12 +59,12 @@ def gather(results: object, note: str | None = None) -> Snapshot:
     )
 
 
-def _parts(result: Any) -> Iterator[object]:
+def _parts(result: Any, others: list[object] | None = None) -> Iterator[object]:
     if result is None:
         return
     if isinstance(result, list | tuple):
         for item in result:
-            yield from _parts(item)
+            yield from _parts(item, others)
     elif is_snapshot_path(result):
         yield from _parts(load_snapshot(result))
     elif isinstance(result, str | os.PathLike | bytes | onnx.ModelProto):
@@ -74,14 +79,16 @@ def _parts(result: Any) -> Iterator[object]:
         yield result
         inside = [result.graph, result.run, result.report, result.shapes, result.comparison]
         yield from _parts([*inside, result.other_findings])
-    elif hasattr(result, "findings"):
+    elif hasattr(result, "findings") or (others is not None and hasattr(result, "describe")):
+        if others is not None:
+            others.append(result)
         held = [getattr(result, name, None) for name in ("graph", "run")]
         yield from _parts([*(part for part in held if isinstance(part, Graph | Run))])
-        yield from result.findings
+        yield from getattr(result, "findings", ())
     else:
         raise OnnxscopeError(
-            f"A snapshot cannot hold a {type(result).__name__}. It holds a model, a run, shapes, "
-            "a comparison, and the findings of any result."
+            f"A snapshot, or a page without weights or values, cannot hold a value of type "
+            f"{type(result).__name__}. It holds a model, a run, shapes, a comparison and findings."
         )
 
 

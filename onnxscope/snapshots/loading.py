@@ -45,7 +45,8 @@ def load_snapshot(path: str | os.PathLike[str]) -> Snapshot:
     try:
         snapshot = _Reader(archive, manifest).snapshot()
         # A field of the wrong type must show here, and not in whatever prints it later.
-        for described in (snapshot, *snapshot.findings):
+        parts = (snapshot.run, snapshot.report, snapshot.shapes, snapshot.comparison)
+        for described in (snapshot, *parts, *snapshot.findings):
             str(described)
     except SnapshotError:
         raise
@@ -103,7 +104,7 @@ class _Reader:
         return Snapshot(
             graph=self._graph,
             run=run,
-            report=None if report is None else Report.from_dict(report, run),
+            report=None if report is None or run is None else Report.from_dict(report, run),
             shapes=None if shapes is None else Shapes.from_dict(shapes, self._graph),
             comparison=self._comparison(run),
             other_findings=tuple(map(Finding.from_dict, findings or ())),
@@ -122,11 +123,7 @@ class _Reader:
         own = run if document["run"] is None else self._run(document["run"])
         if own is None:
             raise ValueError("it has a comparison, but no run")
-        comparison = Comparison.from_dict(
-            document["result"], own, self._named(document["references"])
-        )
-        str(comparison)
-        return comparison
+        return Comparison.from_dict(document["result"], own, self._named(document["references"]))
 
     def _run(self, document: Mapping[str, Any]) -> Run:
         slots = {}

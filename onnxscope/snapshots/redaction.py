@@ -12,6 +12,7 @@ from onnxscope.runtime import Failure
 from onnxscope.snapshots.snapshot import Snapshot, slots_of
 
 HIDDEN = "…"
+_MAY_QUOTE = "left out, since it may quote a value"
 _NUMBER = r"-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:e[-+]?\d+)?"
 _PARTS = re.compile(
     # A type, a measure of error, and the position of an element give no value away.
@@ -50,7 +51,9 @@ class Redactor:
         types |= {address.id: slot.type for _, address, slot in slots_of(snapshot)}
         self._dtypes = {id: (type.element or type).dtype for id, type in types.items()}
         self._sizes = {str(size) for type in types.values() for size in type.shape or ()}
-        self._names = {item.name for item in (*graph.walk(), *graph.index.tensors.values())}
+        self._names = {n.name for n in graph.walk()} | {
+            t.name for t in graph.index.tensors.values()
+        }
 
     def findings(self, findings: Iterable[Finding]) -> tuple[Finding, ...]:
         return tuple(map(self._finding, findings))
@@ -58,9 +61,13 @@ class Redactor:
     def failure(self, failure: Failure) -> dict[str, Any]:
         """Its JSON, without onnxruntime's raw text."""
         dtypes = self._hidden_dtypes(self._operands(failure.node))
-        if failure.stage in ("feed", "graph", "interrupted") or failure.node is None:
+        is_unplaced = failure.node is None or bool(failure.node.bodies)
+        if failure.stage in ("feed", "graph", "interrupted") or (
+            is_unplaced and failure.stage == "load"
+        ):
             message = self._text(failure.message, exact=False)
         else:
+            dtypes = {None, *self._hidden_dtypes(self._dtypes)} if is_unplaced else dtypes
             message = self._message(failure.message, failure.node, dtypes)
         return failure.to_dict() | {"message": message, "raw": message}
 
@@ -92,6 +99,9 @@ class Redactor:
         node = graph.node(finding.node_id or "") if known else None
         named = [s.id or s.name for s in finding.sources if s.kind in ("input", "constant")]
         dtypes = self._hidden_dtypes([*self._operands(node), *finding.path, *named])
+        is_runtimes = finding.kind in ("runtime_error", "crash")
+        if is_runtimes and (node is None or node.bodies):  # It may be about any tensor.
+            dtypes = {None, *self._hidden_dtypes(self._dtypes)}
         exact = finding.kind not in _ABOUT_STRUCTURE and (
             any(map(_is_exact, dtypes))
             or (finding.kind in _ABOUT_VALUES and (self._hides_all or finding.kind == "mismatch"))
@@ -100,17 +110,21 @@ class Redactor:
         sizes = self._sizes if finding.kind == "shape_mismatch" else ()
 
         def text(words: Any) -> Any:
+            if words and "string" in dtypes and finding.kind not in _ABOUT_STRUCTURE:
+                return _MAY_QUOTE
             return words and self._text(words, exact=exact, known=sizes)
 
         fix = finding.fix
-        is_runtimes = node is not None and finding.kind in ("runtime_error", "crash")
         return replace(
             finding,
             message=self._message(finding.message, node, dtypes)
             if is_runtimes
             else text(finding.message),
             cause=text(finding.cause),
-            details=tuple((text(label), text(line)) for label, line in finding.details),
+            details=tuple(
+                (self._text(label, exact=exact, known=sizes), text(line))
+                for label, line in finding.details
+            ),
             sources=tuple(self._source(source, text(source.note)) for source in finding.sources),
             fix=fix and replace(fix, text=text(fix.text), outcome=text(fix.outcome), edits=()),
         )
@@ -125,7 +139,7 @@ class Redactor:
     def _message(self, message: str, node: Node | None, dtypes: set[str | None]) -> str:
         """onnxruntime puts text into its messages without quotes, and attributes too."""
         if "string" in dtypes or (node and node.domain not in ("", "com.microsoft")):
-            return "onnxruntime's message was left out, since it may quote a value"
+            return _MAY_QUOTE
         return self._text(message, exact=any(map(_is_exact, dtypes)))
 
     def _operands(self, node: Node | None) -> list[str]:

@@ -79,7 +79,7 @@ class _Writer:
             "comparison": snapshot.comparison,
             "findings": snapshot.other_findings or None,
         }
-        manifest = {
+        manifest: dict[str, Any] = {
             "format": FORMAT,
             "version": VERSION,
             "model": snapshot.graph.name,

@@ -21,7 +21,7 @@ def selected(snapshot: Snapshot, tensors: Tensors) -> Snapshot:
     """Keep "all", or those around the "findings", or the named ones. Inputs and outputs stay."""
     if tensors == "all":
         return snapshot
-    graph, wanted, whole = snapshot.graph, set(_ends(snapshot)), set()
+    graph, wanted, whole = snapshot.graph, set(_ends(snapshot)), set[str]()
     for key in [tensors] if isinstance(tensors, str | Address) else tensors:
         if key == "findings" and (isinstance(tensors, str) or not graph.has_tensor("findings")):
             wanted.update(around_findings(snapshot))
@@ -98,7 +98,9 @@ def around_findings(snapshot: Snapshot) -> Iterator[Address]:
     graph = snapshot.graph
     for run in runs_of(snapshot):
         for failure in run.failures:
-            yield from _operands(graph, failure.node and failure.node.id, failure.iterations)
+            yield from _operands(
+                graph, failure.node.id if failure.node else None, failure.iterations
+            )
     for finding in snapshot.findings:
         iterations = tuple(f.iteration for f in finding.frames if f.iteration is not None)
         yield from _operands(graph, finding.node_id, iterations)
@@ -107,12 +109,12 @@ def around_findings(snapshot: Snapshot) -> Iterator[Address]:
             if graph.has_tensor(address.id):
                 yield graph.tensor(address.id).at(address.iterations or iterations)
     if comparison := snapshot.comparison:
-        places = [*filter(None, [comparison.first_divergence, comparison.worst])]
-        for key in [found.tensor for found in (*places, *comparison.blame[:_MOST_BLAMED])]:
+        keys = [found.tensor for found in (comparison.first_divergence, comparison.worst) if found]
+        for key in keys + [blame.tensor for blame in comparison.blame[:_MOST_BLAMED]]:
             address = graph.address(key)
             maker = graph.producer(address.id)
             yield address
-            yield from _operands(graph, maker and maker.id, address.iterations)
+            yield from _operands(graph, maker.id if maker else None, address.iterations)
 
 
 def _operands(graph: Graph, id: str | None, iterations: Iterations) -> Iterator[Address]:

@@ -90,4 +90,4 @@ class Snapshots(Feature):
 def _as_snapshot(result: object) -> "Snapshot | None":
     """There can be none before its module is imported, which a plain model need not pay for."""
     module = sys.modules.get("onnxscope.snapshots.snapshot")
-    return result if module and isinstance(result, module.Snapshot) else None  # type: ignore[return-value]
+    return result if module and isinstance(result, module.Snapshot) else None

@@ -157,7 +157,7 @@ def _options(run: Run, given: RunOptions) -> Options:
     """The run's own, but for those that are given. What is tried may crash, so it is isolated."""
     asked = Options.of(**given)
     changes = {name: getattr(asked, name) for name, value in given.items() if value}
-    return replace(run.options, **changes | {"isolate": True})
+    return replace(replace(run.options, **changes), isolate=True)
 
 
 def _smallest(target: Target) -> Candidate:

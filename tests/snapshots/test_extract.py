@@ -1,0 +1,184 @@
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import onnxscope
+from tests.support.models import case_files, export_inputs, export_path, parse, plain_run
+
+WITHOUT_ONNXSCOPE = "import runpy, sys; sys.modules['onnxscope'] = None; runpy.run_path('repro.py')"
+
+
+def inputs_in(folder):
+    protos = map(onnx.load_tensor, sorted(folder.glob("test_data_set_0/input_*.pb")))
+    return {proto.name: numpy_helper.to_array(proto) for proto in protos}
+
+
+def ops_in(folder):
+    return [node.op_type for node in onnx.load(folder / "model.onnx").graph.node]
+
+
+def test_the_demo_becomes_one_gather_that_fails_the_same_way(demo, tmp_path):
+    folder = tmp_path / "repro"
+    made = onnxscope.extract(demo, folder)
+    done = subprocess.run(
+        [sys.executable, "-c", WITHOUT_ONNXSCOPE], cwd=folder, capture_output=True, text=True
+    )
+
+    assert made.verified
+    assert ops_in(folder) == ["Gather"]
+    onnx.checker.check_model(folder / "model.onnx", full_check=True)
+    assert inputs_in(folder)["attention_mask"].tolist() == [[1] * 6]
+    assert done.returncode == 1
+    assert demo.run.failure.message in done.stderr
+    report = (folder / "report.md").read_text(encoding="utf-8")
+    assert demo.run.failure.message in report
+    assert demo.findings[0].cause in report
+    assert str(tmp_path) not in report
+
+
+@pytest.mark.parametrize(
+    ("case", "symptom", "most_nodes"),
+    [
+        ("bad_id_in_a_loop", "error", 1),
+        ("bad_constant_in_a_function", "error", 1),
+        ("no_kernel_for_double", "error", 1),
+        ("opset_too_new", "error", 1),
+        ("three_bad_feeds", "error", 4),
+        ("stale_value_info", "error", 6),
+        ("fp16_overflow", "non_finite", 1),
+    ],
+)
+def test_each_kind_of_fault_is_reproduced(tmp_path, case, symptom, most_nodes):
+    model, inputs = case_files(case)
+    made = onnxscope.extract(model, tmp_path, inputs=inputs)
+    assert (made.verified, made.symptom) == (True, symptom)
+    assert len(made.nodes) <= most_nodes
+
+
+def test_a_large_table_keeps_its_size_and_not_its_values(tmp_path):
+    table = np.random.default_rng(0).random((5000, 64), "f")
+    model = parse("(int64[N] ids) => (float[N,64] y) { y = Gather(table, ids) }", table=table)
+    made = onnxscope.extract(onnxscope.run(model, {"ids": np.array([1, 5000])}), tmp_path)
+
+    assert (made.verified, made.zeroed) == (True, ("table",))
+    assert (tmp_path / "model.onnx").stat().st_size < 1000
+    with pytest.raises(Exception, match=r"idx=5000 .*\[-5000,4999\]"):
+        plain_run(tmp_path / "model.onnx", inputs_in(tmp_path))
+
+
+def test_a_table_whose_values_are_the_fault_is_kept(tmp_path):
+    indices = np.arange(1000)
+    model = parse("(float[N] x) => (float[1000] y) { y = Gather(x, indices) }", indices=indices)
+    made = onnxscope.extract(onnxscope.run(model, {"x": np.ones(999, "f")}), tmp_path)
+    assert (made.verified, made.zeroed) == (True, ())
+
+
+def test_a_snapshot_without_weights_still_gives_a_reproduction(reopened, demo, tmp_path):
+    made = onnxscope.extract(reopened(demo, weights=False), tmp_path / "repro")
+    assert made.verified
+    assert made.zeroed == demo.run.failure.node.inputs[:1]
+
+
+def test_what_does_not_fail_alike_is_not_called_verified(reopened, demo, tmp_path):
+    made = onnxscope.extract(reopened(demo, values=False), tmp_path / "repro")
+    assert not made.verified
+    assert "does **not** show" in (tmp_path / "repro/report.md").read_text(encoding="utf-8")
+
+
+def test_a_crash_is_reproduced(tmp_path):
+    model = parse("(int32[1] a, int32[1] b) => (int32[1] y) { c = Identity(a) y = Div(c, b) }")
+    inputs = {"a": np.array([-(2**31)], "i4"), "b": np.array([-1], "i4")}
+    report = onnxscope.diagnose(model, inputs, isolate=True)
+    if report.run.failure is None or report.run.failure.stage != "crash":
+        pytest.skip("This processor does not trap on that division.")
+    made = onnxscope.extract(report, tmp_path)
+    assert (made.verified, made.symptom, ops_in(tmp_path)) == (True, "crash", ["Div"])
+
+
+def test_a_range_comes_with_its_captured_inputs_and_outputs(tmp_path):
+    run = onnxscope.run(export_path("unet"), export_inputs("unet"))
+    nodes = [node for node in run.graph.nodes if not node.is_constant][1:4]
+    made = onnxscope.extract(run, tmp_path, start=nodes[0].id, end=nodes[-1].outputs[0])
+    outputs = plain_run(tmp_path / "model.onnx", inputs_in(tmp_path))
+
+    assert made.verified
+    assert made.nodes == tuple(node.id for node in nodes)
+    for number, (name, value) in enumerate(outputs.items()):
+        saved = onnx.load_tensor(tmp_path / f"test_data_set_0/output_{number}.pb")
+        assert np.array_equal(numpy_helper.to_array(saved), run[name])
+        assert np.allclose(value, run[name], atol=1e-5)
+
+
+def test_a_mismatch_comes_with_the_references_output(tmp_path):
+    text = "(float[3] x) => (float[3] y) { t = Neg(x) u = Mul(t, w) y = Abs(u) }"
+    model, other = (parse(text, w=np.array([1, 2, last], "f")) for last in (3, 4))
+    made = onnxscope.extract(onnxscope.compare(model, other, {"x": np.ones(3, "f")}), tmp_path)
+    expected = onnx.load_tensor(tmp_path / "test_data_set_0/output_0.pb")
+
+    assert (made.verified, made.symptom, ops_in(tmp_path)) == (True, "mismatch", ["Mul"])
+    assert numpy_helper.to_array(expected).tolist() == [-1, -2, -4]
+
+
+def test_sequences_maps_strings_and_narrow_dtypes_reach_the_script(tmp_path):
+    run = onnxscope.run(export_path("sklearn_zipmap"), export_inputs("sklearn_zipmap"))
+    assert onnxscope.extract(run, tmp_path / "a", start=run.graph.nodes[0].id).verified
+
+    text = "(float[2] x, int64 i) => (float[2] y) { s = SequenceConstruct(x) y = SequenceAt(s, i) }"
+    run = onnxscope.run(parse(text), {"x": np.ones(2, "f"), "i": np.array(3)})
+    assert onnxscope.extract(run, tmp_path / "b").verified
+
+    model = parse("(bfloat16[2] x) => (bfloat16[2] y) { y = Identity(x) }")
+    run = onnxscope.run(model, {"x": np.array([1.5, -2], ml_dtypes.bfloat16)})
+    assert onnxscope.extract(run, tmp_path / "c", node="y").verified
+
+
+def test_names_stay_text_in_the_script_and_the_report(tmp_path):
+    name = '"""\n```\n# <b>x</b> \x1b[2J'
+    model = parse("(int64[1] ids) => (float[1] y) { y = Gather(w, ids) }", w=np.ones(2, "f"))
+    model.graph.input[0].name = model.graph.node[0].input[1] = model.graph.node[0].name = name
+    assert onnxscope.extract(onnxscope.run(model, {name: np.array([9])}), tmp_path).verified
+
+    assert "<b>" not in (tmp_path / "repro.py").read_text(encoding="utf-8")
+    from markdown_it import MarkdownIt
+
+    report = (tmp_path / "report.md").read_text(encoding="utf-8")
+    assert "<b>" in report
+    assert "\x1b" not in report
+    assert "<b>" not in MarkdownIt().render(report)
+
+
+def test_only_an_earlier_reproduction_is_replaced(demo, tmp_path, monkeypatch):
+    folder = tmp_path / "repro"
+    onnxscope.extract(demo, folder, node="/embeddings/word_embeddings/Gather")
+    onnxscope.extract(demo, folder)
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    assert not list(folder.glob("*/output_*"))
+
+    def interrupt(*arguments, **options):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(subprocess, "run", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        onnxscope.extract(demo, folder)
+    with pytest.raises(onnxscope.OnnxscopeError, match="no earlier reproduction"):
+        onnxscope.extract(demo, tmp_path)
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
+
+
+def test_a_choice_that_cannot_be_extracted_says_why(demo, tmp_path):
+    first, last = demo.run.failure.node.id, demo.graph.nodes[-1].id
+    healthy = onnxscope.run(export_path("unet"), export_inputs("unet"))
+    for source, choice, words in (
+        (healthy, {}, "no failure"),
+        (demo, {"node": "/embeddings/Gathr"}, "Did you mean"),
+        (demo, {"node": last}, "did not run"),
+        (demo, {"start": last, "end": first}, "No path"),
+    ):
+        with pytest.raises(onnxscope.OnnxscopeError, match=words):
+            onnxscope.extract(source, tmp_path / "repro", **choice)
+    assert list(tmp_path.iterdir()) == []
