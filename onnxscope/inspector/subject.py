@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
 from typing import Any, TypeVar
 
 import onnx
@@ -10,13 +9,13 @@ import onnx
 from onnxscope.errors import NotFoundError, OnnxscopeError
 from onnxscope.findings import Finding, errors_first
 from onnxscope.graph import Graph, load
+from onnxscope.inputs import holds_tensors
 from onnxscope.inspector.feature import Feature, installed_features
 from onnxscope.runtime import Failure, Run
 
 Result = TypeVar("Result")
 OWN_VALUES = "value"
 _MODEL_TYPES = (str, os.PathLike, bytes, onnx.ModelProto)
-_INPUT_SUFFIXES = (".npz", ".npy", ".json", ".safetensors", ".pt", ".pth", ".pb")
 
 
 class Subject:
@@ -156,7 +155,7 @@ def error_text(error: Exception) -> str:
 
 def _is_inputs(result: object) -> bool:
     if isinstance(result, str | os.PathLike):
-        return Path(result).suffix in _INPUT_SUFFIXES or Path(result).is_dir()
+        return holds_tensors(result)
     return isinstance(result, Mapping) and not hasattr(result, "graph")
 
 

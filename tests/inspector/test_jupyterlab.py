@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -49,3 +51,11 @@ def test_the_inspector_in_jupyterlab(lab):
     saved = lab.save()
     assert "_structure" in saved
     assert len(saved) < 400_000  # No plotly.js, and no values.
+
+    # Reopened without its kernel, it still shows the answer, and says why it has no values.
+    lab.page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+    lab.page.reload()
+    screen = lab.inspector(0)
+    screen.root.scroll_into_view_if_needed()
+    expect(screen(".finding-message").first).to_contain_text("outside a table")
+    expect(screen.root).to_contain_text(re.compile("run this cell again", re.IGNORECASE))

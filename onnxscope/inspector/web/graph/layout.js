@@ -111,8 +111,19 @@ function wiresOf(links) {
 /** Sets each vertex's `y`, its top. A gap is taller where edges travel far across it. */
 function stackRows(vertices, wires, top, extraGap) {
   const length = Math.max(-1, ...vertices.map((vertex) => vertex.rank)) + 1;
-  const rows = Array.from({ length }, () => ({ top: 0, bottom: 0, height: 0, travel: 0, xs: [] }));
-  for (const { rank, height } of vertices) rows[rank].height = Math.max(rows[rank].height, height);
+  const rows = Array.from({ length }, () => ({
+    top: 0,
+    bottom: 0,
+    height: 0,
+    travel: 0,
+    xs: [],
+    vertices: [],
+  }));
+  for (const vertex of vertices) {
+    const row = rows[vertex.rank];
+    row.vertices.push(vertex);
+    row.height = Math.max(row.height, vertex.height);
+  }
   for (const { from, xs } of wires) {
     for (let step = 0; step < xs.length - 1; step++) {
       const row = rows[from.rank + step];
@@ -153,7 +164,12 @@ function labelsOf(wires, rows, [left, right]) {
   const labels = [...exits.values()].map((leaving) => {
     const [{ from, xs }] = leaving;
     const turns = leaving.map((wire) => wire.xs[1] - xs[0]);
-    const others = rows[from.rank].xs;
+    // A label must stop short of the next edge, and of a taller node beside its own.
+    const taller = rows[from.rank].vertices.filter((other) => other.height > from.height);
+    const others = [
+      ...rows[from.rank].xs,
+      ...taller.flatMap(({ x, width }) => [x - width / 2, x + width / 2]),
+    ];
     const before = xs[0] - Math.max(left, ...others.filter((x) => x < xs[0] - 1));
     const after = Math.min(right, ...others.filter((x) => x > xs[0] + 1)) - xs[0];
     const isInTheWay = Math.max(...turns) > 12 && Math.min(...turns) > -Math.max(...turns);

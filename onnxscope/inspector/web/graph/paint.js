@@ -23,7 +23,7 @@ export function paintSelection(app, drawing) {
   for (const { element, tensors, to } of drawing.wires) {
     const leadsHere = Boolean(item && to && contains(to, item));
     const isEnd = tensors.some((t) => own.writes.has(t) || (leadsHere && own.reads.has(t)));
-    element.classList.toggle("is-selected", isEnd);
+    element.classList.toggle("is-selected", isEnd && !app.lit?.items.has(item)); // The path says more.
   }
   for (const operand of drawing.operands) {
     operand.element.classList.toggle("is-selected", operand.tensor === tensor);

@@ -91,7 +91,11 @@ function findingCard(app, finding) {
   const head = h(
     "button.finding-head",
     { "aria-expanded": String(isOpen), onclick: () => showFinding(app, finding) },
-    h("span.finding-kind", {}, finding.kind.replaceAll("_", " ")),
+    h(
+      "span.finding-kind",
+      {},
+      finding.kind === "non_finite" ? "NaN or Inf" : finding.kind.replaceAll("_", " "),
+    ),
     h("span.finding-message", {}, finding.message),
     where && h("span.finding-place", { title: finding.node }, where),
   );
@@ -165,10 +169,8 @@ function sourceButton(app, finding, source) {
   const [named, note] = source.note
     ? [source.text.slice(0, -source.note.length - 2).trim(), source.note]
     : [source.text];
-  return h(
-    "button.source",
-    { onclick },
-    h("span", {}, wrapping(named)),
-    note && h("span.muted", {}, note),
-  );
+  const content = [h("span", {}, wrapping(named)), note && h("span.muted", {}, note)];
+  const { model } = app;
+  const isInGraph = model.tensor(id) || model.item(id) || model.constantsByNode.has(id);
+  return isInGraph ? h("button.source", { onclick }, content) : h("div.source", {}, content);
 }
