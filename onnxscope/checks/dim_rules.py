@@ -11,9 +11,10 @@ from onnxscope.findings import Source
 from onnxscope.graph import Node
 from onnxscope.graph.value_types import Dim
 from onnxscope.shapes import contradictions
+from onnxscope.shapes.algebra import symbols_of
 from onnxscope.shapes.causes import causes
 
-_ABOUT_DIMS = ("static_axes", "max_dynamic_dims", "merges_computed_dims")
+_ABOUT_DIMS = ("static_axes", "max_dynamic_dims", "merges_computed_dims", "bodies_not_sized_by")
 
 
 def dim_objections(importer: Importer) -> Iterator[Objection]:
@@ -22,8 +23,7 @@ def dim_objections(importer: Importer) -> Iterator[Objection]:
         yield from _not_static(importer)
     elif rules.get("named_input_dims"):
         yield from _unnamed_dims(importer)
-    if rules.get("proves_equal_dims"):
-        yield from _unproven(importer)
+    yield from _unproven(importer)
     if rules.get("enforces_value_info"):
         yield from _value_info(importer)
     for node, entry in importer.entries.items():
@@ -71,8 +71,9 @@ def _unnamed_dims(importer: Importer) -> Iterator[Objection]:
 
 def _unproven(importer: Importer) -> Iterator[Objection]:
     for constraint in importer.analysis.constraints:
-        if constraint.relation == "equal" and constraint.holds() is None:
-            node = importer.graph.node(constraint.node)
+        node = importer.graph.node(constraint.node)
+        must_prove = (importer.entries[node] or {}).get("proves_equal_dims")
+        if must_prove and constraint.relation == "equal" and constraint.holds() is None:
             origins = {importer.analysis.symbols[s.name].origin for s in constraint.symbols}
             if origins == {"input"}:
                 yield Objection(
@@ -130,9 +131,28 @@ def _of_node(importer: Importer, node: Node, entry: Entry) -> Iterator[Objection
         demands.append(f"its input has at most {count(entry['max_dynamic_dims'], 'dynamic dim')}")
     if entry.get("merges_computed_dims") is False and _merges_a_sum(importer, node, dynamic):
         demands.append("it does not merge computed dims beside another dynamic one")
+    takes = f"{importer.name} lists {op_name(node)} only where"
     for demand in demands:
-        message = f"{importer.name} lists {op_name(node)} only where {demand}"
-        yield Objection("dynamic_dim", message, node, cause=f"its input is {shape_text(shape)}")
+        cause = f"its input is {shape_text(shape)}"
+        yield Objection("dynamic_dim", f"{takes} {demand}", node, cause=cause)
+    for maker in _sizers_of_results(importer, node):
+        if maker.op_type in entry.get("bodies_not_sized_by", ()):
+            message = f"{takes} no result's size depends on the values that reach {maker.op_type}"
+            yield Objection("dynamic_dim", message, node, sources=(maker.as_source(),))
+
+
+def _sizers_of_results(importer: Importer, node: Node) -> Iterator[Node]:
+    """The nodes inside its bodies at which a result's data-dependent size is born."""
+    analysis = importer.analysis
+    for body in node.bodies.values():
+        for facts in filter(None, (analysis.facts.get(result.id) for result in body.outputs)):
+            for name in sorted(symbol.name for symbol in symbols_of(*facts.shape or ())):
+                born = analysis.symbols.get(name)
+                maker = (
+                    body.node(born.node) if born and born.origin == "data" and born.node else None
+                )
+                if maker and maker.graph is body:
+                    yield maker
 
 
 def _merges_a_sum(importer: Importer, node: Node, dynamic: Sequence[str]) -> bool:
