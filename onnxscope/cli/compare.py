@@ -54,8 +54,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> Outcome:
     save_options(arguments)
-    model = snapshot_at(arguments.model) or load(arguments.model)
-    reference = snapshot_at(arguments.reference) or arguments.reference
+    model: Any = snapshot_at(arguments.model) or load(arguments.model)
+    reference: Any = snapshot_at(arguments.reference) or arguments.reference
     inputs: Any = given_inputs(arguments)
     notes: list[Block] = []
     is_path = isinstance(reference, str)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from onnxscope.comparison.metrics import FLOAT32, measure, precision_of
+from onnxscope.comparison.metrics import FLOAT32, coarsest, measure, precision_of
 from onnxscope.comparison.pairs import Twin
 from onnxscope.comparison.patterns import pattern_of
 from onnxscope.comparison.quantization import Dequantized, real_slot
@@ -23,6 +23,7 @@ from onnxscope.runtime.randomness import may_be_random
 ChangeKind = Literal["weight", "attribute", "op", "inputs", "added", "removed"]
 _COMMUTATIVE = frozenset("Add And Equal Max Mean Min Mul Or Sum Xor".split())
 _MOST_LISTED = 6
+_LEAST_FLOAT16 = 2e-7  # Converters raise a smaller weight, such as an epsilon, to about this.
 
 
 @dataclass(frozen=True, slots=True)
@@ -206,8 +207,10 @@ def weight_change(name: str, value: Value, reference: Value) -> Change | None:
     metrics = measure(value, reference, masks=narrowed)
     if metrics.identical:
         return None
-    precision = max(precision_of(value.dtype.name), FLOAT32, key=lambda p: p.rtol)
-    rounding = metrics.match if narrowed else metrics.snr_db > 120
+    precision = coarsest(precision_of(value.dtype.name), FLOAT32)
+    coarser = coarsest(precision, precision_of(reference.dtype.name))
+    is_tiny = narrowed and metrics.match and (metrics.max_abs or 0) < _LEAST_FLOAT16
+    rounding = is_tiny or metrics.snr_db > coarser.own_snr_db + (10 if narrowed else 30)
     index = None
     if max(value.size, reference.size) <= _MOST_LISTED:
         text = f"{name} is {_spelt(value)}, not {_spelt(reference)}"

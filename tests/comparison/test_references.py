@@ -10,6 +10,7 @@ import pytest
 
 import onnxscope
 from onnxscope.errors import OnnxscopeError
+from tests.comparison import conversions
 from tests.comparison.faults import renamed
 from tests.support.commands import onnxscope_command, onnxscope_json
 from tests.support.models import FIXTURES, export_inputs, export_path, parse, plain_run
@@ -61,6 +62,12 @@ def test_a_change_that_these_inputs_hide_is_a_warning():
     diff = onnxscope.compare(layer(one_changed()), layer(), {"x": np.zeros((1, 4), np.float32)})
     assert diff.match
     assert [(f.severity, f.node) for f in diff.findings] == [("warning", "product")]
+
+
+def test_a_narrower_dtype_does_not_hide_a_small_change_of_a_weight():
+    rounded, changed = (conversions.float16(layer(WEIGHT * factor)) for factor in (1, 1.01))
+    assert not onnxscope.compare(rounded, layer(), X).findings
+    assert "w is the reference scaled by 1.01" in str(onnxscope.compare(changed, layer(), X))
 
 
 def test_an_inserted_node_is_blamed():
