@@ -8,6 +8,7 @@ The peer ships with onnxruntime, and needs sympy. Times are CPU times, in turns.
 
 import argparse
 import gc
+import logging
 import statistics
 import time
 from collections.abc import Callable
@@ -32,6 +33,7 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=["llama80", "swin", "piper"])
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
+    logging.disable(logging.WARNING)  # The peer warns of each guess that it makes.
     infer_shapes = onnxscope.infer_shapes  # Import it before any timing.
     print(f"{'':10}{'onnxscope':>12}{'peer':>12}{'ratio':>8}")
     for name in options.models:

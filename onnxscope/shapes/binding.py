@@ -47,13 +47,18 @@ class InputDims:
         places = [(id, at, dim) for id, shape in declared.items() for at, dim in enumerate(shape)]
         names = {dim for _, _, dim in places if isinstance(dim, str) and _is_name(dim)}
         self.symbols.reserved = names
+        # A cache is empty on the first call. Any other axis is taken to be at least 1.
+        keyed = [(dim if dim in names else (id, at), id, at, dim) for id, at, dim in places]
+        elsewhere = {key for key, id, at, _ in keyed if not (at and _CACHE_WORDS.search(id))}
         may_be_empty = {
-            dim or (id, at) for id, at, dim in places if _grows(graph.tensor(id), at, dim)
+            key
+            for key, id, at, dim in keyed
+            if key not in elsewhere or _grows(graph.tensor(id), at, dim)
         }
 
         dims: dict[tuple[str, int], Dim] = {}
         for id, axis, dim in sorted(places, key=lambda place: not str(place[2]).isidentifier()):
-            least = 0 if (dim or (id, axis)) in may_be_empty else 1
+            least = 0 if (dim if dim in names else (id, axis)) in may_be_empty else 1
             place = {"origin": "input", "tensor": id, "axis": axis}
             if isinstance(dim, int):
                 dims[id, axis] = dim
@@ -173,7 +178,7 @@ def _is_name(dim: str) -> bool:
 
 
 def _grows(tensor: Tensor, axis: int, dim: Any) -> bool:
-    """Whether an axis is a cache, which is empty on the first call. Other axes are at least 1."""
+    """Whether an axis is named as a cache, or is appended to."""
     rank = len(_declared_shape(tensor) or ())
     if isinstance(dim, int) or (isinstance(dim, str) and "+" in dim):
         return False

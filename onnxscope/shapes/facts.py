@@ -28,7 +28,8 @@ class Facts:
     A `ramp` is the first element and the step of a vector that counts, as Range's does.
 
     A sequence has `items` if each is known. Otherwise it has a `length`, if that is known, and
-    an `element` that describes them all, with None for a dim in which they differ.
+    an `element` that describes them all, with None for a dim in which they differ. If it
+    was `cut` from one tensor, that gives the axis, the size of all but the last item, and the total.
     """
 
     dtype: str | None = None
@@ -40,6 +41,7 @@ class Facts:
     element: "Facts | None" = None
     items: "tuple[Facts, ...] | None" = None
     length: "Dim | None" = None
+    cut: tuple[int, Dim, Dim] | None = None
 
     @property
     def is_constant(self) -> bool:
@@ -62,6 +64,10 @@ class Facts:
         if self.values is not None:
             array[:] = self.values
         return array.reshape(shape)
+
+    def numbers(self) -> NDArray[Any]:
+        """The values, in the tensor's dtype. It must be `is_constant`."""
+        return np.array(self.values, self.dtype).reshape(self.array().shape)
 
     def dims(self) -> Iterator[Any]:
         """Everything in it that may hold a symbol, but for its values."""

@@ -1,9 +1,9 @@
 """The tensors that have become constant, and the model in which they are folded."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from onnxscope.graph import Graph, Node, ValueType
@@ -12,6 +12,7 @@ from onnxscope.graph.rebuilding import rebuilt
 from onnxscope.runtime import ExecutionError, Options, run_nodes
 from onnxscope.shapes.analysis import Analysis
 from onnxscope.shapes.facts import MOST_VALUES, Facts
+from onnxscope.shapes.wording import symbols_in
 
 # Folding more would store masks and tables that are cheaper to compute.
 _MOST_ELEMENTS = 1 << 16
@@ -36,15 +37,23 @@ def prepared_graph(analysis: Analysis) -> Graph:
 
     It is neither checked nor run.
     """
-    spellings = {n: s.declared for n, s in analysis.symbols.items() if s.declared not in (None, n)}
-    types = {id: _respelt(found, spellings) for id, found in analysis.types.items()}
+    declarations = {found: _declaration(found, analysis) for found in set(analysis.types.values())}
+    types = {id: declarations[found] for id, found in analysis.types.items()}
     return rebuilt(analysis.graph, types, _folded(analysis), analysis.inference.branches)
 
 
-def _respelt(found: ValueType, spellings: dict[Any, Any]) -> ValueType:
-    if not (spellings and found.shape):
-        return found
-    return ValueType(found.dtype, tuple(spellings.get(dim, dim) for dim in found.shape))
+def _declaration(found: ValueType, analysis: Analysis) -> ValueType:
+    """Input dims keep the file's spelling. The others get no name, as tract refuses one."""
+
+    def declared(dim: Any) -> Any:
+        symbols = [analysis.symbols.get(name) for name in symbols_in(ValueType(shape=(dim,)))]
+        if not all(symbol and symbol.origin == "input" for symbol in symbols):
+            return None
+        return (analysis.symbols[dim].declared or dim) if dim in analysis.symbols else dim
+
+    if found.element:
+        return replace(found, element=_declaration(found.element, analysis))
+    return replace(found, shape=found.shape and tuple(map(declared, found.shape)))
 
 
 def _folded(analysis: Analysis) -> dict[str, NDArray[Any]]:
@@ -64,8 +73,7 @@ def _folded(analysis: Analysis) -> dict[str, NDArray[Any]]:
         if node.is_constant or not made:
             continue
         if all(facts.is_constant for facts in made.values()):
-            for id, facts in made.items():
-                values[id] = np.array(facts.values, facts.dtype).reshape(facts.array().shape)
+            values.update((id, facts.numbers()) for id, facts in made.items())
         elif (
             not (node.domain or node.bodies or node.op_type in _NEVER_FOLDED)
             and all(map(_is_foldable, made.values()))

@@ -30,7 +30,7 @@ class Limits:
     """The sizes that an input dim may take. Each `_node` is the id of the node that says so.
 
     These are necessary, but with several dims not always enough. `frozen` is the only size that
-    works, apart from a 1 that broadcasts.
+    works. It and `multiple_of` overlook a tiny size that passes only because a 1 broadcasts.
     """
 
     min: int
@@ -124,13 +124,14 @@ def _by_trial(name: str, least: int, constraints: Sequence[Constraint]) -> dict[
         node = decider(lambda left: int((left > 1).sum()))
         return fields | {"frozen": only, "frozen_node": node}
     period = _period(final)
-    if period > 1 and not (final % period).any():
+    if period > 1 and len(final) > 3 and not (final[final > period] % period).any():
         fields |= {"multiple_of": period, "multiple_of_node": decider(_period)}
     return fields
 
 
 def _period(sizes: Any) -> int:
-    return int(np.gcd.reduce(sizes))
+    """Of the larger sizes: a tiny one may slip through because a 1 broadcasts."""
+    return int(np.gcd.reduce(sizes[len(sizes) // 2 :]))
 
 
 def _numbers(dim: Dim) -> Iterator[int]:

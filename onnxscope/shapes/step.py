@@ -7,7 +7,7 @@ from onnxscope.graph import Node
 from onnxscope.graph.node_types import plain_attributes
 from onnxscope.shapes.algebra import Dim, Expr, broadcast, complexity
 from onnxscope.shapes.constraints import Relation, Side
-from onnxscope.shapes.facts import Facts, Shape, is_small
+from onnxscope.shapes.facts import Facts, Shape, is_integer, is_small
 
 if TYPE_CHECKING:
     from onnxscope.shapes.inference import Inference
@@ -97,6 +97,9 @@ class Step:
         facts = self.inputs[position]
         if facts.values is not None:
             return facts.values
+        tensor = self.node.graph.tensor(self.node.inputs[position]).origin
+        if tensor.stored is not None and is_integer(facts.dtype):  # Such as a long list of splits.
+            return tensor.value().ravel().tolist()
         if not is_small(facts.shape):
             raise UndecidedError("the length of an operand that gives sizes is unknown")
         return facts.array().ravel().tolist()

@@ -132,6 +132,9 @@ def test_tensors_keep_their_shapes_through_sequences():
         """(float[n, 3] x) => (float[?, ?] piece, float[?, ?] stacked) {
         columns = SplitToSequence<axis = 1>(x, two)
         piece = SequenceAt(columns, last)
+        pairs = SplitToSequence(x, two)
+        rest = SequenceAt(pairs, last)
+        whole = ConcatFromSequence<axis = 0>(pairs)
         rows = SplitToSequence<keepdims = 0>(x)
         stacked = ConcatFromSequence<axis = 1, new_axis = 1>(rows)
         }""",
@@ -142,3 +145,4 @@ def test_tensors_keep_their_shapes_through_sequences():
     shapes = assert_resolved(model, *SIZES)
 
     assert (shapes["piece"].shape, shapes["stacked"].shape) == (("n", 1), (3, "n"))
+    assert list(shapes.symbols) == ["n"]

@@ -45,6 +45,20 @@ def test_the_heights_that_are_allowed_are_those_that_run():
     assert shapes.analysis.nearest_sizes({"height": 29, "width": 3})["height"] == 28
 
 
+def test_a_skip_connection_that_adds_needs_a_multiple_too():
+    model = parse(
+        """(float[1, 1, n] x) => (float[?, ?, ?] y) {
+        down = Conv<strides = [8]>(x, weight)
+        up = Resize(down, "", scales)
+        y = Add(x, up)
+        }""",
+        weight=np.ones((1, 1, 1), np.float32),
+        scales=np.float32([1, 1, 8]),
+    )
+
+    assert onnxscope.infer_shapes(model).limits["n"].multiple_of == 8
+
+
 def test_a_limit_on_a_sum_bounds_both_of_its_dims():
     model = parse(
         """(float[past] a, float[new] b) => (float[?] y) {

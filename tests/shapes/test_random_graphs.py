@@ -67,7 +67,7 @@ class Chain:
             case "float":
                 real = self.op("Cast", left, to=TensorProto.FLOAT)
                 real = self.op(self.pick("Mul", "Div"), real, [self.pick(0.5, 1.5, 2.0, 3.0)])
-                real = self.op(self.pick("Floor", "Ceil", "Identity"), real)
+                real = self.op(self.pick("Floor", "Ceil", "Round", "Identity"), real)
                 return self.op("Cast", real, to=TensorProto.INT64)
             case op:
                 return self.op(op, left, self.number(depth - 1))

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from onnxscope.graph import ValueType
 from onnxscope.graph.node_types import fixed_output_dtypes, infer_with_onnx
 from onnxscope.shapes.algebra import Dim
@@ -19,14 +17,10 @@ def ask_onnx(step: Step, failure: str | None) -> list[Facts]:
     node, inference = step.node, step.inference
     dims: dict[str, Dim] = {}
     types = [_named(facts, dims) for facts in step.inputs]
-    data = {
-        at: np.array(facts.array().tolist(), facts.dtype).reshape(facts.array().shape)
-        for at, facts in enumerate(step.inputs)
-        if facts.is_constant
-    }
     found: list[ValueType | None] = [None] * len(node.outputs)
     try:
         if not node.bodies:
+            data = {at: f.numbers() for at, f in enumerate(step.inputs) if f.is_constant}
             found = infer_with_onnx(node, types, data)
     except Exception as error:  # onnx raises several unrelated kinds.
         if node.schema is not None:

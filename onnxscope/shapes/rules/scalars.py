@@ -157,6 +157,13 @@ def _on_ratios(op: str, *operands: Any) -> Any:
     if op in ("Floor", "Ceil"):
         divide = algebra.floordiv if op == "Floor" else algebra.ceildiv
         return Ratio(divide(first.over, first.under))
+    if op == "Round":  # Halves go to the even side.
+        twice, under = first.over * 2, first.under
+        below, above = (
+            algebra.ceildiv(twice - under, under * 4),
+            algebra.floordiv(twice + under, under * 4),
+        )
+        return Ratio(algebra.shortened(below + above))
     if op == "Pow" and first.under == 1 and not isinstance(operands[1], Ratio):
         power = _power(first.over, operands[1])
         return None if power is None else Ratio(power)

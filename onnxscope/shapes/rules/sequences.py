@@ -1,8 +1,9 @@
 """Sequences and optionals. A tensor taken out gets a symbol for a dim in which the items differ."""
 
+from dataclasses import replace
 from typing import Any
 
-from onnxscope.shapes.algebra import ceildiv, remainder, symbols_of
+from onnxscope.shapes.algebra import ceildiv, minimum, remainder, symbols_of
 from onnxscope.shapes.facts import Facts, common_element, is_small, sequence_of
 from onnxscope.shapes.rules.elementwise import dtype_of
 from onnxscope.shapes.rules.slicing import pieces, require_total
@@ -65,6 +66,11 @@ def _at(step: Step) -> Facts:
     items, at = step.inputs[0].items, step.scalar(1)
     if items is not None and isinstance(at, int):
         return items[at]
+    sequence, shape = step.inputs[0], list(_element(step).shape or ())
+    if sequence.cut and isinstance(at, int) and sequence.length is not None:
+        axis, each, total = sequence.cut
+        shape[axis] = minimum(each, total - (at if at >= 0 else sequence.length + at) * each)
+        return Facts(_element(step).dtype, tuple(shape))
     return _taken_out(step, _element(step).dtype, _element(step).shape)
 
 
@@ -83,8 +89,10 @@ def _split(step: Step) -> Facts:
         return Facts(kind="sequence", element=element, length=length)
 
     if step.has(1) and step.shape(1):
-        if not is_small(step.shape(1)) or None in (sizes := step.values(1) or ()):
-            return alike(step.shape(1)[0], None)
+        count, extremes = step.shape(1)[0], step.inputs[1].extremes
+        is_listed = isinstance(count, int) and count <= _MOST_ITEMS and _has_values(step)
+        if not is_listed or None in (sizes := step.values(1) or ()):
+            return alike(count, extremes[0] if extremes and extremes[0] == extremes[1] else None)
         require_total(step, axis, sizes)
         return sequence_of(pieces(data, axis, sizes), data.dtype)
     if not step.has(1) and not step.attribute("keepdims", 1):
@@ -95,7 +103,13 @@ def _split(step: Step) -> Facts:
     count = ceildiv(total, each)
     if isinstance(count, int) and 0 < count <= _MOST_ITEMS:
         return sequence_of(pieces(data, axis, [*[each] * (count - 1), total - each * (count - 1)]))
-    return alike(count, each if remainder(total, each) == 0 else None)
+    sequence = alike(count, each if remainder(total, each) == 0 else None)
+    return replace(sequence, cut=(axis, each, total))
+
+
+def _has_values(step: Step) -> bool:
+    is_stored = step.node.graph.tensor(step.node.inputs[1]).origin.stored is not None
+    return is_stored or step.inputs[1].values is not None
 
 
 @rule("ConcatFromSequence")
@@ -109,6 +123,8 @@ def _concat(step: Step) -> Facts:
     length = _known_length(step)
     if stacks:
         shape.insert(axis, length)
+    elif sequence.cut and sequence.cut[0] == axis:
+        shape[axis] = sequence.cut[2]
     elif sequence.items:
         shape[axis] = sum((item.shape or ())[axis] for item in sequence.items)
     else:
