@@ -115,7 +115,7 @@ def _statistics(array: Array) -> dict[str, Any]:
         mean *= array.size / (array.size - counts["nan"] - counts["inf"])
         found |= {"min": _exact(low_value), "max": _exact(high_value), "mean": mean}
         if extreme is None:
-            extreme = low_at if mean - low_value > high_value - mean else high_at
+            extreme = int(low_at if mean - low_value > high_value - mean else high_at)
     return found | {"extreme": [int(at) for at in np.unravel_index(extreme or 0, array.shape)]}
 
 

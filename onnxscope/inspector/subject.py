@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import onnx
 
+from onnxscope.display import join_words
 from onnxscope.errors import NotFoundError, OnnxscopeError
 from onnxscope.findings import Finding, errors_first
 from onnxscope.graph import Graph, load
@@ -45,6 +46,9 @@ class Subject:
         self.features: dict[str, Feature] = {}
         for kind in kinds:
             self.guarded(kind.__module__.rpartition(".")[2], self._start, kind)
+        if any(not _same_model(g.root, self.other_graphs[0].root) for g in self.other_graphs):
+            names = join_words(dict.fromkeys(repr(graph.root.name) for graph in graphs))
+            raise OnnxscopeError(f"The inspector shows at most two models, and these are {names}.")
         if self.other_graphs and not any(f.compares_graphs for f in self.features.values()):
             names = f"{self.graph.name!r} and {self.other_graphs[0].name!r}"
             raise OnnxscopeError(f"These results are about different models: {names}.")

@@ -59,7 +59,7 @@ def test_what_a_notebook_saves_does_not_grow_with_the_values():
     [
         ((), "no model"),
         ((BERT, 3), "Cannot show a value of type int"),
-        ((BERT, export_path("lstm"), export_path("unet")), "different models"),
+        ((BERT, export_path("lstm"), export_path("unet")), "at most two models"),
         (("nowhere.onnx",), "does not exist"),
     ],
 )

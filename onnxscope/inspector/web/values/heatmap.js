@@ -46,7 +46,7 @@ export class Heatmap {
     this.whole = [0, height, 0, width];
     // More room can show more detail, and less room must not drop a cell.
     this.resizing = new ResizeObserver(() => {
-      const isOutdated = this.tile && String(this.#steps(this.window)) !== String(this.tile.steps);
+      const isOutdated = this.tile && String(this.#steps()) !== String(this.tile.steps);
       if (isOutdated && this.element.clientWidth) app.attempt(() => this.show(this.window));
     });
     this.resizing.observe(this.element);
@@ -88,7 +88,8 @@ export class Heatmap {
     return room.map((pixels) => Math.max(FEWEST_CELLS, Math.floor(pixels / PIXELS_PER_CELL)));
   }
 
-  #steps([top, bottom, left, right]) {
+  #steps() {
+    const [top, bottom, left, right] = this.window;
     const [rows, columns] = this.#mostCells();
     return [Math.ceil((bottom - top) / rows), Math.ceil((right - left) / columns)];
   }
