@@ -97,10 +97,16 @@ def _weight_heads(graph: Graph, weights: set[str]) -> Any:
         except ModelError:
             continue
         for view in (array, array.T) if array.ndim == 2 else (array, array.reshape(-1)):
-            heads = _heads(view)
-            different = 1 + np.count_nonzero(np.diff(np.sort(heads), axis=1), axis=1)
-            marks.append(_marks(heads[different >= _LEAST_DIFFERENT_BYTES]))
+            marks.append(_marks(_varied(_heads(view), _LEAST_DIFFERENT_BYTES)))
+        if array.squeeze().ndim <= 1 and array.itemsize >= 4:  # A Conv's bias fills whole rows.
+            filled = np.broadcast_to(array.reshape(-1, 1), (array.size, _HEAD_BYTES))
+            marks.append(_marks(_varied(_heads(filled), 4)))
     return np.unique(np.concatenate(marks))
+
+
+def _varied(heads: Any, least: int) -> Any:
+    """Those with at least this many different bytes."""
+    return heads[1 + np.count_nonzero(np.diff(np.sort(heads), axis=1), axis=1) >= least]
 
 
 def _heads(array: Any) -> Any:

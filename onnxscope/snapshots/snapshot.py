@@ -68,7 +68,7 @@ class Snapshot(Displayable):
         """Such as `("41 weights", "12 values past the size cap")`; empty if nothing is lacking."""
         lacks = [count(self._weights_left_out, "weight")] if self._weights_left_out else []
         if is_without_weights(self.graph):
-            lacks.append("any attribute, metadata or number in a finding that could show a weight")
+            lacks.append("attributes and text that could show a weight")
         for reason, number in self._values_left_out.items():
             lacks.append(f"{count(number, 'value')} {_WHY.get(reason, '')}".strip())
         return tuple(lacks)

@@ -137,6 +137,16 @@ def test_unknown_entries_and_fields_are_ignored(path, report):
     assert_same_run(onnxscope.load_snapshot(path).run, report.run)
 
 
+def test_another_machines_provider_and_libraries_are_only_a_record(path, report):
+    theirs = {"providers": ["TheirExecutionProvider"], "custom_ops": ["ops.so"], "threads": 10**6}
+    rewrite(path, {"run.json": lambda run: run | {"environment": run["environment"] | theirs}})
+    snapshot = onnxscope.load_snapshot(path)
+
+    assert snapshot.environment["providers"] == ["TheirExecutionProvider"]
+    assert snapshot.run.options.provider_names == ("CPUExecutionProvider",)
+    assert (snapshot.run.options.custom_ops, snapshot.run.options.threads) == ((), 0)
+
+
 @pytest.mark.parametrize("name", ["../x", "/x", "a/../../x", "C:x", "a\\..\\..\\x"])
 def test_a_name_that_leaves_the_archive_is_refused(path, name):
     rewrite(path, {name: b""})

@@ -5,9 +5,11 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+from markdown_it import MarkdownIt
 from onnx import numpy_helper
 
 import onnxscope
+from onnxscope.snapshots.reproduction import verification
 from tests.support.models import case_files, export_inputs, export_path, parse, plain_run
 
 WITHOUT_ONNXSCOPE = "import runpy, sys; sys.modules['onnxscope'] = None; runpy.run_path('repro.py')"
@@ -22,14 +24,16 @@ def ops_in(folder):
     return [node.op_type for node in onnx.load(folder / "model.onnx").graph.node]
 
 
-def test_the_demo_becomes_one_gather_that_fails_the_same_way(demo, tmp_path):
-    folder = tmp_path / "repro"
+def test_the_demo_becomes_one_gather_that_fails_the_same_way(demo, tmp_path, monkeypatch):
+    folder, tried, run = tmp_path / "repro", [], verification.run_untouched
+    monkeypatch.setattr(verification, "run_untouched", lambda *a: tried.append(a[0]) or run(*a))
     made = onnxscope.extract(demo, folder)
     done = subprocess.run(
         [sys.executable, "-c", WITHOUT_ONNXSCOPE], cwd=folder, capture_output=True, text=True
     )
 
     assert made.verified
+    assert [len(graph.nodes) for graph in tried] == [1]
     assert ops_in(folder) == ["Gather"]
     onnx.checker.check_model(folder / "model.onnx", full_check=True)
     assert inputs_in(folder)["attention_mask"].tolist() == [[1] * 6]
@@ -144,8 +148,6 @@ def test_names_stay_text_in_the_script_and_the_report(tmp_path):
     assert onnxscope.extract(onnxscope.run(model, {name: np.array([9])}), tmp_path).verified
 
     assert "<b>" not in (tmp_path / "repro.py").read_text(encoding="utf-8")
-    from markdown_it import MarkdownIt
-
     report = (tmp_path / "report.md").read_text(encoding="utf-8")
     assert "<b>" in report
     assert "\x1b" not in report

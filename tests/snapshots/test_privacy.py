@@ -174,6 +174,13 @@ def test_private_inputs_leave_a_public_model_whole(tmp_path, name):
     assert table.tobytes() in contents(path)
 
 
+def test_a_blank_image_does_not_give_away_a_bias(tmp_path):
+    secrets = {"kernel": floats(3, 1, 3, 3), "bias": floats(3)}
+    text = "(float[1,1,8,8] x) => (float[1,3,6,6] y) { t = Conv(x, kernel, bias) y = Relu(t) }"
+    run = onnxscope.run(parse(text, **secrets), {"x": np.zeros((1, 1, 8, 8), "f")})
+    assert leaks(onnxscope.save(run, tmp_path / "a.onnxscope", weights=False), secrets) == []
+
+
 def test_it_says_what_it_lacks_and_keeps_the_diagnosis(reopened, demo):
     snapshot = reopened(demo, weights=False)
     table, indices = demo.run.failure.node.inputs

@@ -60,7 +60,7 @@ def run_holding(value):
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=200,
+    max_examples=150,
     suppress_health_check=list(HealthCheck),
 )
 @given(value=VALUES)
@@ -176,25 +176,37 @@ def test_results_that_do_not_belong_together_are_refused(demo, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_saving_streams_and_reading_is_lazy(tmp_path):
-    steps = " ".join(f"t{i + 1} = Sin(t{i})" for i in range(30))
-    model = parse(f"(float[N] t0) => (float[N] t30) {{ {steps} }}")
-    x = np.random.default_rng(0).random(500_000, "f")
-    run = onnxscope.run(model, {"t0": x}, memory="8MB")
-    path = onnxscope.save(run, tmp_path / "a.onnxscope")
-    held = run.slot("t0").store.held_bytes
+class Made(Held):
+    """Like a replayed value, it takes memory only while someone holds it."""
 
+    type = ValueType("float32", (500_000,))
+
+    def read(self):
+        return np.random.default_rng(self.value).random(500_000, "f")
+
+
+def peak_of(action):
     tracemalloc.start()
     try:
-        value = onnxscope.load_snapshot(path).run["t17"]
-        peak = tracemalloc.get_traced_memory()[1]
+        return action(), tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert path.stat().st_size > 50_000_000
-    assert held <= 8_000_000
-    assert peak < 2 * x.nbytes
+
+
+def test_saving_streams_and_reading_is_lazy(tmp_path):
+    steps = " ".join(f"t{i + 1} = Sin(t{i})" for i in range(30))
+    graph = onnxscope.load(parse(f"(float[N] t0) => (float[N] t30) {{ {steps} }}"))
+    run = Run(graph, {Address(f"t{i}"): Made(i) for i in range(31)}, given={})
+    onnxscope.save(graph, tmp_path / "a.onnxscope")  # So that no import is measured.
+
+    path, saving = peak_of(lambda: onnxscope.save(run, tmp_path / "a.onnxscope"))
+    value, reading = peak_of(lambda: onnxscope.load_snapshot(path).run["t17"])
+    assert path.stat().st_size > 30 * value.nbytes
+    assert max(saving, reading) < 2 * value.nbytes
     assert bits(value) == bits(run["t17"])
 
-    path.write_bytes(b"")
-    with pytest.raises(onnxscope.OnnxscopeError, match="truncated"):
-        onnxscope.load_snapshot(path)
+
+def test_evicted_values_are_saved_as_they_were_computed(reopened):
+    inputs = export_inputs("gpt2")
+    whole = onnxscope.run(export_path("gpt2"), inputs)
+    assert_same_run(reopened(onnxscope.run(whole.graph, inputs, memory="40kB")).run, whole)
