@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 
-from onnxscope.checks.blockers import Objection
+from onnxscope.checks.blockers import Blocker, Objection
 from onnxscope.checks.contract import misnamed_inputs, stray_inputs
 from onnxscope.checks.definitions import definition_findings
 from onnxscope.checks.dim_rules import dim_objections
@@ -62,7 +62,7 @@ class Checker:
     def check(self, target: TargetLike | None, *, faults: bool = True) -> Check:
         """Without `faults`, the result has only the target's blockers."""
         analysis, binding = self._analysis, self._analysis.binding
-        about, blockers, preparation, caveats = None, [], None, dict[str, str]()
+        about, blockers, preparation, caveats = None, list[Blocker](), None, dict[str, str]()
         if target is not None:
             about, judge, caveats = self._judge(target)
             blockers, preparation = self._preparer.blockers(judge, about.basis)

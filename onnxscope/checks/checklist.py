@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from importlib.metadata import version
 
-from onnxscope import __version__
 from onnxscope.checks.blockers import Blocker
 from onnxscope.checks.result import Check
 from onnxscope.display import count, printable
@@ -26,7 +26,7 @@ def checklist(result: Check) -> str:
     basis = f", {_text(target.basis)}" if target else ""
     parts = [
         f"## {title or f'Check of {_code(graph.name)}'}",
-        f"Found by onnxscope {__version__}{basis}. The model was not run.",
+        f"Found by onnxscope {version('onnxscope')}{basis}. The model was not run.",
         "\n".join(facts),
     ]
     missing = [blocker for blocker in result.blockers if blocker.rule == "operator"]

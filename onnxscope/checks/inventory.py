@@ -167,8 +167,8 @@ def _module_of(tensor: Tensor, reader: Node | None) -> tuple[str, ...]:
     if reader and reader.scope:
         return reader.scope
     # A DequantizeLinear or a Transpose that a tool added sits outside every module.
-    made = [id for id in reader.outputs if id] if reader else []
-    if reader and len(made) == 1 and reader.op_type in ("DequantizeLinear", "Transpose", "Cast"):
-        if later := next((node for node in tensor.graph.consumers(made[0]) if node.scope), None):
+    converts = reader and reader.op_type in ("DequantizeLinear", "Transpose", "Cast")
+    for id in filter(None, reader.outputs if reader and converts else ()):
+        if later := next((node for node in tensor.graph.consumers(id) if node.scope), None):
             return later.scope
     return tuple(filter(None, tensor.name.split(".")[:-1]))

@@ -120,11 +120,20 @@ def _blocker(
     fate: Prepared = "fewer" if remaining else "gone"
     outcome = f"it still affects {count(remaining, 'node')}" if remaining else "this is gone"
     verb = "reduce it" if remaining else "remove it"
-    text = f"bind dims and fold the shape arithmetic to {verb}: `{preparation.command}`"
+    text = f"{_remedy(first, preparation)} to {verb}: `{preparation.command}`"
     if first.rule == "static_shape" and first.advice:
         text = f"{first.advice}: `{preparation.command}`"
     fix = Fix(text, outcome=f"in the prepared model, {outcome}")
     return Blocker(first.rule, finding_of(group, basis, fix), fate)
+
+
+def _remedy(objection: Objection, preparation: Preparation) -> str:
+    if objection.rule == "subgraph":
+        return "inline functions and decided branches"
+    binds = "bind dims and " if preparation.dims else ""
+    if objection.rule == "declaration" or objection.about == "undeclared":
+        return f"{binds}declare every tensor's true shape"
+    return f"{binds}fold the shape arithmetic"
 
 
 def _size_text(size: int | tuple[int, ...]) -> str:

@@ -133,4 +133,5 @@ def _undeclared(importer: Importer, lost: Mapping[str, Tensor]) -> Iterator[Obje
                 f"by its list, {importer.name} needs every tensor's shape, and cannot infer these",
                 node,
                 cause=_why_lost(importer, "shape", start),
+                about="undeclared",
             )

@@ -133,9 +133,9 @@ def _wrong_attribute(node: Node, schema: onnx.defs.OpSchema) -> str | None:
             # onnx lets these two kinds pass unchecked.
             if not name.startswith("__") and node.op_type != "LayerNormalization":
                 return f"it has an attribute {name}, which the operator does not define"
-        elif written.type and written.type != int(defined[name].type):
-            kinds = (_Attribute.AttributeType.Name(int(a.type)) for a in (written, defined[name]))
-            return "its attribute {} is of type {}, and must be {}".format(name, *kinds)
+        elif written.type and written.type != defined[name].type.value:
+            kind = _Attribute.AttributeType.Name(written.type)
+            return f"its attribute {name} is of type {kind}, and must be {defined[name].type.name}"
     return None
 
 

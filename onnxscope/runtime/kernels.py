@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
 import onnxruntime as ort
 
@@ -123,6 +123,8 @@ def _kernels() -> Mapping[tuple[str, str], list[Kernel]]:
 
 @cache
 def _first_opsets() -> Mapping[tuple[str, str], int]:
-    schemas = getattr(ort.capi.onnxruntime_pybind11_state, "get_all_operator_schema", list)()
+    schemas: list[Any] = getattr(
+        ort.capi.onnxruntime_pybind11_state, "get_all_operator_schema", list
+    )()
     known = [(schema.since_version, schema.domain, schema.name) for schema in schemas]
     return {(domain, name): since for since, domain, name in sorted(known, reverse=True)}
