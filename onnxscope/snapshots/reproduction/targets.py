@@ -144,8 +144,13 @@ def _refused_as_a_whole(
 
 def _diverged(comparison: Comparison, options: Options) -> Target:
     first = comparison.first_divergence
-    if first is None or first.node is None or first.dequantized:
+    if first is None or first.node is None:
         raise OnnxscopeError("No one node departs from the reference. Choose a node to extract.")
+    if first.dequantized:
+        raise OnnxscopeError(
+            f"{first.tensor!r} departs first, but it is quantized, so the reference's value is no "
+            f"output to expect of it. Choose {first.node!r} as the node to extract it as it ran."
+        )
     graph = comparison.graph
     address = graph.address(first.tensor)
     blame = next((b for b in comparison.blame if b.tensor == first.tensor), None)
