@@ -83,8 +83,8 @@ def reading(name: str) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):  # numpy's, on old or odd headers
             yield
-    except InputError as error:
-        raise InputError(f"Cannot use {name!r}. {error}") from None
+    except InputError:
+        raise
     except FileNotFoundError:
         raise InputError(f"The file {name!r} does not exist.") from None
     except Exception as error:  # Damaged bytes make numpy, zipfile and zlib raise anything.

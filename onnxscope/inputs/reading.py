@@ -154,9 +154,10 @@ def _one_sample(given: str | os.PathLike[str], side: Side) -> Sequence[Content]:
     samples = list(islice(every, 2) if selected is None else islice(every, selected, selected + 1))
     if not samples:
         raise InputError(_nothing_in(path, side, selected))
+    contents = samples[0].read()
     if len(samples) > 1:
         raise _several(str(path), samples[0].name)
-    return samples[0].read()
+    return contents
 
 
 def _nothing_in(path: Path, side: Side, selected: int | None) -> str:

@@ -15,6 +15,7 @@ from onnxscope.inputs.files import Content, Unnamed
 from onnxscope.inputs.naming import Side
 
 _ONE_VALUE_SUFFIXES = (".npy", ".pb")
+_ONE_DOCUMENT = re.compile(r"\s*(\[\s*\{|[\[{] *[\r\n])")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +36,7 @@ def samples_in(path: Path, side: Side) -> Iterator[Sample]:
     try:
         if path.is_dir():
             yield Sample(str(path), partial(_read_folder, path, side))
-        elif path.suffix.lower() in files.LINE_SUFFIXES:
+        elif path.suffix.lower() in files.LINE_SUFFIXES and _has_lines(path):
             yield from _lines(path, side)
         else:
             contents = files.contents_of(path, side)
@@ -137,17 +138,25 @@ def _read_folder(folder: Path, side: Side) -> list[Content]:
     return [content for path in parts for content in files.contents_of(path, side)]
 
 
+def _has_lines(path: Path) -> bool:
+    """Whether it really is JSON Lines, and not one list of samples or some other file."""
+    head = _head(path)
+    text = head.decode(encoding_of(head), errors="replace")
+    return bool(text.strip()) and not format_of(head) and not _ONE_DOCUMENT.match(text)
+
+
+def _head(path: Path) -> bytes:
+    with files.reading(str(path)), path.open("rb") as file:
+        return file.read(HEAD_BYTES)
+
+
 def _lines(path: Path, side: Side) -> Iterator[Sample]:
     """JSON Lines is streamed, and a bad line spoils only itself."""
-    with files.reading(str(path)):
-        with path.open("rb") as file:
-            head = file.read(HEAD_BYTES)
-        if format_of(head) or not head.strip():
-            files.contents_of(path, side)  # It says what the file is.
-        with path.open(encoding=encoding_of(head), errors="surrogateescape") as text:
-            for at, line in enumerate(filter(str.strip, text)):
-                name = f"{path}#{at}"
-                yield Sample(name, partial(_read_line, line, name, path, side))
+    encoding = encoding_of(_head(path))
+    with files.reading(str(path)), path.open(encoding=encoding, errors="surrogateescape") as text:
+        for at, line in enumerate(filter(str.strip, text)):
+            name = f"{path}#{at}"
+            yield Sample(name, partial(_read_line, line, name, path, side))
 
 
 def _read_line(line: str, name: str, path: Path, side: Side) -> list[Content]:

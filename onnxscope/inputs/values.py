@@ -28,7 +28,8 @@ def own_copy(value: Any, declared: ValueType | None, name: str) -> Value:
         if isinstance(value, Mapping) and declared.kind == "map":
             return _own_map(value, declared)
         if value is None or isinstance(value, Mapping):
-            raise InputError(f"{name!r} needs an array, not {type(value).__name__}.")
+            what = f"a mapping with the keys {list(value)[:5]}" if value else repr(value)
+            raise InputError(f"{name!r} needs an array, not {what}.")
         array = _normalized(_as_array(value, declared.dtype, name), name)
     except (ValueError, TypeError, RuntimeError, OverflowError, MissingWeightError) as error:
         raise InputError(f"{name!r} cannot be made an array: {error}") from error

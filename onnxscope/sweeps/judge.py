@@ -80,7 +80,7 @@ class Judge:
         except ExecutionError as error:
             return self._of_failure(feeds, error)
         for at in self._model.floats:
-            if not np.isfinite(outputs[at]).all():
+            if 0 in np.isfinite(outputs[at]).tobytes():  # On small arrays, 3x as fast as all().
                 if verdict := self._of_non_finite(feeds, outputs):
                     return verdict
                 break

@@ -137,11 +137,11 @@ def test_safetensors_keeps_every_dtype(tmp_path):
     assert_same(read_inputs(tmp_path / "in.safetensors", ONE), arrays)
 
 
-@pytest.mark.parametrize("name", ["all.json", "all.jsonl"])
+@pytest.mark.parametrize("name", ["all.json", "all.jsonl", "list.ndjson"])
 def test_one_of_several_samples_must_be_chosen(name, tmp_path):
     samples = [{"x": [0]}, {"x": [1, 2]}]
     lines = "\n\n".join(map(json.dumps, samples))
-    (tmp_path / name).write_text(lines if name.endswith("l") else json.dumps(samples))
+    (tmp_path / name).write_text(lines if name.endswith("l") else json.dumps(samples, indent=1))
 
     assert f"{name}#0" in refusal(tmp_path / name, ONE)
     assert_same(read_inputs(f"{tmp_path / name}#1", ONE), {"x": X})
