@@ -7,6 +7,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from onnxscope.cli.input_options import add_input_arguments, given_inputs
 from onnxscope.cli.outcome import Outcome
 from onnxscope.cli.run_options import add_run_options, run_options
 from onnxscope.display import Block, Heading, Span, size_text
@@ -18,9 +19,7 @@ from onnxscope.repairs.result import refuse_to_overwrite
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX model")
-    parser.add_argument(
-        "inputs", metavar="INPUTS", nargs="?", help="its inputs (default: generate some)"
-    )
+    add_input_arguments(parser, "its inputs (default: generate some)")
     parser.add_argument(
         "--output", "-o", metavar="FILE", type=_path, help="the new model (default: only report)"
     )
@@ -48,7 +47,7 @@ def execute(arguments: argparse.Namespace) -> Outcome:
     precision: dict[str, Any] = {
         name: getattr(arguments, name) for name in ("reference", "snr", "fp16")
     }
-    result = fix(arguments.model, arguments.inputs, **precision, **run_options(arguments))
+    result = fix(arguments.model, given_inputs(arguments), **precision, **run_options(arguments))
     written = {"output": result.save(output) if output and result.verified else None}
     if plot:
         with replacing(plot) as file:

@@ -1,11 +1,31 @@
 """Tidies the casts that a float16 converter leaves."""
 
+from collections.abc import Collection
+
 import onnx
 
-from onnxscope.graph.editing import edited
+from onnxscope.graph.editing import edited, find_node
 from onnxscope.graph.graph import Graph
-from onnxscope.graph.naming import rename_reads
+from onnxscope.graph.naming import Names, rename_reads
 from onnxscope.graph.pruning import without_leftovers
+
+
+def with_float_captures(graph: Graph, owners: Collection[str], floats: Collection[str]) -> Graph:
+    """The bodies of these nodes stayed in float, so what they read of `floats` is cast back."""
+    names = Names.of(graph)
+
+    def change(model: onnx.ModelProto) -> None:
+        for node in (node for node in graph.nodes if node.name in owners):
+            tensors = (graph.tensor(id) for id in node.captures)
+            narrowed = [t.name for t in tensors if t.declared and t.declared.dtype == "float16"]
+            wide = {name: names.fresh(f"{name}_as_float") for name in narrowed if name in floats}
+            rename_reads(find_node(model, node), wide)
+            model.graph.node.extend(
+                onnx.helper.make_node("Cast", [name], [new], new, to=onnx.TensorProto.FLOAT)
+                for name, new in wide.items()
+            )
+
+    return edited(graph, change) if owners else graph
 
 
 def without_round_trips(graph: Graph, original: Graph) -> Graph:

@@ -19,6 +19,7 @@ from onnxscope.graph.grafting import file_size
 from onnxscope.inputs import Value
 from onnxscope.repairs.mixed import MixedPrecision, Stage
 from onnxscope.repairs.ranking import Move, ranked_moves
+from onnxscope.repairs.result import require_success
 from onnxscope.repairs.seams import Seams
 from onnxscope.runtime import ExecutionError, Options, RunOptions, run_untouched
 from onnxscope.runtime.randomness import may_be_random
@@ -33,7 +34,9 @@ def mix(
     graph: Graph, reference: Graph, feeds: Feeds, target: float, options: RunOptions
 ) -> MixedPrecision:
     keyword = _keyword(graph, reference)
-    gauge = _Gauge(graph, reference, feeds, options)
+    # onnxruntime's optimizer is known to crash on some float16 models.
+    guarded: RunOptions = {**options, "isolate": True}
+    gauge = _Gauge(graph, reference, feeds, guarded if keyword == "node_block_list" else options)
     first = Stage(nodes=(), bytes=file_size(graph), snr_db=gauge.snr_db(graph, target))
     result = MixedPrecision(
         original=graph,
@@ -136,11 +139,7 @@ def _fitted(graph: Graph, feeds: Feeds) -> dict[str, Value]:
 def _effects(graph: Graph, reference: Graph, feeds: Feeds, options: RunOptions) -> Comparison:
     plain: RunOptions = {**options, "optimization": "none"}
     comparison = compare(graph, reference, _fitted(graph, feeds), effects=True, **plain)
-    if failure := comparison.run.failure:
-        raise OnnxscopeError(
-            f"{graph.name!r} does not run on these inputs: {failure.message}. "
-            "`onnxscope debug` says why."
-        )
+    require_success(comparison.run)
     return comparison
 
 

@@ -11,6 +11,7 @@ from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import SCHEMA, Finding
 from onnxscope.graph import Graph
 from onnxscope.graph.writing import write_model
+from onnxscope.runtime import Run
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
@@ -67,6 +68,15 @@ class Repair(Displayable):
             *(Paragraph([Span("verified: ", "good"), line]) for line in self.verification),
             *(Paragraph(Span(note, "muted")) for note in self.notes),
         ]
+
+
+def require_success(run: Run) -> Run:
+    if run.failure:
+        raise OnnxscopeError(
+            f"{run.graph.name!r} does not run on these inputs: {run.failure.message}. "
+            "`onnxscope debug` says why."
+        )
+    return run
 
 
 def files_of(graph: Graph) -> list[Path]:

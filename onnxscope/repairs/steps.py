@@ -11,7 +11,6 @@ from onnxscope.display import count, join_words, jsonable
 from onnxscope.findings import Edit, Finding
 from onnxscope.graph import Graph, ValueType
 from onnxscope.graph.naming import with_inputs_exchanged
-from onnxscope.graph.reshaping import with_reshape_targets
 from onnxscope.shapes import Analysis, contradictions
 
 Kind = Literal["swapped_inputs", "declaration", "dropout", "baked_size", "version"]
@@ -57,6 +56,12 @@ def amendment_for(graph: Graph, finding: Finding) -> Amendment | None:
     return None
 
 
+def is_mendable(graph: Graph, finding: Finding) -> bool:
+    edits = finding.fix.edits if finding.fix else ()
+    is_baked = any(edit.action == "set_reshape_target" for edit in edits)
+    return is_baked or amendment_for(graph, finding) is not None
+
+
 def wrong_declarations(analysis: Analysis) -> Amendment | None:
     """Those that inference contradicts. A run shows only the ones that are wrong at its sizes."""
     # PyTorch declares a value that grows in a loop with its final size, as a matter of course.
@@ -72,8 +77,6 @@ def amended(graph: Graph, amendment: Amendment) -> Graph:
     if amendment.kind == "swapped_inputs":
         edit = amendment.edits[0]
         return with_inputs_exchanged(graph, edit.target, edit.arguments["other"])
-    if amendment.kind == "baked_size":
-        return with_reshape_targets(graph, {e.target: e.arguments for e in amendment.edits})
     return apply_edits(graph, {}, amendment.edits)[0]
 
 
