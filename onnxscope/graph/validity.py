@@ -1,6 +1,7 @@
 """Holds a node against its operator's definition, and cuts it out to ask a runtime about it."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 import onnx
 
@@ -124,7 +125,8 @@ def _wrong_arity(
 
 
 def _wrong_attribute(node: Node, schema: onnx.defs.OpSchema) -> str | None:
-    defined, given = schema.attributes, {a.name: a for a in node.proto.attribute}
+    defined: Mapping[str, Any] = schema.attributes  # onnx's stubs lack its enums' members.
+    given = {attribute.name: attribute for attribute in node.proto.attribute}
     for name, attribute in defined.items():
         if attribute.required and name not in given:
             return f"its required attribute {name} is missing"
