@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from onnxscope.api import save
-    from onnxscope.checks import check
+    from onnxscope.checks import Check, check
     from onnxscope.comparison import Comparison, compare
     from onnxscope.diagnosis import Report, diagnose
     from onnxscope.errors import OnnxscopeError
@@ -27,6 +27,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Address",
+    "Check",
     "Comparison",
     "Debugger",
     "Finding",
@@ -58,7 +59,7 @@ __all__ = [
 # Each name is imported on first use, so that `import onnxscope` costs nothing.
 _HOMES = {
     "api": ("save",),
-    "checks": ("check",),
+    "checks": ("Check", "check"),
     "comparison": ("Comparison", "compare"),
     "diagnosis": ("Report", "diagnose"),
     "errors": ("OnnxscopeError",),

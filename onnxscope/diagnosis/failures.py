@@ -50,12 +50,14 @@ def _explain(inquiry: Inquiry, failure: Failure) -> list[Finding]:
     finding = None
     if failure.node is None:
         finding = refusals.explain_model(inquiry, failure.raw)
+    elif failure.stage == "graph":
+        finding = refusals.explain_node(inquiry, failure)
     elif failure.stage in ("load", "run", "crash"):
         step = inquiry.step(failure.node, failure.iterations)
         finding = refusals.explain_node(inquiry, failure) if failure.stage == "load" else None
         finding = finding or index_bounds.explain(inquiry, step)
-        if failure.stage != "crash":
-            finding = finding or shape_mismatch.explain(inquiry, failure)
+        if finding is None and failure.stage != "crash" and not plain_failure.refused_value(step):
+            finding = shape_mismatch.explain(inquiry, failure)
     return [finding or plain_failure.explain(inquiry, failure)]
 
 

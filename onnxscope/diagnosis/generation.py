@@ -54,13 +54,27 @@ def generate_inputs(analysis: Analysis, sizes: Sizes, seed: int = 0) -> dict[str
             f"Generating inputs for this model would take {size_text(needed)}, and the limit is "
             f"{size_text(MOST_BYTES)}. Give it inputs."
         )
-    length = min((size for name, size in sizes.items() if analysis.symbols[name].axis), default=1)
     return {
         tensor.name: own_copy(
-            _value(tensor, tensor.declared, shape, length, rng), tensor.declared, tensor.name
+            _value(tensor, tensor.declared, shape, _length(analysis, tensor, sizes), rng),
+            tensor.declared,
+            tensor.name,
         )
         for tensor, shape in shapes.items()
     }
+
+
+def _length(analysis: Analysis, tensor: Tensor, sizes: Sizes) -> int:
+    """For an input of lengths: the shortest dynamic axis that is not its own batch."""
+    own = set(map(str, analysis.facts[tensor.id].shape or ()))
+    return min(
+        (
+            size
+            for name, size in sizes.items()
+            if name not in own and (own or analysis.symbols[name].axis)
+        ),
+        default=1,
+    )
 
 
 def _leads_everywhere(analysis: Analysis, name: str) -> bool:
@@ -102,6 +116,8 @@ def _value(
     dtype, role = numpy_dtype(element_type(declared.dtype)), role_of(tensor.name)
     if declared.dtype == "string":
         return np.full(shape, "text", object)
+    if role == "mask" and "padding" in tensor.name.lower():  # PyTorch's marks what to ignore.
+        return np.zeros(shape, dtype)
     if role == "mask" or declared.dtype == "bool":
         return np.full(shape, role == "mask" or bool(shape) or rng.random() < 0.5, dtype)
     if "int" not in (declared.dtype or ""):

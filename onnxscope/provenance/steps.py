@@ -35,7 +35,7 @@ class Values:
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        self.array: Callable[[Address], NDArray[Any]] = lru_cache(_CACHED_VALUES)(run.__getitem__)
+        self.array: Callable[[Address], Any] = lru_cache(_CACHED_VALUES)(run.__getitem__)
 
     def shape(self, address: Address) -> Index:
         type = self.run.type(address)
@@ -46,7 +46,10 @@ class Values:
         """The element, or the size, as a Python value."""
         if isinstance(lead, Extent):
             return self.shape(lead.address)[lead.axis]
-        return self.array(lead.address).item(*lead.index)
+        value = self.array(lead.address)
+        if isinstance(value, list):
+            return value[lead.index[0]].item(*lead.index[1:])
+        return value.item(*lead.index)
 
 
 @dataclass(frozen=True, slots=True)

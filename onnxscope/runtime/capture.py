@@ -47,7 +47,7 @@ def capture(graph: Graph, feeds: Mapping[str, Value], options: Options) -> Run:
 
 def finish(record: Record, earlier: Record | None = None) -> Run:
     walk, graph = Walk(record, earlier), record.graph
-    events, plain = walk.events(), {}
+    events = walk.events()
     try:
         with ProgressBar("Running", len(graph.nodes), enabled=record.options.progress) as bar:
             for node, iterations, done in events:
@@ -56,7 +56,7 @@ def finish(record: Record, earlier: Record | None = None) -> Run:
                     bar.note = ""
                 elif done and iterations:
                     bar.note = f"iteration {iterations[0]:,}"
-            plain = _outputs_without_instrumentation(record)
+            settle_outputs(record, earlier)
     except KeyboardInterrupt:
         events.close()
         node, iterations, _ = walk.current or (None, (), False)  # type: ignore[assignment]
@@ -66,11 +66,11 @@ def finish(record: Record, earlier: Record | None = None) -> Run:
         )
     if record.options.isolate:
         release_worker_memory()
-    return as_run(record, plain)
+    return as_run(record)
 
 
-def as_run(record: Record, plain: Mapping[Address, Slot] | None = None) -> Run:
-    plain = plain or {}
+def as_run(record: Record) -> Run:
+    plain = record.plain_outputs
     return Run(
         record.graph,
         {**record.slots, **plain},
@@ -80,6 +80,18 @@ def as_run(record: Record, plain: Mapping[Address, Slot] | None = None) -> Run:
         shifted={address.id: record.slots[address] for address in plain},
         record=record,
     )
+
+
+def settle_outputs(record: Record, earlier: Record | None = None) -> None:
+    """Give a finished record the outputs of a plain run; after an override, those it left alone."""
+    if earlier and record.overrides:
+        record.plain_outputs = {
+            address: slot
+            for address, slot in earlier.plain_outputs.items()
+            if record.slots.get(address) is earlier.slots[address]
+        }
+    else:
+        record.plain_outputs = _outputs_without_instrumentation(record)
 
 
 def _outputs_without_instrumentation(record: Record) -> dict[Address, Slot]:

@@ -9,7 +9,7 @@ from onnxscope.findings import SCHEMA
 from onnxscope.graph import Address, Graph, ModelLike, Node, load
 from onnxscope.inputs import InputsLike, Value, read_inputs
 from onnxscope.runtime.breakpoints import Breakpoint, Predicate
-from onnxscope.runtime.capture import as_run
+from onnxscope.runtime.capture import as_run, settle_outputs
 from onnxscope.runtime.failure import Failure
 from onnxscope.runtime.frames import Event
 from onnxscope.runtime.options import Options, RunOptions
@@ -139,6 +139,10 @@ class Debugger(Displayable):
 
     def resume(self) -> "Debugger":
         """Continue to the next breakpoint, failure or the end."""
+        # It stood at the first node before any breakpoint was set.
+        if self._at and self._reason == "start" and (hit := self._breakpoint_at(self._at)):
+            self._reason = str(hit)
+            return self
         return self._move(lambda event: False, "")
 
     def override(self, tensor: Key, value: Any) -> "Debugger":
@@ -217,6 +221,8 @@ class Debugger(Displayable):
         except KeyboardInterrupt:  # It has ended the walk.
             self._return_to_place(self._record.fork({}), "interrupted", set())
             return self
+        if self._reason != "finished":
+            settle_outputs(self._record)
         self._at, self._reason = None, "finished"
         return self
 

@@ -4,7 +4,7 @@ import re
 
 _NOISE = [
     r"\[ONNXRuntimeError\] : \d+ : \w+ : ",
-    r"Non-zero status code returned while running \S+ node\. Name:'.*?' Status Message: ",
+    r"Non-zero status code returned while running \S+ node\. Name:'.*?' Status Message: ?",
     r"Exception during (initialization|loading): ",
     r"(Failed to load model with error|This is an invalid model)[:.] ?",
     r"Node \(.*?\) Op \(\w+\) ",
@@ -25,4 +25,4 @@ def clean(message: str) -> str:
         text = pattern.sub("", text)
     if not text.strip() and (condition := re.search(r"\) (?:const )?(\S.*? was false)", message)):
         return condition[1]
-    return text.strip() or message.strip()
+    return text.strip() or "it failed, and onnxruntime gives no reason"

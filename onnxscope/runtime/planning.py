@@ -19,6 +19,11 @@ _MAY_GROW = frozenset(
     RandomNormal RandomUniform Resize STFT Tile Upsample""".split()
 )
 
+_BROADCASTING = frozenset(
+    """Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Or Pow Sub Sum Where
+    Xor""".split()
+)
+
 
 class Planner:
     def __init__(self, budget: int) -> None:
@@ -41,14 +46,27 @@ class Planner:
             if node.op_type == "Constant":
                 continue
             room -= 1
-            if (node.op_type in _MAY_GROW and self._is_new(node)) or room == 0:
+            if node.op_type == "Concat" and "Concat" in _makers(node):  # It may double each time.
+                room //= 2
+            if room == 0 or self._may_grow_anew(node):
                 return position + 1
         return stop
 
-    def _is_new(self, node: Node) -> bool:
+    def _may_grow_anew(self, node: Node) -> bool:
+        if node.op_type not in _MAY_GROW and node.op_type not in _BROADCASTING:
+            return False
         stored = (node.graph.tensor(id).stored for id in node.inputs if id)
         shapes = tuple([tuple(proto.dims) for proto in stored if proto is not None])
-        sort = node.op_type, _DIGITS.sub("", node.name), shapes
+        sort: Hashable = node.op_type, _DIGITS.sub("", node.name), shapes
+        if node.op_type in _BROADCASTING:
+            if shapes in ((), ((1,),), ((),)) and len(set(node.inputs)) - len(shapes) < 2:
+                return False  # One tensor, and at most a scalar.
+            sort = sort, _makers(node)
         is_new = sort not in self._seen
         self._seen.add(sort)
         return is_new
+
+
+def _makers(node: Node) -> tuple[str | None, ...]:
+    producers = node.graph.index.producers
+    return tuple([producers[id].op_type if id in producers else None for id in node.inputs])

@@ -27,6 +27,8 @@ class Record:
     refused: frozenset[str]
     overrides: Mapping[Address, Slot] = field(default_factory=dict)
     slots: dict[Address, Slot] = field(default_factory=dict)
+    # The float16 outputs that differ without instrumentation, as they then are.
+    plain_outputs: dict[Address, Slot] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)
     stored_slots: dict[str, Slot] = field(default_factory=dict)
     derived_from: dict[Address, tuple[tuple[Slot, ...], Slot]] = field(default_factory=dict)
@@ -67,4 +69,11 @@ class Record:
             overrides[address] = keep_value(self.store, copy, type_of(copy, known))
         still_refused = self.refused - {address.id for address in overrides}
         failures = [f for f in self.failures if f.stage == "feed" and still_refused]
-        return replace(self, overrides=overrides, slots={}, failures=failures, derived_from={})
+        return replace(
+            self,
+            overrides=overrides,
+            slots={},
+            plain_outputs={},
+            failures=failures,
+            derived_from={},
+        )

@@ -159,7 +159,10 @@ class Run(Displayable, Mapping[Any, Value]):
         if self._record is None:
             raise OnnxscopeError("A saved run cannot be overridden. Run its model on `run.inputs`.")
         addressed = {exact_address(self._graph, key): value for key, value in values.items()}
-        return finish(self._record.fork(addressed), self._record)
+        fork = finish(self._record.fork(addressed), self._record)
+        if not fork.failure and (unreached := [a for a in addressed if a not in fork.slots]):
+            raise NotFoundError(f"The run never reaches {str(unreached[0])!r}.")
+        return fork
 
     def profile(self) -> Profile:
         """Each node's kernel time, from onnxruntime's profiler. The first call runs the nodes again."""

@@ -135,3 +135,21 @@ def test_an_explainer_that_breaks_leaves_the_failure_and_says_so(monkeypatch):
 
     assert [(finding.kind, finding.node) for finding in report.findings] == [("runtime_error", "g")]
     assert "ZeroDivisionError" in report.notes[0]
+
+
+def test_a_weight_that_is_too_short_is_a_broken_file():
+    model = of_x("y = Add(x, w)", w=np.ones(2, "float32"))
+    model.graph.initializer[0].raw_data = b"1234"
+    finding = only_finding(model, X)
+
+    assert (finding.kind, blamed(finding)[:2]) == ("invalid_model", ("constant", "w"))
+
+
+def test_generated_lengths_fit_a_time_major_sequence():
+    model = parse(
+        "(float[T, B, 3] x, int32[B] lens) => (y) { y = LSTM<hidden_size=2>(x, w, r, , lens) }",
+        w=np.ones((1, 8, 3), "float32"),
+        r=np.ones((1, 8, 2), "float32"),
+    )
+
+    assert onnxscope.diagnose(model).findings == ()

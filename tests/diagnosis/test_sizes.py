@@ -116,3 +116,25 @@ def test_an_image_that_is_off_on_one_axis_is_made_square():
         ("input_dim", "x", 2),
         "give that axis size 6: x [1, 6, 6]",
     )
+
+
+def test_a_size_that_runs_only_by_changing_the_batch_is_not_advised():
+    model = parse(
+        "(float[B, H, W] x) => (float[B, 2] y) { f = Reshape(x, c) y = MatMul(f, w) }",
+        c=[-1, 169],
+        w=ones(169, 2),
+    )
+
+    assert "x [1, 13, 13]" in only_finding(model, {"x": ones(1, 15, 15)}).fix.text
+
+
+def test_a_size_that_runs_only_by_broadcasting_is_not_advised():
+    model = parse("(float[7] x, float[M] mask) => (y) { y = Mul(x, mask) }")
+
+    assert "size 7" in only_finding(model, {"x": ones(7), "mask": ones(2)}).fix.text
+
+
+def test_a_negative_size_is_traced_to_the_value_that_made_it():
+    model = parse("(float[1] x, int64[1] n) => (y) { m = Neg(n) y = Expand(x, m) }")
+
+    assert blamed(only_finding(model, {"x": ones(1), "n": [2]})) == ("input", "n", (0,))

@@ -91,3 +91,24 @@ def test_a_negative_product_is_traced_to_its_negative_factor():
     model = of_x("p = ReduceProd(x, axes) y = Sqrt(p)", axes=[1])
 
     assert blamed(only_finding(model, x_with(-0.5))) == ("input", "x", (1, 2))
+
+
+def test_values_are_followed_through_sequences():
+    rows = "s = SplitToSequence(t) y = ConcatFromSequence<axis=0>(s)"
+    masked = of_x(f"c = Less(x, k) t = Where(c, low, x) {rows}", k=np.float32(2), low=-INF)
+    assert onnxscope.diagnose(masked, x_with(1)).findings == ()
+
+    for tail in (rows, "y = SplitToSequence(t)"):
+        finding = only_finding(of_x(f"[n] t = Sqrt(x) {tail}"), x_with(-1))
+        assert (finding.node, blamed(finding)) == ("n", ("input", "x", (1, 2)))
+
+
+def test_a_stored_infinity_that_scales_is_no_mask():
+    assert blamed(only_finding(of_x("y = Mul(x, s)", s=INF), x_with(1)))[:2] == ("constant", "s")
+
+
+def test_a_negative_running_variance_is_blamed_itself():
+    ones = np.ones(3, "float32")
+    model = of_x("y = BatchNormalization(x, a, a, a, v)", a=ones, v=np.float32([1, -0.5, 1]))
+
+    assert blamed(only_finding(model, x_with(1))) == ("constant", "v", (1,))

@@ -22,7 +22,7 @@ MOVES = {
     "y = GatherND<batch_dims=1>(x, a)": {"a": [[[3, -1], [0, 1]]]},
     'y = Pad<mode="reflect">(x, a)': {"a": [0, 0, 2, 1, 0, 0, 1, 2]},
     'y = DepthToSpace<blocksize=2, mode="CRD">(x)': {},
-    "y = Resize(x, , a)": {"a": np.array([1, 1, 2, 1.5], "float32")},
+    "y = Resize(x, , a)": {"a": np.array([1, 1, 1, 1.5], "float32")},
     "y = Compress<axis=1>(x, a)": {"a": [True, False, False, True]},
     "u = Slice(x, a, b, b) y = ScatterND(x, c, u)": {"a": [0], "b": [1], "c": [[[0, 3]]]},
     "y = ReduceMax<keepdims=0>(x, a)": {"a": [1, -1]},
@@ -31,6 +31,12 @@ MOVES = {
     "y, at = TopK<axis=1>(x, a)": {"a": [2]},
     "t = Transpose<perm=[0,3,2,1]>(x) c = Less(t, x) y = Where(c, t, x)": {},
     "t = Transpose<perm=[0,3,2,1]>(x) y = Max(t, x)": {},
+    "s = SplitToSequence<axis=1, keepdims=0>(x) e = SequenceErase(s, a) y = SequenceAt(e, a)": {
+        "a": 1
+    },
+    "s = SequenceConstruct(x, x) i = SequenceInsert(s, x, a) y = ConcatFromSequence<axis=2>(i)": {
+        "a": -1
+    },
     "t = Cast<to=7>(x) y = Cast<to=1>(t)": {},
 }
 

@@ -106,3 +106,8 @@ def test_a_function_gets_its_calls_attributes_and_keeps_weights_constant():
 
     np.testing.assert_array_equal(run["y"], plain_run(model, feeds)["y"])
     assert run["two/c"].min() == 0.25 * run["two/m"].min()
+
+
+def test_an_override_of_an_iteration_that_never_runs_is_refused():
+    with pytest.raises(onnxscope.OnnxscopeError, match="never reaches 'd@9,0'"):
+        onnxscope.run(parse(NESTED), {"n": 2, "x": 1.0}).override({"d@9,0": 1})

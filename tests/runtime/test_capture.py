@@ -197,6 +197,8 @@ def test_float16_outputs_are_those_of_a_plain_run():
     run = onnxscope.run(model, {"x": np.array([12], "float16")}, memory=0)
 
     assert (run["e"], run["y"], run.shifted["y"].read()) == (np.inf, 12, np.inf)
+    assert run.override({"e": run["e"]})["y"] == np.inf
+    assert onnxscope.Debugger(model, run.inputs, memory=0).resume()["y"] == 12
 
 
 def test_the_callers_model_is_not_changed():

@@ -86,3 +86,11 @@ def test_it_stops_at_a_failure_and_an_override_gets_past_it():
 def test_a_breakpoint_that_could_never_be_met_is_refused(where):
     with pytest.raises(onnxscope.OnnxscopeError):
         onnxscope.Debugger(LOG, X).break_at(**where)
+
+
+def test_a_breakpoint_on_the_first_node_stops_there():
+    debugger = onnxscope.Debugger(LOG, X)
+    debugger.break_at("a")
+
+    assert debugger.resume().node.id == "a"
+    assert debugger.resume().finished

@@ -58,7 +58,8 @@ def test_reading_in_graph_order_replays_each_node_at_most_once(executed, memory)
     assert 0 < len(executed) == len(set(executed))
 
 
-def test_a_tensor_that_grows_from_a_scalar_does_not_flood_a_segment(monkeypatch):
+@pytest.mark.parametrize("growth", ["Expand(small, size)", "Sub(column, small)"])
+def test_a_tensor_that_suddenly_grows_does_not_flood_a_segment(monkeypatch, growth):
     largest, execute = [], Segment.execute
 
     def measured(self, *args, **options):
@@ -67,10 +68,11 @@ def test_a_tensor_that_grows_from_a_scalar_does_not_flood_a_segment(monkeypatch)
         return values, types
 
     monkeypatch.setattr(Segment, "execute", measured)
-    model = chain("t{j} = Add(t{i}, one)")
-    model.graph.node[0].CopyFrom(parse("() => () { t0 = Expand(x, size) }").graph.node[0])
-    model.graph.initializer.extend(parse("() => () { }", size=[SIZE]).graph.initializer)
-    onnxscope.run(model, {"x": [0.0]}, memory=BUDGET)
+    before = " ".join(f"s{i + 1} = Neg(s{i})" for i in range(100))
+    after = " ".join(f"t{i + 1} = Neg(t{i})" for i in range(STEPS))
+    nodes = f"small = Neg(s100) column = Unsqueeze(small, one) t0 = {growth} {after}"
+    model = parse(f"(float[N] s0) => (t{STEPS}) {{ {before} {nodes} }}", size=[200, 200], one=[1])
+    assert onnxscope.run(model, {"s0": [0.0] * 200}, memory=BUDGET).failure is None
 
     assert max(largest) <= BUDGET / 4
 

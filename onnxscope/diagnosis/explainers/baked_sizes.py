@@ -88,12 +88,10 @@ def _splits_a_weight(inquiry: Inquiry, clash: Clash, origin: DimOrigin) -> bool:
     if reshape is None:
         return False
     data, result = (trace.facts[id].shape or () for id in (reshape.inputs[0], reshape.outputs[0]))
-    if not all(isinstance(size, int) for size in (*data, *result)):
+    sizes = [[size for size in shape if isinstance(size, int)] for shape in (data, result)]
+    if sum(map(len, sizes)) < len(data) + len(result):
         return False
-    old, new = (
-        list(itertools.accumulate(map(int, shape), operator.mul, initial=1))
-        for shape in (data, result)
-    )  # type: ignore[arg-type]
+    old, new = (list(itertools.accumulate(shape, operator.mul, initial=1)) for shape in sizes)
     born = (origin.tensor, origin.index)
     made = [
         a

@@ -14,11 +14,12 @@ from onnxscope.display import count, element_text, join_words, number_text
 from onnxscope.findings import Edit, Finding, Fix, Severity, Source
 from onnxscope.graph import Address
 from onnxscope.provenance import Element, Trace, Tracer
-from onnxscope.provenance.steps import Operand, Step
+from onnxscope.provenance.steps import Step
 from onnxscope.provenance.tracer import TrailEnds
 
 # These turn a NaN into an ordinary number, so no output shows it.
 _SWALLOW_NAN = {"ArgMax", "ArgMin", "TopK"}
+_PASS_ALONG = {"Cast", "Identity", "Reshape", "Transpose", "Unsqueeze"}
 _FINITE = "no output has NaN or Inf"
 
 
@@ -26,7 +27,9 @@ def explain(inquiry: Inquiry) -> Iterator[Finding]:
     """One finding: once the first is mended, the others most often go with it."""
     outputs = [Address(id) for id, value in inquiry.run.outputs.items() if _has_non_finite(value)]
     for address in outputs:
-        for start in _samples(inquiry, address):
+        maker = inquiry.graph.producer(address.id)
+        scores = Address(maker.inputs[0]) if maker and maker.op_type == "ZipMap" else address
+        for start in _samples(inquiry, scores):
             if finding := _follow(inquiry, start, "error", f"it reaches {_outputs_text(outputs)}"):
                 yield finding
                 return
@@ -51,6 +54,10 @@ def _outputs_text(outputs: Sequence[Address]) -> str:
 
 
 def _has_non_finite(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_has_non_finite, value))
+    if isinstance(value, dict):
+        return _has_non_finite(np.array(list(value.values())))
     return (
         isinstance(value, np.ndarray)
         and "float" in value.dtype.name
@@ -59,12 +66,26 @@ def _has_non_finite(value: Any) -> bool:
 
 
 def _samples(inquiry: Inquiry, address: Address) -> Iterator[Element]:
-    tensor = Operand(address, inquiry.tracer.values)
+    """The first and the last of each sort, NaN first."""
+    value = inquiry.tracer.values.array(address)
+    parts = (
+        [((at,), item) for at, item in enumerate(value)]
+        if isinstance(value, list)
+        else [((), value)]
+    )
+    arrays = [(at, item) for at, item in parts if isinstance(item, np.ndarray)]
     for test in (np.isnan, np.isposinf, np.isneginf):
-        found = np.flatnonzero(
-            test(tensor.array.astype(np.float32) if tensor.array.itemsize < 4 else tensor.array)
-        )
-        yield from map(tensor.at_flat, dict.fromkeys([*found[:1], *found[-1:]]))
+        found = [
+            (*at, *map(int, np.unravel_index(hits[end], array.shape)))
+            for at, array in arrays
+            if (
+                hits := np.flatnonzero(
+                    test(array.astype(np.float32) if array.itemsize < 4 else array)
+                )
+            ).size
+            for end in (0, -1)
+        ]
+        yield from (Element(address, index) for index in dict.fromkeys(found[:1] + found[-1:]))
 
 
 def _follow(inquiry: Inquiry, start: Element, severity: Severity, effect: str) -> Finding | None:
@@ -73,7 +94,7 @@ def _follow(inquiry: Inquiry, start: Element, severity: Severity, effect: str) -
     first = inquiry.graph.tensor(chain[-1].address.id)
     if first.producer is None and first.stored is None:
         return _given(inquiry, chain, severity, effect)
-    is_intended = _is_mask_value(inquiry, chain[-1])
+    is_intended = _is_mask_value(inquiry, chain[-1]) and not _is_a_factor(inquiry, chain)
     if is_intended or _masked_softmax(inquiry, chain):
         # The Inf is meant. The fault is where it first turns into NaN, if it does.
         chain = [element for element in chain if math.isnan(tracer.values.of(element))]
@@ -111,7 +132,7 @@ def _follow(inquiry: Inquiry, start: Element, severity: Severity, effect: str) -
 
 
 def _with_its_row(inquiry: Inquiry, source: Source) -> Source:
-    if source.kind == "input" and source.index:
+    if source.kind == "input" and source.index and source.name in inquiry.input_shapes:
         row = inquiry.feeds[source.name][source.index[:-1]]
         if row.size > 1 and (row == source.value).all():
             return replace(
@@ -177,6 +198,14 @@ def _is_mask_value(inquiry: Inquiry, element: Element) -> bool:
     return bool((np.isinf(array) | (array == 0) | (array == 1)).all())
 
 
+def _is_a_factor(inquiry: Inquiry, chain: Sequence[Element]) -> bool:
+    """A mask's infinity is selected or added. One that scales is a weight that overflowed."""
+    makers = (inquiry.graph.producer(element.address.id) for element in reversed(chain[:-1]))
+    first_use = next((n.op_type for n in makers if n and n.op_type not in _PASS_ALONG), None)
+    is_positive = inquiry.tracer.values.of(chain[-1]) > 0
+    return first_use in ("MatMul", "Gemm", "Conv") or (first_use == "Mul" and is_positive)
+
+
 def _masked_softmax(inquiry: Inquiry, chain: Sequence[Element]) -> bool:
     """Whether a softmax made the first NaN from -inf, however that -inf was made."""
     values = [inquiry.tracer.values.of(element) for element in chain]
@@ -204,9 +233,15 @@ def _given(
     elif is_fed and all(tracer.values.of(element) == -math.inf for element in chain):
         return None  # An additive mask, passed through.
     reader = inquiry.graph.producer(chain[-2].address.id) if len(chain) > 1 else None
-    array = tracer.values.array(chain[-1].address)
-    bad = int((~np.isfinite(array)).sum())
-    edits = (Edit("replace_non_finite", source.name, {"value": 0}),) if is_fed else ()
+    value = tracer.values.array(chain[-1].address)
+    bad = sum(
+        int((~np.isfinite(part)).sum()) for part in (value if isinstance(value, list) else [value])
+    )
+    edits = (
+        (Edit("replace_non_finite", source.name, {"value": 0}),)
+        if source.name in inquiry.input_shapes
+        else ()
+    )
     fix = Fix(
         f"remove them from {source.name}"
         if is_fed
@@ -233,7 +268,12 @@ def _fix(inquiry: Inquiry, birth: Birth, trace: Trace | None, severity: Severity
         return Fix(
             f"correct the stored {element_text(trace.source.name, trace.source.index)}, and export again"
         )
-    if trace is None or trace.source.kind != "input" or severity != "error":
+    if (
+        trace is None
+        or trace.source.kind != "input"
+        or trace.source.name not in inquiry.input_shapes
+        or severity != "error"
+    ):
         return Fix(birth.advice)
     source: Source = trace.source
     array = inquiry.feeds[source.name]

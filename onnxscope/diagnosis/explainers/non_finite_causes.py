@@ -74,6 +74,11 @@ def birth_at(tracer: Tracer, step: Step, element: Element) -> Birth:
             (finite or infinite)[0],
             "a mask's infinity meets arithmetic",
         )
+    if (
+        op == "BatchNormalization"
+        and step.values.of(variance := step.input(4).at(element.index[1:2])) < 0
+    ):
+        return Birth("a root of a negative variance", "check its running statistics", variance)
     if "Normalization" in op and math.isnan(step.values.of(element)):
         return Birth(
             "normalising by a variance that is 0, negative or too large",

@@ -7,19 +7,30 @@ import numpy as np
 from onnxscope.diagnosis.inquiry import Inquiry
 from onnxscope.display import number_text, shape_text
 from onnxscope.findings import Finding, Kind
-from onnxscope.provenance import Element
-from onnxscope.provenance.steps import Step
+from onnxscope.provenance.steps import Lead, Step
 from onnxscope.runtime import Failure
 
 _MOST_LISTED = 8
+_OPERANDS = {
+    "Range": (2, "step"),
+    "Slice": (4, "step"),
+    "Div": (1, "divisor"),
+    "Mod": (1, "divisor"),
+    "ConstantOfShape": (0, "size"),
+    "Expand": (1, "size"),
+    "Reshape": (1, "size"),
+    "Split": (1, "size"),
+    "Tile": (1, "size"),
+    "TopK": (1, "size"),
+}
 _KINDS: dict[str, Kind] = {"crash": "crash", "graph": "invalid_model", "feed": "bad_feed"}
 
 
 def explain(inquiry: Inquiry, failure: Failure) -> Finding:
     finding = describe(failure)
-    if failure.node is None or failure.stage not in ("run", "crash"):
+    if failure.node is None or failure.stage not in ("load", "run", "crash"):
         return finding
-    if (suspect := _suspect(inquiry.step(failure.node, failure.iterations))) is None:
+    if (suspect := refused_value(inquiry.step(failure.node, failure.iterations))) is None:
         return finding
     trace = inquiry.tracer.trace(suspect[0])
     return replace(
@@ -66,19 +77,26 @@ def _is_short(shape: tuple[object, ...] | None) -> bool:
     return shape == () or shape in [(length,) for length in range(_MOST_LISTED)]
 
 
-def _suspect(step: Step) -> tuple[Element, str] | None:
-    """The one element that an op is known to refuse."""
-    node = step.node
-    position = {"Range": 2, "Slice": 4, "Div": 1, "Mod": 1}.get(node.op_type)
-    if position is None or node.domain or not node.input(position):
+def refused_value(step: Step) -> tuple[Lead, str] | None:
+    """The one element, or the empty axis, that an op is known to refuse."""
+    node, op = step.node, step.node.op_type
+    if node.domain:
         return None
-    operand, word = step.input(position), "divisor" if position == 1 else "step"
-    if (zero := operand.array == 0).any() and (word == "step" or operand.array.dtype.kind in "iu"):
-        return operand.at_flat(zero.argmax()), f"its {word} is 0"
-    if word == "divisor" and step.data.array.dtype.kind == "i" and (operand.array == -1).any():
-        smallest = step.data.array == np.iinfo(step.data.array.dtype).min
-        if smallest.any():
-            return step.data.at_flat(
-                smallest.argmax()
-            ), f"the smallest {step.data.array.dtype} divided by -1 overflows"
+    if op in _OPERANDS and node.input(_OPERANDS[op][0]):
+        position, word = _OPERANDS[op]
+        operand = step.input(position)
+        if word == "size":
+            bad = operand.array < (-1 if op == "Reshape" else 0)
+        else:
+            bad = (operand.array == 0) & (word == "step" or operand.array.dtype.kind in "iu")
+        if bad.any():
+            element = operand.at_flat(bad.argmax())
+            return element, f"its {word} is {number_text(step.values.of(element))}"
+        if word == "divisor" and step.data.array.dtype.kind == "i" and (operand.array == -1).any():
+            smallest = step.data.array == np.iinfo(step.data.array.dtype).min
+            if smallest.any():
+                why = f"the smallest {step.data.array.dtype} divided by -1 overflows"
+                return step.data.at_flat(smallest.argmax()), why
+    if op in ("ArgMax", "ArgMin") and 0 in step.data.shape:
+        return step.data.extent(step.data.shape.index(0)), "it has no element to choose from"
     return None

@@ -7,6 +7,7 @@ from onnxscope.display import join_words
 from onnxscope.findings import Edit, Finding, Fix, Source
 from onnxscope.graph import Node, Tensor
 from onnxscope.graph.elements import schema_of
+from onnxscope.graph.weights import MissingWeightError
 from onnxscope.runtime import Failure
 
 _NO_KERNEL = re.compile(r"Could not find an implementation|Failed to find kernel|Kernel not found")
@@ -51,6 +52,8 @@ def explain_model(inquiry: Inquiry, raw: str) -> Finding | None:
 def explain_node(inquiry: Inquiry, failure: Failure) -> Finding | None:
     node = failure.node
     assert node is not None
+    if damaged := _damaged_weight(failure):
+        return damaged
     sources: tuple[Source, ...] = (node.as_source(),)
     if _UNKNOWN_OP.search(failure.raw):
         message, cause, advice = _unknown_op(node)
@@ -63,7 +66,7 @@ def explain_node(inquiry: Inquiry, failure: Failure) -> Finding | None:
         )
         message = (
             f"onnxruntime has no {providers} kernel for {node.op_type} "
-            f"on {join_words(dtypes)}, at opset {node.opset}"
+            f"on {join_words(dtypes) or 'these dtypes'}, at opset {node.opset}"
         )
         origin = _origin_of_dtype(inquiry, failure)
         cause = f"{next(iter(dtypes))} comes from {origin.kind} {origin.name}" if origin else ""
@@ -98,6 +101,25 @@ def explain_node(inquiry: Inquiry, failure: Failure) -> Finding | None:
         fix=Fix(advice),
         related=tuple(same) if _UNKNOWN_OP.search(failure.raw) else (),
     )
+
+
+def _damaged_weight(failure: Failure) -> Finding | None:
+    assert failure.node is not None
+    for id in failure.operands:
+        tensor = failure.node.graph.tensor(id).origin
+        try:
+            if tensor.stored is not None:
+                tensor.value()
+        except MissingWeightError as error:
+            return Finding(
+                kind="invalid_model",
+                severity="error",
+                **failure.node.place(failure.iterations),
+                message=str(error),
+                sources=(Source("constant", tensor.name),),
+                fix=Fix("download or export the model again"),
+            )
+    return None
 
 
 def _unknown_op(node: Node) -> tuple[str, str, str]:

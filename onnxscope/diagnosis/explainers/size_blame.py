@@ -171,6 +171,6 @@ def _fault_of_the_model(inquiry: Inquiry, clash: Clash) -> Blame:
     cause = "these sizes are fixed in the model, so it fails on any input"
     if by_values:
         cause = f"one size depends on the values, at {by_values[0].node}, and the model assumes what it is"
-    elif any(origin.kind == "no_rule" for origin in clash.origins):
+    elif clash.constraint is None or any(origin.kind == "no_rule" for origin in clash.origins):
         cause = ""
     return blame_on(inquiry, min(clash.origins, key=likelihood), clash, cause or None, None)

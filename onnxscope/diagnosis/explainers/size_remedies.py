@@ -1,6 +1,7 @@
 """The nearest input sizes at which a model runs."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -8,7 +9,8 @@ from onnxscope.diagnosis import resizing
 from onnxscope.diagnosis.explainers.clashes import PINNING, Clash
 from onnxscope.diagnosis.inquiry import Inquiry
 from onnxscope.diagnosis.resizing import Edits
-from onnxscope.shapes import DimOrigin
+from onnxscope.shapes import Constraint, DimOrigin, Side
+from onnxscope.shapes.limits import sizes_near
 
 _MOST_PROBED_AXES = 3
 
@@ -32,8 +34,11 @@ def symbol_of(inquiry: Inquiry, origin: DimOrigin) -> str | None:
 
 
 def find_remedy(inquiry: Inquiry, clash: Clash, axes: Sequence[DimOrigin]) -> Remedy | None:
-    inferred = list(_inferred_remedies(inquiry, clash, axes))
-    for remedy in inferred:
+    inferred: list[Remedy] = []
+    for remedy in _inferred_remedies(inquiry, clash, axes):
+        if any(remedy.sizes == tried.sizes for tried in inferred):
+            continue
+        inferred.append(remedy)
         if inquiry.trials.passes(remedy.edits):
             return replace(remedy, verified=True)
     sides = (clash.constraint.left, clash.constraint.right) if clash.constraint else ()
@@ -57,17 +62,41 @@ def _inferred_remedies(
         if is_pair and _pins_a_product(clash) and not analysis.violated(square):
             edits = resizing.edits_for_sizes(inquiry, square)
             yield Remedy(axis, fed[other], edits, False, square, is_nearest=False)
-    alone = [analysis.nearest_sizes(fed, fixed=fed.keys() - {name}) for name in symbols]
-    for sizes in (*alone, analysis.nearest_sizes(fed)):
-        changed = [name for name in symbols if sizes and sizes[name] != fed[name]]
-        if sizes and changed:
-            yield Remedy(
-                symbols[changed[0]],
-                sizes[changed[0]],
-                resizing.edits_for_sizes(inquiry, sizes),
-                False,
-                sizes,
+    strict = _strict_constraints(inquiry, clash)
+    for constraints in (strict, analysis.input_constraints):
+        alone = [sizes_near(fed, constraints, fed.keys() - {name}) for name in symbols]
+        found = list(filter(None, [*alone, sizes_near(fed, constraints)]))
+        if len({axis.tensor for axis in axes}) == 1:
+            found.sort(
+                key=lambda sizes: sum(math.log((sizes[n] + 1) / (fed[n] + 1)) ** 2 for n in fed)
             )
+        for sizes in found:
+            if changed := [name for name in symbols if sizes[name] != fed[name]]:
+                edits = resizing.edits_for_sizes(inquiry, sizes)
+                yield Remedy(symbols[changed[0]], sizes[changed[0]], edits, False, sizes)
+
+
+def _strict_constraints(inquiry: Inquiry, clash: Clash) -> list[Constraint]:
+    """Also rules out sizes that run but make no sense: by a broadcast 1, or with another batch."""
+    analysis, graph = inquiry.analysis, inquiry.graph
+    constraints = [
+        replace(c, relation="equal") if (c.node, c.relation) == (clash.node.id, "broadcast") else c
+        for c in analysis.input_constraints
+    ]
+    batches = {
+        tensor.declared.shape[0]: (analysis.facts[tensor.id].shape or ())[0]
+        for tensor in graph.inputs
+        if tensor.declared and tensor.declared.shape and tensor.declared.shape[0] is not None
+    }
+    for tensor in graph.outputs:
+        declared, inferred = (
+            tensor.declared and tensor.declared.shape,
+            analysis.facts[tensor.id].shape,
+        )
+        if declared and inferred and declared[0] in batches:
+            kept = Constraint("equal", Side(inferred[0]), Side(batches[declared[0]]), clash.node.id)
+            constraints += [kept] if {s.name for s in kept.symbols} <= inquiry.sizes.keys() else []
+    return constraints
 
 
 def _pins_a_product(clash: Clash) -> bool:

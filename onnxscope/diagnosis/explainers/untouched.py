@@ -19,7 +19,9 @@ from onnxscope.runtime import ExecutionError, Failure
 _NAMED_NODE = re.compile(
     r"Name:'(.+?)' Status|Node \((.+?)\) Op|with name '(.+?)'|of node \((.+?)\)"
 )
-_UNKNOWN_OP = re.compile(r"No Op registered for (\S+)|:(\S+)\(-?\d+\) is not a registered")
+_NAMED_OP = re.compile(
+    r"(?:No Op registered|an implementation) for (\w+)|:(\S+)\(-?\d+\) is not a registered"
+)
 _COARSE_DTYPES = re.compile(r"float16|float8|int[248]$")
 # How far outputs may move, as a share of their largest value, before that is a finding.
 _FINE_TOLERANCE, _COARSE_TOLERANCE = 1e-2, 0.25
@@ -141,9 +143,10 @@ def failing_node(inquiry: Inquiry) -> Node | None:
 
 def _named_node(inquiry: Inquiry, raw: str) -> Node | None:
     names = [name for match in _NAMED_NODE.findall(raw) for name in match if name]
-    ops = [op for match in _UNKNOWN_OP.findall(raw) for op in match if op]
+    ops = [op for match in _NAMED_OP.findall(raw) for op in match if op]
     nodes = [node for node in inquiry.graph.walk() if node.name in names or node.op_type in ops]
-    return nodes[-1] if nodes else None
+    unreached = [node for node in nodes if inquiry.run.status(node) != "ran"]
+    return (unreached or nodes)[-1] if nodes else None
 
 
 def _tolerance(inquiry: Inquiry) -> float:

@@ -1,5 +1,13 @@
 """The element provenance rules, one module for each family of ops. Importing one registers it."""
 
-from onnxscope.provenance.rules import elementwise, layout, products, reductions, sizes, tagged
+from onnxscope.provenance.rules import (
+    elementwise,
+    layout,
+    products,
+    reductions,
+    sequences,
+    sizes,
+    tagged,
+)
 
-__all__ = ["elementwise", "layout", "products", "reductions", "sizes", "tagged"]
+__all__ = ["elementwise", "layout", "products", "reductions", "sequences", "sizes", "tagged"]

@@ -5,10 +5,15 @@ import numpy as np
 from onnxscope.provenance.steps import Element, Index, Step, element_rules, replaced
 
 
-@element_rules.register("Reshape Flatten Squeeze Unsqueeze Identity OptionalGetElement Optional")
+@element_rules.register("Reshape Flatten Squeeze Unsqueeze")
 def _same_flat_position(step: Step, index: Index) -> list[Element]:
     # Row-major order survives these ops, so the observed shapes are enough.
     return [step.data.at_flat(np.ravel_multi_index(index, step.result.shape))]
+
+
+@element_rules.register("Identity Optional OptionalGetElement")
+def _same_index(step: Step, index: Index) -> list[Element]:
+    return [step.data.at(index)]
 
 
 @element_rules.register("Transpose")
