@@ -6,6 +6,7 @@ ValueError, whose text follows the file's name.
 
 import json
 import math
+import warnings
 import zipfile
 from typing import IO, Any
 
@@ -31,17 +32,18 @@ _SAFETENSORS_DTYPES = {
 def read_npy(file: IO[bytes], size: int) -> NDArray[Any]:
     major, _ = npy.read_magic(file)
     read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
-    shape, _, dtype = read_header(file)
+    with warnings.catch_warnings(action="ignore"):  # On an old or a damaged header.
+        shape, is_fortran, dtype = read_header(file)
     if dtype.hasobject:
         raise ValueError(
             "it holds pickled Python objects, which are never loaded, since that can run code. "
             "Save plain arrays: np.savez(path, **inputs), with dtype=str for text"
         )
-    if min(shape, default=0) < 0 or (not dtype.itemsize and math.prod(shape) > size):
+    if min(shape, default=0) < 0:
         raise ValueError(f"its shape, {list(shape)}, is impossible")
-    _require_bytes(file.tell() + math.prod(shape) * dtype.itemsize, size)
-    file.seek(0)
-    return npy.read_array(file, allow_pickle=False)
+    length = math.prod(shape) * dtype.itemsize
+    _require_bytes(file.tell() + length, size)
+    return np.frombuffer(file.read(length), dtype).reshape(shape, order="F" if is_fortran else "C")
 
 
 def read_npz(file: IO[bytes]) -> dict[str, NDArray[Any]]:

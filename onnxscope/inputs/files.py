@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -81,8 +80,7 @@ def json_contents(data: bytes, path: Path, side: Side) -> list[Content]:
 def reading(name: str) -> Iterator[None]:
     """Whatever goes wrong inside becomes an InputError that names the file."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # numpy's, on old or odd headers
-            yield
+        yield
     except InputError:
         raise
     except FileNotFoundError:

@@ -97,7 +97,7 @@ def _walk(folder: Path, side: Side, seen: set[Path]) -> Iterator[Path]:
     for entry in entries:
         if entry.is_dir():
             yield from _walk(entry, side, seen)
-        elif entry.suffix.lower() in files.SUFFIXES and entry != side.graph.path:
+        elif entry.suffix.lower() in files.SUFFIXES and entry.absolute() != side.graph.path:
             yield entry
 
 

@@ -71,7 +71,7 @@ class Judge:
             self._twins = pair_ends(plan.graph.outputs, plan.reference.outputs)
         # What holds whatever the values are: a refusal of the model, or of these dtypes and shapes.
         self._refusals: dict[Hashable, Verdict] = {}
-        self._intended_infinities: set[Hashable] = set()
+        self._intended_infinities: set[int] = set()
 
     def verdict(self, feeds: Feeds) -> Verdict | None:
         """None for a sample that passes."""
@@ -111,14 +111,16 @@ class Judge:
         seen = {
             names[at]: kinds for at in self._model.floats if (kinds := _non_finite(outputs[at]))
         }
-        if tuple(seen.items()) in self._intended_infinities:
+        places = (np.isfinite(outputs[at]).tobytes() for at in self._model.floats)
+        pattern = hash((*seen.items(), *places))
+        if pattern in self._intended_infinities:
             return None
         report, trouble = self._diagnosis(feeds)
         if report and not report.ok:
             return Verdict(report.findings[0], "diagnosis")
         again = report and {name: _non_finite(report.run.outputs.get(name)) for name in seen}
         if again == seen and not any("NaN" in kinds for kinds in seen.values()):
-            self._intended_infinities.add(tuple(seen.items()))  # Such as a mask's -inf.
+            self._intended_infinities.add(pattern)  # Such as a mask's -inf.
             return None
         name, kinds = next(iter(seen.items()))
         maker = self._plan.graph.producer(name)

@@ -27,8 +27,10 @@ def stream(samples: SamplesLike, graph: Graph) -> tuple[Iterator[Item], int | No
     """The samples, and their number if it is known. Feeds may still be the caller's own arrays."""
     side = Side(graph, "input")
     if isinstance(samples, str | os.PathLike | InputFiles):
-        words = samples.words if isinstance(samples, InputFiles) else [samples]
-        paths = [path for word in words for path in sample_paths(_existing(word), side)]
+        words = samples.words if isinstance(samples, InputFiles) else (os.fspath(samples),)
+        if not all(files.exists(os.path.expanduser(word)) for word in words):  # noqa: PTH111
+            return iter([(" ".join(words), read_values(_one_sample(words), side))]), 1
+        paths = [path for word in words for path in sample_paths(Path(word).expanduser(), side)]
         has_lines = any(path.suffix.lower() in files.LINE_SUFFIXES for path in paths)
         return _from_paths(paths, side), len(paths) if paths[1:] and not has_lines else None
     if isinstance(samples, Mapping):
@@ -44,11 +46,12 @@ def stream(samples: SamplesLike, graph: Graph) -> tuple[Iterator[Item], int | No
     return _from_objects(unnamed, side), _length(samples)
 
 
-def _existing(word: str | os.PathLike[str]) -> Path:
-    path, selected = files.split_selector(word)
-    if selected is not None or not os.fspath(word) or not files.exists(path):
-        raise InputError(f"The samples {os.fspath(word)!r} do not exist.")
-    return path
+def _one_sample(words: tuple[str, ...]) -> InputFiles:
+    """Of words that are no paths, NAME=FILE and FILE#N spell a single sample."""
+    for word in words:
+        if "=" not in word and not (word and files.exists(files.split_selector(word)[0])):
+            raise InputError(f"The samples {word!r} do not exist.")
+    return InputFiles(words)
 
 
 def _length(samples: object) -> int | None:

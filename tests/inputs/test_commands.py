@@ -36,7 +36,7 @@ def command(capsys, monkeypatch, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", [*COMMANDS, "sweep"])
 def test_every_command_takes_several_inputs_by_name(command, name, tmp_path):
     (tmp_path / "a.JSON").write_text("[1, 2]", "utf-16")
 

@@ -258,3 +258,13 @@ def test_a_header_that_claims_terabytes_allocates_nothing(tmp_path):
         np.lib.format.write_array_header_1_0(file, header)
 
     assert "needs 4,000,000,000,128" in refusal(tmp_path / "x.npy", ONE)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_every_layout_of_an_array_reads_the_same(save, tmp_path):
+    grid = np.arange(6).reshape(2, 3)
+    arrays = {"columns": np.asfortranarray(grid), "scalar": np.array(2.0), "empty": grid[:0]}
+    save(tmp_path / "in.npz", **arrays, text=["é", ""])
+
+    expected = {**arrays, "text": np.array(["é", ""], object)}
+    assert_same(read_inputs(tmp_path / "in.npz", ONE), expected)

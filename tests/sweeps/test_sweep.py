@@ -84,6 +84,15 @@ def test_a_fault_that_values_do_not_change_is_diagnosed_once(diagnosed):
     assert len(diagnosed) == 2
 
 
+def test_a_masks_infinity_passes_and_hides_no_other(diagnosed):
+    mask = np.array([0, -np.inf], "float32")
+    model = parse("(float[2] x) => (float[2] y) { l = Log(x)  y = Add(l, mask) }", mask=mask)
+
+    results = onnxscope.sweep(model, [[1.0, 2.0]] * 5 + [[0.0, 2.0]])
+
+    assert ([group.samples for group in results.groups], len(diagnosed)) == ([(5,)], 2)
+
+
 def test_a_folder_may_mix_forms_and_hold_unreadable_files(tmp_path):
     np.savez(tmp_path / "s2.npz", **sample())
     np.savez(tmp_path / "s10.npz", **sample([99]))
