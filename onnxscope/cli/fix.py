@@ -51,7 +51,7 @@ def execute(arguments: argparse.Namespace) -> Outcome:
     written = {"output": result.save(output) if output and result.verified else None}
     if plot:
         with replacing(plot) as file:
-            file.write(result.plot().to_html(include_plotlyjs=True).encode())  # type: ignore[attr-defined]
+            file.write(result.plot().to_html(include_plotlyjs=True).encode())
         written["plot"] = plot
     after: list[Block] = [
         Heading(["Wrote ", Span(str(path), "name"), f"  ({size_text(path.stat().st_size)})"])
@@ -76,7 +76,8 @@ def _check_destinations(arguments: argparse.Namespace) -> None:
         raise OnnxscopeError("--plot shows the nodes being restored, so it needs --reference.")
     if plot and (plot.suffix.lower() not in (".html", ".htm") or plot == output):
         raise OnnxscopeError(f"--plot is a page of its own, so end {str(plot)!r} in .html.")
-    given = filter(None, (arguments.model, arguments.inputs, arguments.reference))
+    named = (word.partition("=")[2] for word in arguments.inputs)
+    given = filter(None, (arguments.model, arguments.reference, *arguments.inputs, *named))
     files = list(map(_path, given))
     for path in filter(None, (output, plot)):
         refuse_to_overwrite(path, files)

@@ -15,7 +15,8 @@ from onnxscope.shapes import Analysis
 
 Sizes = Mapping[str, int]
 Shape = tuple[int, ...]
-_SEARCH_SECONDS = 10
+_SEARCH_SECONDS, _SECONDS_FOR_EACH_NODE = 10, 0.002
+_MOST_ATTEMPTS = 24
 _MOST_LAYOUTS = 4
 _MOST_PERMUTED = 4
 
@@ -76,12 +77,16 @@ class _Search:
         self._factors: dict[str, Axis] = {}
         for tensor in graph.inputs:
             self._axes(analysis, tensor.id)
-        self._deadline = time.monotonic() + _SEARCH_SECONDS
+        self._deadline = (
+            time.thread_time() + _SEARCH_SECONDS + _SECONDS_FOR_EACH_NODE * len(self._places)
+        )
 
     def run(self) -> Unbaking:
         best: tuple[float, dict[str, Target], Analysis] = (-1, {}, self._first)
         attempts: list[dict[object, int]] = [{}]
-        while attempts and best[0] < math.inf and time.monotonic() < self._deadline:
+        for _ in range(_MOST_ATTEMPTS):
+            if not attempts or best[0] == math.inf or time.thread_time() > self._deadline:
+                break
             choices = attempts.pop()
             targets, analysis, options = self._attempt(choices)
             left = analysis.violated(self._wanted)
@@ -107,7 +112,7 @@ class _Search:
         options: dict[object, int] = {}
         analysis, limit = self._first, self._first_objection(self._first)
         for id, kind in self._kinds.items():
-            if self._places[id] > limit or time.monotonic() > self._deadline:
+            if self._places[id] > limit or time.thread_time() > self._deadline:
                 break
             node = self._graph.node(id)
             found = self._layouts(analysis, node, is_edited=id in targets)
@@ -149,7 +154,8 @@ class _Search:
         now = _shape(analysis, node.outputs[0], self._wanted)
         if now and math.prod(now) == math.prod(wanted_shape(axes)) and not is_edited:
             fitting = [layout for layout in found if wanted_shape(layout) == now]
-            if not (fitting and _hides_a_size(now, found[0])):
+            dims = analysis.facts[node.outputs[0]].shape or ()
+            if not (found and _hides_a_size(dims, found[0], only_ones=bool(fitting))):
                 return fitting[:1]
         return found or self._stretched(axes, node, result)
 
@@ -217,10 +223,16 @@ def _orders(axes: Layout) -> Iterator[Sequence[Sequence[Any]]]:
     return itertools.islice(itertools.product(*map(itertools.permutations, axes)), 64)
 
 
-def _hides_a_size(now: Shape, layout: Layout) -> bool:
-    """Whether a -1 takes up a size that has an axis of its own, as in `[1, -1]` for a batch."""
-    pairs = zip(now, wanted_shape(layout), layout, strict=True)
-    return any(size == 1 != wanted and len(axis) == 1 for size, wanted, axis in pairs)
+def _hides_a_size(dims: Sequence[object], layout: Layout, *, only_ones: bool) -> bool:
+    """Whether a -1 takes up a size that has an axis of its own, as in `[1, 7, -1]` for a batch.
+
+    Where the result keeps the sizes in their order, as `[1, -1]` does, only a 1 is suspect.
+    """
+    pairs = zip(dims, wanted_shape(layout), layout, strict=True)
+    return any(
+        isinstance(dim, int) and dim != wanted and (not only_ones or dim == len(axis) == 1)
+        for dim, wanted, axis in pairs
+    )
 
 
 def _sources(target: Target) -> set[str]:

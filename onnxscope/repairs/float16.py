@@ -57,6 +57,7 @@ class Float16Conversion(Repair):
             if hidden := len(listed[_MOST_SHOWN:]):
                 rows.append(["", "", "", Span(f"and {hidden:,} more", "muted")])
             blocks.append(Table(["reaches", "elements", "", "tensor"], rows, numeric=(0, 1)))
+        if self.nodes:
             blocks.append(Paragraph(argument_text("node_block_list", self.nodes)))
         return [*blocks, *self._closing()]
 
@@ -71,7 +72,8 @@ def convert(graph: Graph, feeds: Feeds, options: Options) -> Float16Conversion:
     if not ranges.by_id:
         raise OnnxscopeError(f"{graph.name!r} has no float32 tensors to convert.")
     overflows, underflows = tuple(ranges.overflows()), tuple(ranges.underflows())
-    blocked = _blocked(graph, overflows + underflows)
+    near = [found.tensor.id for found in ranges.near_misses()]
+    blocked = _blocked(graph, [*(one.tensor for one in overflows + underflows), *near])
     summary = f"{count(len(overflows), 'tensor')} would overflow float16"
     summary += f", and {len(underflows):,} underflow to a harmful zero" if underflows else ""
     result = Float16Conversion(
@@ -96,10 +98,10 @@ def convert(graph: Graph, feeds: Feeds, options: Options) -> Float16Conversion:
         return replace(result, ok=False, summary=f"{result.summary}; but once converted, {error}")
 
 
-def _blocked(graph: Graph, listed: Sequence[OutOfRange]) -> list[Node]:
+def _blocked(graph: Graph, tensors: Sequence[str]) -> list[Node]:
     """Whatever makes or reads such a tensor. The converter can only leave a body out whole."""
     found: set[str | None] = set()
-    for tensor in (graph.tensor(one.tensor) for one in listed):
+    for tensor in map(graph.tensor, tensors):
         for node in filter(None, (tensor.producer, *tensor.consumers, tensor.graph.owner)):
             found.add(node.frames()[0].node_id if node.graph.owner else node.id)
     return [node for node in graph.nodes if node.id in found]
@@ -150,8 +152,8 @@ def _newly_infinite(narrow: Run, ranges: Ranges) -> Iterator[str]:
 def _notes(ranges: Ranges, blocked: Sequence[Node]) -> Iterator[str]:
     if near := ranges.near_misses():
         yield (
-            f"Other inputs may overflow more: {count(len(near), 'tensor')} came within a factor "
-            f"of 2, such as {near[0].tensor.id} at {near[0].peak:.4g}."
+            f"The list also covers {count(len(near), 'tensor')} that came within a factor "
+            f"of 2 of overflowing, such as {near[0].tensor.id} at {near[0].peak:.4g}."
         )
     if unnamed := [node for node in blocked if not node.name]:
         yield (

@@ -173,13 +173,15 @@ def _stages(
     for number in measured:
         nodes = seams.nodes(frozenset().union(*batches[done:number]))
         new = [node for node in nodes if node not in seen and not seams.is_constant(node)]
-        effects = [m.blame.effect_snr_db for m in moves[done:number]]
+        blames = (move.blame for move in moves[done:number])
+        effects = {b.reference_node: b.effect_snr_db for b in blames if b.effect_snr_db is not None}
+        new.sort(key=lambda node: effects.get(node.label, math.inf))
         stages.append(
             Stage(
                 nodes=tuple(node.label for node in new),
                 bytes=measured[number][0],
                 snr_db=measured[number][1],
-                effect_snr_db=min((e for e in effects if e is not None), default=None),
+                effect_snr_db=min(effects.values(), default=None),
             )
         )
         seen.update(nodes)

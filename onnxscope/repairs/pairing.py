@@ -99,12 +99,12 @@ class Pairing:
                 ends += zip(node.inputs, other.inputs, strict=False)
         while ends:
             id, other_id = ends.pop()
-            node, other = id and new.producer(id), other_id and old.producer(other_id)
-            if not (node and other) or node.is_constant or node.op_type != other.op_type:
+            ours, theirs = new.index.producers.get(id), old.index.producers.get(other_id)
+            if not (ours and theirs) or ours.is_constant or ours.op_type != theirs.op_type:
                 continue
-            if node not in self.nodes and other not in self._taken:
-                self._pair(node, other)
-                ends += zip(node.inputs, other.inputs, strict=False)
+            if ours not in self.nodes and theirs not in self._taken:
+                self._pair(ours, theirs)
+                ends += zip(ours.inputs, theirs.inputs, strict=False)
 
 
 def working_nodes(graph: Graph) -> list[Node]:

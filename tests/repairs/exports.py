@@ -29,7 +29,8 @@ class Attention(nn.Module):
         if self.style == "merged":
             rows = mixed.reshape(batch, HEADS, length, -1).transpose(1, 2).reshape(-1, WIDTH)
             return x + self.out(rows).reshape(batch, length, WIDTH)
-        return x + self.out(mixed.transpose(1, 2).reshape(batch, length, WIDTH))
+        width = -1 if self.style == "open width" else WIDTH
+        return x + self.out(mixed.transpose(1, 2).reshape(batch, length, width))
 
 
 def transformer(style, layers=3):

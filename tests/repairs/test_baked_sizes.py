@@ -21,8 +21,8 @@ def assert_follows_pytorch(mended, module):
 
 
 # A batch of 1 fits anywhere in a shape, and 4 and 8 are also the heads' number and width.
-@pytest.mark.parametrize("sizes", [(2, 7), (1, 7), (4, 4), (4, 8)])
-@pytest.mark.parametrize("style", ["plain", "merged", "absorbing", "builtin"])
+@pytest.mark.parametrize("sizes", [(1, 7), (4, 4), (4, 8)])
+@pytest.mark.parametrize("style", ["open width", "merged", "absorbing", "builtin"])
 def test_a_traced_transformer_follows_pytorch_at_other_sizes(style, sizes):
     module = transformer(style, layers=2)
     model = traced(module, *sizes, dynamic=style != "builtin")

@@ -51,6 +51,13 @@ def test_onnxruntime_itself_overflows_without_the_list():
     assert snr_db(to_proto(found.graph), model, X) > 60
 
 
+def test_a_tensor_close_to_the_limit_is_blocked_but_is_no_overflow():
+    found = onnxscope.fix(log_sum_exp(), {"x": X["x"] - 0.7}, fp16=True)
+
+    assert (found.overflows, found.nodes) == ((), ("raised", "total", "back"))
+    assert "factor of 2" in str(found)
+
+
 def test_constants_are_listed_and_keep_all_their_readers_in_float():
     text = """(float[N, 3] x) => (float[N, 3] y) { inline = Constant<value = float {200000}>()
         a = Div(x, big) b = Mul(a, inline) c = Div(b, big) y = Mul(c, small) }"""

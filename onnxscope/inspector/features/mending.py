@@ -47,7 +47,8 @@ class Mending(Feature):
             raise OnnxscopeError(f"{str(path)!r} exists already. Choose another name.")
         run = self.subject.run
         reports = (r for r in self.subject.results if getattr(r, "run", None) is run)
-        mended = fix(next(reports, run), isolate=True, progress=False)  # type: ignore[arg-type]
+        diagnosed: Any = next(reports, run)  # A Report knows whether its inputs were generated.
+        mended = fix(diagnosed, isolate=True, progress=False)
         return {
             "path": str(mended.save(path)),
             "changes": [change.text for change in mended.changes],

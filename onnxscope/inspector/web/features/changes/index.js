@@ -1,13 +1,14 @@
 // The nodes that were added, removed, changed or fused: against another model, or by onnxruntime.
 
 import { fields } from "../../dom.js";
+import { count } from "../../format.js";
 import { groupBy, opsText, summary } from "./summary.js";
 
 export default function changes(app, feature) {
   const { other, first } = feature.state;
   const labels = {
     other: other && "changes",
-    optimized: (app.live || first === "optimized") && "what onnxruntime fuses",
+    optimized: (app.live || first === "optimized") && "fusions",
   };
   for (const [against, label] of Object.entries(labels)) {
     if (!label) continue;
@@ -52,7 +53,10 @@ function notesOf({ added, removed, changed, groups }, isOptimized) {
   const [drawn, undrawn] = isOptimized ? [removed, added] : [added, removed];
   for (const { op, drawn: ids, others } of groups) {
     const rows = isOptimized
-      ? [["runs as", opsText(others)], ids.length > 1 && ["fused with", `${ids.length - 1} more`]]
+      ? [
+          ["runs as", opsText(others)],
+          ids.length > 1 && ["fused with", count(ids.length - 1, "other node")],
+        ]
       : [["replaces", opsText(others)]];
     for (const id of ids)
       note(id, isOptimized ? "accent" : "good", isOptimized ? op : "added", ...rows);
