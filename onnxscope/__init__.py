@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     from onnxscope.graph import Address, Graph, Node, Tensor, load
     from onnxscope.inspector import heatmap, inspect
     from onnxscope.provenance import Trace, trace
-    from onnxscope.repairs import fix
+    from onnxscope.repairs import Repair, fix
     from onnxscope.runtime import Debugger, Run, run
     from onnxscope.shapes import Shapes, infer_shapes
-    from onnxscope.snapshots import Snapshot, extract, load_snapshot
-    from onnxscope.sweeps import sweep
+    from onnxscope.snapshots import Reproduction, Snapshot, extract, load_snapshot
+    from onnxscope.sweeps import Sweep, sweep
 
 __version__ = "0.1.0"
 
@@ -34,10 +34,13 @@ __all__ = [
     "Graph",
     "Node",
     "OnnxscopeError",
+    "Repair",
     "Report",
+    "Reproduction",
     "Run",
     "Shapes",
     "Snapshot",
+    "Sweep",
     "Tensor",
     "Trace",
     "check",
@@ -67,11 +70,11 @@ _HOMES = {
     "graph": ("Address", "Graph", "Node", "Tensor", "load"),
     "inspector": ("heatmap", "inspect"),
     "provenance": ("Trace", "trace"),
-    "repairs": ("fix",),
+    "repairs": ("Repair", "fix"),
     "runtime": ("Debugger", "Run", "run"),
     "shapes": ("Shapes", "infer_shapes"),
-    "snapshots": ("Snapshot", "extract", "load_snapshot"),
-    "sweeps": ("sweep",),
+    "snapshots": ("Reproduction", "Snapshot", "extract", "load_snapshot"),
+    "sweeps": ("Sweep", "sweep"),
 }
 
 
