@@ -154,9 +154,6 @@ class _Writer:
         sizes = len(node.inputs), len(node.outputs)
         number = self.op_numbers.number((node.op_type, node.domain, node.opset, sizes, attributes))
         if number == len(self.ops):
-            summary = (
-                (getattr(node.schema, "doc", None) or "").replace("`", "").strip().split("\n\n")[0]
-            )
             self.ops.append(
                 {
                     "type": node.op_type,
@@ -165,7 +162,7 @@ class _Writer:
                     "inputs": node.input_names,
                     "outputs": node.output_names,
                     "attributes": attributes,
-                    "summary": re.split(r"(?<=[a-z)]{2}\.)\s", " ".join(summary.split()))[0],
+                    "summary": _first_sentence(getattr(node.schema, "doc", None) or ""),
                 }
             )
         return number
@@ -206,3 +203,9 @@ def _inline_text(array: np.ndarray[Any, Any]) -> str:
         return f"{value:.5g}" if isinstance(value, float) else str(jsonable(value))
 
     return spell(array.tolist())[:_LONGEST_TEXT]
+
+
+def _first_sentence(markdown: str) -> str:
+    paragraph = " ".join(markdown.replace("`", "").strip().split("\n\n")[0].split())
+    plain = re.sub(r"\[([^\]]+)\]\(\S+\)", r"\1", paragraph)
+    return re.split(r"(?<=[a-z)]{2}\.)\s", plain)[0]

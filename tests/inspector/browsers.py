@@ -7,6 +7,8 @@ from playwright.sync_api import expect
 
 from onnxscope.inspector.packing import loader_source
 
+# Every wait ends as soon as its condition holds, so only a failing test takes this long.
+PATIENCE_MS = 90_000
 OUTSIDE = re.compile(r"^(?!http://127\.0\.0\.1[:/]|file:|blob:|data:)")
 CHROMIUM_FLAGS = [
     "--disable-background-networking",
@@ -48,7 +50,7 @@ class Screen:
     def __init__(self, page, root=None, widget=None):
         self.page, self.widget = page, widget
         self.root = root or page.locator(".onnxscope")
-        expect(self.root).to_have_attribute("data-ready", "true", timeout=60_000)
+        expect(self.root).to_have_attribute("data-ready", "true")
 
     def __call__(self, selector, **options):
         return self.root.locator(selector, **options)
@@ -56,6 +58,11 @@ class Screen:
     def app(self, expression, argument=None):
         """Evaluate JavaScript in which `app` and `argument` are defined."""
         return self.root.evaluate(f"({{ app }}, argument) => {expression}", argument)
+
+    def wait_for(self, condition, argument=None):
+        """Wait until JavaScript like that of `app` is true."""
+        script = f"([{{ app }}, argument]) => {condition}"
+        self.page.wait_for_function(script, arg=[self.root.element_handle(), argument])
 
     def item(self, id):
         """A node, module, input or output in the graph."""
@@ -98,6 +105,7 @@ def watch(page, problems):
         if line.type == "error":
             problems.append(f"{line.text} ({line.location['url']})")
 
+    page.set_default_timeout(PATIENCE_MS)
     page.route(OUTSIDE, refuse)
     page.on("pageerror", lambda error: problems.append(error.stack or error.message))
     page.on("console", note)

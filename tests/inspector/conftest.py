@@ -7,10 +7,10 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import onnxscope
-from tests.inspector.browsers import CHROMIUM_FLAGS, Screen, connect, watch
+from tests.inspector.browsers import CHROMIUM_FLAGS, PATIENCE_MS, Screen, connect, watch
 from tests.inspector.jupyter import Lab, jupyter_server
 
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=PATIENCE_MS)
 
 
 # Not for the session: Playwright's event loop would break later tests that run notebooks.

@@ -1,4 +1,4 @@
-"""A real JupyterLab, on the loopback address, with its settings in a temporary folder."""
+"""A real JupyterLab and Notebook 7, on the loopback address, with temporary settings."""
 
 import json
 import os
@@ -12,11 +12,10 @@ from contextlib import contextmanager
 import nbformat
 import psutil
 
-from tests.inspector.browsers import Screen
+from tests.inspector.browsers import PATIENCE_MS, Screen
 
 _SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false"},
-    "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
     "@jupyter-widgets/jupyterlab-manager/plugin": {"saveState": True},
 }
 
@@ -33,16 +32,20 @@ class Lab:
         self.page, self.address, self.token, self.folder = page, address, token, folder
         self.path = None
 
-    def run_all(self, *cells):
-        """Open a new notebook with these cells, and start Run All without waiting for it."""
+    def run_all(self, *cells, app="lab/tree"):
+        """Open a new notebook with these cells, and start Run All without waiting for it.
+
+        `app` is "notebooks" for Notebook 7, which the same server serves.
+        """
         kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
         notebook = nbformat.v4.new_notebook(metadata={"kernelspec": kernel})
         notebook.cells = [nbformat.v4.new_code_cell(cell) for cell in cells]
         self.path = self.folder / f"notebook-{secrets.token_hex(4)}.ipynb"
         nbformat.write(notebook, self.path)
-        self.page.goto(f"{self.address}/lab/tree/{self.path.name}?reset&token={self.token}")
-        self.page.wait_for_function(_KERNEL_IS_IDLE, timeout=120_000)
-        self.command("application:toggle-left-area")
+        self.page.goto(f"{self.address}/{app}/{self.path.name}?reset&token={self.token}")
+        self.page.wait_for_function(_KERNEL_IS_IDLE)
+        if app == "lab/tree":
+            self.command("application:toggle-left-area")
         self.command("notebook:run-all-cells")
 
     def command(self, name, **arguments):
@@ -66,7 +69,7 @@ class Lab:
 
     def wait_until(self, condition):
         """The browser holds a widget's changes back while the kernel is busy."""
-        deadline = time.monotonic() + 30
+        deadline = time.monotonic() + PATIENCE_MS / 1000
         while self.execute(f"print({condition})") != "True":
             assert time.monotonic() < deadline, condition
 
@@ -98,6 +101,7 @@ def jupyter_server(folder):
         *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root"),
         *("--ip=127.0.0.1", f"--port={port}", f"--ServerApp.root_dir={folder}"),
         *(f"--IdentityProvider.token={token}", "--expose-app-in-browser"),
+        "--JupyterNotebookApp.expose_app_in_browser=True",
         "--LabApp.extension_manager=readonly",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LanguageServerManager.autodetect=False",
@@ -116,7 +120,7 @@ def jupyter_server(folder):
 
 
 def _wait_for_port(port, server, log):
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + PATIENCE_MS / 1000
     while server.poll() is None and time.monotonic() < deadline:
         with socket.socket() as probe:
             if probe.connect_ex(("127.0.0.1", port)) == 0:

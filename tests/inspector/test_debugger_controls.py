@@ -70,7 +70,7 @@ def test_breakpoints_by_condition_and_by_node(open_live):
     expect(screen(".debug-status")).to_contain_text("Afterroot")
 
     screen.button("Remove").first.click()
-    expect(screen(".breakpoint")).to_have_text("at negate")
+    expect(screen(".breakpoint")).to_have_text(["at negate"])
 
 
 def test_time_is_measured_on_request_and_sums_over_modules(open_live):

@@ -101,9 +101,7 @@ def test_the_plain_wheel_scrolls_the_notebook_and_ctrl_zooms(open_live):
 
     screen.page.keyboard.down("Control")
     screen.page.mouse.wheel(0, -100)
-    screen.page.wait_for_function(
-        "(old) => document.querySelector('.onnxscope').app.graph.viewport.scale > old", arg=before
-    )
+    screen.wait_for("app.graph.viewport.scale > argument", before)
 
 
 def test_markup_in_names_stays_text(open_page):

@@ -8,6 +8,7 @@ from tests.support.models import export_path
 pytestmark = pytest.mark.browser
 
 BERT = export_path("bert_swapped_inputs")
+OPEN_BERT = f"import onnxscope\nfiles = {str(BERT)!r}, {str(BERT.with_suffix('.inputs.npz'))!r}"
 GATHER = "/embeddings/token_type_embeddings/Gather"
 
 
@@ -15,8 +16,7 @@ def test_the_inspector_in_jupyterlab(lab):
     """One long visit, since starting JupyterLab and a kernel is most of the cost."""
     release = lab.folder / "release"
     lab.run_all(
-        f"import onnxscope\nfiles = {str(BERT)!r}, {str(BERT.with_suffix('.inputs.npz'))!r}\n"
-        "view = onnxscope.inspect(onnxscope.diagnose(*files), height=600)\nview",
+        f"{OPEN_BERT}\nview = onnxscope.inspect(onnxscope.diagnose(*files), height=600)\nview",
         "debugger = onnxscope.Debugger(*files)\nonnxscope.inspect(debugger, height=300)",
         f"import os, time\nwhile not os.path.exists({str(release)!r}): time.sleep(0.05)",
     )
@@ -59,3 +59,31 @@ def test_the_inspector_in_jupyterlab(lab):
     screen.root.scroll_into_view_if_needed()
     expect(screen(".finding-message").first).to_contain_text("outside a table")
     expect(screen.root).to_contain_text(re.compile("run this cell again", re.IGNORECASE))
+
+
+def test_the_inspector_in_notebook_7(lab, problems):
+    lab.run_all(f"{OPEN_BERT}\nview = onnxscope.inspect(*files)\nview", app="notebooks")
+    screen = lab.inspector()
+    screen.root.scroll_into_view_if_needed()
+    expect(screen(".finding-message").first).to_contain_text("outside a table")
+    assert screen.is_in_view(GATHER)
+
+    # At full screen, the inspector fills the window, and the plain wheel pans the graph.
+    toggle, small = screen.button("Full screen"), screen.root.bounding_box()
+    toggle.click()
+    expect(toggle).to_have_attribute("aria-pressed", "true")
+    expect(screen.root).to_have_js_property("clientHeight", lab.page.viewport_size["height"])
+    screen(".show-values").first.click()
+    expect(screen(".heatmaplayer image")).to_be_visible()
+    top = screen.app("app.graph.viewport.y")
+    screen(".graph").hover()
+    lab.page.mouse.wheel(0, 60)
+    screen.wait_for("app.graph.viewport.y < argument", top)
+    toggle.click()
+    expect(toggle).to_have_attribute("aria-pressed", "false")
+    expect(screen.root).to_have_js_property("offsetHeight", small["height"])
+
+    screen.search("pooler tanh")
+    lab.wait_until("view.selection == '/pooler/activation/Tanh'")
+    # Notebook logs errors of its own as it starts, with no inspector in it too. Our code is a blob.
+    problems[:] = [p for p in problems if "/static/notebook/" not in p or "blob:" in p]

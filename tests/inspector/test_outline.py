@@ -84,3 +84,11 @@ def test_a_long_key_value_cache_folds():
     items = items_of(parse(f"({inputs}) => (float[1] y) {{ y = Sum({operands}) }}"))
 
     assert len(children(items, "past.*/")) == 12
+
+
+def test_an_operators_summary_is_one_sentence_without_markdown():
+    model = parse("(float[2, 2] x) => (float[2, 2] y) { y = MatMul(x, x) }")
+
+    [op] = structure_of(onnxscope.load(model))["ops"]
+
+    assert op["summary"] == "Matrix product that behaves like numpy.matmul."

@@ -1,6 +1,7 @@
 """Inferred shapes in the inspector."""
 
 # ruff: noqa: RUF001
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -72,6 +73,12 @@ def test_the_panel_tells_declared_inferred_and_observed_apart(open_live):
     expect(label(screen, f"{batch}×{length}")).to_be_attached()
     screen.root.get_by_label("Shapes on edges").select_option(label="Edges: inferred")
     expect(label(screen, "batch_size×sequence")).to_be_attached()
+
+
+def test_a_page_lists_the_size_that_each_dim_had_in_the_run(open_page):
+    screen = open_page(onnxscope.run(parse(SELECTED), {"x": np.ones((3, 4), np.float32)}))
+
+    expect(screen(".dim-row")).to_have_text(["batch3 in this run"])
 
 
 def test_nothing_is_inferred_for_the_first_paint(monkeypatch):

@@ -36,13 +36,16 @@ export function indexText(index) {
   return `[${index.join(", ")}]`;
 }
 
-/** A name's last part, with the one before it where that alone would say little. */
+/** A name's last two parts, after the numbered layer that tells it from its like in the others. */
 export function shortName(name) {
   const parts = name
     .replace(/_output_0$/, "")
     .split("/")
     .filter(Boolean);
-  return parts.slice(-2).join("/") || name;
+  const above = parts.slice(0, -2);
+  const layer = above.findIndex((part) => /(^|[._])\d+$/.test(part));
+  const start = layer < 0 ? [] : [above[layer], ...(layer < above.length - 1 ? ["…"] : [])];
+  return [...start, ...parts.slice(-2)].join("/") || name;
 }
 
 export function product(shape) {

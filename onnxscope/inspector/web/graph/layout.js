@@ -10,6 +10,7 @@ const PADDING = 20;
 const NARROWEST_BOX = 250;
 const GAP = { least: 36, most: 84 };
 const LABEL_ROOM = 110;
+const LABEL_HEIGHT = 13;
 const STUB_LENGTH = 17;
 
 const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
@@ -187,11 +188,14 @@ function labelsOf(wires, rows, [left, right]) {
   });
   // Two labels that face each other share the room between their edges.
   return labels.map((label) => {
-    const faces = (other) =>
-      other.y === label.y &&
-      other.isLeft !== label.isLeft &&
-      Math.abs(other.exit - label.exit - (label.isLeft ? -label.room : label.room)) < 1;
-    const room = (labels.some(faces) ? label.room / 2 : label.room) - 9;
+    const shares = labels
+      .filter(
+        (other) => other.isLeft !== label.isLeft && Math.abs(other.y - label.y) < LABEL_HEIGHT,
+      )
+      .map((other) => [(other.exit - label.exit) * (label.isLeft ? -1 : 1), other.room])
+      .filter(([between]) => between > 0)
+      .map(([between, theirs]) => Math.max(between / 2, between - theirs));
+    const room = Math.min(label.room, ...shares) - 9;
     return { ...label, x: label.exit + (label.isLeft ? -6 : 6), room };
   });
 }

@@ -4,7 +4,9 @@ import { layoutOf } from "./layout.js";
 
 const MOST_CHILDREN = 30;
 const SMALLEST_SHARE = 0.12;
+const LARGE_SHARE = 1 / 3;
 const DOMINANT_SHARE = 0.8;
+const FEWEST_BOXES = 3;
 
 /** Opening one of several numbered layers would make it look unlike the others. */
 function hasTwin(box) {
@@ -15,7 +17,7 @@ function hasTwin(box) {
 }
 
 /** Opens the largest boxes, for as long as the graph stays within `room`. */
-export function openOverview(scene, room) {
+function openWhatFits(scene, room) {
   const { root } = scene.model;
   const waiting = scene.visibleChildren(root);
   while (waiting.length) {
@@ -35,4 +37,31 @@ export function openOverview(scene, room) {
     if (isNeeded || (width <= room.width && height <= room.height)) waiting.push(...inner);
     else scene.setOpen(box, false);
   }
+}
+
+/** The boxes that are drawn closed inside this one. */
+function closedBoxes(box, scene) {
+  return scene
+    .visibleChildren(box)
+    .filter((child) => child.opCount && child.children.length)
+    .flatMap((child) => (scene.open.has(child) ? closedBoxes(child, scene) : [child]));
+}
+
+/** An encoder and a decoder alone say too little: show their parts, even if that must be panned. */
+function openHalves(scene, room) {
+  const { root } = scene.model;
+  const boxes = closedBoxes(root, scene);
+  for (const box of boxes.length < FEWEST_BOXES ? boxes : []) {
+    const hasParts =
+      closedBoxes(box, scene).length >= FEWEST_BOXES &&
+      scene.visibleChildren(box).length <= MOST_CHILDREN;
+    if (box.kind !== "module" || box.opCount < root.opCount * LARGE_SHARE || !hasParts) continue;
+    scene.setOpen(box, true);
+    if (layoutOf(root, scene).width > room.width) scene.setOpen(box, false);
+  }
+}
+
+export function openOverview(scene, room) {
+  openWhatFits(scene, room);
+  openHalves(scene, { width: room.width * 1.25 });
 }

@@ -4,7 +4,7 @@ import { replace, svg } from "../dom.js";
 import { briefType, count } from "../format.js";
 import { ancestors, contains, isTerminal } from "../model.js";
 import { badgeOf, marksOf, scaleOf } from "./overlays.js";
-import { FONTS, fitted, textWidth } from "./text.js";
+import { FONTS, fitted, fittedType, textWidth } from "./text.js";
 
 /** These items, and every box around them. */
 function withAncestors(items) {
@@ -130,9 +130,7 @@ export function paintLabels(app, drawing) {
     element.dataset.tone = label.tone ?? "";
     const tip =
       tensors.length > 1 ? tensors.map((t) => t.id) : [tensors[0].id, label.title ?? text];
-    // A few letters of a label, or part of a count, would only puzzle.
-    const cut = fitted(text, FONTS.small, Math.min(room, 260));
-    const shown = cut === text || (tensors.length === 1 && cut.length > 5) ? cut : "";
+    const shown = fittedType(text, FONTS.small, Math.min(room, 260));
     replace(element, shown, svg("title", {}, tip.join("\n")));
   }
 }

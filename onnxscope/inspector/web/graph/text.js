@@ -23,3 +23,15 @@ export function fitted(text, font, room, keep = "end") {
   while (letters > 1 && textWidth(cut(letters), font) > room) letters--;
   return letters > 1 ? cut(letters) : "";
 }
+
+/**
+ * A type such as `int64 batch×384`. To fit, it gives up its dtype, then the ends of its dims'
+ * names, then its first dims. A number is never cut: `…84` would mislead.
+ */
+export function fittedType(text, font, room) {
+  const [, shape = text] = text.match(/^\w+ (\[.*|.*×.*)$/) ?? [];
+  const brief = shape.replace(/\b([a-z]\w{2})\w{3,}/gi, "$1…");
+  const dims = brief.includes("×") || brief.startsWith("[") ? brief.split("×") : [];
+  const ends = dims.map((_, at) => (at ? "…×" : "") + dims.slice(at).join("×"));
+  return [text, shape, ...ends].find((form) => textWidth(form, font) <= room) ?? "";
+}

@@ -21,6 +21,7 @@ import { Viewport } from "./viewport.js";
 const READABLE_SCALE = 0.7;
 const MOST_MODULES_ON_A_PATH = 6;
 const TOP_ROOM = 44;
+const SIDE_ROOM = 12;
 // What a notebook cell has before it is attached, when its size is not yet known.
 const USUAL_ROOM = { width: 620, height: 620 };
 
@@ -84,7 +85,17 @@ export class GraphView {
       height: height / READABLE_SCALE - 80,
     });
     this.#changed();
-    this.#frame(() => this.viewport.fit(this.#whole(), READABLE_SCALE - 0.1));
+    this.#frame(() => {
+      // A graph too tall to be seen whole gains nothing from the smallest text.
+      const { viewport } = this;
+      const whole = this.#whole();
+      const across = Math.min(READABLE_SCALE + 0.1, viewport.scaleToFit({ ...whole, height: 1 }));
+      const least = READABLE_SCALE - 0.1;
+      viewport.fit(
+        whole,
+        viewport.scaleToFit(whole) < least - 0.1 ? Math.max(least, across) : least,
+      );
+    });
   }
 
   fit() {
@@ -167,7 +178,11 @@ export class GraphView {
       const box = around([focus]);
       viewport.centerOn(box.x + box.width / 2, box.y - viewport.height / 6, 0.85);
     }
-    // Waste no room above the graph's top.
+    // Waste no room above the graph's top, or beside it while its other side is cut off.
+    const left = viewport.x - SIDE_ROOM;
+    const right = viewport.width - viewport.x - whole.width * viewport.scale - SIDE_ROOM;
+    if (left * right < 0)
+      viewport.panBy(Math.sign(right) * Math.min(Math.abs(left), Math.abs(right)), 0);
     const overflows = viewport.y + whole.height * viewport.scale > viewport.height;
     if (viewport.y > TOP_ROOM && overflows) viewport.panBy(0, TOP_ROOM - viewport.y);
   }

@@ -3,7 +3,8 @@
 import { histogramOf, tileOf } from "../values/stored.js";
 import { joinBuffers, typedArray } from "./buffers.js";
 
-const LEFT_OUT = "Only the statistics of this value fit in this page. A notebook shows it in full.";
+const LEFT_OUT =
+  "Only the statistics of this value fit in this page. Save it with a larger budget, or use a notebook.";
 
 const fromBase64 = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
 

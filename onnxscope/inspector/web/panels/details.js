@@ -120,7 +120,8 @@ function aboutNode(app, { item, at }) {
   const { run } = app.state;
   const status = run?.failed.includes(item.id)
     ? tag("failed", "error")
-    : run?.notRun.includes(item.id) && tag("did not run");
+    : run?.notRun.includes(item.id) &&
+      tag(run.isComplete || run.failed.length ? "did not run" : "not run yet");
   const title = [h("span.dot", { "data-family": familyOf(op) }), op.type];
   const source = line && [
     line.code && h("pre.code", {}, line.code),

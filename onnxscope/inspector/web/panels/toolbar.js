@@ -18,10 +18,6 @@ export function toolbarPanel(app) {
       h("button.entry", { onclick: () => app.attempt(run) }, label),
     );
   const keys = () => fields(KEYS.map(([key, action]) => [h("kbd", {}, key), action]));
-  const fullscreen = () =>
-    app.attempt(() =>
-      document.fullscreenElement ? document.exitFullscreen() : app.element.requestFullscreen(),
-    );
   const bar = h(
     "div.main-bar",
     {},
@@ -32,7 +28,7 @@ export function toolbarPanel(app) {
     menu("download", "Export", exportItems),
     !app.live && iconButton("theme", "Light or dark", () => setTheme(app, !app.isDark)),
     menu("help", "Keys", keys),
-    iconButton("fullscreen", "Full screen", fullscreen),
+    fullScreenToggle(app),
   );
   const extra = h("div.feature-bar");
   app.on("toolbar", () =>
@@ -88,6 +84,19 @@ function shapeToggle(app) {
   app.on("scene", () =>
     button.setAttribute("aria-pressed", String(!graph.scene.hidesShapeArithmetic)),
   );
+  return button;
+}
+
+/** A host that forbids full screen, as some frames do, gets no button. */
+function fullScreenToggle(app) {
+  if (!document.fullscreenEnabled) return null;
+  const isFull = () => app.element.matches(":fullscreen");
+  const button = iconButton("fullscreen", "Full screen", () =>
+    app.attempt(() => (isFull() ? document.exitFullscreen() : app.element.requestFullscreen())),
+  );
+  const show = () => button.setAttribute("aria-pressed", String(isFull()));
+  app.element.addEventListener("fullscreenchange", show);
+  show();
   return button;
 }
 

@@ -7,6 +7,7 @@ import { plot, plotText, removePlot, themeColor } from "./plotly.js";
 
 const PIXELS_PER_CELL = 2.5;
 const FEWEST_CELLS = 32;
+const NARROW_PIXELS = 330;
 const MOST_LABELLED_CELLS = 160;
 // Both are safe for colour-blind readers: viridis, and blue to orange through the background.
 const diverging = (isDark) =>
@@ -189,11 +190,14 @@ export class Heatmap {
         }),
     });
     const [down, across] = tile.steps;
+    const block = `${down}×${across}`;
+    const isNarrow = this.element.clientWidth < NARROW_PIXELS;
     const isZoomed = this.window.some((side, at) => side !== this.whole[at]);
     const notes = [
       options.title && `<b>${plotText(options.title)}</b>`,
       down * across > 1 &&
-        `each cell: the most extreme of ${down}×${across}${options.title ? "" : "; drag to zoom"}`,
+        (isNarrow ? `extremes of ${block}` : `each cell: the most extreme of ${block}`),
+      down * across > 1 && !isZoomed && !options.title && "drag to zoom",
       isZoomed && !options.title && "double-click to zoom out",
     ];
     return {
@@ -201,8 +205,8 @@ export class Heatmap {
       title: {
         text: notes.filter(Boolean).join(" · "),
         font: { size: 11 },
-        x: 0,
-        xref: "paper",
+        x: isNarrow ? 0.03 : 0,
+        xref: isNarrow ? "container" : "paper",
         y: 1,
         yanchor: "top",
         pad: { t: 6 },

@@ -7,6 +7,7 @@ import { statistics } from "../panels/operands.js";
 import { addValueViews } from "./views.js";
 
 const LARGEST_FOR_A_TABLE = 16;
+const NOT_MADE = "The run gave this tensor no value.";
 
 /** The last two axes that are longer than 1, or else the last two. arrays.py has the same rule. */
 function defaultAxes(shape) {
@@ -81,7 +82,9 @@ export class ValuePanel {
       this.shown = { tensor, key: address, item };
       replace(this.#head, h("b", {}, nameText(address)));
       replace(this.#pickers);
-      replace(this.#body, h("p.empty", {}, error.message));
+      // Python says why a value is missing. A page knows only that it has none.
+      const wasNotMade = !app.live && app.state.run && !tensor?.isStored && !tensor?.observed;
+      replace(this.#body, h("p.empty", {}, wasNotMade ? NOT_MADE : error.message));
     }
   }
 

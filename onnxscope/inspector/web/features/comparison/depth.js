@@ -51,7 +51,7 @@ export function showDepthPlot(app, { tensors, blame }, open) {
     "div.value-head",
     {},
     h("b", {}, "Error by depth"),
-    h("span.muted", {}, "Higher is worse. Click a point to see its values."),
+    h("span.muted", {}, "The worst are at the top. Click a point to see its values."),
   );
   app.drawer.show({
     id: "error-by-depth",

@@ -16,13 +16,11 @@ const MOVES = [
 const iterationsOf = ({ iterations }) => (iterations.length ? `@${iterations.join(",")}` : "");
 
 export default function debuggerControls(app, feature) {
-  let isBusy = false;
   let place;
-  const send = async (method, args) => {
-    if (isBusy) return;
-    isBusy = true;
-    await app.attempt(() => feature.request(method, args));
-    isBusy = false;
+  // Each click waits for the one before it, so that quick clicks all count, in their order.
+  let last = Promise.resolve();
+  const send = (method, args) => {
+    last = last.then(() => app.attempt(() => feature.request(method, args)));
   };
   const follow = () => {
     const { state } = feature;

@@ -56,8 +56,14 @@ export default function shapes(app, feature) {
     }
   };
 
-  const sizeBox = ({ name }) => {
+  const observedSize = (name, tensor) => {
+    const axis = tensor && inferred.typeOf(tensor)?.shape?.indexOf(name);
+    const size = tensor?.observed?.shape?.[axis];
+    return size !== undefined && h("span.muted.dim-observed", {}, `${size} in this run`);
+  };
+  const sizeBox = ({ name, tensor }) => {
     const size = Object.hasOwn(inferred.reply.bound, name) ? inferred.reply.bound[name] : "";
+    if (!app.live && size === "") return observedSize(name, app.model.tensor(tensor));
     if (!app.live) return h("span.dim-size", {}, String(size));
     if (!boxes.has(name)) {
       const properties = { "aria-label": `Size of ${name}`, inputmode: "numeric", onchange: bind };
@@ -93,7 +99,7 @@ export default function shapes(app, feature) {
       { title: message, onclick: () => lightAll(symbols, tensor, "warning") },
       h("b", {}, origin === "data" ? "from data" : "unknown"),
       nameText(shortName(node ?? tensor)),
-      h("span.muted", {}, String(tensors)),
+      h("span.muted", {}, count(tensors, "tensor")),
     );
   const clashRow = (finding) =>
     h(

@@ -52,11 +52,18 @@ export function tensorRows(app, inferred, tensor) {
       },
       text,
     );
-  const dims = type.shape?.map((dim, axis) => [
-    axis > 0 && ", ",
-    typeof dim === "string" ? button(dim, inferred.symbolsIn([dim])) : String(dim),
+  // A line breaks between dims, and never between a dim and its bracket or comma.
+  const dims = type.shape?.map((dim, axis, { length }) => [
+    axis > 0 && " ",
+    h(
+      "span.dim",
+      {},
+      axis === 0 && "[",
+      typeof dim === "string" ? button(dim, inferred.symbolsIn([dim])) : String(dim),
+      axis < length - 1 ? "," : "]",
+    ),
   ]);
-  const shape = dims ? ["[", dims, "]"] : button("rank unknown", []);
+  const shape = dims ? (dims.length ? dims : "[]") : button("rank unknown", []);
   const wrong =
     inferred.misdeclared.has(tensor.id) && h("span.tag", { "data-tone": "warning" }, "wrong");
   const line = (...parts) => h("span.shape-text", {}, parts);
