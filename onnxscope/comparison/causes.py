@@ -18,6 +18,7 @@ from onnxscope.runtime.randomness import may_be_random
 
 _MOST_NODE_FINDINGS = 3
 _SMALL_GROUP = 12
+_PAIR_BY_HAND = "pair them by hand, with `mapping` or --map MODEL_TENSOR=REFERENCE_TENSOR"
 _FAILURE_KINDS: dict[str, Kind] = {"feed": "bad_feed", "crash": "crash", "graph": "invalid_model"}
 
 
@@ -44,6 +45,7 @@ def explain(evidence: Evidence) -> tuple[bool, tuple[Finding, ...]]:
     findings += _failures(evidence, is_first=not findings)
     if not judged and not findings:
         findings.append(_nothing_compared(evidence))
+    findings = findings or list(_unpaired_outputs(evidence))
     match = not findings
     return match, errors_first([*findings, *_warnings(evidence, explained)])
 
@@ -238,8 +240,22 @@ def _nothing_compared(evidence: Evidence) -> Finding:
         severity="error",
         message=f"{'no output' if evidence.tensors else 'nothing'} was compared",
         cause=f"the model gives {outputs}, and the reference has {has}",
-        fix=Fix("pair them by hand, with `mapping` or --map MODEL_TENSOR=REFERENCE_TENSOR"),
+        fix=Fix(_PAIR_BY_HAND),
     )
+
+
+def _unpaired_outputs(evidence: Evidence) -> Iterator[Finding]:
+    """With a result left over on each side, the two may well be one result that went wrong."""
+    sides = evidence.sides
+    left = [t.id for t in sides.ours.graph.outputs if t.id not in evidence.tensors]
+    if left and (missing := sides.alignment.missing):
+        yield Finding(
+            kind="mismatch",
+            severity="error",
+            message=f"the output {join_words(left)} was not compared",
+            cause=f"the reference has {join_words(missing)}, which the model does not compute",
+            fix=Fix(_PAIR_BY_HAND),
+        )
 
 
 def _warnings(evidence: Evidence, explained: set[str | None]) -> Iterator[Finding]:
@@ -251,11 +267,11 @@ def _warnings(evidence: Evidence, explained: set[str | None]) -> Iterator[Findin
         return Finding(kind="mismatch", severity="warning", message=message, **place)
 
     if evidence.tensors and not sides.ours.run.failure:
-        if missing := sides.alignment.missing:
-            yield warning(f"the model has no counterpart for the reference's {join_words(missing)}")
+        missing, theirs = sides.alignment.missing, sides.alignment.theirs
         left = [t.id for t in graph.outputs if t.id not in evidence.tensors]
-        theirs = sides.alignment.theirs
-        if left and theirs and not theirs.run.failure:
+        if missing and (explained or not left):
+            yield warning(f"the model has no counterpart for the reference's {join_words(missing)}")
+        if left and theirs and not theirs.run.failure and (explained or not missing):
             yield warning(f"the reference has no value for the output {join_words(left)}")
     for difference in evidence.outputs:
         dtypes = difference.dtype, difference.reference_dtype

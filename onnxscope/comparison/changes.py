@@ -130,11 +130,13 @@ class ChangeFinder:
         pairs = list(zip(*constants, strict=True)) if len(set(map(len, constants))) == 1 else []
         if node.op_type == other.op_type:
             literal = zip(node.inputs, other.inputs, strict=False)
-            pairs += [(a, b) for a, b in literal if _is_stored(ours, a) and _is_stored(theirs, b)]
+            stored = ((a, b) for a, b in literal if _is_stored(ours, a) and _is_stored(theirs, b))
+            pairs += [(_origin(ours, a), _origin(theirs, b)) for a, b in stored]
         for pair in dict.fromkeys(pairs):
             if pair not in self._weights:
                 self._weights[pair] = self._weight_change(*pair)
-            if change := self._weights[pair]:
+            # A call only hands its weights on, to the node inside that reads them.
+            if (change := self._weights[pair]) and not (node.is_call and node.bodies):
                 yield replace(change, node=node.id, reference_node=other.id)
 
     def _rewiring(self, node: Node, other: Node, id: str, other_id: str) -> Iterator[Change]:
@@ -179,7 +181,8 @@ class ChangeFinder:
 
     def _is_same_weight(self, id: str, other: str) -> bool:
         stored = _is_stored(self._ours, id) and _is_stored(self._theirs, other)
-        return stored and self._weights.get((id, other), True) is None
+        pair = _origin(self._ours, id), _origin(self._theirs, other)
+        return stored and self._weights.get(pair, True) is None
 
     def _is_copy(self, node: Node, other: Node) -> bool:
         ours, theirs = self._ours, self._theirs
@@ -255,6 +258,10 @@ def _is_narrowing(one: Any, other: Any) -> bool:
 
 def _version(node: Node) -> int | None:
     return node.schema.since_version if node.schema else node.opset
+
+
+def _origin(side: Structure, id: str) -> str:
+    return side.graph.tensor(id).origin.id
 
 
 def _is_stored(side: Structure, id: str) -> bool:

@@ -42,7 +42,7 @@ def align_expected(
             )
         graph.tensor(graph.address(id).id)
         twins[graph.address(id)] = Twin(name, "map")
-    for pair_more in (_outputs_by_shape, _by_value):
+    for pair_more in (_outputs_by_shape, _outputs_by_size, _by_value):
         used = {twin.name for twin in twins.values()}
         if left := {name: slot for name, slot in expected.items() if name not in used}:
             twins |= dict(pair_more(ours, left, twins))
@@ -63,6 +63,17 @@ def _outputs_by_shape(
         if len(ids) == len(names) and len(left) <= len(outputs):
             for id, name in zip(ids, names, strict=True):
                 yield Address(id), Twin(name, "position")
+
+
+def _outputs_by_size(
+    ours: Structure, left: Mapping[str, Slot], twins: Mapping[Address, Twin]
+) -> Iterator[tuple[Address, Twin]]:
+    """By value, an output that is laid out wrongly would pass for the tensor it was made from."""
+    outputs = [t.id for t in ours.graph.outputs if Address(t.id) not in twins and t.id in ours.run]
+    for id, (name, slot) in zip(outputs, left.items(), strict=False):
+        sizes = {getattr(value, "size", None) for value in (ours.run[id], slot.read())}
+        if len(outputs) == len(left) and len(sizes) == 1:
+            yield Address(id), Twin(name, "position")
 
 
 def _by_value(

@@ -1,6 +1,7 @@
 """How far one value is from another."""
 
 import math
+import numbers
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -17,6 +18,7 @@ Array = NDArray[Any]
 # Work is done in float64, a piece at a time, so that it takes no memory to speak of.
 _CHUNK = 1 << 15
 _MASKED_BELOW, _SURELY_MASKED_BELOW, _BERT_MASK = -9e3, -1e9, -1e4
+_FILL_OVER_THE_REST = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,8 +65,11 @@ class Tolerance:
 
     def __post_init__(self) -> None:
         for name, limit in (("rtol", self.rtol), ("atol", self.atol)):
-            if limit is not None and not (isinstance(limit, int | float) and limit >= 0):
+            if limit is None:
+                continue
+            if not (isinstance(limit, numbers.Real) and limit >= 0):
                 raise OnnxscopeError(f"{name} must be a number, zero or more, not {limit!r}.")
+            object.__setattr__(self, name, float(limit))
 
     def limits(self, precision: Precision, magnitude: float) -> tuple[float, float]:
         rtol = precision.rtol if self.rtol is None else self.rtol
@@ -157,6 +162,8 @@ def measure(
     dtypes = dtype_name(value.dtype), dtype_name(reference.dtype)
     if "string" in dtypes:
         return _measure_text(value, reference)
+    if (value.dtype.kind == "c") != (reference.dtype.kind == "c"):
+        return incomparable(f"dtype {dtypes[0]}, not {dtypes[1]}", value.size)
     floats = is_float(dtypes[0]) or is_float(dtypes[1])
     precision = coarsest(precision, *map(precision_of, dtypes)) if floats else EXACT
     with np.errstate(all="ignore"):
@@ -173,11 +180,11 @@ def incomparable(problem: str, size: int = 0) -> Metrics:
 
 
 def magnitude_of(value: Value) -> float:
-    """The root mean square of the finite elements."""
+    """The root mean square of the finite elements, but for a fill."""
     if not isinstance(value, np.ndarray) or value.dtype.hasobject or not value.size:
         return 0.0
     with np.errstate(all="ignore"):
-        return math.sqrt(_power(value, None, True) / value.size)
+        return _typical(value, _power(value, None, True), value.size)
 
 
 def error_of(value: Array, reference: Array, *, masks: bool, rtol: float) -> Array:
@@ -215,6 +222,27 @@ def _power(reference: Array, where: Array | None, masks: bool) -> float:
     return min(total, np.finfo(np.float64).max)
 
 
+def _typical(values: Array, power: float, size: int) -> float:
+    """The root mean square. A huge fill is left out, or it would excuse any error beside it."""
+    plain = math.sqrt(power / max(size, 1))
+    if power < _MASKED_BELOW**2:
+        return plain
+    rest = largest = 0.0
+    least_fill, greatest_fill = math.inf, -math.inf
+    for piece in _pieces(values):
+        piece = piece.astype(np.float64)
+        sizes = np.abs(piece)
+        small = sizes[sizes < -_MASKED_BELOW]
+        rest, largest = rest + sum_of_products(small, small), small.max(initial=largest)
+        fills = piece[(sizes >= -_MASKED_BELOW) & (sizes < -_SURELY_MASKED_BELOW)]
+        least_fill = fills.min(initial=least_fill)
+        greatest_fill = fills.max(initial=greatest_fill)
+    fill = min(abs(least_fill), -_SURELY_MASKED_BELOW)
+    is_one_value = greatest_fill - least_fill <= fill / 20
+    stands_apart = 0 < largest * _FILL_OVER_THE_REST < fill
+    return math.sqrt(rest / max(size, 1)) if is_one_value and stands_apart else plain
+
+
 def _is_mask_fill(values: Array) -> Array:
     return (values <= _SURELY_MASKED_BELOW) | (np.abs(values - _BERT_MASK) < 100)
 
@@ -230,7 +258,7 @@ def _measure_numbers(
 ) -> Metrics:
     size = value.size if where is None else int(np.count_nonzero(where))
     signal = _power(reference, where, masks)
-    magnitude = max(math.sqrt(signal / max(size, 1)), least_magnitude)
+    magnitude = max(_typical(reference, signal, size), least_magnitude)
     rtol, atol = tolerance.limits(precision, magnitude)
     noise = total = product = own_power = largest = 0.0
     mismatched = non_finite = worst = 0

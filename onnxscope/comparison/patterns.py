@@ -18,7 +18,7 @@ _MOST_LEFT = 0.02
 def pattern_of(value: Value, reference: Value, precision: Precision) -> str | None:
     """Words that follow "it is", such as `the reference times 0.5`; None if nothing fits."""
     arrays = isinstance(value, np.ndarray) and isinstance(reference, np.ndarray)
-    if not arrays or value.dtype.kind in "OUS" or reference.dtype.kind in "OUS":
+    if not arrays or value.dtype.kind in "OUSc" or reference.dtype.kind in "OUSc":
         return None
     if value.size != reference.size or not 1 < value.size <= _MOST_ELEMENTS:
         return None

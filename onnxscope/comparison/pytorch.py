@@ -55,7 +55,11 @@ class ModuleReference:
             if at.id in twins and not at.iterations
         }
         used = {twin.name for twin, _ in pairs.values()}
-        return Alignment(pairs, tuple(name for name in values if name not in used))
+        unused = tuple(name for name in values if name not in used)
+        # A module often returns more than was exported. That matters only if an output is left too.
+        is_complete = all(Address(tensor.id) in pairs for tensor in ours.graph.outputs)
+        results = () if is_complete else (f"output{place}" for place in self._result.outputs)
+        return Alignment(pairs, unused, missing=tuple(name for name in results if name in unused))
 
     def changes(self) -> Iterator[Change]:
         """The weights that kept their name in the export, and differ."""

@@ -64,7 +64,10 @@ class Rerunner:
                 if tensor.stored is not None or id in anchors:
                     continue
                 at = tensor.at(address.iterations)
-                anchor = self._anchor(at)
+                anchor, passed = self._anchor(at), tensor
+                while anchor is None and passed.bound_to:  # The reference may have no such call.
+                    passed = graph.tensor(passed.bound_to)
+                    anchor = self._anchor(passed.at(address.iterations))
                 if anchor and self.can_feed(at, anchor.slot):
                     anchors[id] = anchor
                     continue

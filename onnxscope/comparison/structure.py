@@ -11,6 +11,7 @@ from onnxscope.comparison.quantization import (
     rescaling,
 )
 from onnxscope.graph import Address, Graph, Node, dtype_name, numpy_dtype
+from onnxscope.graph.elements import FUNCTION_BODY
 from onnxscope.runtime import Run
 from onnxscope.runtime.randomness import may_be_random
 
@@ -27,7 +28,7 @@ _CARRIERS = QUANTIZERS | {"DequantizeLinear", "Identity", "Cast"}
 
 
 class Structure:
-    """A run's graph, with casts and quantization looked through.
+    """A run's graph, with casts, quantization and function calls looked through.
 
     A carrier's output is its input in another encoding, and its `root` is the tensor that the
     chain started from. `internal` tensors are the workings of a quantized op.
@@ -48,7 +49,9 @@ class Structure:
         for node in self.nodes:
             if node.inputs and not node.bodies and self.constant.issuperset(node.reads):
                 self.constant.update(node.outputs)
-            if node.op_type in INTEGER_OPS:
+            if node.is_call and node.bodies:
+                self._note_call(node)
+            elif node.op_type in INTEGER_OPS:
                 self._note_integer_op(node)
             elif node.op_type in _CARRIERS and node.input(0) and self._carries(node):
                 self.carried[node.outputs[0]] = node.inputs[0]
@@ -172,7 +175,7 @@ class Structure:
     ) -> tuple[Signatures, Signatures]:
         """The same for the float graph that a converted or quantized one stands for."""
         roots = [self.root(id) for id in outputs]
-        return self._signatures(self.results, self.op, self.variables, inputs, roots)
+        return self._signatures(self.results, self.op, self.variables, inputs, roots, self.root)
 
     def _signatures(
         self,
@@ -181,6 +184,7 @@ class Structure:
         operands: Callable[[str], Sequence[str]],
         inputs: Sequence[str],
         outputs: Sequence[str],
+        root: Callable[[str], str] = str,
     ) -> tuple[Signatures, Signatures]:
         producers = self.graph.index.producers
         above = {id: hash(("input", at)) for at, id in enumerate(inputs)}
@@ -190,7 +194,7 @@ class Structure:
         made: dict[str, tuple[int, Sequence[str]]] = {}
         for id in ids:
             node = producers[id]
-            results = [t.id for _, body in sorted(node.bodies.items()) for t in body.outputs]
+            results = [root(t.id) for _, body in sorted(node.bodies.items()) for t in body.outputs]
             made[id] = hash((op(id), node.outputs.index(id))), [*operands(id), *results]
             above[id] = hash((made[id][0], *[above.get(read, 0) for read in made[id][1]]))
         below = {id: hash(("output", at)) for at, id in enumerate(outputs)}
@@ -209,6 +213,12 @@ class Structure:
         )
         # After a failure, the source's dtype is unknown.
         return source == target or (is_float(target) and (source is None or is_float(source)))
+
+    def _note_call(self, node: Node) -> None:
+        body = node.bodies[FUNCTION_BODY]
+        self.carried |= {tensor.id: tensor.bound_to for tensor in body.inputs if tensor.bound_to}
+        results = zip(node.outputs, body.outputs, strict=False)
+        self.carried |= {id: tensor.id for id, tensor in results if id}
 
     def _note_integer_op(self, node: Node) -> None:
         if (tail := rescaling(node)) is None:

@@ -49,15 +49,19 @@ def evaluate(run: Run) -> Run:
 
 
 def _evaluate_node(node: Node, reads: Mapping[str, Slot]) -> list[Value]:
+    from onnx.inliner import inline_local_functions
     from onnx.reference import ReferenceEvaluator
 
     tensor = node.graph.tensor
     inputs = {tensor(id): slot.type for id, slot in reads.items()}
     alone = cut([node], inputs, {tensor(id): ValueType() for id in node.outputs if id})
     feeds = {tensor(id).name: _owned(slot.read()) for id, slot in reads.items()}
+    model = to_proto(alone)
+    if model.functions:  # Several of the evaluator's ops cannot take an attribute from a call.
+        model = inline_local_functions(model)
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        return [_owned(value) for value in ReferenceEvaluator(to_proto(alone)).run(None, feeds)]
+        return [_owned(value) for value in ReferenceEvaluator(model).run(None, feeds)]
 
 
 def _owned(value: Any) -> Value:
