@@ -53,6 +53,5 @@ def test_any_text_as_a_dims_name_leaves_inference_working_and_printable():
         assert "\x1b" not in str(shapes)
 
 
-@pytest.mark.xfail(raises=ValueError, reason="parse does not bound its integers")
 def test_a_product_too_large_to_print_is_only_a_name():
     assert str(onnxscope.infer_shapes(model_with_dim("9" * 4000 + "*" + "9" * 4000)))

@@ -28,6 +28,7 @@ from onnxscope.shapes.algebra.polynomials import (
 )
 
 _MOST_CHARACTERS = 20_000
+_TOO_LARGE = 2**64
 _OPERATORS: dict[type, Callable[[Any, Any], Dim]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -68,6 +69,13 @@ def parse(text: str, names: Mapping[str, Dim]) -> Dim | None:
     """The dim that a text spells; None if it is no expression, or uses another name."""
 
     def read(tree: ast.expr) -> Dim:
+        dim = combined(tree)
+        numbers = dim.terms.values() if isinstance(dim, Expr) else (dim,)
+        if any(abs(number) >= _TOO_LARGE for number in numbers):
+            raise ValueError(text)
+        return dim
+
+    def combined(tree: ast.expr) -> Dim:
         match tree:
             case ast.Constant(value=int() as value):
                 return int(value)

@@ -75,6 +75,9 @@ def _einsum(step: Step) -> Facts:
         for letter, axis in zip(before + after, axes, strict=True):
             side = step.side(position, axis)
             held = sides.setdefault(letter, side)
+            if held.tensor == side.tensor and (before + after).count(letter) > 1:  # A diagonal.
+                sides[letter] = held._replace(dim=step.same(held, side))
+                continue
             step.require("broadcast", held, side)
             sides[letter] = (side if held.dim == 1 else held)._replace(
                 dim=broadcast(held.dim, side.dim)

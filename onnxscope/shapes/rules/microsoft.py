@@ -133,6 +133,52 @@ def _gather_quantized(step: Step) -> Facts:
     return Facts(step.inputs[2].dtype, (*shape[:axis], *step.shape(1), *shape[axis + 1 :]))
 
 
+@rule("ExpandDims", domain=MICROSOFT)
+def _expand_dims(step: Step) -> Facts:
+    return RULES["", "Unsqueeze"](step)  # type: ignore[return-value]
+
+
+@rule("Pad", domain=MICROSOFT)
+def _pad(step: Step) -> Facts:
+    return RULES["", "Pad"](step)  # type: ignore[return-value]
+
+
+@rule("MaxpoolWithMask", domain=MICROSOFT)
+def _masked_pool(step: Step) -> Facts:
+    return RULES["", "MaxPool"](step)[0]  # type: ignore[index]
+
+
+@rule("Unique", domain=MICROSOFT)
+def _unique(step: Step) -> list[Facts]:
+    found = (step.from_data(0),)
+    return [Facts(step.dtype, found), Facts("int64", step.ranked(0, 1, 1)), Facts("int64", found)]
+
+
+@rule("MurmurHash3", domain=MICROSOFT)
+def _hash(step: Step) -> Facts:
+    return Facts("uint32" if step.attribute("positive", 1) else "int32", step.inputs[0].shape)
+
+
+@rule("CropAndResize", domain=MICROSOFT)
+def _crop_and_resize(step: Step) -> Facts:
+    regions, channels = step.ranked(1, 2, 2)[0], step.ranked(0, 4, 4)[1]
+    return Facts(step.dtype, (regions, channels, *(step.values(3) or ())))
+
+
+@rule("DynamicTimeWarping", domain=MICROSOFT)
+def _time_warping(step: Step) -> Facts:
+    return Facts("int32", (2, step.from_data(1)))
+
+
+@rule("UnfoldTensor", domain=MICROSOFT)
+def _unfold(step: Step) -> Facts:
+    shape, size = list(step.shape()), step.attribute("size")
+    axis = step.axis(step.attribute("dim", -1), len(shape))
+    step.require("at_least", step.side(0, axis), Side(size))
+    shape[axis] = floordiv(shape[axis] - size, step.attribute("step", 1)) + 1
+    return Facts(step.dtype, (*shape, size))
+
+
 @rule("CDist", domain=MICROSOFT)
 def _distances(step: Step) -> Facts:
     return Facts(step.dtype, (step.ranked(0, 2, 2)[0], step.ranked(1, 2, 2)[0]))
