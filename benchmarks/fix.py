@@ -84,7 +84,8 @@ def main() -> None:
     print(f"fix: {ours['seconds']:.1f} s, {ours['cpu']:.1f} s of CPU, {ours['peak_mb']:.0f} MB")
     print(
         f"One round of quantizing again: {round_['seconds']:.1f} s. The whole of fix takes "
-        f"{ours['seconds'] / round_['seconds']:.1f} such rounds; ranking by them takes {ours['quantized']:.0f}"
+        f"{ours['seconds'] / round_['seconds']:.1f} such rounds; "
+        f"ranking by them takes {ours['quantized']:.0f}"
     )
 
 

@@ -68,6 +68,11 @@ class Float16Conversion(Repair):
 
 def convert(graph: Graph, feeds: Feeds, options: Options) -> Float16Conversion:
     run = require_success(capture(graph, feeds, replace(options, optimization="none")))
+    if any(slot.type.dtype == "float16" for slot in run.slots.values()):
+        raise OnnxscopeError(
+            f"{graph.name!r} computes in float16 already. Give the float32 model: in its place, "
+            "or as the reference, with an SNR to reach."
+        )
     ranges = Ranges.of(run)
     if not ranges.by_id:
         raise OnnxscopeError(f"{graph.name!r} has no float32 tensors to convert.")

@@ -137,6 +137,11 @@ def test_real_exports_convert_to_a_model_that_agrees(name):
     assert snr_db(to_proto(found.graph), export_path(name), export_inputs(name, "inputs2")) > 40
 
 
+def test_a_model_that_is_already_converted_is_refused():
+    with pytest.raises(onnxscope.OnnxscopeError, match="float16 already"):
+        onnxscope.fix(conversions.float16(log_sum_exp()), X, fp16=True)
+
+
 def test_the_command_lists_and_writes(tmp_path):
     onnx.save(log_sum_exp(), tmp_path / "m.onnx")
     np.savez(tmp_path / "x.npz", **X)

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import onnxscope
+from onnxscope.graph.naming import with_inputs_exchanged
 from onnxscope.graph.writing import to_proto
 from tests.support.commands import onnxscope_command, onnxscope_json
 from tests.support.models import case_files, export_inputs, export_path, parse, plain_run
@@ -50,6 +51,16 @@ def test_feeds_that_the_user_swapped_leave_the_model_alone():
 
     assert (again.ok, again.graph, again.changes) == (False, None, ())
     assert "only other inputs" in again.summary
+
+
+def test_inputs_are_exchanged_also_where_a_body_reads_them():
+    text = """(float[1] a, float[1] b) => (float[1] y) {
+        y = If(flag) <then_branch = t () => (float[1] p) { p = Sub(a, b) },
+                      else_branch = e () => (float[1] q) { q = Neg(a) }> }"""
+
+    exchanged = with_inputs_exchanged(onnxscope.load(parse(text, flag=True)), "a", "b")
+
+    assert plain_run(to_proto(exchanged), {"a": np.float32([1]), "b": np.float32([5])})["y"] == 4
 
 
 def test_a_stale_declaration_no_longer_breaks_the_users_session():

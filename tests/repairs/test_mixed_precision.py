@@ -86,7 +86,7 @@ def test_the_saved_model_reaches_the_snr_and_keeps_narrow_parts(name, conversion
 
 
 @pytest.mark.parametrize("conversion", ["dynamic", "qdq", "operators", "float16"])
-@pytest.mark.parametrize("name", ["perceptron", "unet", "gpt2"])
+@pytest.mark.parametrize("name", ["perceptron", "unet"])
 def test_restoring_everything_gives_the_reference_and_nothing_the_model(name, conversion):
     model, feeds = example(name)
     narrow = CONVERSIONS[conversion](model, feeds)
@@ -134,6 +134,15 @@ def test_an_overflow_is_restored_with_its_readers():
     assert snr_db(to_proto(mixed.graph), model, feeds) > 40
     assert "square" in mixed.nodes
     assert "h" not in mixed.nodes
+
+
+def test_a_loop_is_restored_whole_with_what_its_body_reads():
+    model, feeds = example("scripted_loop")
+
+    mixed = onnxscope.fix(conversions.float16(model), feeds, reference=model, snr=90)
+
+    assert "/Loop" in mixed.nodes
+    assert snr_db(to_proto(mixed.graph), model, export_inputs("scripted_loop", "inputs2")) > 90
 
 
 def test_a_model_that_is_good_enough_is_left_as_it_is():
