@@ -76,13 +76,16 @@ _HOMES = {
     "snapshots": ("Reproduction", "Snapshot", "extract", "load_snapshot"),
     "sweeps": ("Sweep", "sweep"),
 }
+_TAKE_SNAPSHOTS = ("check", "compare", "diagnose")
 
 
 def __getattr__(name: str) -> object:
     for home, names in _HOMES.items():
         if name in names:
-            globals()[name] = getattr(import_module(f"{__name__}.{home}"), name)
-            return globals()[name]
+            found = getattr(import_module(f"{__name__}.{home}"), name)
+            if name in _TAKE_SNAPSHOTS:
+                found = import_module(f"{__name__}.api").taking_snapshots(found)
+            return globals().setdefault(name, found)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -1,13 +1,42 @@
 """The entry points that choose between packages."""
 
+import functools
+import inspect
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from onnxscope.errors import OnnxscopeError
 
+if TYPE_CHECKING:
+    from onnxscope.snapshots import Snapshot
+
 SNAPSHOT_SUFFIX, PAGE_SUFFIXES = ".onnxscope", (".html", ".htm")
+
+
+def taking_snapshots(analysis: Callable[..., Any]) -> Callable[..., Any]:
+    """Let an analysis take a snapshot's path: its own package lies below `snapshots`."""
+    signature = inspect.signature(analysis)
+
+    @functools.wraps(analysis)
+    def with_snapshots(*arguments: Any, **options: Any) -> Any:
+        call = signature.bind(*arguments, **options)
+        for name in call.arguments.keys() & {"model", "reference"}:
+            call.arguments[name] = snapshot_at(call.arguments[name]) or call.arguments[name]
+        return analysis(*call.args, **call.kwargs)
+
+    with_snapshots.__module__ = "onnxscope"  # Where pickle finds it.
+    return with_snapshots
+
+
+def snapshot_at(given: object) -> "Snapshot | None":
+    """The snapshot that a path names, if it names one."""
+    if not isinstance(given, str | os.PathLike) or Path(given).suffix.lower() == ".onnx":
+        return None  # The usual case imports nothing.
+    from onnxscope.snapshots import is_snapshot_path, load_snapshot
+
+    return load_snapshot(given) if is_snapshot_path(given) else None
 
 
 def save(
@@ -60,6 +89,9 @@ def to_share(
 ) -> list[Any]:
     """What may go into the file: a Snapshot, and for a page the results that it has no place for."""
     weights = values if weights is None else weights
+    for name, given in (("values", values), ("weights", weights)):
+        if given not in (True, False):  # "no" is true, and would give a secret away.
+            raise OnnxscopeError(f"{name} is True or False, not {given!r:.60}.")
     is_page, is_private = target.suffix.lower() in PAGE_SUFFIXES, not (weights and values)
     if is_page and note is None and tensors == "all" and not is_private:
         return [results]
@@ -76,6 +108,8 @@ def to_share(
 
 def checked_target(path: str | os.PathLike[str]) -> Path:
     """Where `save` would write. A command asks this before it starts a long job."""
+    if not isinstance(path, str | os.PathLike):
+        raise OnnxscopeError(f"A file is saved to a path, not to {type(path).__name__}.")
     target = Path(path).expanduser()
     if target.suffix.lower() not in (SNAPSHOT_SUFFIX, *PAGE_SUFFIXES):
         raise OnnxscopeError(

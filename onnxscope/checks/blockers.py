@@ -62,11 +62,13 @@ class Blocker:
     """A `finding` about the target, and the `rule` behind it.
 
     `prepared` is what became of it in the prepared model; None if that was not tried.
+    A `deferred` one blocks too, but is a warning for as long as an operator is missing.
     """
 
     rule: str
     finding: Finding
     prepared: Prepared | None = None
+    deferred: bool = False
 
     @property
     def nodes(self) -> tuple[str, ...]:
@@ -83,11 +85,14 @@ class Blocker:
         return replace(finding, sources=sources, fix=fix, details=details)
 
     def to_dict(self) -> dict[str, Any]:
-        return {**self.finding.to_dict(), "rule": self.rule, "prepared": self.prepared}
+        own = {"rule": self.rule, "prepared": self.prepared, "deferred": self.deferred}
+        return {**self.finding.to_dict(), **own}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Blocker":
-        return cls(data["rule"], Finding.from_dict(data), data["prepared"])
+        return cls(
+            data["rule"], Finding.from_dict(data), data["prepared"], data.get("deferred", False)
+        )
 
 
 def grouped(objections: Iterable[Objection]) -> list[list[Objection]]:
@@ -96,6 +101,26 @@ def grouped(objections: Iterable[Objection]) -> list[list[Objection]]:
     for objection in objections:
         groups.setdefault(objection.key, []).append(objection)
     return sorted(groups.values(), key=lambda g: (g[0].severity != "error", RULES.index(g[0].rule)))
+
+
+def with_restrictions_deferred(blockers: Sequence[Blocker]) -> list[Blocker]:
+    """While operators are missing, an `unsupported` error with an op type names one of them.
+
+    Otherwise a script could not tell a missing Erf from an Add that is there, but restricted.
+    """
+    if not any(b.rule == "operator" and b.finding.severity == "error" for b in blockers):
+        return list(blockers)
+
+    def deferred(blocker: Blocker) -> Blocker:
+        finding = blocker.finding
+        is_alike = (finding.kind, finding.severity) == ("unsupported", "error") and finding.op_type
+        if blocker.rule == "operator" or not is_alike:
+            return blocker
+        details = (("blocks", "too: it is an error once no operator is missing"), *finding.details)
+        later = replace(finding, severity="warning", details=details)
+        return replace(blocker, finding=later, deferred=True)
+
+    return sorted(map(deferred, blockers), key=lambda blocker: blocker.finding.severity != "error")
 
 
 def finding_of(group: Sequence[Objection], basis: str, fix: Fix | None = None) -> Finding:

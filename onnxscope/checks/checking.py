@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 
-from onnxscope.checks.blockers import Blocker, Objection
+from onnxscope.checks.blockers import Blocker, Objection, with_restrictions_deferred
 from onnxscope.checks.contract import misnamed_inputs, stray_inputs
 from onnxscope.checks.definitions import definition_findings
 from onnxscope.checks.dim_rules import dim_objections
@@ -23,6 +23,7 @@ from onnxscope.checks.usage import tensors_that_matter, unused_inputs
 from onnxscope.checks.weights import weight_findings
 from onnxscope.findings import Finding, errors_first
 from onnxscope.graph import Graph, ModelLike, load
+from onnxscope.graph.stripping import is_without_weights, lacks_weights
 from onnxscope.runtime import Options, kernels
 from onnxscope.shapes import Analysis, objections
 from onnxscope.shapes.binding import Settings
@@ -46,6 +47,8 @@ def check(
     >>> [finding.op_type for finding in result.findings if finding.kind == "unsupported"]
     >>> print(result.checklist())
     """
+    if isinstance(held := getattr(model, "graph", None), Graph):  # A snapshot, or another result.
+        model = held
     return Checker(load(model).root, dims, custom_ops).check(target)
 
 
@@ -66,6 +69,9 @@ class Checker:
         if target is not None:
             about, judge, caveats = self._judge(target)
             blockers, preparation = self._preparer.blockers(judge, about.basis)
+            blockers = with_restrictions_deferred(blockers) if about.predicted else blockers
+        if lacks_weights(analysis.graph):
+            caveats = {"snapshot": "what it left out of the model was not checked", **caveats}
         own = _faults(analysis, has_target=target is not None) if faults else ()
         return Check(
             graph=analysis.graph,
@@ -103,7 +109,8 @@ def _faults(analysis: Analysis, *, has_target: bool) -> Iterator[Finding]:
     matter = tensors_that_matter(graph)
     yield from structural_findings(graph)
     yield from duplicate_node_names(graph)
-    yield from definition_findings(analysis, has_target=has_target)
+    if not is_without_weights(graph):  # Such a model lacks attributes too.
+        yield from definition_findings(analysis, has_target=has_target)
     yield from objections.clash_findings(analysis)
     yield from misnamed_inputs(graph)
     yield from weight_findings(graph, matter)

@@ -10,7 +10,7 @@ from onnxscope.display import count, printable
 from onnxscope.findings import Finding
 
 # Of these, `@` and `#` would notify a person or link an issue, and `:` may begin a link.
-_MARKUP = re.compile(r"([\\`*_\[\]<>|~&$!]|(?<=[a-z]):(?=//)|(?<=www)\.)")
+_MARKUP = re.compile(r"([\\`*_\[\]<>|~&$!]|(?<=[a-z]):(?=//)|(?<=www)\.)", re.IGNORECASE)
 _REFERENCE = re.compile(r"([@#])(?=\w)")
 
 
@@ -33,7 +33,7 @@ def checklist(result: Check) -> str:
     others = [blocker for blocker in result.blockers if blocker.rule != "operator"]
     missing.sort(key=lambda blocker: blocker.finding.op_type or "")
     parts += _section("Missing operators", [_operator(result, blocker) for blocker in missing])
-    parts += _section("Restrictions", [_item(b.finding) + _fate(b) for b in others])
+    parts += _section("Restrictions", [_item(b.finding, b.deferred) + _fate(b) for b in others])
     parts += _section("Faults of the model itself", list(map(_item, result.faults)))
     if result.preparation and (achieved := result.preparation_text()):
         parts += ["### Workaround", f"{_code(result.preparation.command)} {achieved}."]
@@ -56,8 +56,9 @@ def _operator(result: Check, blocker: Blocker) -> str:
     return f"{_code(use.name)}: {_text('; '.join(filter(None, facts)))}{_fate(blocker)}"
 
 
-def _item(finding: Finding) -> str:
-    text = _text(finding.message) + ("" if finding.severity == "error" else " (a warning)")
+def _item(finding: Finding, is_deferred: bool = False) -> str:
+    blocks = finding.severity == "error" or is_deferred
+    text = _text(finding.message) + ("" if blocks else " (a warning)")
     if finding.node:
         more = f" and {count(len(finding.related), 'more node')}" if finding.related else ""
         text += f". At {_code(finding.node)}{more}"

@@ -7,6 +7,7 @@ from onnxscope.checks.blockers import Objection, op_name
 from onnxscope.display import join_words
 from onnxscope.findings import Source
 from onnxscope.graph import Graph, Node, ValueType
+from onnxscope.graph.stripping import is_without_weights
 from onnxscope.graph.validity import breach_of_definition, signature
 from onnxscope.graph.weights import MissingWeightError
 from onnxscope.runtime import Options, kernels
@@ -22,6 +23,8 @@ def kernel_objections(analysis: Analysis, options: Options) -> list[Objection]:
     versions = kernels.refusals_of_versions(graph, options)
     limits = {r.domain: r.limit for r in versions if r.reason == "opset" and r.limit}
     found = list(_of_nodes(analysis, limits, options))
+    if is_without_weights(graph):  # It would be refused for the attributes that were left out.
+        found = [objection for objection in found if objection.rule != "attribute"]
     if found and not versions and kernels.loads_when_optimized(graph, options):
         cause = "the model loads all the same, unless optimisation is turned off"
         # Any other refusal came from being loaded alone, without its constant operands.

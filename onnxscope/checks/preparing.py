@@ -19,7 +19,7 @@ Dims = Mapping[str, int | tuple[int, ...]]
 class Preparation:
     """The check of the prepared model. `command` writes it, with these `dims`.
 
-    `examples` names the dims whose sizes we chose. `errors` counts its blockers that are errors,
+    `examples` names the dims whose sizes we chose. `errors` counts its errors, the deferred ones too,
     and `new` has the messages of those that the model itself does not have.
     """
 

@@ -113,6 +113,8 @@ class Check(Displayable):
             yield "basis", self.target.basis
         if missing := [b.finding.op_type for b in self.blockers if b.rule == "operator"]:
             yield "missing", ", ".join(sorted(set(map(str, missing))))
+        if deferred := sum(blocker.deferred for blocker in self.blockers):
+            yield "then", f"{count(deferred, 'restriction')} among the warnings will block it too"
         if self.preparation and (achieved := self.preparation_text()):
             yield "prepare", Span(self.preparation.command, "name")
             yield "", achieved

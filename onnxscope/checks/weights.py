@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from onnxscope.display import count, join_words
 from onnxscope.findings import Finding, Fix, Severity, Source
 from onnxscope.graph import Graph, Node, Tensor
+from onnxscope.graph.archived import is_left_out
 from onnxscope.graph.weights import MissingWeightError
 
 _PASS_ON = frozenset(
@@ -26,6 +27,11 @@ _FACTORS = {
     ),
 }
 _ARITHMETIC = frozenset({*_FACTORS, "Add", "Div", "Gather", "PRelu", "Pow", "Sub", "Sum"})
+# Ops that can make a finite result of an Inf.
+_ABSORB_INF = frozenset(
+    """ArgMax ArgMin Clip Equal Greater GreaterOrEqual Less LessOrEqual Max Min ReduceMax ReduceMin
+    TopK""".split()
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +49,8 @@ def weight_findings(graph: Graph, matter: set[str]) -> Iterator[Finding]:
     unreadable = {fault.tensor for fault in graph.faults}
     for tensor in graph.index.tensors.values():
         if tensor.stored is None or tensor.id not in matter or tensor.id in unreadable:
+            continue
+        if is_left_out(tensor):  # By a snapshot, which is no fault of the model.
             continue
         try:
             spoilt = _spoilt(tensor)
@@ -81,6 +89,8 @@ def _spoilt(tensor: Tensor) -> _Spoilt | None:
         return None
     nans = np.isnan(array)
     uses = list(_uses(tensor))
+    if not nans.any():  # To divide by Inf gives zero.
+        uses = [(node, at) for node, at in uses if (node.op_type, at) != ("Div", 1)]
     factors = [node for node, at in uses if at in _FACTORS.get(node.op_type, ())]
     arithmetic = [node for node, _ in uses if node.op_type in _ARITHMETIC]
     blamed, is_sure = factors or arithmetic, array.size > 1
@@ -92,12 +102,23 @@ def _spoilt(tensor: Tensor) -> _Spoilt | None:
         is_sure = False
     if not blamed:
         return None
+    if all(_is_handled(node, is_nan=bool(nans.any()), is_factor=bool(factors)) for node in blamed):
+        is_sure = False
     bad = nans if nans.any() else ~finite
     index = tuple(map(int, np.unravel_index(bad.argmax(), bad.shape)))
     id = None if tensor.id == tensor.name else tensor.id
     extent = f"{'NaN' if nans.any() else 'Inf'} in {bad.sum():,} of {count(array.size, 'element')}"
     source = Source("constant", tensor.name, index, value=float(array[index]), id=id)
     return _Spoilt(tensor, blamed[0], "error" if is_sure else "warning", source, extent)
+
+
+def _is_handled(node: Node, *, is_nan: bool, is_factor: bool) -> bool:
+    """Whether the model goes on to test the result, or to take a bound or an extreme of it."""
+    results = map(node.graph.tensor, filter(None, node.outputs))
+    readers = {reader.op_type for result in results for reader, _ in _uses(result)}
+    if is_nan or is_factor:  # Inf times zero is NaN.
+        return "IsNaN" in readers
+    return bool(readers) and ("IsInf" in readers or readers <= _ABSORB_INF)
 
 
 def _may_be_mask(infinities: NDArray[Any], uses: list[tuple[Node, int]]) -> bool:

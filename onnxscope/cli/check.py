@@ -3,16 +3,19 @@
 import argparse
 from pathlib import Path
 
+from onnxscope.api import snapshot_at
 from onnxscope.checks import check
 from onnxscope.checks.profiles import target_names
 from onnxscope.cli.dim_options import add_dim_options, dim_options
 from onnxscope.cli.outcome import Outcome
+from onnxscope.cli.save_options import add_save_options, save_options, saved
 from onnxscope.display import Paragraph
 from onnxscope.errors import OnnxscopeError
+from onnxscope.graph.writing import replacing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="an .onnx file")
+    parser.add_argument("model", metavar="MODEL", help="an ONNX model, or a snapshot")
     parser.add_argument(
         "--target", metavar="NAME", help=f"{', '.join(target_names())}, or your own .json file"
     )
@@ -33,29 +36,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="LIBRARY",
         help="a library of custom ops, for --target onnxruntime",
     )
+    add_save_options(parser)
 
 
 def execute(arguments: argparse.Namespace) -> Outcome:
-    output: Path | None = arguments.output
+    save_options(arguments)
+    output: Path | None = arguments.output and arguments.output.expanduser()
     if output and output.suffix.lower() not in (".md", ".markdown", ".txt"):
         raise OnnxscopeError(
             f"--output writes a Markdown checklist, so {str(output)!r} should end in .md. "
             "To write a prepared model, use `onnxscope shapes --output`."
         )
+    snapshot = snapshot_at(arguments.model)
     result = check(
-        arguments.model,
+        snapshot.graph if snapshot else arguments.model,
         target=arguments.target,
         dims=dim_options(arguments),
         custom_ops=arguments.custom_ops,
     )
     if output:
-        try:
-            output.write_text(result.checklist(), encoding="utf-8")
-        except OSError as error:
-            raise OnnxscopeError(f"Cannot write {str(output)!r}: {error.strerror}.") from None
+        with replacing(output) as file:
+            file.write(result.checklist().encode(errors="backslashreplace"))
     written = [Paragraph(f"The checklist is in {output}.")] if output else []
-    return Outcome(
+    outcome = Outcome(
         lambda: [*result.describe(inventory=arguments.inventory or None), *written],
         lambda: result.to_dict() | ({"output": str(output)} if output else {}),
         found_error=not result.ok,
     )
+    return saved(outcome, result, arguments)

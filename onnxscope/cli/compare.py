@@ -8,11 +8,11 @@ import json
 from pathlib import Path
 from typing import Any
 
+from onnxscope.api import snapshot_at
 from onnxscope.cli.input_options import add_input_arguments, given_inputs
 from onnxscope.cli.outcome import Outcome
 from onnxscope.cli.run_options import add_run_options, run_options
 from onnxscope.cli.save_options import add_save_options, save_options, saved
-from onnxscope.cli.snapshot_files import snapshot_at
 from onnxscope.comparison import compare
 from onnxscope.display import Block, Paragraph, Span
 from onnxscope.errors import OnnxscopeError

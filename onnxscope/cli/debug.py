@@ -7,14 +7,14 @@ import argparse
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from onnxscope.api import snapshot_at
 from onnxscope.cli.input_options import add_input_arguments, given_inputs
 from onnxscope.cli.outcome import Outcome
 from onnxscope.cli.run_options import add_run_options, run_options
 from onnxscope.cli.save_options import add_save_options, save_options, saved
-from onnxscope.cli.snapshot_files import snapshot_at
 from onnxscope.diagnosis import Report, diagnose
 from onnxscope.errors import OnnxscopeError
-from onnxscope.findings import has_error
+from onnxscope.findings import Finding, has_error
 from onnxscope.inputs import InputsLike
 
 if TYPE_CHECKING:
@@ -63,6 +63,21 @@ def _run_here(snapshot: "Snapshot", arguments: argparse.Namespace) -> Report:
     return diagnose(snapshot.graph, inputs, **run_options(arguments))
 
 
+def _bare_failure(snapshot: "Snapshot") -> list[Finding]:
+    """A script that reads only the findings must learn of a failure that nobody diagnosed."""
+    failure = None if snapshot.run is None else snapshot.run.failure
+    if failure is None:
+        return []
+    return [
+        Finding(
+            kind="crash" if failure.stage == "crash" else "runtime_error",
+            severity="error",
+            **(failure.node.place(failure.iterations) if failure.node else {}),
+            message=failure.message,
+        )
+    ]
+
+
 def _as_saved(snapshot: "Snapshot", arguments: argparse.Namespace) -> Outcome:
     from onnxscope.snapshots.snapshot import describe_origin
 
@@ -78,9 +93,10 @@ def _as_saved(snapshot: "Snapshot", arguments: argparse.Namespace) -> Outcome:
     ):
         report = diagnose(snapshot.run)  # A bare run: nobody has looked at its values yet.
     if report is None:
-        failed = snapshot.run is not None and snapshot.run.failure is not None
-        found_error = failed or has_error(snapshot.findings)
-        return saved(Outcome.of(snapshot, found_error=found_error), snapshot, arguments)
+        listed = (*_bare_failure(snapshot), *snapshot.findings)
+        extra = {"findings": [finding.to_dict() for finding in listed]}
+        outcome = Outcome.of(snapshot, found_error=has_error(listed), extra=extra)
+        return saved(outcome, snapshot, arguments)
     findings = snapshot.findings or report.findings
     others = [finding for finding in findings if finding not in report.findings]
     about = {key: data[key] for key in ("note", "environment", "contents", "left_out")}

@@ -1,5 +1,6 @@
 """Runs a model, and asks each explainer in turn."""
 
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 from onnxscope.checks.structure import structural_findings
@@ -9,8 +10,11 @@ from onnxscope.diagnosis.exploration import explore
 from onnxscope.diagnosis.failures import explain_failures
 from onnxscope.diagnosis.inquiry import Inquiry
 from onnxscope.diagnosis.report import Report
+from onnxscope.display import join_words
+from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import errors_first
 from onnxscope.graph import Graph, ModelLike, load
+from onnxscope.graph.stripping import lacks_weights
 from onnxscope.inputs import InputsLike
 from onnxscope.runtime import Options, Run, RunOptions, capture, run
 
@@ -28,6 +32,8 @@ def diagnose(
     """
     if inputs is None and isinstance(held := getattr(model, "report", None), Report):
         return held
+    if lacking := getattr(model, "left_out", None):
+        _require_enough(model, lacking, has_inputs=inputs is not None)
     if inputs is None and isinstance(held := getattr(model, "run", model), Run):
         return examine(held)
     holder: Any = model
@@ -36,6 +42,16 @@ def diagnose(
     if inputs is not None:
         return examine(run(graph, inputs, **options))
     return explore(graph, lambda feeds: examine(capture(graph, feeds, chosen)))
+
+
+def _require_enough(snapshot: Any, lacking: Sequence[str], *, has_inputs: bool) -> None:
+    """A diagnosis would take what a snapshot left out for a fault of the model."""
+    runs_again = has_inputs or snapshot.run is None
+    if not runs_again or lacks_weights(snapshot.graph):
+        raise OnnxscopeError(
+            f"No diagnosis can be made from this snapshot: it lacks {join_words(lacking)}. "
+            "Its `findings` and `run.failure` have what the saving machine saw."
+        )
 
 
 def examine(captured: Run) -> Report:

@@ -38,6 +38,8 @@ def standalone(
     del model.graph.input[len(inputs) :]
     for node, proto in zip(nodes, model.graph.node, strict=True):
         proto.name = node.label
+    called = (proto for function in model.functions for proto in all_nodes(function.node))
+    for proto in (*all_nodes(model.graph.node), *called):
         proto.ClearField("doc_string")  # These two hold the paths and lines of the source.
         proto.ClearField("metadata_props")
     for output in model.graph.output:
@@ -73,6 +75,9 @@ def _add_zeros(
     graph: onnx.GraphProto, name: str, type: ValueType, source: Graph, *, generated: bool
 ) -> None:
     dtype, shape = numpy_dtype(element_type(type.dtype)), np.array(type.shape, np.int64)
+    if type.dtype == "string":  # ConstantOfShape makes no text.
+        graph.initializer.append(numpy_helper.from_array(np.full(shape, "", object), name))
+        return
     if not generated or shape.prod() <= len(shape) + 1:
         graph.initializer.append(numpy_helper.from_array(np.zeros(shape, dtype), name))
         return

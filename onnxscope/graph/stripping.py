@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import onnx
 from google.protobuf.message import Message
 
-from onnxscope.graph.archived import ArchivedWeights, leave_out
+from onnxscope.graph.archived import ArchivedWeights, is_left_out, leave_out
 from onnxscope.graph.graph import Graph
 from onnxscope.graph.indexing import constant_of, index_model
 from onnxscope.graph.protos import all_graphs, all_nodes, tensors_of_attributes
@@ -72,6 +72,14 @@ def without_weights(graph: Graph) -> Graph:
 
 def is_without_weights(graph: Graph) -> bool:
     return any(entry.key == _MARK for entry in graph.index.proto.metadata_props)
+
+
+def lacks_weights(graph: Graph) -> bool:
+    """Whether a snapshot left any out, for privacy or for its size."""
+    tensors = graph.index.tensors.values()
+    return is_without_weights(graph) or any(
+        t.stored is not None and is_left_out(t) for t in tensors
+    )
 
 
 def _learned(

@@ -21,6 +21,8 @@ def selected(snapshot: Snapshot, tensors: Tensors) -> Snapshot:
     """Keep "all", or those around the "findings", or the named ones. Inputs and outputs stay."""
     if tensors == "all":
         return snapshot
+    if not isinstance(tensors, Iterable):
+        raise OnnxscopeError(f"tensors takes names, 'all' or 'findings', not {tensors!r}.")
     graph, wanted, whole = snapshot.graph, set(_ends(snapshot)), set[str]()
     for key in [tensors] if isinstance(tensors, str | Address) else tensors:
         if key == "findings" and (isinstance(tensors, str) or not graph.has_tensor("findings")):

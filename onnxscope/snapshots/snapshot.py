@@ -14,7 +14,7 @@ from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import SCHEMA, Finding, errors_first
 from onnxscope.graph import Address, Graph
 from onnxscope.graph.archived import is_left_out
-from onnxscope.graph.stripping import is_without_weights
+from onnxscope.graph.stripping import is_without_weights, lacks_weights
 from onnxscope.runtime import Run, Slot
 from onnxscope.shapes import Shapes
 from onnxscope.snapshots.runs import LeftOutSlot, every_slot, run_environment, with_slots
@@ -185,5 +185,5 @@ def describe_origin(snapshot: Snapshot) -> list[Block]:
 
 
 def require_weights(snapshot: Snapshot) -> None:
-    if snapshot._weights_left_out or is_without_weights(snapshot.graph):
+    if lacks_weights(snapshot.graph):
         raise OnnxscopeError("The snapshot's model cannot run: its weights were left out.")

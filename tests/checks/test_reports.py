@@ -23,7 +23,8 @@ def test_minilm_lacks_nine_operators_in_the_burn_of_2023():
     for finding in result.findings[:9]:
         assert (finding.kind, finding.severity) == ("unsupported", "error")
         assert "list" in finding.message and "2023-08-07" in finding.message
-    restricted = {b.finding.op_type for b in result.blockers if b.rule != "operator"}
+    assert [f.op_type for f in result.findings[9:] if f.severity == "error" and f.op_type] == []
+    restricted = {b.finding.op_type for b in result.blockers if b.deferred}
     assert restricted == {"Cast", "Reshape", "Transpose", "Add", "Mul", "MatMul"}
 
 
@@ -102,7 +103,8 @@ def test_the_command_that_it_prints_leaves_what_it_says(name, target, tmp_path, 
 
     assert main([command, str(export_path(name)), *flags]) == 0
     after = onnxscope.check("prepared.onnx", target=target)
-    assert sum(f.severity == "error" for f in after.findings) == result.preparation.errors
+    left = [b for b in after.blockers if b.finding.severity == "error" or b.deferred]
+    assert len(left) == result.preparation.errors
     gone = {
         b.finding.op_type for b in result.blockers if (b.rule, b.prepared) == ("operator", "gone")
     }

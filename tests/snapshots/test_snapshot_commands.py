@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import pytest
 
@@ -62,6 +63,40 @@ def test_compare_takes_snapshots_and_saves_one(command):
     assert (status, diff["match"]) == (0, True)
     assert onnxscope.load_snapshot("b.onnxscope").comparison.compared == diff["compared"] > 10
     assert command("compare", "b.onnxscope", "a.onnxscope")[0] == 0
+
+
+def test_the_analyses_take_a_snapshots_path(tmp_path):
+    path = onnxscope.save(onnxscope.run(UNET, UNET_INPUTS), tmp_path / "a.onnxscope")
+
+    assert onnxscope.compare(UNET, path).match
+    assert onnxscope.compare(model=str(path), reference=UNET).match
+    assert onnxscope.diagnose(path).ok
+    assert onnxscope.check(path).ok
+    assert pickle.loads(pickle.dumps(onnxscope.compare)) is onnxscope.compare
+
+
+@pytest.mark.parametrize("option", ["weights", "values"])
+def test_what_a_snapshot_left_out_is_no_fault_of_the_model(option, command):
+    onnxscope.save(onnxscope.run(UNET, UNET_INPUTS), "a.onnxscope", **{option: False})
+
+    with pytest.raises(onnxscope.OnnxscopeError, match="No diagnosis can be made"):
+        onnxscope.diagnose("a.onnxscope")
+    assert command("check", "a.onnxscope", "--target", "onnxruntime")[0] == 0
+
+
+def test_a_failure_that_nobody_diagnosed_is_a_finding(command):
+    onnxscope.save(onnxscope.run(BERT, BERT_INPUTS), "a.onnxscope", values=False)
+
+    status, report = command("debug", "a.onnxscope")
+
+    assert (status, report["findings"][0]["op_type"]) == (1, "Gather")
+
+
+def test_a_check_is_saved(command):
+    _, found = command("check", BERT, "--target", "wonnx", "--save", "a.onnxscope")
+
+    saved = onnxscope.load_snapshot("a.onnxscope").findings
+    assert {f.message for f in saved} == {f["message"] for f in found["findings"]}
 
 
 def test_shapes_are_saved(command):

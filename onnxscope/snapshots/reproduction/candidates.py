@@ -1,5 +1,6 @@
 """Models that may show a target, from the smallest and most discreet to the whole."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -9,12 +10,14 @@ from onnxscope.graph.archived import is_left_out
 from onnxscope.graph.cutting import boundary
 from onnxscope.graph.dependence import Dependence, dependence_of
 from onnxscope.graph.standalone import interface_of, standalone
+from onnxscope.graph.weight_flow import copies_of
 from onnxscope.inputs import Value, type_of
 from onnxscope.shapes import infer_shapes
 from onnxscope.snapshots.reproduction.targets import Target
 from onnxscope.snapshots.values import known_bytes
 
 LARGE_TABLE_BYTES = 1024
+_BYTES_OF_A_WORD = 8
 _RADII = (0, 1, 2, 4, 8, 16)
 
 
@@ -81,12 +84,40 @@ def _tables_to_zero(target: Target, nodes: Sequence[Node]) -> list[tuple[Tensor,
     run, dependence = target.run, dependence_of(target.run.graph)
     lacking = [tensor for tensor in stored if is_left_out(tensor)]
     lacking += [t for t in values if t.kind != "missing" and t.at(target.iterations) not in run]
-    fixed = [t for t in values if t.kind != "missing" and dependence[t.id] < Dependence.VALUES]
+    fixed = [
+        t
+        for t in values
+        if t.kind != "missing"
+        and (dependence[t.id] < Dependence.VALUES or _holds_a_table(target, t))
+    ]
     types = {tensor: _type(target, tensor) for tensor in (*lacking, *stored, *fixed)}
-    large = [t for t, type in types.items() if (known_bytes(type) or 0) >= LARGE_TABLE_BYTES]
+    large = [t for t, type in types.items() if (_bytes_of(type) or 0) >= LARGE_TABLE_BYTES]
     no_indices = [tensor for tensor in large if types[tensor].dtype not in ("int32", "int64")]
     choices = (tuple(dict.fromkeys([*lacking, *more])) for more in (large, no_indices, ()))
     return list(dict.fromkeys(choices))
+
+
+def _holds_a_table(target: Target, tensor: Tensor) -> bool:
+    """Whether it may hold a whole large weight, as one that a Loop carries or a Concat extends."""
+    graph, elements = target.run.graph, _elements(_type(target, tensor))
+    tables = [
+        t.id
+        for t in graph.index.tensors.values()
+        if t.stored is not None and t.declared and _elements(t.declared) <= elements
+        if (_bytes_of(t.declared) or 0) >= LARGE_TABLE_BYTES
+    ]
+    return bool(tables) and tensor.id in copies_of(graph, tables)
+
+
+def _elements(type: ValueType) -> int:
+    return math.prod(size if isinstance(size, int) else 0 for size in type.shape or ())
+
+
+def _bytes_of(type: ValueType) -> int | None:
+    """None for what zeros, or empty strings, cannot stand in for."""
+    if type.kind == "tensor" and type.dtype == "string" and type.shape is not None:
+        return _elements(type) * _BYTES_OF_A_WORD
+    return known_bytes(type)
 
 
 def _type(target: Target, tensor: Tensor) -> ValueType:
@@ -106,7 +137,7 @@ def _cut(
     run, at = target.run, target.iterations
     zeros = {tensor: _type(target, tensor) for tensor in zeroed}
     for tensor, type in zeros.items():
-        if known_bytes(type) is None:
+        if _bytes_of(type) is None:
             raise OnnxscopeError(f"The snapshot lacks {tensor.id!r}, which this needs.")
     values = [t for t in _operands(target, nodes)[0] if t.kind != "missing" and t not in zeros]
     feeds = {t: (run[t.at(at)], run.type(t.at(at))) for t in values}

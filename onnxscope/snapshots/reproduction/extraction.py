@@ -3,14 +3,16 @@
 import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
 from onnxscope.diagnosis import diagnose
 from onnxscope.display import Block, Displayable, Fields, Heading, Span, Text, count, join_words
+from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import SCHEMA, Finding
+from onnxscope.graph import Address, Node
 from onnxscope.inputs import InputsLike, read_inputs
 from onnxscope.runtime import Options, Run, RunOptions, capture
 from onnxscope.runtime.messages import clean
@@ -97,8 +99,11 @@ def extract(
 
     >>> onnxscope.extract(report, "repro").verified
     """
+    if not isinstance(path, str | os.PathLike):
+        raise OnnxscopeError(f"A reproduction is written to a path, not to {type(path).__name__}.")
     folder = Path(path).expanduser()
-    names = [node] if isinstance(node, str) else list(node or ())
+    names = _names(node)
+    start, end = (None if given is None else _name(given) for given in (start, end))
     is_chosen = bool(names) or start is not None or end is not None
     snapshot = gather(source)
     files.require_replaceable(folder, snapshot.graph)
@@ -134,6 +139,18 @@ def extract(
         zeroed=candidate.zeroed,
         findings=(target.finding,) if target.finding else (),
     )
+
+
+def _names(given: object) -> list[str]:
+    if isinstance(given, Iterable) and not isinstance(given, str | Address):
+        return list(map(_name, given))
+    return [] if given is None else [_name(given)]
+
+
+def _name(given: object) -> str:
+    if not isinstance(given, str | Node | Address):
+        raise OnnxscopeError(f"A node is chosen by its name, not by {given!r:.60}.")
+    return given.id if isinstance(given, Node) else str(given)
 
 
 def _with_a_run(
