@@ -23,8 +23,14 @@ def measure(command: Sequence[object]) -> Figures:
 
 
 def medians(commands: Mapping[str, Sequence[object]], repeats: int) -> dict[str, Figures]:
-    """Each command's median figures. A first round warms the file cache, and is not counted."""
-    rounds = [{name: measure(c) for name, c in commands.items()} for _ in range(repeats + 1)][1:]
+    """Each command's median figures.
+
+    A counted run follows one of itself. That warms the file cache; and in a virtual machine,
+    memory that was just freed is far faster to touch, which would favor whoever follows a large run.
+    """
+    rounds = [
+        {name: [measure(c), measure(c)][1] for name, c in commands.items()} for _ in range(repeats)
+    ]
     return {
         name: {key: statistics.median(taken[name][key] for taken in rounds) for key in figures}
         for name, figures in rounds[0].items()

@@ -2,10 +2,12 @@
 
 A tensor is rarely much larger than recent ones, except where an op of a few kinds makes it so. A
 segment therefore ends just after the first such op of each sort, to see what size it makes.
+Layers repeat, so a node of a known sort is expected to scale its largest input as its like did.
 """
 
 import re
-from collections.abc import Hashable, Iterable, Sequence
+from collections import ChainMap
+from collections.abc import Hashable, Mapping, Sequence
 
 from onnxscope.graph import Node
 
@@ -31,32 +33,60 @@ class Planner:
         self._room = _FIRST_NODES
         self._recent_size = 1.0
         self._seen: set[Hashable] = set()
+        self._sizes: dict[str, float] = {}
+        self._growth: dict[Hashable, float] = {}
 
-    def observe(self, sizes: Iterable[int], *, nodes: int = 0) -> None:
-        """Take note of what a segment of this many nodes made, or of the inputs."""
+    def observe(self, sizes: Mapping[str, int], nodes: Sequence[Node] = ()) -> None:
+        """Take note of the bytes of what a segment's nodes made, or of the inputs."""
         # The estimate fades, but slowly: shape arithmetic comes between the large tensors.
-        self._recent_size = max(self._recent_size * 0.985**nodes, *sizes, 1.0)
-        self._room = min(max(self._room, 2 * nodes), _MOST_NODES)
+        self._recent_size = max(self._recent_size * 0.985 ** len(nodes), *sizes.values(), 1.0)
+        self._room = min(max(self._room, 2 * len(nodes)), _MOST_NODES)
+        self._sizes.update(sizes)
+        if not self._is_tight:
+            return
+        for node in nodes:
+            if node.graph.parent:  # A body is cut once, so its iterations need not pay for this.
+                return
+            made = sum(sizes[id] for id in node.outputs if id)
+            growth, sort = made / _largest_input(node, self._sizes), _sort(node)
+            self._growth[sort] = max(growth, self._growth.get(sort, 0))
 
     def end_of_segment(self, nodes: Sequence[Node], start: int, stop: int) -> int:
         """Where the segment that begins at `start` should end, at `stop` at the latest."""
-        room = max(1, min(self._room, int(self._target / self._recent_size)))
+        room, free, is_tight = self._room, float(self._target), self._is_tight
+        sizes = ChainMap[str, float]({}, self._sizes)
         for position in range(start, stop):
             node = nodes[position]
             if node.op_type == "Constant":
                 continue
+            if is_tight:
+                size = self._expected_size(node, sizes)
+                if size > free and free < self._target:
+                    return position
+                sizes.update(dict.fromkeys(node.outputs, size))
+                free -= size
             room -= 1
             if node.op_type == "Concat" and "Concat" in _makers(node):  # It may double each time.
-                room //= 2
+                room, free = room // 2, free / 2
             if room == 0 or self._may_grow_anew(node):
                 return position + 1
         return stop
 
+    @property
+    def _is_tight(self) -> bool:
+        """Whether bytes would end a segment before its number of nodes does."""
+        return self._recent_size * self._room > self._target
+
+    def _expected_size(self, node: Node, sizes: Mapping[str, float]) -> float:
+        growth = self._growth.get(_sort(node))
+        if growth is None:
+            return self._recent_size
+        return min(growth * _largest_input(node, sizes), self._recent_size)
+
     def _may_grow_anew(self, node: Node) -> bool:
         if node.op_type not in _MAY_GROW and node.op_type not in _BROADCASTING:
             return False
-        stored = (node.graph.tensor(id).stored for id in node.inputs if id)
-        shapes = tuple([tuple(proto.dims) for proto in stored if proto is not None])
+        shapes = _stored_shapes(node)
         sort: Hashable = node.op_type, _DIGITS.sub("", node.name), shapes
         if node.op_type in _BROADCASTING:
             if shapes in ((), ((1,),), ((),)) and len(set(node.inputs)) - len(shapes) < 2:
@@ -67,6 +97,20 @@ class Planner:
         return is_new
 
 
+def _sort(node: Node) -> Hashable:
+    """The same for a node and its like in the other layers."""
+    return node.op_type, _DIGITS.sub("", node.name), _stored_shapes(node), _makers(node)
+
+
+def _stored_shapes(node: Node) -> tuple[tuple[int, ...], ...]:
+    stored = (node.graph.tensor(id).stored for id in node.inputs if id)
+    return tuple([tuple(proto.dims) for proto in stored if proto is not None])
+
+
 def _makers(node: Node) -> tuple[str | None, ...]:
     producers = node.graph.index.producers
     return tuple([producers[id].op_type if id in producers else None for id in node.inputs])
+
+
+def _largest_input(node: Node, sizes: Mapping[str, float]) -> float:
+    return max([1.0, *(sizes.get(id, 0) for id in node.inputs if id)])

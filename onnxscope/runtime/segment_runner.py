@@ -20,6 +20,7 @@ from onnxscope.runtime.slots import Slot
 from onnxscope.runtime.store import Keep, Store, size_of
 
 _MOST_OPEN_SESSIONS = 32
+_FEWEST_TO_JUDGE_BY = 16
 # Keeping these costs little, and makes looking at shapes and indices instant.
 _ALWAYS_KEPT_BYTES = 4096
 
@@ -31,6 +32,8 @@ class SegmentRunner:
         self._outputs = {tensor.id for tensor in graph.outputs}
         self._in_loops: dict[tuple[Node, ...], Segment] = {}
         self._open: dict[Segment, None] = {}
+        self._nodes_to_run = sum(not node.is_constant for node in graph.nodes)
+        self._nodes_run = self._bytes_made = 0
 
     def segment(self, nodes: Sequence[Node]) -> Segment:
         """A segment of these nodes: in a loop, the one that the last iteration used."""
@@ -50,7 +53,7 @@ class SegmentRunner:
             self._note_open(segment)
         values, types = segment.execute([slot.read() for slot in inputs], stay_open=stay_open)
         sizes = list(map(size_of, values))
-        self.planner.observe(sizes, nodes=len(segment.nodes))
+        self.planner.observe(dict(zip(segment.outputs, sizes, strict=True)), segment.nodes)
         store = self._store
         made: dict[str, tuple[Slot, Value]] = {}
         replayable = self._options.provider_names == (CPU,) and is_repeatable(segment.nodes[0])
@@ -67,7 +70,7 @@ class SegmentRunner:
                     keep = Keep.PASSING
                 store.put(key, value, size, keep)
                 made[id] = CapturedSlot(store, key, type, recipe), value
-            store.trim()
+            store.trim(self._expected_bytes(segment, sum(sizes)))
         return made
 
     def refusal_of_model(self, graph: Graph) -> ExecutionError | None:
@@ -82,6 +85,13 @@ class SegmentRunner:
         for segment in self._open:
             segment.close()
         self._open.clear()
+
+    def _expected_bytes(self, segment: Segment, made: int) -> float:
+        """What the whole run will make, if its other nodes are like those so far."""
+        if segment.nodes[0].graph is self._graph:
+            self._nodes_run += len(segment.nodes)
+            self._bytes_made += made
+        return self._bytes_made * self._nodes_to_run / max(self._nodes_run, _FEWEST_TO_JUDGE_BY)
 
     def _prepared(
         self, segment: Segment, inputs: Sequence[Slot], iterations: Iterations

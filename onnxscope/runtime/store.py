@@ -16,6 +16,7 @@ from onnxscope.runtime.spill import SpillFile
 ABSENT = object()  # None is a value: an empty optional.
 # The rest of the budget is for the segment that is running.
 KEPT_SHARE = 0.75
+_FAR_OVER = 3
 _ARRAY_OVERHEAD_BYTES = 200
 
 
@@ -85,13 +86,18 @@ class Store:
     def is_spilled(self, key: int) -> bool:
         return key in self._spilled
 
-    def trim(self) -> None:
-        while self.held_bytes > self._capacity and self._evict_one():
+    def trim(self, expected_bytes: float = 0) -> None:
+        """Evict down to the budget. `expected_bytes` is what the whole run will have made."""
+        room = self._capacity
+        # Most of such a run is replayed anyway, and touching fresh pages is what costs the time.
+        if expected_bytes > _FAR_OVER * room:
+            room = min(room, room // _FAR_OVER + self._bytes[Keep.UNIQUE])
+        while self.held_bytes > room and self._evict_one(room):
             pass
 
-    def _evict_one(self) -> bool:
+    def _evict_one(self, room: int) -> bool:
         lasting = self._bytes[Keep.CHECKPOINT] + self._bytes[Keep.UNIQUE]
-        if self._passing and lasting <= self._capacity * KEPT_SHARE:
+        if self._passing and (lasting <= room * KEPT_SHARE or room < self._capacity):
             keep, key = Keep.PASSING, next(iter(self._passing))
             size = self._passing.pop(key)
         elif self._unique and (

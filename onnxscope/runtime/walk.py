@@ -45,7 +45,7 @@ class Walk:
             slot = record.overrides.get(Address(tensor.id)) or record.feeds.get(tensor.id)
             if slot:
                 self._bind(frame, tensor.id, slot)
-                self._runner.planner.observe([getattr(slot.peek(), "nbytes", 0)])
+                self._runner.planner.observe({tensor.id: getattr(slot.peek(), "nbytes", 0)})
             elif tensor.stored is None or tensor.id in record.refused:
                 frame.lost.add(tensor.id)
         try:

@@ -15,10 +15,10 @@ SIZE, STEPS, BUDGET = 50_000, 60, 2_000_000
 X = {"x": np.zeros(SIZE, "float32")}
 
 
-def chain(step):
+def chain(step, **weights):
     nodes = " ".join(step.format(i=i, j=i + 1) for i in range(STEPS))
     text = f"(float[N] x) => (float[N] y) {{ t0 = Identity(x) {nodes} y = Identity(t{STEPS}) }}"
-    return parse(text, one=np.float32(1))
+    return parse(text, one=np.float32(1), **weights)
 
 
 COUNTING = chain("t{j} = Add(t{i}, one)")
@@ -33,6 +33,20 @@ def executed(monkeypatch):
         Segment, "execute", lambda self, *a, **k: nodes.extend(self.nodes) or execute(self, *a, **k)
     )
     return nodes
+
+
+@pytest.fixture
+def segment_bytes(monkeypatch):
+    """What each segment makes."""
+    made, execute = [], Segment.execute
+
+    def measured(self, *args, **options):
+        values, types = execute(self, *args, **options)
+        made.append(sum(value.nbytes for value in values))
+        return values, types
+
+    monkeypatch.setattr(Segment, "execute", measured)
+    return made
 
 
 def test_any_order_of_reading_gives_the_right_values_within_the_budget():
@@ -59,22 +73,24 @@ def test_reading_in_graph_order_replays_each_node_at_most_once(executed, memory)
 
 
 @pytest.mark.parametrize("growth", ["Expand(small, size)", "Sub(column, small)"])
-def test_a_tensor_that_suddenly_grows_does_not_flood_a_segment(monkeypatch, growth):
-    largest, execute = [], Segment.execute
-
-    def measured(self, *args, **options):
-        values, types = execute(self, *args, **options)
-        largest.append(sum(value.nbytes for value in values))
-        return values, types
-
-    monkeypatch.setattr(Segment, "execute", measured)
+def test_a_tensor_that_suddenly_grows_does_not_flood_a_segment(segment_bytes, growth):
     before = " ".join(f"s{i + 1} = Neg(s{i})" for i in range(100))
     after = " ".join(f"t{i + 1} = Neg(t{i})" for i in range(STEPS))
     nodes = f"small = Neg(s100) column = Unsqueeze(small, one) t0 = {growth} {after}"
     model = parse(f"(float[N] s0) => (t{STEPS}) {{ {before} {nodes} }}", size=[200, 200], one=[1])
     assert onnxscope.run(model, {"s0": [0.0] * 200}, memory=BUDGET).failure is None
 
-    assert max(largest) <= BUDGET / 4
+    assert max(segment_bytes) <= BUDGET / 4
+
+
+def test_one_large_tensor_in_each_layer_does_not_make_every_node_a_segment(segment_bytes):
+    layer = """wide{j} = Expand(t{i}, size) a{j} = ReduceMax<keepdims = 0>(wide{j}, rows)
+        b{j} = Abs(a{j}) c{j} = Neg(b{j}) t{j} = Relu(c{j})"""
+    model = chain(layer, size=[90, 1000], rows=[0])
+    assert onnxscope.run(model, {"x": X["x"][:1000]}, memory=BUDGET).failure is None
+
+    assert max(segment_bytes) <= BUDGET / 4
+    assert len(segment_bytes) < 1.2 * STEPS
 
 
 def test_random_values_are_spilled_and_read_the_same_every_time(tmp_path, monkeypatch):
