@@ -124,7 +124,7 @@ def _changes(
     """What differs in the files, and the nodes that are sure to compute the same on both sides."""
     ours, theirs = sides.ours, sides.alignment.theirs
     if sides.module:
-        return list(sides.module.changes()), set()
+        return sides.module.changes, set()
     if theirs is None:
         return [], set()
     runs = ours.run, theirs.run

@@ -75,6 +75,23 @@ def test_a_changed_submodule_is_blamed(net, exported, name):
     assert name == "stem.0" or f"{name}.weight" in diff.findings[0].cause
 
 
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_a_changed_linear_is_found_although_the_output_hides_it(dynamo, tmp_path):
+    class Faint(nn.Sequential):
+        def forward(self, x):
+            return x + 1e-7 * super().forward(x)
+
+    module, x = Faint(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4)).eval(), torch.randn(2, 3, 4)
+    torch.onnx.export(module, (x,), tmp_path / "a.onnx", dynamo=dynamo)
+    assert not onnxscope.compare(tmp_path / "a.onnx", module, x).changes
+    module[0].weight.data = module[0].weight.data.T
+
+    diff = onnxscope.compare(tmp_path / "a.onnx", module, x)
+
+    assert not diff.match and all(found.match for found in diff.outputs.values())
+    assert "transposed" in diff.findings[0].cause and "0.weight" in diff.findings[0].cause
+
+
 def test_the_two_exports_match_each_other(exports):
     diff = onnxscope.compare(*exports.values(), FEEDS)
     assert diff.match and not diff.findings and diff.compared >= 9
