@@ -32,8 +32,12 @@ def explain_failures(inquiry: Inquiry, failures: Sequence[Failure]) -> list[Find
         if failure.stage != "interrupted":
             finding = untouched.note_if_hidden(inquiry, finding)
         known = findings.setdefault(_fault(finding), finding)
-        # A fix that makes the whole model run has mended the later failures too.
-        settled = bool(finding.fix and finding.fix.verified) or position + 1 == _MOST_EXPLAINED
+        # A fix that makes the whole model run has mended the other failures too.
+        mends_all = bool(finding.fix and finding.fix.verified)
+        if mends_all and (known is finding or known.kind == "runtime_error"):
+            others = (f.node.id for f in failures if f.node and f is not failure)
+            return [replace(finding, related=tuple(dict.fromkeys((*finding.related, *others))))]
+        settled = mends_all or position + 1 == _MOST_EXPLAINED
         also = (
             *([finding.node_id] if known is not finding and finding.node_id else ()),
             *(later if settled else ()),

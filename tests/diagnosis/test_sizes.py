@@ -138,3 +138,25 @@ def test_a_negative_size_is_traced_to_the_value_that_made_it():
     model = parse("(float[1] x, int64[1] n) => (y) { m = Neg(n) y = Expand(x, m) }")
 
     assert blamed(only_finding(model, {"x": ones(1), "n": [2]})) == ("input", "n", (0,))
+
+
+def test_a_later_failure_whose_fix_mends_them_all_is_the_one_finding():
+    nodes = """size = Shape(x) patches = Div(size, cell) positions = Resize(table, , , patches)
+        features = Conv<strides = [4]>(x, kernel) y = Add(positions, features)"""
+    weights = {"cell": [1, 1, 4], "table": ones(1, 1, 5), "kernel": ones(1, 1, 4)}
+
+    finding = only_finding(
+        parse(f"(float[1, 1, N] x) => (y) {{ {nodes} }}", **weights), {"x": ones(1, 1, 3)}
+    )
+
+    assert (blamed(finding), finding.fix.verified) == (("input_dim", "x", 2), True)
+    assert len(finding.related) == 1
+
+
+def test_a_slice_that_clamped_is_said_to_take_its_size_from_the_table():
+    nodes = "n = Shape<end = 1>(x) p = Slice(table, zero, n) y = Add(x, p)"
+    model = parse(f"(float[N] x) => (y) {{ {nodes} }}", table=ones(4), zero=[0])
+
+    details = dict(only_finding(model, {"x": ones(6)}).details)
+
+    assert "table" in details["4 from"] and "input" not in details["4 from"]

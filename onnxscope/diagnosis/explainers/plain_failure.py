@@ -19,10 +19,12 @@ _OPERANDS = {
     "ConstantOfShape": (0, "size"),
     "Expand": (1, "size"),
     "Reshape": (1, "size"),
+    "Resize": (3, "size"),
     "Split": (1, "size"),
     "Tile": (1, "size"),
     "TopK": (1, "size"),
 }
+_LEAST_SIZES = {"Reshape": -1, "Resize": 1}
 _KINDS: dict[str, Kind] = {"crash": "crash", "graph": "invalid_model", "feed": "bad_feed"}
 
 
@@ -86,7 +88,7 @@ def refused_value(step: Step) -> tuple[Lead, str] | None:
         position, word = _OPERANDS[op]
         operand = step.input(position)
         if word == "size":
-            bad = operand.array < (-1 if op == "Reshape" else 0)
+            bad = operand.array < _LEAST_SIZES.get(op, 0)
         else:
             bad = (operand.array == 0) & (word == "step" or operand.array.dtype.kind in "iu")
         if bad.any():

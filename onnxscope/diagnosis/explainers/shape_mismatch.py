@@ -37,7 +37,7 @@ def explain(inquiry: Inquiry, failure: Failure) -> Finding | None:
         sides = [trace.origins_of(side.dim) for side in (constraint.left, constraint.right)]
         message = _message(failure, node, constraint)
         details += tuple(
-            (f"{side.dim} from", _births(inquiry, origins))
+            (f"{side.dim} from", _births(inquiry, side, origins))
             for side, origins in zip((constraint.left, constraint.right), sides, strict=True)
             # A count of elements is a product, whose factors the sources list more clearly.
             if origins and not (node.op_type == "Reshape" and side.axis is None)
@@ -102,8 +102,10 @@ def _side_text(node: Node, constraint: Constraint, side: Side) -> str:
     return f"the {constraint.subject} of {role} is {side.dim}"
 
 
-def _births(inquiry: Inquiry, origins: list[DimOrigin]) -> str:
-    ordered = likeliest_first(inquiry.run, origins)
+def _births(inquiry: Inquiry, side: Side, origins: list[DimOrigin]) -> str:
+    # Where a Slice clamped, the size that was asked for has no part in the result.
+    clamping = [o for o in origins if o.kind in ("constant", "weight") and o.value == side.dim]
+    ordered = likeliest_first(inquiry.run, clamping if side.dim != 1 and clamping else origins)
     return "; ".join(
         str(source_of(inquiry.graph, origin)).replace("   (", " (") for origin in ordered[:2]
     )
