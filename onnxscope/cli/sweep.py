@@ -6,9 +6,11 @@ Exits with 1 if any sample fails. Ctrl-C prints the results so far.
 import argparse
 import multiprocessing
 import signal
+import sys
 from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from onnxscope.cli.outcome import Outcome
@@ -19,6 +21,7 @@ from onnxscope.inputs import InputFiles
 from onnxscope.sweeps import Sweep, sweep
 
 _MOST_PAGES = 8
+_MOST_JOBS_ON_WINDOWS = 61  # A process pool refuses more.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,11 +59,12 @@ def execute(arguments: argparse.Namespace) -> Outcome:
             max_failures=arguments.max_failures,
             **run_options(arguments),
         )
-    pages = _save_examples(results, arguments.output) if arguments.output else []
+    pages, troubles = _save_examples(results, arguments.output) if arguments.output else ([], [])
+    results = replace(results, notes=(*results.notes, *troubles))
     after: list[Block] = []
     if pages:
         after = [Heading(f"Wrote {count(len(pages), 'example')}:"), *map(Paragraph, pages)]
-    elif any(group.inputs is not None for group in results.groups):
+    elif not arguments.output and any(group.inputs is not None for group in results.groups):
         after = [
             Paragraph("To see an example of each cause in the inspector, add --output FOLDER.")
         ]
@@ -79,6 +83,7 @@ def _workers(jobs: int) -> Iterator[Executor | None]:
     if jobs == 1:
         yield None
         return
+    jobs = min(jobs, _MOST_JOBS_ON_WINDOWS) if sys.platform == "win32" else jobs
     others = set(multiprocessing.active_children())
     ignore_ctrl_c = signal.SIGINT, signal.SIG_IGN
     pool = ProcessPoolExecutor(
@@ -99,12 +104,18 @@ def _make_folder(folder: Path) -> None:
         raise OnnxscopeError(f"Cannot make the folder {str(folder)!r}: {error.strerror}.") from None
 
 
-def _save_examples(results: Sweep, folder: Path) -> list[str]:
+def _save_examples(results: Sweep, folder: Path) -> tuple[list[str], list[str]]:
+    """The pages, and why any is missing: that must not cost the results of a long sweep."""
     from onnxscope.api import save
 
-    pages = []
+    pages, troubles = [], []
     for number, group in enumerate(results.groups[:_MOST_PAGES], 1):
-        if group.example:
-            pages.append(str(folder / f"cause-{number}-{group.finding.kind}.html"))
-            save(group.example, pages[-1])
-    return pages
+        path = folder / f"cause-{number}-{group.finding.kind}.html"
+        try:
+            if group.example:
+                pages.append(str(save(group.example, path)))
+        except OnnxscopeError as error:
+            troubles.append(f"Cause {number} has no page. {error}")
+        except KeyboardInterrupt:
+            return pages, [*troubles, f"Interrupted before the page of cause {number}."]
+    return pages, troubles

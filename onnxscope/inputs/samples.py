@@ -31,6 +31,12 @@ def sample_paths(path: Path, side: Side) -> list[Path]:
     return list(_walk(path, side, set())) if path.is_dir() else [path]
 
 
+def passed_over(path: Path, side: Side) -> list[Path]:
+    """What may hold more samples, in a folder that is one."""
+    entries = _entries(path, side) if path.is_dir() else []
+    return [entry for entry in _data(entries) if entry.suffix.lower() not in _ONE_VALUE_SUFFIXES]
+
+
 def samples_in(path: Path, side: Side) -> Iterator[Sample]:
     """The samples of one of `sample_paths`. A file that cannot be read counts as one."""
     try:
@@ -120,6 +126,10 @@ def _parts(entries: Sequence[Path]) -> list[Path]:
     return [path for path in entries if path.suffix.lower() in _ONE_VALUE_SUFFIXES]
 
 
+def _data(entries: Sequence[Path]) -> list[Path]:
+    return [path for path in entries if path.suffix.lower() in files.SUFFIXES or path.is_dir()]
+
+
 def _is_one_sample(entries: Sequence[Path], side: Side) -> bool:
     """Files of one array each are a sample together, unless the model needs only one."""
     parts = _parts(entries)
@@ -129,8 +139,7 @@ def _is_one_sample(entries: Sequence[Path], side: Side) -> bool:
     if len(side.required) == 1:
         return all(names) and len(set(names)) == len(names)
     # A stray labels.npy does not hide the samples beside it.
-    data = [path for path in entries if path.suffix.lower() in files.SUFFIXES or path.is_dir()]
-    return any(names) or len(data) == len(parts)
+    return any(names) or len(_data(entries)) == len(parts)
 
 
 def _read_folder(folder: Path, side: Side) -> list[Content]:

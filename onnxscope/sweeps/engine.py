@@ -56,8 +56,10 @@ def sweep(
         replace(chosen, progress=False, threads=threads),
         "all" if options.get("optimization") is None else chosen.optimization,
     )
-    items, total = stream(samples, graph)
+    notes: list[str] = []
+    items, total = stream(samples, graph, notes)
     tally = Tally(plan, ProgressBar("Sweeping", total, enabled=chosen.progress), max_failures)
+    tally.notes |= dict.fromkeys(notes)
     if other and (left_out := _unpaired_outputs(graph, other)):
         tally.notes[f"Not compared, since the reference lacks them: {join_words(left_out)}."] = None
     try:

@@ -4,6 +4,7 @@ import os
 import pickle
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -97,6 +98,14 @@ class Scheduler:
             # Without a timeout, Ctrl-C would not end the wait on Windows.
             for future in wait(self._pending, 0.2, FIRST_COMPLETED).done:
                 self._finish(future, self._pending.pop(future))
+            self._take_back_if_broken()
+
+    def _take_back_if_broken(self) -> None:
+        """Before Python 3.12, a task that is submitted just as a pool breaks never ends."""
+        if isinstance(self._executor, ProcessPoolExecutor) and self._executor._broken:
+            self._give_up(BrokenProcessPool(self._executor._broken))
+            for future in [future for future in self._pending if not future.done()]:
+                self._run_here(self._pending.pop(future))
 
     def _finish(self, future: Future[Judged], batch: _Batch) -> None:
         try:

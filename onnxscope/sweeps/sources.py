@@ -1,18 +1,21 @@
 """The samples of a sweep, as a stream."""
 
+import glob
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from onnxscope.display import join_words
 from onnxscope.errors import InputError
 from onnxscope.graph import Graph
 from onnxscope.inputs import InputFiles, InputsLike, files
 from onnxscope.inputs.naming import Side
 from onnxscope.inputs.reading import owned, read_values
-from onnxscope.inputs.samples import merged, sample_paths, samples_in
+from onnxscope.inputs.samples import merged, passed_over, sample_paths, samples_in
 from onnxscope.sweeps.plan import Feeds
 
 SamplesLike = Iterable[InputsLike] | Mapping[str, InputsLike] | str | os.PathLike[str] | InputFiles
@@ -23,14 +26,22 @@ Item = tuple[str | None, Feeds | InputError]
 _PLAIN_DTYPES = frozenset(map(np.dtype, "? b h i l q B H I L Q e f d".split()))
 
 
-def stream(samples: SamplesLike, graph: Graph) -> tuple[Iterator[Item], int | None]:
+def stream(
+    samples: SamplesLike, graph: Graph, notes: list[str]
+) -> tuple[Iterator[Item], int | None]:
     """The samples, and their number if it is known. Feeds may still be the caller's own arrays."""
     side = Side(graph, "input")
     if isinstance(samples, str | os.PathLike | InputFiles):
         words = samples.words if isinstance(samples, InputFiles) else (os.fspath(samples),)
-        if not all(files.exists(os.path.expanduser(word)) for word in words):  # noqa: PTH111
+        found = [_matches(word) for word in words]
+        if not all(found):
             return iter([(" ".join(words), read_values(_one_sample(words), side))]), 1
-        paths = [path for word in words for path in sample_paths(Path(word).expanduser(), side)]
+        paths = [path for given in chain(*found) for path in sample_paths(Path(given), side)]
+        if others := [str(other) for path in paths for other in passed_over(path, side)]:
+            notes.append(
+                f"Not read, since the arrays beside them make their folder one sample: "
+                f"{join_words(others, most=4)}."
+            )
         has_lines = any(path.suffix.lower() in files.LINE_SUFFIXES for path in paths)
         return _from_paths(paths, side), len(paths) if paths[1:] and not has_lines else None
     if isinstance(samples, Mapping):
@@ -44,6 +55,14 @@ def stream(samples: SamplesLike, graph: Graph) -> tuple[Iterator[Item], int | No
             f"Samples are an iterable or a folder, not {type(samples).__name__}."
         ) from None
     return _from_objects(unnamed, side), _length(samples)
+
+
+def _matches(word: str) -> list[str]:
+    """Windows' shells leave `samples/*.npz` for the program to expand."""
+    path = os.path.expanduser(word)  # noqa: PTH111 (Path's raises for an unknown user)
+    if files.exists(path):
+        return [path]
+    return sorted(glob.glob(path)) if "*" in path else []  # noqa: PTH207
 
 
 def _one_sample(words: tuple[str, ...]) -> InputFiles:

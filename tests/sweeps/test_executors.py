@@ -2,7 +2,7 @@ import multiprocessing
 import os
 import platform
 import signal
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -30,6 +30,14 @@ class Distant(ThreadPoolExecutor):
     def submit(self, task, ticket, batch, isolate, plan):
         self.plans_sent += plan is not None
         return super().submit(task, replace(ticket, path=__file__), batch, isolate, plan)
+
+
+class Forgetful(ProcessPoolExecutor):
+    """As Python 3.11's pool is, to a task that is submitted at the moment when it breaks."""
+
+    def submit(self, *task):
+        super().submit(os._exit, 1).exception()
+        return Future()
 
 
 @pytest.fixture(scope="module")
@@ -92,6 +100,14 @@ def test_a_crash_that_breaks_a_process_pool_is_a_group():
         ("crash", "divide", (1,))
     ]
     assert (results.total, "BrokenProcessPool" in results.notes[0]) == (22, True)
+
+
+@pytest.mark.timeout(60)
+def test_a_task_that_a_breaking_pool_forgets_is_run_here():
+    with Forgetful(1, multiprocessing.get_context("spawn")) as executor:
+        results = onnxscope.sweep(MODEL, [sample()], executor=executor)
+
+    assert (results.passed, "BrokenProcessPool" in results.notes[0]) == (1, True)
 
 
 def test_dask_gives_the_same_groups_and_no_task_carries_the_model(client):

@@ -213,3 +213,28 @@ def test_ctrl_c_ends_the_command_in_an_endless_loop_with_its_results(jobs, tmp_p
 
     assert (report["interrupted"], report["failed"]) == (True, 2)
     assert process.returncode == 130
+
+
+def test_a_pattern_that_no_shell_expanded_is_expanded(tmp_path):
+    for name in ("a1", "a2", "b"):
+        np.savez(tmp_path / name, **sample())
+    assert onnxscope.sweep(MODEL, tmp_path / "a*.npz").passed == 2
+
+
+def test_samples_that_a_folders_own_arrays_hide_are_named(tmp_path):
+    for name, value in sample().items():
+        np.save(tmp_path / name, value)
+    np.savez(tmp_path / "other", **sample([99]))
+    results = onnxscope.sweep(MODEL, tmp_path)
+    assert (results.total, "other.npz" in results.notes[0]) == (1, True)
+
+
+def test_a_page_that_cannot_be_written_does_not_cost_the_results(tmp_path):
+    onnx.save(fragile_model(), tmp_path / "m.onnx")
+    np.savez(tmp_path / "bad", **sample([99]))
+    (tmp_path / "out/cause-1-index_out_of_bounds.html").mkdir(parents=True)
+
+    status, report = onnxscope_json("sweep", "m.onnx", "bad.npz", "--output", "out", cwd=tmp_path)
+
+    assert (status, report["failed"], report["output"]) == (1, 1, [])
+    assert "has no page" in report["notes"][0]
