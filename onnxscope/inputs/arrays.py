@@ -43,7 +43,10 @@ def read_npy(file: IO[bytes], size: int) -> NDArray[Any]:
         raise ValueError(f"its shape, {list(shape)}, is impossible")
     length = math.prod(shape) * dtype.itemsize
     _require_bytes(file.tell() + length, size)
-    return np.frombuffer(file.read(length), dtype).reshape(shape, order="F" if is_fortran else "C")
+    data = file.read(length)
+    if file.read(len(npy.MAGIC_PREFIX)) == npy.MAGIC_PREFIX:
+        raise ValueError("it holds several arrays, one after another. Save them with np.savez")
+    return np.frombuffer(data, dtype).reshape(shape, order="F" if is_fortran else "C")
 
 
 def read_npz(file: IO[bytes]) -> dict[str, NDArray[Any]]:

@@ -1,6 +1,7 @@
 """Nested lists and scalars, which have no dtype, as an array."""
 
 import numbers
+import reprlib
 from typing import Any
 
 import numpy as np
@@ -66,7 +67,7 @@ def _text_or_numbers(items: NDArray[Any], wanted: str | None, name: str) -> NDAr
             place = element_text(repr(name), [int(i) for i in np.unravel_index(at, items.shape)])
             hint = " For a missing number, write NaN." if item is None and takes_floats else ""
             kind = "text" if wanted == "string" else "a number"
-            raise InputError(f"{place} is {repr(item)[:40]}, which is not {kind}.{hint}")
+            raise InputError(f"{place} is {reprlib.repr(item)}, which is not {kind}.{hint}")
     return np.array([float(item) for item in flat]).reshape(items.shape)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxscope.display import join_words
 from onnxscope.errors import InputError
 from onnxscope.graph import ValueType, dtype_name, element_type, numpy_dtype
 from onnxscope.graph.value_protos import is_value_proto, value_of
@@ -76,16 +77,18 @@ def _as_array(value: Any, dtype: str | None, name: str) -> NDArray[Any]:
     rows = [_as_array(row, dtype, name) for row in value]
     if len({row.shape for row in rows}) > 1:
         raise InputError(f"The rows of {name!r} differ in length.")
+    if len(dtypes := sorted({str(dtype_name(row.dtype)) for row in rows})) > 1:
+        raise InputError(f"The rows of {name!r} differ in dtype: {join_words(dtypes)}.")
     return np.stack(rows)
 
 
-def _holds_arrays(value: Any) -> bool:
+def _holds_arrays(value: Any, depth: int = 8) -> bool:
     """Arrays keep their dtype inside a list too."""
-    for _ in range(8):
-        if not isinstance(value, list | tuple) or not value:
-            break
-        value = value[0]
-    return is_typed(value) and not isinstance(value, np.generic)
+    if not isinstance(value, list | tuple):
+        return is_typed(value) and not isinstance(value, np.generic)
+    if not value or not depth or isinstance(value[0], int | float | str | np.generic):
+        return False
+    return any(_holds_arrays(row, depth - 1) for row in value)
 
 
 def _own_map(value: Mapping[Any, Any], declared: ValueType) -> dict[Any, Any]:

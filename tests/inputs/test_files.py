@@ -268,3 +268,10 @@ def test_every_layout_of_an_array_reads_the_same(save, tmp_path):
 
     expected = {**arrays, "text": np.array(["é", ""], object)}
     assert_same(read_inputs(tmp_path / "in.npz", ONE), expected)
+
+
+def test_a_second_array_in_an_npy_is_not_dropped(tmp_path):
+    with (tmp_path / "x.npy").open("wb") as file:
+        np.save(file, X)
+        np.save(file, -X)
+    assert "several arrays" in refusal(tmp_path / "x.npy", ONE)

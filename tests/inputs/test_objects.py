@@ -105,3 +105,9 @@ def test_a_tokenizers_output_is_taken_as_it_is():
         feeds = read_inputs(output, graph)
         np.testing.assert_array_equal(feeds["input_ids"], np.array([[5, 7]]), strict=True)
         assert feeds["attention_mask"].tolist() == [[1, 1]]
+
+
+@pytest.mark.parametrize("rows", [[X, X.astype("int8")], [[1, 2], X.astype("float64")]])
+def test_no_array_in_a_list_is_cast_to_suit_the_others(rows):
+    with pytest.raises(onnxscope.OnnxscopeError, match="differ in dtype"):
+        read_inputs({"x": rows}, ONE)
