@@ -37,7 +37,7 @@ def load_snapshot(path: str | os.PathLike[str]) -> Snapshot:
     """
     if not isinstance(path, str | os.PathLike):
         raise SnapshotError(f"A snapshot is loaded from a path, not from {type(path).__name__}.")
-    archive = Archive(Path(path).expanduser())
+    archive = Archive(Path(os.path.expanduser(path)))  # noqa: PTH111 (Path's may raise)
     manifest = _manifest(archive)
     if archive.is_small:  # It is in memory already, so damage can be reported at once.
         for entry in archive.entries.values():

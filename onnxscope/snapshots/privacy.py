@@ -97,7 +97,8 @@ def _weight_heads(graph: Graph, weights: set[str]) -> Any:
         except ModelError:
             continue
         for view in (array, array.T) if array.ndim == 2 else (array, array.reshape(-1)):
-            marks.append(_marks(_varied(_heads(view), _LEAST_DIFFERENT_BYTES)))
+            if view.ndim <= 2 or view.shape[-1] * view.itemsize >= _HEAD_BYTES:  # No 3x3 kernel.
+                marks.append(_marks(_varied(_heads(view), _LEAST_DIFFERENT_BYTES)))
         if array.squeeze().ndim <= 1 and array.itemsize >= 4:  # A Conv's bias fills whole rows.
             filled = np.broadcast_to(array.reshape(-1, 1), (array.size, _HEAD_BYTES))
             marks.append(_marks(_varied(_heads(filled), 4)))
@@ -110,12 +111,13 @@ def _varied(heads: Any, least: int) -> Any:
 
 
 def _heads(array: Any) -> Any:
-    """The first bytes of each row."""
-    width = _HEAD_BYTES // array.itemsize
-    if array.dtype.hasobject or not array.ndim or array.shape[-1] < width or not width:
+    """The first bytes of each row. Zeros fill up a short one, such as the bias of two classes."""
+    width = min(_HEAD_BYTES // array.itemsize, array.shape[-1]) if array.ndim else 0
+    size = width * array.itemsize
+    if array.dtype.hasobject or size < _LEAST_DIFFERENT_BYTES:
         return np.empty((0, _HEAD_BYTES), np.uint8)
-    heads = np.ascontiguousarray(array[..., :width])
-    return heads.reshape(-1).view(np.uint8).reshape(-1, _HEAD_BYTES)
+    heads = np.ascontiguousarray(array[..., :width]).reshape(-1).view(np.uint8).reshape(-1, size)
+    return heads if size == _HEAD_BYTES else np.pad(heads, ((0, 0), (0, _HEAD_BYTES - size)))
 
 
 def _marks(heads: Any) -> Any:

@@ -79,6 +79,8 @@ class Redactor:
         data = comparison.to_dict()
         for key, metrics in data["tensors"].items():
             self._strip_metrics(key, metrics)
+            if metrics["max_abs"] is None and key in comparison.outputs:
+                metrics["cosine"] = None  # The summary gives an output's two together, or neither.
         for blame in data["blame"]:
             self._strip_metrics(blame["tensor"], blame["own"])
             blame["pattern"] = blame["pattern"] and self.remark(blame["pattern"])
@@ -104,6 +106,7 @@ class Redactor:
             dtypes = {None, *self._hidden_dtypes(self._dtypes)}
         exact = finding.kind not in _ABOUT_STRUCTURE and (
             any(map(_is_exact, dtypes))
+            or (self._hides_all and node is None and not finding.sources)  # An unreadable sample.
             or (finding.kind in _ABOUT_VALUES and (self._hides_all or finding.kind == "mismatch"))
         )
 

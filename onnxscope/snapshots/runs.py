@@ -1,13 +1,15 @@
 """A Run as a snapshot holds it, and the values that it may lack."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from onnxscope.errors import NotFoundError
 from onnxscope.graph import Address, Graph, ValueType
+from onnxscope.graph.archived import is_left_out
 from onnxscope.inputs import Value
 from onnxscope.runtime import Failure, Run, Slot
 from onnxscope.runtime.environment import environment_of, options_like
+from onnxscope.runtime.slots import StoredSlot
 
 # Why a value was left out. The keys are part of the format.
 REASONS = {
@@ -61,6 +63,12 @@ class SavedRun(Run):
             options=options_like(environment),
         )
         self.environment = environment
+
+    def __contains__(self, key: object) -> bool:
+        if not super().__contains__(key):
+            return False
+        slot = self.slot(cast("str | Address", key))
+        return not (isinstance(slot, StoredSlot) and is_left_out(slot.tensor))
 
 
 def run_environment(run: Run | None) -> Mapping[str, Any]:

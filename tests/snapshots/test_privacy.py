@@ -181,12 +181,35 @@ def test_a_blank_image_does_not_give_away_a_bias(tmp_path):
     assert leaks(onnxscope.save(run, tmp_path / "a.onnxscope", weights=False), secrets) == []
 
 
+def test_a_blank_input_does_not_give_away_the_bias_of_two_classes(tmp_path):
+    secrets = {"matrix": floats(4, 2), "bias": np.array([123.456, -0.789], "f")}
+    text = "(float[1,4] x) => (float[1,2] y) { y = Gemm(x, matrix, bias) }"
+    run = onnxscope.run(parse(text, **secrets), {"x": np.zeros((1, 4), "f")})
+    assert leaks(onnxscope.save(run, tmp_path / "a.onnxscope", weights=False), secrets) == []
+
+
+def test_a_comparison_whose_hidden_output_differs_opens_again(reopened):
+    text = "(float[4] x) => (float[4] y) { y = Mul(x, w) }"
+    diff = onnxscope.compare(parse(text, w=floats(4)), parse(text, w=floats(4)), {"x": floats(4)})
+    saved = reopened(diff, values=False).comparison
+    assert (saved.match, saved.outputs["y"].snr_db) == (False, diff.outputs["y"].snr_db)
+
+
+def test_a_sample_that_could_not_be_read_is_not_quoted(tmp_path):
+    model = parse("(float[N] x) => (float[N] y) { y = Neg(x) }")
+    results = onnxscope.sweep(model, [{"x": [1, "secret " * 20]}])
+    path = onnxscope.save(results, tmp_path / "a.onnxscope", values=False)
+    assert "secret" in results.findings[0].message
+    assert leaks(path, {"text": "secret"}) == []
+
+
 def test_it_says_what_it_lacks_and_keeps_the_diagnosis(reopened, demo):
     snapshot = reopened(demo, weights=False)
     table, indices = demo.run.failure.node.inputs
 
     assert re.fullmatch(r"\d+ weights", snapshot.left_out[0])
     assert snapshot.graph.faults == ()
+    assert (table in snapshot.run, indices in snapshot.run) == (False, True)
     assert snapshot.findings[0].message == demo.findings[0].message
     assert snapshot.graph.tensor(table).declared == demo.graph.tensor(table).declared
     assert bits(snapshot.run[indices]) == bits(demo.run[indices])
