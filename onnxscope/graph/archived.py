@@ -28,7 +28,7 @@ class ArchivedWeights(Weights):
 
     def check(self, proto: onnx.TensorProto) -> str | None:
         """Leaving a weight out is no fault of the model."""
-        return None if _is_left_out(proto) else super().check(proto)
+        return None if is_emptied(proto) else super().check(proto)
 
     def _locate(self, proto: onnx.TensorProto) -> tuple[ByteSource, int, int]:
         location = location_of(proto)
@@ -53,7 +53,7 @@ def archive_model(
     pairs = zip(tensors_of_model(graph.index.proto), tensors_of_model(model), strict=True)
     for original, proto in pairs:
         is_external = proto.data_location == EXTERNAL
-        if _is_left_out(proto):
+        if is_emptied(proto):
             continue
         if is_external and graph.weights.check(proto):
             _refer(proto, _MISSING + str(location_of(proto)).removeprefix(_MISSING))
@@ -92,13 +92,13 @@ def is_left_out(tensor: Tensor) -> bool:
     stored = tensor.origin.stored
     if stored is None:
         return False
-    return _is_left_out(stored if isinstance(stored, onnx.TensorProto) else stored.values)
+    return is_emptied(stored if isinstance(stored, onnx.TensorProto) else stored.values)
 
 
 def entry_bytes(tensor: Tensor) -> int:
     """What a stored tensor adds to an archive, beyond the model's own entry."""
     stored = tensor.stored
-    if not isinstance(stored, onnx.TensorProto) or _is_left_out(stored):
+    if not isinstance(stored, onnx.TensorProto) or is_emptied(stored):
         return 0
     size = stored_bytes(stored)
     return size if size >= SMALLEST_ENTRY_BYTES else 0
@@ -115,11 +115,11 @@ def same_model(one: Graph, other: Graph) -> bool:
     return all(
         one.weights.read_bytes(proto).data == other.weights.read_bytes(proto).data
         for proto in external
-        if not (_is_left_out(proto) or one.weights.check(proto))
+        if not (is_emptied(proto) or one.weights.check(proto))
     )
 
 
-def _is_left_out(proto: onnx.TensorProto) -> bool:
+def is_emptied(proto: onnx.TensorProto) -> bool:
     return proto.data_location == EXTERNAL and location_of(proto) == LEFT_OUT
 
 

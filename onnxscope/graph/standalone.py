@@ -1,20 +1,27 @@
 """A few nodes as a model to hand to someone else, with nothing of the rest in it."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from onnxscope.graph.archived import is_emptied
 from onnxscope.graph.cutting import cut
 from onnxscope.graph.elements import Node, Tensor
 from onnxscope.graph.functions import function_key
 from onnxscope.graph.graph import Graph
 from onnxscope.graph.indexing import index_model
-from onnxscope.graph.protos import all_nodes
+from onnxscope.graph.protos import all_graphs, all_nodes, tensors_of_attributes
+from onnxscope.graph.stripping import drop_free_text
 from onnxscope.graph.value_types import ValueType, element_type, numpy_dtype
+from onnxscope.graph.weights import stored_bytes
+from onnxscope.graph.writing import MOST_INLINE_BYTES
 
+LARGE_TABLE_BYTES = 1024
 _CONSTANT_OF_SHAPE_OPSET = 9
+_INDICES = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
 
 
 def standalone(
@@ -38,10 +45,6 @@ def standalone(
     del model.graph.input[len(inputs) :]
     for node, proto in zip(nodes, model.graph.node, strict=True):
         proto.name = node.label
-    called = (proto for function in model.functions for proto in all_nodes(function.node))
-    for proto in (*all_nodes(model.graph.node), *called):
-        proto.ClearField("doc_string")  # These two hold the paths and lines of the source.
-        proto.ClearField("metadata_props")
     for output in model.graph.output:
         if output.type.HasField("tensor_type") and not output.type.tensor_type.elem_type:
             output.ClearField("type")
@@ -54,7 +57,57 @@ def standalone(
     for tensor, type in zeros.items():
         _add_zeros(model.graph, tensor.name, type, source, generated=can_generate)
     _drop_unused(model)
+    drop_free_text(model)
     return index_model(model, source.weights, None, "model.onnx")
+
+
+def without_tables(graph: Graph, *, outermost: bool) -> Iterator[tuple[Graph, tuple[str, ...]]]:
+    """The model with zeros for what it stores in bodies, functions and attributes, and their names.
+
+    First for every large table, then for those that hold no indices, and then only for what a
+    snapshot left out. With `outermost`, the main graph's initializers count too.
+    """
+    tables = list(_tables(graph.index.proto, outermost))
+    lacking = {at for at, (_, proto) in enumerate(tables) if is_emptied(proto)}
+    large = {at for at, (_, proto) in enumerate(tables) if _size(proto) >= LARGE_TABLE_BYTES}
+    no_indices = {at for at in large if tables[at][1].data_type not in _INDICES}
+    for chosen in dict.fromkeys(
+        tuple(sorted(lacking | more)) for more in (large, no_indices, set())
+    ):
+        if sum(_size(tables[at][1]) for at in chosen) > MOST_INLINE_BYTES:
+            continue
+        model = onnx.ModelProto()
+        model.CopyFrom(graph.index.proto)
+        copies = list(_tables(model, outermost))
+        for at in chosen:
+            _fill_with_zeros(copies[at][1])
+        drop_free_text(model)
+        names = tuple(dict.fromkeys(tables[at][0] for at in chosen))
+        yield index_model(model, graph.weights, None, "model.onnx"), names
+
+
+def _tables(model: onnx.ModelProto, outermost: bool) -> Iterator[tuple[str, onnx.TensorProto]]:
+    for body in list(all_graphs(model))[0 if outermost else 1 :]:
+        yield from ((proto.name, proto) for proto in body.initializer)
+    for nodes in (model.graph.node, *(function.node for function in model.functions)):
+        for node in all_nodes(nodes):
+            for attribute in (a for a in node.attribute if a.type in (a.TENSOR, a.TENSORS)):
+                is_constant = node.op_type == "Constant" and node.output
+                name = node.output[0] if is_constant else f"{node.op_type}.{attribute.name}"
+                yield from ((name, proto) for proto in tensors_of_attributes([attribute]))
+
+
+def _size(proto: onnx.TensorProto) -> int:
+    return stored_bytes(proto) + sum(map(len, proto.string_data))
+
+
+def _fill_with_zeros(proto: onnx.TensorProto) -> None:
+    zeros = onnx.TensorProto(name=proto.name, dims=proto.dims, data_type=proto.data_type)
+    if proto.data_type == proto.STRING:
+        zeros.string_data.extend([b""] * math.prod(proto.dims))
+    else:
+        zeros.raw_data = bytes(max(stored_bytes(proto), 0))
+    proto.CopyFrom(zeros)
 
 
 def interface_of(graph: Graph) -> Graph:

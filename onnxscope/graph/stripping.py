@@ -1,7 +1,7 @@
 """A model without its weights: the same nodes, tensors, ids, dtypes and shapes."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import onnx
 from google.protobuf.message import Message
@@ -33,7 +33,7 @@ def without_weights(graph: Graph) -> Graph:
     model.CopyFrom(graph.index.proto)
     model.ClearField("training_info")
     model.DiscardUnknownFields()
-    _drop_free_text(model)
+    drop_free_text(model, keep=(_SCOPES,))
 
     def strip(proto: onnx.TensorProto, name: str) -> None:
         is_few = proto.data_type in _INTEGERS and math.prod(proto.dims) <= MOST_SETTING_ELEMENTS
@@ -124,13 +124,14 @@ def _is_readable(graph: Graph, proto: onnx.TensorProto) -> bool:
     return True
 
 
-def _drop_free_text(message: Message) -> None:
+def drop_free_text(message: Message, keep: Collection[str] = ()) -> None:
+    """Doc strings and metadata, at any depth. They hold the paths and lines of the source."""
     for field, value in message.ListFields():
         if field.name == "doc_string":
             message.ClearField(field.name)
         elif field.name == "metadata_props":
-            for entry in [entry for entry in value if entry.key != _SCOPES]:
+            for entry in [entry for entry in value if entry.key not in keep]:
                 value.remove(entry)
         elif field.message_type is not None and field.name != "type":
             for inner in [value] if isinstance(value, Message) else value:
-                _drop_free_text(inner)
+                drop_free_text(inner, keep)

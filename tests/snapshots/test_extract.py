@@ -13,6 +13,19 @@ from onnxscope.snapshots.reproduction import verification
 from tests.support.models import case_files, export_inputs, export_path, parse, plain_run
 
 WITHOUT_ONNXSCOPE = "import runpy, sys; sys.modules['onnxscope'] = None; runpy.run_path('repro.py')"
+TABLE = np.random.default_rng(0).random((500, 8), "f")
+WORDS = np.array([f"secret {at} " * 20 for at in range(100)], object)
+LOOP = """(int64 n, int64[1] i) => (float[500,8] last, float[N,1,8] y) {
+    [loop] last, y = Loop(n, "", table) <body = body (int64 at, bool go, float[500,8] carried)
+        => (bool more, float[500,8] same, float[1,8] row) {
+        more = Identity(go)  same = Identity(carried)  j = Add(i, at)
+        [lookup] row = Gather(carried, j)
+    }>
+}"""
+
+
+def bytes_in(folder):
+    return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
 
 
 def inputs_in(folder):
@@ -73,6 +86,81 @@ def test_a_large_table_keeps_its_size_and_not_its_values(tmp_path):
     assert (tmp_path / "model.onnx").stat().st_size < 1000
     with pytest.raises(Exception, match=r"idx=5000 .*\[-5000,4999\]"):
         plain_run(tmp_path / "model.onnx", inputs_in(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("text", "inputs"),
+    [
+        (LOOP, {"n": 5, "i": [498]}),
+        ("(int64[1] i) => (string[1] y) { y = Gather(words, i) }", {"i": [100]}),
+        (
+            "(int64[1] a, int64[1] i) => (float[1,8] y) { t = Slice(table, a, i) y = Gather(t, i) }",
+            {"a": [0], "i": [400]},
+        ),
+        (
+            "(int64 i) => (float[1,8] y) { rows = SplitToSequence(table) y = SequenceAt(rows, i) }",
+            {"i": 500},
+        ),
+        ("(float[1] x) => (int64[500,8] y) { y = Add(table, x) }", {"x": [np.e]}),
+    ],
+    ids=["carried", "strings", "a part", "a sequence", "the whole model"],
+)
+def test_no_form_of_a_large_table_is_shipped(tmp_path, text, inputs):
+    made = onnxscope.extract(parse(text, table=TABLE, words=WORDS), tmp_path, inputs=inputs)
+
+    assert made.verified
+    assert made.zeroed
+    assert TABLE[7].tobytes() not in bytes_in(tmp_path)
+    assert b"secret" not in bytes_in(tmp_path)
+
+
+@pytest.mark.parametrize("weights", [True, False])
+def test_bodies_and_functions_lose_their_tables_and_source_paths(reopened, tmp_path, weights):
+    model = parse(
+        """(bool c, int64[1] i) => (float[1,8] y) {
+            [choice] y = If(c) <
+                then_branch = yes () => (float[1,8] a) { a = my.Lookup(table, i) },
+                else_branch = no () => (float[1,8] b) { b = Gather(other, i) }>
+        }
+        <domain: "my", opset_import: ["": 18]> Lookup (t, at) => (row) { row = Gather(t, at) }""",
+        domains=["my"],
+    )
+    yes, no = (attribute.g for attribute in model.graph.node[0].attribute)
+    yes.initializer.append(numpy_helper.from_array(TABLE, "table"))
+    no.node.insert(0, onnx.helper.make_node("Constant", [], ["other"], value=yes.initializer[0]))
+    function = model.functions[0]
+    for part in (yes, *yes.node, *yes.output, *yes.initializer, function, *function.node):
+        part.doc_string = "/secret/model.py"
+        part.metadata_props.add(key="stack_trace", value="/secret/model.py")
+    snapshot = reopened(onnxscope.run(model, {"c": True, "i": [500]}), weights=weights)
+
+    made = onnxscope.extract(snapshot, tmp_path / "repro", node="choice")
+
+    assert (made.verified, set(made.zeroed)) == (True, {"table", "other"})
+    assert TABLE[7].tobytes() not in bytes_in(made.path)
+    assert b"secret" not in bytes_in(made.path)
+
+
+def test_a_node_or_an_address_chooses_as_its_name_does(tmp_path):
+    run = onnxscope.run(parse(LOOP, table=TABLE), {"n": 3, "i": [10]})
+    lookup = run.graph.node("lookup")
+    for choice, index in ((lookup, 10), ([lookup], 10), (run.graph.address("row@2"), 12)):
+        made = onnxscope.extract(run, tmp_path, node=choice)
+        assert (made.nodes, inputs_in(tmp_path)["j"].tolist()) == (("lookup",), [index])
+    with pytest.raises(onnxscope.OnnxscopeError, match="by its name"):
+        onnxscope.extract(run, tmp_path, node=3)
+
+
+def test_a_weight_that_healthy_nodes_lack_is_named(reopened, tmp_path):
+    model = parse("(float[1,500] x) => (float[1,8] y) { y = MatMul(x, table) }", table=TABLE)
+    snapshot = reopened(onnxscope.run(model, {"x": np.ones((1, 500), "f")}), weights=False)
+    with pytest.raises(onnxscope.OnnxscopeError, match="lacks 'table'"):
+        onnxscope.extract(snapshot, tmp_path / "repro", node="y")
+
+
+def test_a_folder_that_cannot_be_is_refused(demo, tmp_path):
+    with pytest.raises(onnxscope.OnnxscopeError, match="Cannot write"):
+        onnxscope.extract(demo, tmp_path / ("x" * 300))
 
 
 def test_a_table_whose_values_are_the_fault_is_kept(tmp_path):
@@ -157,6 +245,7 @@ def test_names_stay_text_in_the_script_and_the_report(tmp_path):
 def test_only_an_earlier_reproduction_is_replaced(demo, tmp_path, monkeypatch):
     folder = tmp_path / "repro"
     onnxscope.extract(demo, folder, node="/embeddings/word_embeddings/Gather")
+    (folder / ".DS_Store").touch()
     onnxscope.extract(demo, folder)
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     assert not list(folder.glob("*/output_*"))

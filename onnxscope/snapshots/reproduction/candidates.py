@@ -2,22 +2,24 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph, Node, Tensor, ValueType
 from onnxscope.graph.archived import is_left_out
 from onnxscope.graph.cutting import boundary
 from onnxscope.graph.dependence import Dependence, dependence_of
-from onnxscope.graph.standalone import interface_of, standalone
+from onnxscope.graph.standalone import LARGE_TABLE_BYTES, interface_of, standalone, without_tables
 from onnxscope.graph.weight_flow import copies_of
 from onnxscope.inputs import Value, type_of
 from onnxscope.shapes import infer_shapes
 from onnxscope.snapshots.reproduction.targets import Target
 from onnxscope.snapshots.values import known_bytes
 
-LARGE_TABLE_BYTES = 1024
 _BYTES_OF_A_WORD = 8
+_LOOKUPS = ("Gather", "GatherElements", "GatherND")
 _RADII = (0, 1, 2, 4, 8, 16)
 
 
@@ -38,8 +40,9 @@ def candidates(target: Target) -> Iterator[Candidate]:
         # Open sizes keep a kernel's error from turning into one of shape inference.
         for zeroed in _tables_to_zero(target, target.nodes):
             for generated in (True, False) if zeroed else (True,):
-                yield _cut(target, target.nodes, zeroed, sized=False, generated=generated)
-        yield _cut(target, target.nodes, zeroed, sized=True, generated=False)
+                part = _cut(target, target.nodes, zeroed, sized=False, generated=generated)
+                yield from _discreet(part)
+        yield from _discreet(_cut(target, target.nodes, zeroed, sized=True, generated=False))
     else:
         yield _cut(target, target.nodes, (), sized=True)
 
@@ -53,9 +56,14 @@ def _in_context(target: Target) -> Iterator[Candidate]:
         nodes = _neighborhood(target.nodes[0], radius)
         if nodes != seen and _has_inputs(target, nodes):
             for zeroed in _tables_to_zero(target, nodes):
-                yield _cut(target, nodes, zeroed, sized=False)
+                yield from _discreet(_cut(target, nodes, zeroed, sized=False))
         seen = nodes
-    yield Candidate(run.graph, fed)
+    yield from _discreet(Candidate(run.graph, fed), outermost=True)
+
+
+def _discreet(candidate: Candidate, *, outermost: bool = False) -> Iterator[Candidate]:
+    for graph, names in without_tables(candidate.graph, outermost=outermost):
+        yield replace(candidate, graph=graph, zeroed=(*candidate.zeroed, *names))
 
 
 def _neighborhood(center: Node, radius: int) -> list[Node]:
@@ -88,18 +96,36 @@ def _tables_to_zero(target: Target, nodes: Sequence[Node]) -> list[tuple[Tensor,
         t
         for t in values
         if t.kind != "missing"
-        and (dependence[t.id] < Dependence.VALUES or _holds_a_table(target, t))
+        and (dependence[t.id] < Dependence.VALUES or _holds_a_table(target, t, nodes))
     ]
     types = {tensor: _type(target, tensor) for tensor in (*lacking, *stored, *fixed)}
-    large = [t for t, type in types.items() if (_bytes_of(type) or 0) >= LARGE_TABLE_BYTES]
+    large = [t for t, type in types.items() if _is_large(target, t, type)]
     no_indices = [tensor for tensor in large if types[tensor].dtype not in ("int32", "int64")]
     choices = (tuple(dict.fromkeys([*lacking, *more])) for more in (large, no_indices, ()))
     return list(dict.fromkeys(choices))
 
 
-def _holds_a_table(target: Target, tensor: Tensor) -> bool:
-    """Whether it may hold a whole large weight, as one that a Loop carries or a Concat extends."""
-    graph, elements = target.run.graph, _elements(_type(target, tensor))
+def _is_large(target: Target, tensor: Tensor, type: ValueType) -> bool:
+    address = tensor.at(target.iterations)
+    if address in target.run and (type.kind == "sequence" or type.dtype == "string"):
+        return _bytes_in(target.run[address]) >= LARGE_TABLE_BYTES
+    return (_bytes_of(type) or 0) >= LARGE_TABLE_BYTES
+
+
+def _bytes_in(value: Value) -> int:
+    if not isinstance(value, np.ndarray):
+        return sum(map(_bytes_in, value)) if isinstance(value, list) else 0
+    return value.nbytes + (sum(map(len, value.flat)) if value.dtype.hasobject else 0)
+
+
+def _holds_a_table(target: Target, tensor: Tensor, nodes: Sequence[Node]) -> bool:
+    """Whether it may hold a whole large weight, as one that a Loop carries or a Concat extends.
+
+    A part of one is enough in a sequence, or where these nodes look elements up in it.
+    """
+    graph, type = target.run.graph, _type(target, tensor)
+    is_looked_up = any(node.op_type in _LOOKUPS and node.input(0) == tensor.id for node in nodes)
+    elements = math.inf if is_looked_up or type.kind == "sequence" else _elements(type)
     tables = [
         t.id
         for t in graph.index.tensors.values()
@@ -135,12 +161,16 @@ def _cut(
     generated: bool = True,
 ) -> Candidate:
     run, at = target.run, target.iterations
-    zeros = {tensor: _type(target, tensor) for tensor in zeroed}
+    sequences = [t for t in zeroed if t.at(at) in run and _type(target, t).kind == "sequence"]
+    zeros = {tensor: _type(target, tensor) for tensor in zeroed if tensor not in sequences}
     for tensor, type in zeros.items():
         if _bytes_of(type) is None:
             raise OnnxscopeError(f"The snapshot lacks {tensor.id!r}, which this needs.")
     values = [t for t in _operands(target, nodes)[0] if t.kind != "missing" and t not in zeros]
     feeds = {t: (run[t.at(at)], run.type(t.at(at))) for t in values}
+    for tensor in sequences:  # No initializer can hold one, so its zeros are fed.
+        items, type = feeds[tensor]
+        feeds[tensor] = [np.full_like(a, "" if a.dtype.hasobject else 0) for a in items], type
     inputs = {
         tensor: (target.in_context and tensor.declared) or (type if sized else _opened(type))
         for tensor, (_, type) in feeds.items()

@@ -13,6 +13,7 @@ from onnxscope.display import Block, Displayable, Fields, Heading, Span, Text, c
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import SCHEMA, Finding
 from onnxscope.graph import Address, Node
+from onnxscope.graph.archived import is_left_out
 from onnxscope.inputs import InputsLike, read_inputs
 from onnxscope.runtime import Options, Run, RunOptions, capture
 from onnxscope.runtime.messages import clean
@@ -26,6 +27,7 @@ from onnxscope.snapshots.reproduction.verification import fails_alike, run_scrip
 from onnxscope.snapshots.runs import run_environment
 from onnxscope.snapshots.snapshot import Snapshot, require_weights
 
+Choice = str | Node | Address
 _ORT_EXCEPTION = re.compile(r"^onnxruntime[\w.]*: ")
 _VERDICTS = {
     "error": "fails the same way",
@@ -86,9 +88,9 @@ def extract(
     path: str | os.PathLike[str],
     *,
     inputs: InputsLike | None = None,
-    node: str | Sequence[str] | None = None,
-    start: str | None = None,
-    end: str | None = None,
+    node: Choice | Sequence[Choice] | None = None,
+    start: Choice | None = None,
+    end: Choice | None = None,
     **options: Unpack[RunOptions],
 ) -> Reproduction:
     """Write the smallest model that shows a failure, with its inputs, a script and a bug report.
@@ -101,7 +103,7 @@ def extract(
     """
     if not isinstance(path, str | os.PathLike):
         raise OnnxscopeError(f"A reproduction is written to a path, not to {type(path).__name__}.")
-    folder = Path(path).expanduser()
+    folder = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises for an unknown user)
     names = _names(node)
     start, end = (None if given is None else _name(given) for given in (start, end))
     is_chosen = bool(names) or start is not None or end is not None
@@ -116,6 +118,8 @@ def extract(
     else:
         target = fault_of(snapshot, run, chosen)
     candidate = _smallest(target)
+    for tensor in filter(is_left_out, candidate.graph.index.tensors.values()):
+        raise OnnxscopeError(f"The snapshot lacks {tensor.name!r}, which this needs.")
     with files.replacing_folder(folder) as new:
         files.write_candidate(new, candidate, script_for(target, candidate))
         verified, printed = run_script(target, new)
@@ -148,7 +152,7 @@ def _names(given: object) -> list[str]:
 
 
 def _name(given: object) -> str:
-    if not isinstance(given, str | Node | Address):
+    if not isinstance(given, Choice):
         raise OnnxscopeError(f"A node is chosen by its name, not by {given!r:.60}.")
     return given.id if isinstance(given, Node) else str(given)
 

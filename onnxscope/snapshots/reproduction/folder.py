@@ -13,15 +13,21 @@ from onnxscope.graph.writing import write_model
 from onnxscope.snapshots.reproduction.candidates import Candidate
 
 MODEL, SCRIPT, REPORT, DATA = "model.onnx", "repro.py", "report.md", "test_data_set_0"
+_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}  # Of a look in Finder or Explorer.
 
 
 def require_replaceable(folder: Path, source: Graph | None = None) -> None:
     """Only an empty folder, or one that holds an earlier reproduction and nothing else."""
-    if not folder.exists():
-        return
-    names = {path.name for path in folder.iterdir()} if folder.is_dir() else {folder.name}
+    try:
+        if not folder.exists():
+            return
+        names = {path.name for path in folder.iterdir()} if folder.is_dir() else {folder.name}
+        names -= _LITTER
+    except OSError as error:
+        raise OnnxscopeError(f"Cannot write {str(folder)!r}: {error.strerror}.") from error
     is_earlier = names - {f"{MODEL}.data", DATA} == {MODEL, SCRIPT, REPORT}
-    if names and not (is_earlier and all(p.suffix == ".pb" for p in folder.glob(f"{DATA}/*"))):
+    data = (path for path in folder.glob(f"{DATA}/*") if path.name not in _LITTER)
+    if names and not (is_earlier and all(path.suffix == ".pb" for path in data)):
         raise OnnxscopeError(
             f"{str(folder)!r} exists, and is no earlier reproduction. Choose a new folder."
         )
