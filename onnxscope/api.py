@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onnxscope.errors import OnnxscopeError
+from onnxscope.graph.files import user_path
 
 if TYPE_CHECKING:
     from onnxscope.snapshots import Snapshot
@@ -110,7 +111,7 @@ def checked_target(path: str | os.PathLike[str]) -> Path:
     """Where `save` would write. A command asks this before it starts a long job."""
     if not isinstance(path, str | os.PathLike):
         raise OnnxscopeError(f"A file is saved to a path, not to {type(path).__name__}.")
-    target = Path(path).expanduser()
+    target = user_path(path)
     if target.suffix.lower() not in (SNAPSHOT_SUFFIX, *PAGE_SUFFIXES):
         raise OnnxscopeError(
             f"Cannot tell what to write to {str(target)!r}. End it in .onnxscope or .html."

@@ -1,12 +1,11 @@
 """Which blockers go away in the model that `onnxscope shapes --output` writes."""
 
-import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from onnxscope.checks.blockers import Blocker, Objection, Prepared, finding_of, grouped
-from onnxscope.display import count
+from onnxscope.display import count, shell_word
 from onnxscope.findings import Fix
 from onnxscope.shapes import Analysis
 from onnxscope.shapes.folding import prepared_graph
@@ -71,9 +70,9 @@ class Preparer:
         errors = [group for group in after if group[0].severity == "error"]
         new = [g for g in errors if g[0].key not in keys and before.isdisjoint(map(_identity, g))]
         dims = self._dims()
-        settings = "".join(f" --set {shlex.quote(f'{n}={_size_text(v)}')}" for n, v in dims.items())
+        settings = "".join(f" --set {shell_word(f'{n}={_size_text(v)}')}" for n, v in dims.items())
         graph = self._analysis.graph
-        model = shlex.quote(graph.path.name) if graph.path else "MODEL"
+        model = shell_word(graph.path.name) if graph.path else "MODEL"
         preparation = Preparation(
             command=f"onnxscope shapes {model}{settings} --output prepared.onnx",
             dims=dims,

@@ -11,6 +11,7 @@ from onnxscope.cli.outcome import Outcome
 from onnxscope.cli.save_options import add_save_options, save_options, saved
 from onnxscope.display import Paragraph
 from onnxscope.errors import OnnxscopeError
+from onnxscope.graph.files import user_path
 from onnxscope.graph.writing import replacing
 
 
@@ -41,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> Outcome:
     save_options(arguments)
-    output: Path | None = arguments.output and arguments.output.expanduser()
+    output: Path | None = arguments.output and user_path(arguments.output)
     if output and output.suffix.lower() not in (".md", ".markdown", ".txt"):
         raise OnnxscopeError(
             f"--output writes a Markdown checklist, so {str(output)!r} should end in .md. "

@@ -16,6 +16,7 @@ from onnxscope.cli.snapshot_files import runnable_model
 from onnxscope.display import Block, Heading, Paragraph, Span, size_text
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import has_error
+from onnxscope.graph.files import user_path
 from onnxscope.inspector.capped_page import write_page_within
 from onnxscope.inspector.page import DEFAULT_BUDGET
 from onnxscope.inspector.subject import Subject
@@ -40,7 +41,7 @@ def execute(arguments: argparse.Namespace) -> Outcome:
         raise OnnxscopeError(f"--output is a page, so end {arguments.output!r} in .html.")
     options = save_options(arguments)
     max_size, results = options.pop("max_size", None), _results(arguments)
-    path = Path(arguments.output or _temporary_page(arguments.model)).expanduser().absolute()
+    path = user_path(arguments.output or _temporary_page(arguments.model)).absolute()
     subject = Subject(to_share(results, path, **options))
     page = write_page_within(subject, path, budget=arguments.budget, max_size=max_size)
     opened = not arguments.output and _has_display() and webbrowser.open(path.as_uri())

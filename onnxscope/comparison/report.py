@@ -97,7 +97,7 @@ def _at(comparison: "Comparison", found: Difference) -> Text:
 
 
 def _numbers(found: Difference) -> str:
-    if found.identical or found.cosine is None:
+    if found.identical or found.cosine is None or found.max_abs is None:
         return extent_text(found)
     return f"{extent_text(found)}, max error {found.max_abs:.3g}, cosine {found.cosine:.6g}"
 

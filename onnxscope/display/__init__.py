@@ -11,6 +11,7 @@ from onnxscope.display.words import (
     join_words,
     number_text,
     shape_text,
+    shell_word,
     size_text,
 )
 
@@ -30,6 +31,7 @@ __all__ = [
     "number_text",
     "printable",
     "shape_text",
+    "shell_word",
     "size_text",
     "to_html",
     "to_text",

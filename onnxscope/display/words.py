@@ -1,5 +1,6 @@
 """How numbers, shapes and lists are spelt in messages."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -38,6 +39,12 @@ def number_text(value: Any) -> str:
         short = f"{value:.7g}"
         return short if any(c in short for c in ".en") else f"{short}.0"
     return repr(value) if isinstance(value, str) else str(value)
+
+
+def shell_word(word: str) -> str:
+    """Quoted for a command. Double quotes work in every shell, but only around harmless characters."""
+    quoted = shlex.quote(word)
+    return f'"{word}"' if quoted != word and not set(word) & set('"$`\\!%') else quoted
 
 
 def size_text(size: float) -> str:

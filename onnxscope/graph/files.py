@@ -13,6 +13,11 @@ from numpy.typing import NDArray
 from onnxscope.errors import ModelError
 
 
+def user_path(given: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. Path's own method raises for a file named like `~model.onnx`."""
+    return Path(os.path.expanduser(given))  # noqa: PTH111
+
+
 class ByteSource(Protocol):
     @property
     def size(self) -> int: ...

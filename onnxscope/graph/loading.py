@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError, EncodeError
 
 from onnxscope.errors import ModelError
 from onnxscope.graph import wire
-from onnxscope.graph.files import BytesInMemory, ByteSource, WatchedFile
+from onnxscope.graph.files import BytesInMemory, ByteSource, WatchedFile, user_path
 from onnxscope.graph.graph import Graph
 from onnxscope.graph.indexing import index_model
 from onnxscope.graph.recognition import HEAD_BYTES, recognize
@@ -43,7 +43,7 @@ def load(model: ModelLike) -> Graph:
     if isinstance(model, bytes | bytearray | memoryview):
         return _from_bytes(bytes(model), None)
     if isinstance(model, str | os.PathLike):
-        return _from_path(Path(model).expanduser())
+        return _from_path(user_path(model))
     raise ModelError(
         f"A model is a path, bytes, a ModelProto or a Graph, not {type(model).__name__}."
     )

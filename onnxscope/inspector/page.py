@@ -4,10 +4,10 @@ import html
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
 from onnxscope.display import count, size_text
 from onnxscope.errors import OnnxscopeError
+from onnxscope.graph.files import user_path
 from onnxscope.graph.writing import replacing
 from onnxscope.inspector import packing
 from onnxscope.inspector.recording import Recording
@@ -82,7 +82,7 @@ def write_page(
     subject: Subject, path: str | os.PathLike[str], *, budget: int | str | None = None
 ) -> Page:
     """Write the page. An earlier file stays as it was unless the whole page is written."""
-    target = Path(path).expanduser()
+    target = user_path(path)
     if subject.graph.path and target.exists() and target.samefile(subject.graph.path):
         raise OnnxscopeError(f"{str(target)!r} is the model itself. Choose another file.")
     page = render_page(subject, budget=budget)

@@ -1,12 +1,11 @@
 """Why dims are unresolved, grouped by where the doubt began."""
 
-import shlex
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from onnxscope.display import count, join_words
+from onnxscope.display import count, join_words, shell_word
 from onnxscope.findings import Finding, Fix, Source
 from onnxscope.graph import Graph
 from onnxscope.shapes.algebra import symbols_of
@@ -123,11 +122,11 @@ def _cause(analysis: Analysis, key: _Key, symbols: list[str], number: int) -> Ca
         symbol = analysis.symbols[name]
         tensor, spelling = symbol.tensor, symbol.declared or name
         message = f"`{spelling}` is unbound and {affects}"
-        advice = f"add `--set {_quoted(spelling if '=' not in spelling else name)}=N`"
+        advice = f"add `--set {shell_word(spelling if '=' not in spelling else name)}=N`"
     elif name in analysis.facts and any(given.id == name for given in graph.inputs):
         origin, tensor = "input", name
         message = f"the input `{name}` declares no shape, which {affects}"
-        advice = f"add `--set {_quoted(name)}=N,N,...`"
+        advice = f"add `--set {shell_word(name)}=N,N,...`"
     else:
         node, op = name, graph.node(name).op_type
         first = next(filter(None, graph.node(name).outputs), "")
@@ -148,9 +147,3 @@ def _cause(analysis: Analysis, key: _Key, symbols: list[str], number: int) -> Ca
         message=message,
         advice=advice,
     )
-
-
-def _quoted(name: str) -> str:
-    """Double quotes work in every shell, but only around harmless characters."""
-    quoted = shlex.quote(name)
-    return f'"{name}"' if quoted != name and not set(name) & set('"$`\\!%') else quoted

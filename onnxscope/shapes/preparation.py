@@ -9,6 +9,7 @@ from typing import Any, Unpack
 from onnxscope.display import Block, Displayable, Fields, Heading, Span, Text, count, shape_text
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph
+from onnxscope.graph.files import user_path
 from onnxscope.graph.rebuilding import full_check
 from onnxscope.graph.writing import write_model
 from onnxscope.inputs import InputsLike, read_inputs
@@ -38,7 +39,7 @@ class PreparedModel(Displayable):
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write it, whole or not at all. Over 2 GB, its weights go to a `.data` file beside it."""
-        target = Path(path).expanduser()
+        target = user_path(path)
         if target.exists() and any(target.samefile(file) for file in self.graph.weights.files):
             raise OnnxscopeError(
                 f"{str(target)!r} holds the original's weights: choose another name."

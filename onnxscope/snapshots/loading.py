@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, TypeGuard
 
 from onnxscope.comparison import Comparison
@@ -11,6 +10,7 @@ from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Finding
 from onnxscope.graph import Address, Graph, ValueType
 from onnxscope.graph.archived import open_archived
+from onnxscope.graph.files import user_path
 from onnxscope.runtime import Run, Slot
 from onnxscope.runtime.slots import StoredSlot
 from onnxscope.shapes import Shapes
@@ -37,7 +37,7 @@ def load_snapshot(path: str | os.PathLike[str]) -> Snapshot:
     """
     if not isinstance(path, str | os.PathLike):
         raise SnapshotError(f"A snapshot is loaded from a path, not from {type(path).__name__}.")
-    archive = Archive(Path(os.path.expanduser(path)))  # noqa: PTH111 (Path's may raise)
+    archive = Archive(user_path(path))
     manifest = _manifest(archive)
     if archive.is_small:  # It is in memory already, so damage can be reported at once.
         for entry in archive.entries.values():
@@ -60,15 +60,15 @@ def is_snapshot_path(given: object) -> TypeGuard[str | os.PathLike[str]]:
     """By its suffix; or by its first bytes, since a bug tracker may have made it a .zip."""
     if not isinstance(given, str | os.PathLike):
         return False
-    path = Path(given)
+    path = user_path(given)
     if path.suffix.lower() == SUFFIX:
         return True
     try:
-        if not path.expanduser().is_file():
+        if not path.is_file():
             return False
-        with path.expanduser().open("rb") as file:
+        with path.open("rb") as file:
             head = file.read(_NAME_OFFSET + len(MANIFEST))
-    except (OSError, ValueError, RuntimeError):
+    except (OSError, ValueError):
         return False
     return head.startswith(b"PK\x03\x04") and head[_NAME_OFFSET:] == MANIFEST.encode()
 

@@ -79,8 +79,6 @@ class Redactor:
         data = comparison.to_dict()
         for key, metrics in data["tensors"].items():
             self._strip_metrics(key, metrics)
-            if metrics["max_abs"] is None and key in comparison.outputs:
-                metrics["cosine"] = None  # The summary gives an output's two together, or neither.
         for blame in data["blame"]:
             self._strip_metrics(blame["tensor"], blame["own"])
             blame["pattern"] = blame["pattern"] and self.remark(blame["pattern"])

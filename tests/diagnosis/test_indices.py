@@ -154,3 +154,17 @@ def test_one_bad_id_that_breaks_two_lookups_is_one_finding():
     finding = only_finding(model, {"i": [3, 12]})
 
     assert (finding.node, len(finding.related)) == ("first", 1)
+
+
+@pytest.mark.parametrize(("name", "value"), [("ids", 10), ("ids", -1), ("types", 2)])
+def test_a_bad_id_is_named_in_onnxruntimes_fused_embeddings(name, value):
+    text = """(int32[1, N] ids, int32[1, N] types) => (y) { y, lengths =
+        com.microsoft.EmbedLayerNormalization(ids, types, words, words, kinds, scale, scale) }"""
+    model = parse(text, domains=["com.microsoft"], words=TABLE, kinds=TABLE[:2], scale=TABLE[0])
+    feeds = {"ids": np.int32([[3, 4, 5]]), "types": np.int32([[0, 0, 1]])}
+    feeds[name][0, 1] = value
+
+    finding = only_finding(model, feeds)
+
+    assert (finding.kind, finding.fix.verified) == ("index_out_of_bounds", True)
+    assert (finding.sources[0].name, finding.sources[0].index) == (name, (0, 1))

@@ -303,3 +303,12 @@ def test_the_scanner_agrees_with_protobuf_on_damaged_bytes():
         assert scanned.graph.node == parsed.graph.node
         assert len(scanned.graph.initializer) == len(parsed.graph.initializer)
     assert compared > 20
+
+
+def test_a_name_that_starts_with_a_tilde_is_a_plain_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(parse("(float[1] x) => (float[1] y) { y = Neg(x) }"), "~no such user.onnx")
+
+    saved = onnxscope.save(onnxscope.load("~no such user.onnx"), "~no such user.onnxscope")
+
+    assert len(onnxscope.load_snapshot(saved).graph.nodes) == 1

@@ -12,6 +12,7 @@ from onnxscope.provenance.steps import Index, Operand, Step, replaced
 
 _ALONG_AXIS = {"Gather", "GatherElements", "ScatterElements", "Scatter"}
 _LOSSES = {"NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"}
+_FUSED_EMBEDDINGS = {"EmbedLayerNormalization", "QEmbedLayerNormalization"}
 _NEIGHBORS = 3
 
 
@@ -23,11 +24,14 @@ class Indexing:
     indices: Operand
     axes: NDArray[np.intp]
     ignored: int | None = None
+    wraps: bool = True
 
     @classmethod
     def of(cls, step: Step) -> "Indexing | None":
         """None for another op, or when the operands do not even have fitting ranks."""
         node, op = step.node, step.node.op_type
+        if op in _FUSED_EMBEDDINGS:
+            return cls._of_fused_embeddings(step)
         if (
             not (node.input(0) and node.input(1))
             or step.values.run.type(step.data.address).kind != "tensor"
@@ -48,10 +52,22 @@ class Indexing:
             return None
         return cls(step.data, step.input(1), axes % rank, node.attribute("ignore_index"))
 
+    @classmethod
+    def _of_fused_embeddings(cls, step: Step) -> "Indexing | None":
+        """The first of its lookups that fails: of words, of token types, or of fed positions."""
+        places = [(2, 0), (4, 1)] + [(3, 8)] * (step.node.op_type == "EmbedLayerNormalization")
+        lookups = (
+            cls(step.input(table), step.input(ids), np.array(0), wraps=False)
+            for table, ids in places
+            if step.node.input(table) and step.node.input(ids) and step.input(table).shape
+        )
+        return next((lookup for lookup in lookups if lookup.outside.any()), None)
+
     @cached_property
     def outside(self) -> NDArray[np.bool_]:
         sizes, values = np.array(self.table.shape)[self.axes], self.indices.array
-        return np.asarray(((values >= sizes) | (values < -sizes)) & (values != self.ignored))
+        lowest = -sizes if self.wraps else 0
+        return np.asarray(((values >= sizes) | (values < lowest)) & (values != self.ignored))
 
     @cached_property
     def first(self) -> Element:

@@ -14,6 +14,7 @@ from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import SCHEMA, Finding
 from onnxscope.graph import Address, Node
 from onnxscope.graph.archived import is_left_out
+from onnxscope.graph.files import user_path
 from onnxscope.inputs import InputsLike, read_inputs
 from onnxscope.runtime import Options, Run, RunOptions, capture
 from onnxscope.runtime.messages import clean
@@ -103,7 +104,7 @@ def extract(
     """
     if not isinstance(path, str | os.PathLike):
         raise OnnxscopeError(f"A reproduction is written to a path, not to {type(path).__name__}.")
-    folder = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises for an unknown user)
+    folder = user_path(path)
     names = _names(node)
     start, end = (None if given is None else _name(given) for given in (start, end))
     is_chosen = bool(names) or start is not None or end is not None

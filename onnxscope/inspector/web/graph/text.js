@@ -30,8 +30,9 @@ export function fitted(text, font, room, keep = "end") {
  */
 export function fittedType(text, font, room) {
   const [, shape = text] = text.match(/^\w+ (\[.*|.*×.*)$/) ?? [];
+  const firstWords = shape.replace(/\b([a-z]{4,})_\w{3,}/gi, "$1…");
   const brief = shape.replace(/\b([a-z]\w{2})\w{3,}/gi, "$1…");
   const dims = brief.includes("×") || brief.startsWith("[") ? brief.split("×") : [];
   const ends = dims.map((_, at) => (at ? "…×" : "") + dims.slice(at).join("×"));
-  return [text, shape, ...ends].find((form) => textWidth(form, font) <= room) ?? "";
+  return [text, shape, firstWords, ...ends].find((form) => textWidth(form, font) <= room) ?? "";
 }
