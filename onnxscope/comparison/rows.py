@@ -1,22 +1,29 @@
 """A reference that is the same model on each row of the batch alone, without its padding."""
 
+import itertools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from onnxscope.comparison.metrics import Array, is_float
+from onnxscope.comparison.metrics import Array, is_float, measure
 from onnxscope.comparison.pairs import Alignment, PartialSlot, Twin
 from onnxscope.comparison.quantization import real_slot
 from onnxscope.comparison.structure import Structure
 from onnxscope.display.progress import ProgressBar
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph, ValueType
+from onnxscope.graph.rebuilding import with_seeds
 from onnxscope.inputs import Value
 from onnxscope.runtime import Run, Slot, capture
+from onnxscope.runtime.randomness import may_be_random
 
 Index = tuple[Any, ...]
+_BATCH = re.compile(r"\w*batch\w*", re.IGNORECASE)
+# Rows that are put back in the wrong order are about as far off as noise, at -3 dB.
+_LEAST_SNR_IF_MERGED = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,13 +75,14 @@ def align_rows(ours: Structure) -> Alignment:
         is_output = address.id in outputs
         if not (is_output or is_float(batch.type.dtype)):
             continue  # A row's own number, or a position in the batch, differs by rights.
-        places = [
-            _place(row, len(rows), slot.type.shape, batch.type.shape)
-            for row, slot in zip(rows, slots, strict=True)
-        ]
-        if None not in places:
-            parts = [(place, slot) for place, slot in zip(places, slots, strict=True) if place]
-            pairs[address] = Twin(str(address), "name", sure=is_output), _Stacked(batch, parts)
+        if places := _places(rows, slots, batch):
+            stacked = _Stacked(batch, list(zip(places, slots, strict=True)))
+            pairs[address] = Twin(str(address), "name", sure=is_output), stacked
+    if not run.failure and outputs.isdisjoint(address.id for address in pairs):
+        raise OnnxscopeError(
+            "No output has one part for each row of the batch, so rows cannot be compared. "
+            "The batch is the inputs' dim with `batch` in its name, or else their first."
+        )
     return Alignment(pairs)
 
 
@@ -83,8 +91,9 @@ def _run_rows(run: Run) -> list[Row]:
     batched = _batched(run.graph, feeds)
     if not batched:
         raise OnnxscopeError("No input has a batch axis of free size, so no row can run alone.")
-    size = len(feeds[next(iter(batched))])
-    mask = _padding_mask({name: feeds[name] for name in batched})
+    _refuse_noise(run)
+    leading = {name: np.moveaxis(feeds[name], axes[0], 0) for name, axes in batched.items()}
+    size, mask = len(next(iter(leading.values()))), _padding_mask(leading)
     if size == 1 and (mask is None or mask.all()):
         raise OnnxscopeError("The batch is one row without padding. Give it two rows or more.")
     options = replace(run.options, memory=run.options.budget() // size)
@@ -95,10 +104,11 @@ def _run_rows(run: Run) -> list[Row]:
             kept = np.flatnonzero(mask[number]) if mask is not None else np.arange(0)
             kept = kept if kept.size else np.arange(width)
             alone = dict(feeds)
-            for name, free_axes in batched.items():
-                alone[name] = feeds[name][number : number + 1]
-                if 1 in free_axes and width and alone[name].shape[1] == width:
-                    alone[name] = alone[name][:, kept]
+            for name, (axis, *free) in batched.items():
+                alone[name] = feeds[name].take([number], axis)
+                length = int(axis == 0)
+                if length in free and width and alone[name].shape[length] == width:
+                    alone[name] = alone[name].take(kept, length)
             result = capture(run.graph, {n: _own(value) for n, value in alone.items()}, options)
             if result.failure:
                 raise OnnxscopeError(f"Row {number} does not run alone: {result.failure.message}")
@@ -110,16 +120,37 @@ def _own(value: Value) -> Value:
     return np.array(value, order="C") if isinstance(value, np.ndarray) else value
 
 
-def _batched(graph: Graph, feeds: Mapping[str, Value]) -> dict[str, set[int]]:
-    """The inputs whose first axis is the batch, each with its axes of free size."""
-    found: dict[str, set[int]] = {}
-    for name, value in feeds.items():
-        if not isinstance(value, np.ndarray) or not value.ndim or not len(value):
-            continue
-        shape = getattr(graph.declarations.get(name), "shape", None) or (None,) * value.ndim
-        free = {axis for axis, dim in enumerate(shape) if not isinstance(dim, int)}
-        if 0 in free and (not found or len(value) == len(feeds[next(iter(found))])):
-            found[name] = free
+def _refuse_noise(run: Run) -> None:
+    """A random node may be switched off by an input, so it takes a run with other seeds to tell."""
+    if random := next(filter(may_be_random, run.graph.walk()), None):
+        again = capture(with_seeds(run.graph), run.inputs, run.options).outputs
+        if not all(measure(again[id], run[id]).match for id in again.keys() & run.outputs.keys()):
+            raise OnnxscopeError(
+                f"{random.label!r} draws random numbers, so even the same row differs between "
+                "runs. Feed the noise as an input, or turn Dropout off with `fix`."
+            )
+
+
+def _batched(graph: Graph, feeds: Mapping[str, Value]) -> dict[str, list[int]]:
+    """The inputs that have the batch, each with that axis and then its others of free size."""
+    shapes = {
+        name: getattr(graph.declarations.get(name), "shape", None) or (None,) * value.ndim
+        for name, value in feeds.items()
+        if isinstance(value, np.ndarray) and value.ndim
+    }
+    named = {
+        name: axis
+        for name, shape in shapes.items()
+        for axis, dim in enumerate(shape[: feeds[name].ndim])
+        if isinstance(dim, str) and _BATCH.fullmatch(dim)
+    }
+    found: dict[str, list[int]] = {}
+    size = None
+    for name in sorted(shapes, key=lambda name: name not in named):
+        axis = named.get(name, 0)
+        free = [at for at, dim in enumerate(shapes[name]) if not isinstance(dim, int)]
+        if axis in free and (own := feeds[name].shape[axis]) and own == (size := size or own):
+            found[name] = sorted(free, key=lambda at: at != axis)
     return found
 
 
@@ -134,22 +165,44 @@ def _padding_mask(feeds: Mapping[str, Array]) -> Array | None:
     return None
 
 
-def _place(row: Row, rows: int, alone: Any, together: Any) -> Index | None:
-    """Where a row's tensor lies in the batch's; None if their shapes do not tell."""
-    if not alone or not together or len(alone) != len(together):
-        return None
-    sizes = list(zip(alone, together, strict=True))
-    batch_axis = next((axis for axis, pair in enumerate(sizes) if pair == (1, rows)), None)
-    if batch_axis is None:
+def _places(rows: Sequence[Row], slots: Sequence[Slot], batch: Slot) -> list[Index]:
+    """Where each row's tensor lies in the batch's; nowhere, if that cannot be told.
+
+    An axis may merge the batch with another dim, before or after it. Only the values tell which.
+    """
+    together, merged = batch.type.shape or (), []
+    for axis, leads in itertools.product(range(len(together)), (True, False)):
+        found = (
+            _place(row, len(rows), slot.type.shape, together, axis, leads=leads)
+            for row, slot in zip(rows, slots, strict=True)
+        )
+        if len(places := list(filter(None, found))) == len(rows):
+            if together[axis] == len(rows):
+                return places
+            merged.append(places)
+    if not merged or len(rows) == 1:
+        return []
+    whole, alone = batch.read(), np.concatenate([slot.read().ravel() for slot in slots])
+
+    def snr_db(places: Sequence[Index]) -> float:
+        return measure(np.concatenate([whole[place].ravel() for place in places]), alone).snr_db
+
+    best = max(merged, key=snr_db)
+    return best if snr_db(best) > _LEAST_SNR_IF_MERGED else []
+
+
+def _place(
+    row: Row, rows: int, alone: Any, together: Any, batch_axis: int, *, leads: bool
+) -> Index | None:
+    if not alone or len(alone) != len(together) or together[batch_axis] % rows:
         return None
     positions = []
-    for axis, (part, whole) in enumerate(sizes):
-        if axis == batch_axis:
-            positions.append(np.array([row.number]))
-        elif part == whole:
-            positions.append(np.arange(whole))
-        elif (part, whole) == (len(row.kept), row.width):
-            positions.append(row.kept)
-        else:
+    for axis, (part, whole) in enumerate(zip(alone, together, strict=True)):
+        share = whole // rows if axis == batch_axis else whole
+        if part != share and (part, share) != (len(row.kept), row.width):
             return None
+        own = np.arange(share) if part == share else row.kept
+        if axis == batch_axis:
+            own = row.number * share + own if leads else own * rows + row.number
+        positions.append(own)
     return np.ix_(*positions)
