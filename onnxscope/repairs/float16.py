@@ -17,7 +17,7 @@ from onnxscope.graph.grafting import file_size
 from onnxscope.graph.naming import with_ids_as_names
 from onnxscope.graph.writing import MOST_INLINE_BYTES, to_proto
 from onnxscope.repairs.agreement import Unverified
-from onnxscope.repairs.mixed import argument_text
+from onnxscope.repairs.mixed import argument_text, block_list
 from onnxscope.repairs.ranges import OutOfRange, Ranges
 from onnxscope.repairs.result import Repair, require_success
 from onnxscope.runtime import ExecutionError, Options, Run, capture, run_untouched
@@ -37,7 +37,7 @@ _CAPTURES = (
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
 class Float16Conversion(Repair):
-    """`nodes` is the `node_block_list` that avoids the `overflows`, and `graph` is made with it.
+    """`nodes` is the `node_block_list` that avoids the `overflows`, and `graph` avoids them too.
 
     `underflows` are the tensors that would become a zero to divide by.
     """
@@ -90,7 +90,7 @@ def convert(graph: Graph, feeds: Feeds, options: Options) -> Float16Conversion:
         else "nothing overflows float16",
         overflows=overflows,
         underflows=underflows,
-        nodes=tuple(node.name for node in blocked if node.name),
+        nodes=block_list(blocked),
         notes=tuple(_notes(ranges, blocked)),
     )
     if file_size(graph) > MOST_INLINE_BYTES:

@@ -3,7 +3,7 @@
 import html
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,7 @@ from onnxscope.display import (
     jsonable,
     size_text,
 )
-from onnxscope.graph import Graph
+from onnxscope.graph import Graph, Node
 from onnxscope.graph.grafting import file_size
 from onnxscope.repairs.result import Repair
 
@@ -128,6 +128,19 @@ class MixedPrecision(Repair):
 
     def _sources(self) -> Sequence[Graph]:
         return self.original, self.reference
+
+
+def block_list(nodes: Iterable[Node]) -> tuple[str, ...]:
+    """The names with which onnxruntime's OnnxModel keeps these nodes in float.
+
+    It shortens a chain of Casts by one link only, so a blocked Cast is left reading float16. One
+    that is not blocked drops out of the chain. A Cast of a weight keeps that weight in float.
+    """
+
+    def is_in_a_chain(node: Node) -> bool:
+        return node.op_type == "Cast" and node.graph.tensor(node.inputs[0]).kind != "initializer"
+
+    return tuple(node.name for node in nodes if node.name and not is_in_a_chain(node))
 
 
 def argument_text(keyword: str, names: Sequence[str]) -> str:

@@ -17,7 +17,7 @@ from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph, Node, element_type
 from onnxscope.graph.grafting import file_size
 from onnxscope.inputs import Value
-from onnxscope.repairs.mixed import MixedPrecision, Stage
+from onnxscope.repairs.mixed import MixedPrecision, Stage, block_list
 from onnxscope.repairs.ranking import Move, ranked_moves
 from onnxscope.repairs.result import require_success
 from onnxscope.repairs.seams import Seams
@@ -220,11 +220,14 @@ def _narrowing(graph: Graph) -> Mapping[str, int]:
 
 
 def _names_for(keyword: str, nodes: Sequence[Node], seams: Seams) -> list[str]:
-    """The converter narrows Constant nodes too. The quantizer also looks inside bodies."""
+    """The converter narrows Constant nodes too. The quantizer also looks inside bodies.
+
+    It quantizes a node that reads only constants too, such as the lookup of fixed positions.
+    """
     if keyword == "node_block_list":
-        return [node.name for node in nodes if node.name]
+        return list(block_list(nodes))
     inner = (n for node in nodes for body in node.bodies.values() for n in body.walk())
-    names = [n.name for n in (*nodes, *inner) if n.name and not seams.is_constant(n)]
+    names = [n.name for n in (*nodes, *inner) if n.name and not n.is_constant]
     # Dynamic quantization first turns a Gemm into a MatMul of this name.
     made = {node.name for node in seams.graph.walk()}
     return names + [f"{name}_MatMul" for name in names if f"{name}_MatMul_quant" in made]
@@ -232,6 +235,8 @@ def _names_for(keyword: str, nodes: Sequence[Node], seams: Seams) -> list[str]:
 
 def _notes(keyword: str, nodes: Sequence[Node], share: float) -> list[str]:
     notes = ["The SNR is that of these inputs. Check it on others with `compare`."]
+    if keyword == "nodes_to_exclude":
+        notes.append("A model that is quantized again with this list may differ: measure it too.")
     if unnamed := [node for node in nodes if not node.name]:
         notes.append(
             f"{keyword} lacks {count(len(unnamed), 'node')} without a name, such as "

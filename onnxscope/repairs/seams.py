@@ -8,13 +8,17 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
+from onnx import ModelProto
+
 from onnxscope.comparison import Comparison
 from onnxscope.comparison.alignment import pair_ends
 from onnxscope.comparison.metrics import is_float
 from onnxscope.comparison.structure import Structure
 from onnxscope.graph import Graph, Node
+from onnxscope.graph.editing import edited
 from onnxscope.graph.elements import schema_of
 from onnxscope.graph.grafting import Link, grafted, tensor_bytes
+from onnxscope.graph.naming import rename_reads
 
 Restored = Collection[str]
 _MEASURES = frozenset({"Shape", "Size"})
@@ -57,6 +61,7 @@ class Seams:
             for id, seam in self.seams.items()
             if seam.nodes and all(map(self._means_the_same, seam.nodes))
         }
+        self._donor = self._without_idle_casts()
         self._sharing_a_scale = cache(self._group_by_scale)
 
     def to_mend(self, tensor: str) -> frozenset[str]:
@@ -97,7 +102,7 @@ class Seams:
                 held = seam.rounded if is_rounded else seam.copies
                 source = min(held, key=lambda own: self._cast(own, id, "other") is not None)
                 read[id] = Link(source, self._cast(source, id, self._theirs.dtype(id)))
-        return grafted(self.graph, self.reference, replaced, read)
+        return grafted(self.graph, self._donor, replaced, read)
 
     def nodes(self, restored: Iterable[str]) -> list[Node]:
         """The reference's nodes for these seams, in running order."""
@@ -109,6 +114,26 @@ class Seams:
 
     def _cast(self, own: str, theirs: str, to: str | None) -> str | None:
         return to if self._ours.dtype(own) != self._theirs.dtype(theirs) else None
+
+    def _without_idle_casts(self) -> Graph:
+        """The reference, with nothing reading a Cast to the dtype that its input has already.
+
+        Beside a Cast to float16, onnxruntime's optimizer breaks the graph as it removes one.
+        """
+        reference, dtype = self.reference, self._theirs.dtype
+        sources: dict[str, str] = {}
+        for node in (node for node in reference.nodes if node.op_type == "Cast"):
+            data, result = node.inputs[0], node.outputs[0]
+            is_idle = dtype(data) is not None and dtype(data) == dtype(result)
+            if is_idle and (data in self.seams or result not in self.seams):
+                sources[result] = sources.get(data, data)
+        names = {reference.tensor(a).name: reference.tensor(b).name for a, b in sources.items()}
+
+        def change(model: ModelProto) -> None:
+            for node in model.graph.node:
+                rename_reads(node, names)
+
+        return edited(reference, change) if names else reference
 
     def _find(self) -> None:
         made = (id for node in self.graph.nodes for id in node.outputs if id)

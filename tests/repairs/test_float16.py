@@ -40,6 +40,17 @@ def test_a_real_conversion_is_finite_with_the_list_and_not_without():
         assert plain_run(converted, X)["y"] == pytest.approx(-12.145, abs=0.01)
 
 
+def test_the_list_holds_across_the_casts_that_a_traced_rms_norm_has():
+    text = """(float[N, 3] x) => (float[N, 3] y) { raised = Exp(x) big = Mul(raised, raised)
+        same = Cast<to = 1>(big) back = Log(same) y = Neg(back) }"""
+    model = named(parse(text))
+
+    found = onnxscope.fix(model, X, fp16=True)
+
+    for converted in (half_without(model, found.nodes), to_proto(found.graph)):
+        assert in_true_float16(converted, X) == pytest.approx(-2 * X["x"], abs=0.02)
+
+
 def test_onnxruntime_itself_overflows_without_the_list():
     model = named(parse("(float[N, 3] x) => (float[N, 3] y) { a = Add(x, x) y = Exp(a) }"))
 

@@ -215,3 +215,24 @@ def test_minilm_gains_on_other_inputs_at_under_half_the_size(tmp_path):
 
     assert snr_db(path, full, unseen) >= snr_db(narrow, full, unseen) + 8
     assert path.stat().st_size < full.stat().st_size / 2
+
+
+def test_the_list_has_a_lookup_that_reads_only_constants():
+    text = """(float[8, 64] x) => (float[8, 64] y) {
+        fixed = Gather(table, positions) y = Add(x, fixed) }"""
+    table = np.random.default_rng(0).normal(size=(8, 64)).astype("float32")
+    model, feeds = named(parse(text, table=table, positions=np.arange(8))), {"x": table[::-1]}
+
+    mixed = onnxscope.fix(conversions.dynamic_int8(model), feeds, reference=model, snr=90)
+
+    assert "fixed" in mixed.nodes
+
+
+def test_a_cast_that_does_nothing_is_not_restored():
+    """onnxruntime's optimizer breaks a graph that has one beside a Cast to float16."""
+    text = "(float[N, 4] x) => (float[N, 4] y) { a = Exp(x) b = Cast<to = 1>(a) y = Log(b) }"
+    model, feeds = named(parse(text)), {"x": np.float32([[0.1, 0.2, 0.3, 0.7]])}
+
+    seams = Seams(compare(half_without(model, []), model, feeds, blame=False))
+
+    assert [node.op_type for node in seams.mixed(seams.restorable).nodes].count("Cast") == 0
