@@ -3,11 +3,11 @@
 import itertools
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from onnxscope.diagnosis.carrying import Axis, Layout, Varying, layouts, wanted_shape
+from onnxscope.diagnosis.carrying import Axis, Factor, Layout, Varying, layouts, wanted_shape
 from onnxscope.findings import Edit
 from onnxscope.graph import Graph, Node
 from onnxscope.graph.reshaping import Target, with_reshape_targets
@@ -15,19 +15,26 @@ from onnxscope.shapes import Analysis
 
 Sizes = Mapping[str, int]
 Shape = tuple[int, ...]
+Dims = Sequence[object]
+Spelling = tuple[tuple[str, int], ...]
 _SEARCH_SECONDS, _SECONDS_FOR_EACH_NODE = 10, 0.002
 _MOST_ATTEMPTS = 24
+_MOST_GUESSES = 16
 _MOST_LAYOUTS = 4
 _MOST_PERMUTED = 4
 
 
 @dataclass(frozen=True, slots=True)
 class Unbaking:
-    """`graph` has the `edits`, and `analysis` is of that graph."""
+    """`graph` has the `edits`, and `analysis` is of that graph.
+
+    The edited Reshapes in `splits` cut a dynamic size into parts: which of them varies is a guess.
+    """
 
     edits: tuple[Edit, ...]
     graph: Graph
     analysis: Analysis
+    splits: tuple[str, ...] = ()
 
 
 def unbake(analysis: Analysis, working: Sizes, wanted: Sizes) -> Unbaking:
@@ -41,19 +48,60 @@ def unbake(analysis: Analysis, working: Sizes, wanted: Sizes) -> Unbaking:
     return _Search(analysis, working, wanted).run()
 
 
-def traced_sizes(analysis: Analysis, near: Sizes) -> list[dict[str, int]]:
-    """Sizes that work, the likeliest to be the export's own first.
+def traced_sizes(analysis: Analysis, near: Sizes) -> dict[str, int] | None:
+    """The sizes that work and are likeliest to be the export's own; of those, the nearest.
 
-    A Reshape pins only the product of its sizes, but its target often spells them out.
+    A Reshape pins only the product of its sizes. Read at another split of it, the targets would
+    be freed in the wrong places, and the result would still run.
     """
-    spelt: dict[str, int] = {}
-    for node in filter(_is_reshape, analysis.graph.walk()):
-        shapes = (analysis.facts[id].shape or () for id in (node.inputs[0], node.outputs[0]))
-        for dim, size in zip(*shapes, strict=False):
-            if isinstance(size, int) and str(dim) in analysis.limits:
-                spelt.setdefault(str(dim), size)
-    found = [analysis.nearest_sizes(sizes) for sizes in ({**near, **spelt}, near)]
-    return [sizes for at, sizes in enumerate(found) if sizes and sizes not in found[:at]]
+    evidence = _spelt_sizes(analysis)
+    found = [analysis.nearest_sizes(near)]
+    for guess in list(dict.fromkeys(itertools.chain(*evidence)))[:_MOST_GUESSES]:
+        sizes = analysis.nearest_sizes({**near, **dict(guess)}, fixed=dict(guess))
+        # A target may spell the product of two dims. That leaves 1 for the second, unspelt.
+        rest = (name for name, size in (sizes or {}).items() if size == 1 != near.get(name))
+        if all(name in dict(guess) or analysis.limits[name].max == 1 for name in rest):
+            found.append(sizes)
+
+    def support(sizes: Sizes) -> list[int]:
+        return [sum(all(sizes[n] == size for n, size in row) for row in rows) for rows in evidence]
+
+    return max(filter(None, found), key=support, default=None)
+
+
+def _spelt_sizes(analysis: Analysis) -> list[list[Spelling]]:
+    """Where the file has numbers for bounded input dims, the surest kind of evidence first.
+
+    Those are declarations; targets that restore some Reshape's data; and the axes that a Reshape
+    may keep at either end.
+    """
+    graph, facts = analysis.graph, analysis.facts
+    bounded = {name for name, limits in analysis.limits.items() if limits.max is not None}
+
+    def spellings(pairs: Iterable[tuple[Dims, Dims]]) -> list[Spelling]:
+        axes = (itertools.takewhile(_may_be_equal, zip(*pair, strict=False)) for pair in pairs)
+        rows = (
+            tuple((str(d), size) for d, size in row if isinstance(size, int) and str(d) in bounded)
+            for row in axes
+        )
+        return list(dict.fromkeys(filter(None, rows)))
+
+    typed = (t for t in graph.tensors.values() if t.declared and t.id in facts)
+    declared = ((facts[t.id].shape or (), getattr(t.declared, "shape", None) or ()) for t in typed)
+    ends = ((n.inputs[0], n.outputs[0]) for n in graph.walk() if _is_reshape(n))
+    own = dict.fromkeys((facts[a].shape or (), facts[b].shape or ()) for a, b in ends)
+    restored = (
+        (data, result)
+        for (data, _), (_, result) in itertools.product(own, own)
+        if len(data) == len(result) and all(map(_may_be_equal, zip(data, result, strict=True)))
+    )
+    leading = ((data[:end], result) for data, result in own for end in range(len(data), 0, -1))
+    trailing = ((data[::-1], result[::-1]) for data, result in own)
+    return list(map(spellings, (declared, restored, itertools.chain(leading, trailing))))
+
+
+def _may_be_equal(dims: Dims) -> bool:
+    return dims[0] == dims[1] or not all(isinstance(dim, int) for dim in dims)
 
 
 class _Search:
@@ -75,6 +123,7 @@ class _Search:
                 ops = tuple(other and other.op_type for other in around)
                 self._kinds[node.id] = old, result, ops, node.graph
         self._factors: dict[str, Axis] = {}
+        self._splits: set[str] = set()
         for tensor in graph.inputs:
             self._axes(analysis, tensor.id)
         self._deadline = (
@@ -89,8 +138,7 @@ class _Search:
                 break
             choices = attempts.pop()
             targets, analysis, options = self._attempt(choices)
-            left = analysis.violated(self._wanted)
-            reached = self._places.get(left[0].node, 0) if left else math.inf
+            reached = self._first_objection(analysis)
             if reached > best[0]:
                 best = reached, targets, analysis
             # Leave the choices before it as they are, so that no attempt is made twice.
@@ -102,7 +150,7 @@ class _Search:
         _, targets, analysis = best
         ids = sorted(targets, key=self._places.__getitem__)
         edits = tuple(Edit("set_reshape_target", id, targets[id]) for id in ids)
-        return Unbaking(edits, analysis.graph, analysis)
+        return Unbaking(edits, analysis.graph, analysis, tuple(i for i in ids if i in self._splits))
 
     def _attempt(
         self, choices: Mapping[object, int]
@@ -135,8 +183,9 @@ class _Search:
         return targets, analysis, options
 
     def _first_objection(self, analysis: Analysis) -> float:
-        places = (self._places.get(c.node, 0) for c in analysis.violated(self._wanted))
-        return min(places, default=math.inf)
+        nodes = (analysis.graph.node(c.node) for c in analysis.violated(self._wanted))
+        twins = (same_node(node, self._graph) for node in nodes)
+        return min((self._places[twin.id] if twin else 0 for twin in twins), default=math.inf)
 
     def _is_baked_like(self, id: str, other: str) -> bool:
         requests = (self._first.facts[self._graph.node(i).inputs[1]].values for i in (id, other))
@@ -157,19 +206,34 @@ class _Search:
             dims = analysis.facts[node.outputs[0]].shape or ()
             if not (found and _hides_a_size(dims, found[0], only_ones=bool(fitting))):
                 return fitting[:1]
+        # A size that is split but does not move stays a number, and so stays pinned.
+        pinned = [_number(factor) for axis in axes for factor in axis]
+        found = found or list(itertools.islice(layouts(pinned, result), _MOST_LAYOUTS))
         return found or self._stretched(axes, node, result)
 
     def _stretched(self, axes: Layout, node: Node, result: Shape) -> list[Layout]:
-        """A dynamic size that is split, as into windows: the first of its parts varies."""
+        """A dynamic size that is split: a part with an input dim's size varies, or else the first."""
         grown = math.prod(wanted_shape(axes)), math.prod(result)
         old = _shape(self._first, node.inputs[0], self._working) or ()
         changed = [at for at, size in enumerate(wanted_shape(axes)) if size != old[at]]
-        before = math.prod(old[: changed[0]]) if len(changed) == 1 else 0
-        for at, size in enumerate(result):
-            if math.prod(result[:at]) == before and size * grown[0] % grown[1] == 0:
-                rest = Varying("", "", 0, size, size * grown[0] // grown[1])
-                return [tuple((rest,) if i == at else (s,) for i, s in enumerate(result))]
-        return []
+        if len(changed) != 1:
+            return []
+        split = changed[0]
+        before, through = math.prod(old[:split]), math.prod(old[: split + 1])
+        parts = {
+            at: (size, size * grown[0] // grown[1])
+            for at, size in enumerate(result)
+            if math.prod(result[:at]) >= before and size * grown[0] % grown[1] == 0
+        }
+        dims = {(size, self._wanted.get(name)) for name, size in self._working.items()}
+        alike = (at for at in parts if parts[at] in dims and math.prod(result[: at + 1]) <= through)
+        leading = (at for at in parts if math.prod(result[:at]) == before)
+        if (at := next(itertools.chain(alike, leading), None)) is None:
+            return []
+        self._splits.add(node.id)
+        first = _kept(axes[:split], old, result[:at])
+        last = _kept(axes[:split:-1], old[::-1], result[:at:-1])
+        return [(*first, (Varying("", "", 0, *parts[at]),), *last[::-1])]
 
     def _axes(self, analysis: Analysis, id: str) -> Layout | None:
         """A tensor's shape as factors. A dim that is seen for the first time is one factor."""
@@ -207,6 +271,12 @@ class _Search:
         return _sources(target) <= {tensor.id for tensor in self._graph.inputs}
 
 
+def same_node(node: Node, graph: Graph) -> Node | None:
+    """In another version of the model. Without a name, a node's id moves as others are added."""
+    made = next(filter(None, node.outputs), "")
+    return graph.producer(made) if graph.has_tensor(made) else None
+
+
 def _is_reshape(node: Node) -> bool:
     return node.op_type == "Reshape" and not node.domain and bool(node.input(1))
 
@@ -214,6 +284,16 @@ def _is_reshape(node: Node) -> bool:
 def _shape(analysis: Analysis, id: str, sizes: Sizes) -> Shape | None:
     shape = analysis.shape_at(id, sizes)
     return tuple(size or 0 for size in shape) if shape is not None and all(shape) else None
+
+
+def _kept(axes: Layout, old: Shape, sizes: Shape) -> list[Axis]:
+    """Axes of these sizes. While they repeat the `old` ones, they are those, and stay dynamic."""
+    same = [axis for at, axis in enumerate(axes, 1) if old[:at] == sizes[:at]]
+    return [*same, *((size,) for size in sizes[len(same) :])]
+
+
+def _number(factor: Factor) -> Factor:
+    return factor if isinstance(factor, int) or factor.working != factor.wanted else factor.working
 
 
 def _orders(axes: Layout) -> Iterator[Sequence[Sequence[Any]]]:

@@ -4,19 +4,27 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from onnxscope.checks.contract import misnamed_inputs
 from onnxscope.diagnosis import Report, examine
 from onnxscope.diagnosis.edits import INPUT_ACTIONS, Feeds
 from onnxscope.diagnosis.exploration import explore
 from onnxscope.diagnosis.trials import Trials
-from onnxscope.display import Block, Fields, Heading, Span, count
+from onnxscope.display import Block, Fields, Heading, Span, count, join_words
 from onnxscope.findings import Finding
 from onnxscope.graph import Graph
 from onnxscope.graph.pruning import without_leftovers
 from onnxscope.graph.rebuilding import full_check
 from onnxscope.repairs.agreement import Oracle, Unverified, require_agreement
 from onnxscope.repairs.result import Repair
-from onnxscope.repairs.steps import Amendment, amended, amendment_for, wrong_declarations
-from onnxscope.repairs.thawing import Thaw, thaw, verify_thaw
+from onnxscope.repairs.steps import (
+    Amendment,
+    amended,
+    amendment_for,
+    as_meant,
+    restated,
+    wrong_declarations,
+)
+from onnxscope.repairs.thawing import Thaw, fed_sizes, thaw, verify_thaw
 from onnxscope.runtime import ExecutionError, Options, capture
 from onnxscope.shapes import Analysis
 from onnxscope.shapes.objections import frozen_findings
@@ -58,9 +66,12 @@ def mend(original: Graph, feeds: Feeds | None, options: Options) -> Mended:
         change = next((c for c in _amendments(report, feeds, thaws) if c not in changes), None)
         if change is None:
             break
-        changes.append(change)
+        changes.append(restated(change, graph, original))
         graph = without_leftovers(amended(graph, change), graph)
-        report = _diagnose(graph, feeds, options)
+        ran, report = report.ok, _diagnose(graph, feeds, options)
+        if feeds and change.kind == "swapped_inputs" and ran and not report.ok:
+            _, feeds = as_meant([change], feeds)  # The caller had swapped them to make up for it.
+            report = _diagnose(graph, feeds, options)
     result = Mended(
         original=original,
         graph=None,
@@ -71,11 +82,20 @@ def mend(original: Graph, feeds: Feeds | None, options: Options) -> Mended:
         changes=tuple(changes),
     )
     if not report.ok:
-        return replace(result, summary=f"not mended: {_who_can_mend(report.findings[0])}")
+        frozen = _still_frozen(original, report, is_thawed=bool(thaws))
+        return replace(result, summary=f"not mended: {frozen or _who_can_mend(report.findings[0])}")
     if not changes:
         return _unchanged(result)
     try:
-        seen = tuple(_verify(original, report, changes, thaws, options))
+        oracle = Oracle(original, changes, options)
+        seen = tuple(_verify(oracle, report, changes, options))
+        if thaws:  # Later ones free further dims, from the same working sizes.
+            others = tuple(sizes for thawed in thaws for sizes in thawed.others)
+            whole = replace(thaws[0], others=others)
+            more, cautions = verify_thaw(oracle, graph, whole, report.run.inputs)
+            seen, result = (*seen, *more), replace(result, notes=(*result.notes, *cautions))
+        if (problem := full_check(graph)) and not full_check(original):
+            raise Unverified(f"it fails onnx's check: {problem}")
     except (Unverified, ExecutionError) as error:
         summary = f"not mended, since the result could not be verified: {error}. Export it again"
         return replace(result, summary=summary, findings=_left(_diagnose(original, feeds, options)))
@@ -100,6 +120,8 @@ def _amendments(report: Report, feeds: Feeds | None, thaws: list[Thaw]) -> Itera
     yield from filter(None, (amendment_for(graph, finding) for finding in report.findings))
     if graph.faults:
         return
+    # A mask's 0 and 1 are valid ids in most tables, so a swapped export often runs.
+    yield from filter(None, (amendment_for(graph, finding) for finding in misnamed_inputs(graph)))
     analysis = Analysis(graph)
     if thawed := thaw(analysis, feeds):
         thaws.append(thawed)
@@ -109,21 +131,16 @@ def _amendments(report: Report, feeds: Feeds | None, thaws: list[Thaw]) -> Itera
 
 
 def _verify(
-    original: Graph,
-    report: Report,
-    changes: Sequence[Amendment],
-    thaws: Sequence[Thaw],
-    options: Options,
+    oracle: Oracle, report: Report, changes: Sequence[Amendment], options: Options
 ) -> Iterator[str]:
     graph, feeds, kinds = report.graph, report.run.inputs, {change.kind for change in changes}
     inputs = "generated inputs" if report.generated else "the inputs"
     Trials(graph, feeds, replace(options, optimization="all")).outputs()
     yield f"it runs on {inputs}, with onnxruntime's optimizations and without"
-    oracle = Oracle(original, changes, options)
     try:
         expected = oracle.expected(feeds)
     except ExecutionError:
-        if not thaws:  # Only a baked size keeps the original from running here.
+        if "baked_size" not in kinds:  # Only that keeps the original from running here.
             raise
     else:
         require_agreement(oracle.open(graph)(feeds), expected, f"on {inputs}")
@@ -133,11 +150,6 @@ def _verify(
         first, second = Trials(graph, feeds, options).repeated((), 2)
         require_agreement(second, first, "in a second run")
         yield "two runs agree"
-    if thaws:  # Later ones free further dims, from the same working sizes.
-        others = tuple(sizes for thawed in thaws for sizes in thawed.others)
-        yield from verify_thaw(oracle, graph, replace(thaws[0], others=others))
-    if (problem := full_check(graph)) and not full_check(original):
-        raise Unverified(f"it fails onnx's check: {problem}")
 
 
 def _left(report: Report) -> tuple[Finding, ...]:
@@ -158,6 +170,21 @@ def _is_baked(finding: Finding) -> bool:
     """A dim that must fit a weight's axis is no fault: that source has a note, and no value."""
     sources = finding.sources[:1] if finding.kind == "frozen_dim" else ()
     return any(source.kind == "constant" and source.value is not None for source in sources)
+
+
+def _still_frozen(original: Graph, report: Report, *, is_thawed: bool) -> str | None:
+    """The inputs are not at fault for a size that the model declares dynamic, yet cannot take."""
+    if report.findings[0].kind != "shape_mismatch" or original.faults:
+        return None
+    analysis = Analysis(original)
+    limits = {name: limits.frozen for name, limits in analysis.limits.items()}
+    if frozen := join_words(
+        f"{analysis.symbols[name].declared or name}={limits[name]:,}"
+        for name, size in fed_sizes(analysis, report.run.inputs).items()
+        if limits.get(name) not in (None, size)
+    ):
+        return f"it takes inputs only with {frozen}, and only a new export can free it"
+    return "its Reshapes were freed, but these sizes need a new export" if is_thawed else None
 
 
 def _who_can_mend(finding: Finding) -> str:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import onnx
 
 from onnxscope.diagnosis.edits import Feeds, apply_edits
+from onnxscope.diagnosis.unbaking import same_node
 from onnxscope.display import count, join_words, jsonable
 from onnxscope.findings import Edit, Finding
 from onnxscope.graph import Graph, ValueType
@@ -78,6 +79,14 @@ def amended(graph: Graph, amendment: Amendment) -> Graph:
         edit = amendment.edits[0]
         return with_inputs_exchanged(graph, edit.target, edit.arguments["other"])
     return apply_edits(graph, {}, amendment.edits)[0]
+
+
+def restated(amendment: Amendment, graph: Graph, original: Graph) -> Amendment:
+    """An amendment of `graph`, with the ids that its Dropouts have in the original."""
+    if amendment.kind != "dropout":
+        return amendment
+    twins = ((e, same_node(graph.node(e.target), original)) for e in amendment.edits)
+    return replace(amendment, edits=tuple(replace(e, target=n.id) if n else e for e, n in twins))
 
 
 def as_meant(amendments: Sequence[Amendment], feeds: Feeds) -> tuple[list[Edit], Feeds]:

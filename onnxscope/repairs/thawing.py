@@ -12,6 +12,7 @@ from onnxscope.display import count, join_words, shape_text
 from onnxscope.graph import Graph
 from onnxscope.inputs import Value
 from onnxscope.repairs.agreement import Oracle, Unverified, require_agreement
+from onnxscope.repairs.remnants import still_baked
 from onnxscope.repairs.steps import Amendment
 from onnxscope.shapes import Analysis
 
@@ -20,11 +21,15 @@ _MOST_TRIED_ALONE = 4
 
 @dataclass(frozen=True, slots=True)
 class Thaw:
-    """The model worked only at `working`. With the amendment, `others` should work too."""
+    """The model worked only at `working`. With the amendment, `others` should work too.
+
+    `stuck` are the dims that could not move, whether or not they are freed.
+    """
 
     amendment: Amendment
     working: Sizes
     others: tuple[Sizes, ...]
+    stuck: tuple[str, ...]
 
     @property
     def freed(self) -> list[str]:
@@ -33,40 +38,74 @@ class Thaw:
 
 def thaw(analysis: Analysis, feeds: Feeds | None) -> Thaw | None:
     """Free as many dims as Reshapes alone hold. `feeds` say at which sizes the model is needed."""
-    fed = analysis.sizes_of(_shapes(feeds)) if feeds else {}
-    for working in traced_sizes(analysis, fed):
-        stuck = [name for name in working if _is_stuck(analysis, working, name)]
-        alone = [[name] for name in stuck[:_MOST_TRIED_ALONE]] if len(stuck) > 1 else []
-        for names in [stuck, *alone] if stuck else []:
-            for others in _other_sizes(working, names, fed):
-                found = unbake(analysis, working, others[0])
-                if found.edits and not any(map(found.analysis.violated, others)):
-                    return Thaw(_amendment(analysis, found, working, names), working, others)
+    fed = fed_sizes(analysis, feeds or {})
+    if (working := traced_sizes(analysis, fed)) is None:
+        return None
+    stuck = [name for name in working if _is_stuck(analysis, working, name)]
+    alone = [[name] for name in stuck[:_MOST_TRIED_ALONE]] if len(stuck) > 1 else []
+    for names in [stuck, *alone] if stuck else []:
+        for others in _other_sizes(working, names, fed):
+            found = unbake(analysis, working, others[0])
+            if found.edits and not any(map(found.analysis.violated, others)):
+                amendment = _amendment(analysis, found, working, names)
+                return Thaw(amendment, working, others, tuple(stuck))
     return None
 
 
-def verify_thaw(oracle: Oracle, mended: Graph, thawed: Thaw) -> Iterator[str]:
-    """What was seen to hold. Raises Unverified or ExecutionError."""
+def fed_sizes(analysis: Analysis, feeds: Feeds) -> Sizes:
+    return analysis.sizes_of({n: v.shape for n, v in feeds.items() if isinstance(v, np.ndarray)})
+
+
+def verify_thaw(
+    oracle: Oracle, mended: Graph, thawed: Thaw, given: Feeds
+) -> tuple[list[str], list[str]]:
+    """What was seen to hold, and what could not be checked. Raises Unverified or ExecutionError."""
     analysis, working = Analysis(mended), thawed.working
+    # A -1 for one dim may take up another, so that it runs at sizes for which it is wrong.
+    held = {name: working[name] for name in thawed.stuck if name not in thawed.freed}
+    if any(held.get(name, size) != size for name, size in fed_sizes(analysis, given).items()):
+        raise Unverified(f"it still needs {_spelt(analysis, held)}")
+    for name in working:
+        if name not in thawed.stuck and _is_stuck(analysis, working, name):
+            raise Unverified(f"{_name(analysis, name)} is no longer dynamic")
     session = oracle.open(mended)
     feeds = generate_inputs(analysis, working)
     require_agreement(session(feeds), oracle.expected(feeds), f"at {_spelt(analysis, working)}")
-    yield f"at {_spelt(analysis, working)}, where the original works, the outputs are unchanged"
     for sizes in thawed.others:
         outputs = session(generate_inputs(analysis, sizes))
         if not all(map(_is_finite, outputs.values())) and all(
             map(_is_finite, session(feeds).values())
         ):
             raise Unverified(f"at {_spelt(analysis, sizes)}, its outputs are not finite")
-    yield f"it runs at {' and at '.join(_spelt(analysis, sizes) for sizes in thawed.others)}"
+    seen = [
+        f"at {_spelt(analysis, working)}, where the original works, the outputs are unchanged",
+        f"it runs at {' and at '.join(_spelt(analysis, sizes) for sizes in thawed.others)}",
+    ]
+    unchecked = {}
     for name in thawed.freed:
+        spelling = _name(analysis, name)
         if _keeps_rows_apart(oracle, mended, analysis, working, name):
-            yield f"along {_name(analysis, name)}, each row gives what the original gives for it"
+            seen.append(f"along {spelling}, each row gives what the original gives for it")
         elif working[name] == 1:
             raise Unverified(
-                f"{_name(analysis, name)} was 1 at export, so the file does not say where it "
+                f"{spelling} was 1 at export, so the file does not say where it "
                 "belongs in each Reshape, and rows do not come out as they do alone"
             )
+        elif node := next(still_baked(analysis, working, name), None):
+            raise Unverified(f"{spelling}={working[name]} is also baked into {node.label}")
+        else:
+            unchecked[name] = working[name]
+    return seen, list(_cautions(analysis, held, unchecked))
+
+
+def _cautions(analysis: Analysis, held: Sizes, unchecked: Sizes) -> Iterator[str]:
+    if held:
+        yield f"It still needs {_spelt(analysis, held)}."
+    if unchecked:
+        yield (
+            f"Beyond {_spelt(analysis, unchecked)}, the original has no values to check it against. "
+            "Compare it with the source model at another size."
+        )
 
 
 def _is_stuck(analysis: Analysis, working: Sizes, name: str) -> bool:
@@ -99,6 +138,11 @@ def _amendment(analysis: Analysis, found: Unbaking, working: Sizes, names: list[
         f"{analysis.graph.node(first.target).label} now has the target "
         f"{shape_text(first.arguments['shape'])}"
     )
+    if found.splits:
+        text += (
+            f"; {analysis.graph.node(found.splits[0]).label} splits that size, and which "
+            "part of it varies is a guess"
+        )
     return Amendment("baked_size", text, found.edits)
 
 
@@ -128,10 +172,6 @@ def _keeps_rows_apart(
     except Unverified:
         return False
     return bool(expected)
-
-
-def _shapes(feeds: Feeds) -> dict[str, tuple[int, ...]]:
-    return {name: value.shape for name, value in feeds.items() if isinstance(value, np.ndarray)}
 
 
 def _is_finite(value: Value) -> bool:

@@ -110,3 +110,67 @@ def test_a_size_baked_into_a_table_needs_a_new_export(length):
     assert not mended.ok
     assert mended.graph is None
     assert "only a new export" in mended.summary
+
+
+def flattened_and_restored(last, **constants):
+    """Exported at B=2 and S=6, which only the second target says."""
+    text = f"""(float[B, S, 8] x) => (y) {{
+        flat = Reshape(x, rows) bent = Tanh(flat) h = Reshape(bent, back) {last} }}"""
+    return parse(text, rows=[12, 8], back=[2, 6, 8], **constants)
+
+
+def test_a_target_that_spells_a_product_is_not_taken_for_one_size():
+    x = noise(3, 10, 8)
+
+    mended = onnxscope.fix(flattened_and_restored("y = Softmax<axis = 1>(h)"), {"x": x})
+
+    assert "B=2 and S=6" in mended.changes[0].text
+    expected = torch.tensor(x).tanh().softmax(1)
+    np.testing.assert_allclose(plain_run(to_proto(mended.graph), {"x": x})["y"], expected, 1e-4)
+    assert any(note.startswith("Beyond S=6") for note in mended.notes)
+
+
+@pytest.mark.parametrize(
+    ("last", "constants"),
+    [
+        ("y = Gather<axis = 1>(h, at)", {"at": 5}),
+        ("y = Slice(h, one, end, one)", {"one": [1], "end": [6]}),
+        ("s = ReduceSum(h, one) y = Div(s, n)", {"one": [1], "n": np.float32(6)}),
+    ],
+)
+def test_a_size_that_also_sets_an_index_or_a_divisor_is_not_freed(last, constants):
+    mended = onnxscope.fix(flattened_and_restored(last, **constants), {"x": noise(3, 10, 8)})
+
+    assert mended.graph is None
+    assert "S=6 is also baked into" in mended.summary
+
+
+def test_windows_keep_the_batch_dynamic_and_never_span_two_rows():
+    text = """(float[B, S, 8] x) => (y) {
+        w = Reshape(x, windows) s = Softmax<axis = 2>(w) y = Reshape(s, back) }"""
+    model, x = parse(text, windows=[2, 2, 3, 8], back=[2, 6, 8]), noise(5, 12, 8)
+
+    mended = onnxscope.fix(model, {"x": noise(3, 9, 8)})
+
+    expected = torch.tensor(x).reshape(5, 4, 3, 8).softmax(2).reshape(x.shape)
+    np.testing.assert_allclose(plain_run(to_proto(mended.graph), {"x": x})["y"], expected, 1e-4)
+    assert any("guess" in change.text for change in mended.changes)
+    assert "need a new export" in onnxscope.fix(model, {"x": noise(3, 10, 8)}).summary
+
+
+def test_two_towers_that_share_a_batch_are_split_into_two_again():
+    text = """(float[B, 4] a, float[B, 4] b) => (y) {
+        both = Concat<axis = 0>(a, b) y = Reshape(both, c) }"""
+    feeds = {"a": noise(6, 4), "b": -noise(6, 4)}
+
+    mended = onnxscope.fix(parse(text, c=[2, 3, 4]), feeds)
+
+    assert (plain_run(to_proto(mended.graph), feeds)["y"] == [feeds["a"], feeds["b"]]).all()
+
+
+def test_the_inputs_are_not_blamed_for_a_batch_that_the_export_froze():
+    text = "(float[B, 3, 4] x) => (y) { y = Concat<axis = 1>(token, x) }"
+
+    mended = onnxscope.fix(parse(text, token=noise(1, 1, 4)), {"x": noise(2, 3, 4)})
+
+    assert "only with B=1, and only a new export" in mended.summary

@@ -53,6 +53,27 @@ def test_feeds_that_the_user_swapped_leave_the_model_alone():
     assert "only other inputs" in again.summary
 
 
+def test_swapped_names_are_exchanged_although_the_model_runs():
+    text = """(int64[B, S] attention_mask, int64[B, S] token_type_ids) => (y) {
+        e = Gather(token_type_embeddings, attention_mask) m = Cast<to = 1>(token_type_ids)
+        scores = Add(e, m) y = Softmax(scores) }"""
+    model = parse(text, token_type_embeddings=np.float32([3, 7]))
+    mask, types = np.array([[1, 1, 0]]), np.array([[0, 1, 1]])
+
+    mended = onnxscope.fix(model, feeds := {"attention_mask": mask, "token_type_ids": types})
+
+    expected = plain_run(model, {"attention_mask": types, "token_type_ids": mask})
+    np.testing.assert_equal(plain_run(to_proto(mended.graph), feeds), expected)
+
+
+def test_feeds_that_make_up_for_swapped_names_do_not_hide_them():
+    mask, types = FEEDS["token_type_ids"], FEEDS["attention_mask"]
+
+    mended = onnxscope.fix(BERT, FEEDS | {"attention_mask": mask, "token_type_ids": types})
+
+    assert plain_run(to_proto(mended.graph), FEEDS)
+
+
 def test_inputs_are_exchanged_also_where_a_body_reads_them():
     text = """(float[1] a, float[1] b) => (float[1] y) {
         y = If(flag) <then_branch = t () => (float[1] p) { p = Sub(a, b) },
@@ -118,6 +139,15 @@ def test_faults_that_hide_each_other_are_all_mended():
     assert sorted(kinds(mended)) == ["baked_size", "declaration", "dropout"]
     assert (plain_run(to_proto(mended.graph), X)["y"] == -X["x"].reshape(3, 2, 2)).all()
     assert mended.graph.tensor("y").declared.shape == ("N", 2, 2)
+
+
+def test_a_dropout_without_a_name_is_found_again_behind_a_freed_reshape():
+    text = """(float[N, 4] x) => (y) { r = Reshape(x, target) flag = Cast<to = 9>(one)
+        a = Neg(r) y = Dropout(a, half, flag) }"""
+
+    mended = onnxscope.fix(parse(text, half=np.float32(0.5), one=1, target=[2, 2, 2]), X)
+
+    assert (plain_run(to_proto(mended.graph), X)["y"] == -X["x"].reshape(3, 2, 2)).all()
 
 
 def test_an_opset_is_stamped_down_only_if_no_op_changed_since():
