@@ -19,6 +19,7 @@ def test_a_verified_fix_saves_a_model_that_runs_and_never_overwrites(
     screen.button(SAVE).click()
 
     expect(screen(".mending-outcome")).to_contain_text("exchanged the names")
+    expect(screen(".mending-outcome")).to_contain_text("must stop doing so")
     assert plain_run(tmp_path / "bert_swapped_inputs.mended.onnx", FEEDS)
     screen.button(SAVE).click()
     expect(screen(".mending-outcome")).to_contain_text("exists already")

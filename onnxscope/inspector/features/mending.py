@@ -53,6 +53,7 @@ class Mending(Feature):
             "path": str(mended.save(path)),
             "changes": [change.text for change in mended.changes],
             "verification": mended.verification,
+            "notes": mended.notes,
         }
 
 

@@ -17,6 +17,7 @@ export default function mending(app, feature) {
       replace(outcome, [
         h("p", { "data-tone": "good" }, `Saved ${saved.path}`),
         saved.changes.map((text) => h("p", {}, `Changed: ${text}.`)),
+        saved.notes.map((text) => h("p", {}, text)),
         saved.verification.map((text) => h("p.muted", {}, `Verified: ${text}.`)),
       ]);
     } catch (error) {
