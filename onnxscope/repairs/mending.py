@@ -10,6 +10,7 @@ from onnxscope.diagnosis.edits import INPUT_ACTIONS, Feeds
 from onnxscope.diagnosis.exploration import explore
 from onnxscope.diagnosis.trials import Trials
 from onnxscope.display import Block, Fields, Heading, Span, count, join_words
+from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Finding
 from onnxscope.graph import Graph
 from onnxscope.graph.pruning import without_leftovers
@@ -31,6 +32,7 @@ from onnxscope.shapes.objections import frozen_findings
 
 _MOST_ROUNDS = 12
 _MOST_SHOWN = 4
+_REARRANGING = ("transpose", "reshape", "swap_inputs")
 _AS_MEANT = {
     "swapped_inputs": " with the two feeds swapped",
     "dropout": " with Dropout off",
@@ -60,6 +62,8 @@ class Mended(Repair):
 
 def mend(original: Graph, feeds: Feeds | None, options: Options) -> Mended:
     """One fault may hide another, so the model is diagnosed again after each amendment."""
+    if lost := next((f for f in original.faults if f.kind == "missing_weight" and f.node), None):
+        raise OnnxscopeError(f"{lost.message}. Put the whole data file beside the model.")
     graph, changes, thaws = original, list[Amendment](), list[Thaw]()
     report = _diagnose(graph, feeds, options)
     for _ in range(_MOST_ROUNDS):
@@ -174,7 +178,9 @@ def _is_baked(finding: Finding) -> bool:
 
 def _still_frozen(original: Graph, report: Report, *, is_thawed: bool) -> str | None:
     """The inputs are not at fault for a size that the model declares dynamic, yet cannot take."""
-    if report.findings[0].kind != "shape_mismatch" or original.faults:
+    finding = report.findings[0]
+    is_rearranged = finding.fix and any(e.action in _REARRANGING for e in finding.fix.edits)
+    if finding.kind != "shape_mismatch" or is_rearranged or original.faults:
         return None
     analysis = Analysis(original)
     limits = {name: limits.frozen for name, limits in analysis.limits.items()}
@@ -188,6 +194,10 @@ def _still_frozen(original: Graph, report: Report, *, is_thawed: bool) -> str | 
 
 
 def _who_can_mend(finding: Finding) -> str:
+    if finding.kind == "non_finite" and "float16" in f"{finding.message} {finding.cause}":
+        return (
+            "it needs a new conversion; given the float32 model as its reference, `fix` makes one"
+        )
     edits = finding.fix.edits if finding.fix else ()
     blames_inputs = finding.kind == "bad_feed" or any(
         source.kind in ("input", "input_dim") for source in finding.sources[:1]
@@ -198,10 +208,6 @@ def _who_can_mend(finding: Finding) -> str:
         return "the fault is in the inputs, and only other inputs can mend it"
     if finding.kind == "unsupported":
         return "only a new export, or another onnxruntime, can mend it"
-    if finding.kind == "non_finite" and "float16" in f"{finding.message} {finding.cause}":
-        return (
-            "it needs a new conversion; given the float32 model as its reference, `fix` makes one"
-        )
     return "only a new export can mend it, since the file does not say what was meant"
 
 

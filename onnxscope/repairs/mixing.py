@@ -236,7 +236,7 @@ def _names_for(keyword: str, nodes: Sequence[Node], seams: Seams) -> list[str]:
 def _notes(keyword: str, nodes: Sequence[Node], share: float) -> list[str]:
     notes = ["The SNR is that of these inputs. Check it on others with `compare`."]
     if keyword == "nodes_to_exclude":
-        notes.append("A model that is quantized again with this list may differ: measure it too.")
+        notes.append("A model that is quantized again without these nodes may differ: measure it.")
     if unnamed := [node for node in nodes if not node.name]:
         notes.append(
             f"{keyword} lacks {count(len(unnamed), 'node')} without a name, such as "

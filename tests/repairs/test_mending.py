@@ -165,6 +165,8 @@ def test_an_opset_is_stamped_down_only_if_no_op_changed_since():
     ("case", "remedy"),
     [
         ("sequence_too_long", "only other inputs"),
+        ("channels_last", "only other inputs"),
+        ("fp16_overflow", "a new conversion"),
         ("bad_constant_in_a_function", "only a new export"),
     ],
 )
@@ -182,6 +184,14 @@ def test_a_sound_model_needs_nothing(tmp_path):
     assert (mended.ok, mended.changes) == (True, ())
     with pytest.raises(onnxscope.OnnxscopeError, match="nothing to mend"):
         mended.save(tmp_path / "out.onnx")
+
+
+def test_a_missing_data_file_is_no_fault_of_the_export(tmp_path):
+    onnx.save(onnx.load(BERT), tmp_path / "m.onnx", save_as_external_data=True, location="w.bin")
+    (tmp_path / "w.bin").unlink()
+
+    with pytest.raises(onnxscope.OnnxscopeError, match="data file beside the model"):
+        onnxscope.fix(tmp_path / "m.onnx", FEEDS)
 
 
 def test_the_users_files_are_never_overwritten(tmp_path):
