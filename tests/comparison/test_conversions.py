@@ -121,9 +121,8 @@ def test_a_changed_scale_between_two_quantized_models_is_found():
     conv = next(node for node in faulty.graph.node if node.name == "/middle/middle.0/Conv")
     node = next(node for node in faulty.graph.node if node.output[0] == conv.input[1])
     scale = next(tensor for tensor in faulty.graph.initializer if tensor.name == node.input[1])
-    scale.CopyFrom(
-        numpy_helper.from_array(np.asarray(numpy_helper.to_array(scale) * 2), scale.name)
-    )
+    doubled = np.asarray(numpy_helper.to_array(scale) * 2, np.float32)
+    scale.CopyFrom(numpy_helper.from_array(doubled, scale.name))
     diff = onnxscope.compare(faulty, reference, feeds)
     assert diff.blame[0].node == node.name
     assert diff.blame[0].pattern == "the reference scaled by 2.0"
