@@ -243,6 +243,13 @@ def _typical(values: Array, power: float, size: int) -> float:
     return math.sqrt(rest / max(size, 1)) if is_one_value and stands_apart else plain
 
 
+def _noise_beside_fill(error: Array, reference: Array, magnitude: float) -> float:
+    """The error's power. What `magnitude` leaves out counts by its error relative to itself."""
+    sizes = np.abs(reference)
+    scaled = error * np.where(sizes >= max(-_MASKED_BELOW, magnitude), magnitude / sizes, 1.0)
+    return sum_of_products(scaled, scaled)
+
+
 def _is_mask_fill(values: Array) -> Array:
     return (values <= _SURELY_MASKED_BELOW) | (np.abs(values - _BERT_MASK) < 100)
 
@@ -258,9 +265,11 @@ def _measure_numbers(
 ) -> Metrics:
     size = value.size if where is None else int(np.count_nonzero(where))
     signal = _power(reference, where, masks)
-    magnitude = max(_typical(reference, signal, size), least_magnitude)
+    typical = _typical(reference, signal, size)
+    fill_left_out = typical < math.sqrt(signal / max(size, 1))
+    magnitude = max(typical, least_magnitude)
     rtol, atol = tolerance.limits(precision, magnitude)
-    noise = total = product = own_power = largest = 0.0
+    noise = scaled_noise = total = product = own_power = largest = 0.0
     mismatched = non_finite = worst = 0
     same_dtype = value.dtype == reference.dtype
     for number, (got, wanted) in enumerate(zip(_pieces(value), _pieces(reference), strict=True)):
@@ -274,7 +283,9 @@ def _measure_numbers(
         if not sum_of_products(ours, ours) + sum_of_products(theirs, theirs) < _MASKED_BELOW**2:
             lone = _set_aside(ours, theirs, error, masks, rtol)
         product += sum_of_products(error, theirs)
-        noise += sum_of_products(error, error)
+        power = sum_of_products(error, error)
+        noise += power
+        scaled_noise += _noise_beside_fill(error, theirs, magnitude) if fill_left_out else power
         np.abs(error, out=error)
         total += float(error.sum())
         if lone is not None:
@@ -290,7 +301,8 @@ def _measure_numbers(
     own_power = max(signal + 2 * product + noise, 0.0)
     norms = math.sqrt(signal) * math.sqrt(own_power)
     cosine = max(-1.0, min(1.0, (signal + product) / norms)) if 0 < norms < math.inf else None
-    noise = math.inf if non_finite else noise
+    if non_finite:
+        noise = scaled_noise = math.inf
     index = tuple(map(int, np.unravel_index(worst, value.shape)))
     return Metrics(
         size=size,
@@ -301,7 +313,7 @@ def _measure_numbers(
         relative=math.sqrt(noise / signal) if signal else math.inf,
         cosine=None if non_finite else cosine,
         snr_db=decibels(signal, noise),
-        scaled_snr_db=decibels(max(magnitude, precision.least_atol) ** 2, noise / size),
+        scaled_snr_db=decibels(max(magnitude, precision.least_atol) ** 2, scaled_noise / size),
         magnitude=magnitude,
         rtol=rtol,
         atol=atol,

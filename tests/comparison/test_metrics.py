@@ -110,3 +110,11 @@ def test_a_senseless_tolerance_is_refused(limit):
 )
 def test_a_pattern_is_named_only_where_it_fits(value, words):
     assert pattern_of(value, NOISE, FLOAT32) == words
+
+
+@pytest.mark.parametrize("outlier", [2e4, -5e4, 1e6])
+def test_an_outliers_error_is_weighed_against_the_outlier(outlier):
+    # A transformer has a few such activations, and a LayerNorm squares them.
+    reference = np.random.default_rng(0).normal(size=10_000).astype(np.float32)
+    reference[:2] = outlier
+    assert measure(reference * np.float32(1.01), reference).scaled_snr_db == pytest.approx(40, 0.01)
