@@ -150,5 +150,7 @@ def test_int8_minilm_in_a_sentence():
     assert diff.first_divergence.node == "/embeddings/word_embeddings/Gather"
     assert diff.first_divergence.snr_db == pytest.approx(28, abs=0.5)
     assert 10 < diff.outputs["last_hidden_state"].snr_db < 25  # It varies with the processor.
+    assert diff.worst.snr_db < diff.outputs["last_hidden_state"].snr_db
+    assert diff.worst.scaled_snr_db == pytest.approx(diff.worst.snr_db, abs=1)
     assert len(diff.blame) == 39
     assert len(str(diff).splitlines()) <= 50
