@@ -4,7 +4,6 @@ Exits with 1, and writes nothing, where only other inputs or a new export can me
 """
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 from onnxscope.cli.input_options import add_input_arguments, given_inputs
@@ -12,6 +11,7 @@ from onnxscope.cli.outcome import Outcome
 from onnxscope.cli.run_options import add_run_options, run_options
 from onnxscope.display import Block, Heading, Span, size_text
 from onnxscope.errors import OnnxscopeError
+from onnxscope.graph.files import user_path
 from onnxscope.graph.writing import replacing
 from onnxscope.repairs import fix
 from onnxscope.repairs.result import refuse_to_overwrite
@@ -21,7 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX model")
     add_input_arguments(parser, "its inputs (default: generate some)")
     parser.add_argument(
-        "--output", "-o", metavar="FILE", type=_path, help="the new model (default: only report)"
+        "--output",
+        "-o",
+        metavar="FILE",
+        type=user_path,
+        help="the new model (default: only report)",
     )
     group = parser.add_argument_group("precision")
     group.add_argument(
@@ -33,7 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--snr", type=float, metavar="DB", help="restore nodes until every output reaches this SNR"
     )
     group.add_argument(
-        "--plot", metavar="FILE", type=_path, help="write accuracy against size, as an .html page"
+        "--plot",
+        metavar="FILE",
+        type=user_path,
+        help="write accuracy against size, as an .html page",
     )
     group.add_argument(
         "--fp16", action="store_true", help="list what would overflow float16, and convert the rest"
@@ -65,10 +72,6 @@ def execute(arguments: argparse.Namespace) -> Outcome:
     return Outcome.of(result, found_error=not result.ok, after=after, extra=paths)
 
 
-def _path(text: str) -> Path:
-    return Path(text).expanduser()
-
-
 def _check_destinations(arguments: argparse.Namespace) -> None:
     """Before the work, which may take minutes."""
     output, plot = arguments.output, arguments.plot
@@ -78,6 +81,6 @@ def _check_destinations(arguments: argparse.Namespace) -> None:
         raise OnnxscopeError(f"--plot is a page of its own, so end {str(plot)!r} in .html.")
     named = (word.partition("=")[2] for word in arguments.inputs)
     given = filter(None, (arguments.model, arguments.reference, *arguments.inputs, *named))
-    files = list(map(_path, given))
+    files = list(map(user_path, given))
     for path in filter(None, (output, plot)):
         refuse_to_overwrite(path, files)

@@ -10,6 +10,7 @@ from onnxscope.display import Block, Displayable, Paragraph, Span
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import SCHEMA, Finding
 from onnxscope.graph import Graph
+from onnxscope.graph.files import user_path
 from onnxscope.graph.writing import write_model
 from onnxscope.runtime import Run
 
@@ -43,7 +44,7 @@ class Repair(Displayable):
         """
         if self.graph is None:
             raise OnnxscopeError(f"There is no verified model to save: {self.summary}.")
-        target = Path(path).expanduser()
+        target = user_path(path)
         refuse_to_overwrite(target, [file for graph in self._sources() for file in files_of(graph)])
         write_model(self.graph, target)
         return target

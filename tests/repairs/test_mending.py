@@ -208,3 +208,14 @@ def test_the_users_files_are_never_overwritten(tmp_path):
     assert (path.read_bytes(), data.read_bytes()) == before
     (tmp_path / "elsewhere").mkdir()
     assert plain_run(mended.save(tmp_path / "elsewhere" / "bert.onnx"), FEEDS)
+
+
+def test_it_is_saved_under_a_name_that_starts_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savez("inputs", **FEEDS)
+
+    onnxscope.fix(BERT, FEEDS).save("~by python.onnx")
+    status, _ = onnxscope_json("fix", BERT, "inputs.npz", "--output", "~by command.onnx")
+
+    assert status == 0
+    assert all(plain_run(tmp_path / f"~by {way}.onnx", FEEDS) for way in ("python", "command"))

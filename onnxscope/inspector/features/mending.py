@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxscope.errors import OnnxscopeError
+from onnxscope.graph.files import user_path
 from onnxscope.inspector.feature import Feature, request
 
 
@@ -40,7 +41,7 @@ class Mending(Feature):
         """Beside the notebook, where the model's own code can load it; and never over a file."""
         from onnxscope.repairs import fix
 
-        path = Path(filename).expanduser().absolute()
+        path = user_path(filename).absolute()
         if path.suffix != ".onnx":
             raise OnnxscopeError(f"End {filename!r} in .onnx.")
         if path.exists():
