@@ -7,7 +7,7 @@ from typing import Any
 from onnxscope.comparison.metrics import Tolerance, coarsest, measure, precision_of
 from onnxscope.comparison.pairs import Alignment, Twin
 from onnxscope.comparison.pytorch_calls import Call, arguments_for, record_calls
-from onnxscope.comparison.pytorch_scopes import SAME_VALUE, Scopes, call_names
+from onnxscope.comparison.pytorch_scopes import SAME_VALUE, Scopes
 from onnxscope.comparison.pytorch_weights import weight_changes
 from onnxscope.comparison.sketches import distance, sketch
 from onnxscope.comparison.structure import Structure
@@ -27,14 +27,13 @@ class ModuleReference:
         self._ours, self._module, self._store = ours, module, Store(budget)
         self._arguments = arguments_for(module, feeds) if arguments is None else arguments
         *self._calls, self._result = record_calls(module, self._arguments, self._store)
-        self._scopes = Scopes(ours, self._calls, call_names(self._calls))
+        self._scopes = Scopes(ours, self._calls)
         self.changes = list(weight_changes(run, module, self._calls, self._scopes.stacks))
 
     def align(self, by_user: Mapping[str, str]) -> Alignment:
         ours = self._ours
-        names = call_names(self._calls)
         values = {f"output{place}": slot for place, slot in self._result.outputs.items()}
-        for name, call in zip(names, self._calls, strict=True):
+        for name, call in zip(self._scopes.names, self._calls, strict=True):
             values |= {name + place: slot for place, slot in call.outputs.items()}
         # Below a changed weight, a difference does not refute a pair, however the outputs agree.
         spoilt = {

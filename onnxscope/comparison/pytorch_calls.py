@@ -32,6 +32,11 @@ class Call:
     outputs: Mapping[str, Slot]
     takes_previous: bool
 
+    @property
+    def may_fold_into_previous(self) -> bool:
+        """An export folds a BatchNorm into the weights before it."""
+        return "BatchNorm" in self.kind and self.takes_previous
+
 
 def is_module(reference: object) -> bool:
     torch = sys.modules.get("torch")  # Whoever has a module has imported it.

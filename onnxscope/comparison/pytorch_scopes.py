@@ -20,8 +20,8 @@ _REPEAT = re.compile(r"_\d+$")
 class Scopes:
     """Finds the tensor that leaves a submodule's scope with each of its outputs."""
 
-    def __init__(self, ours: Structure, calls: Sequence[Call], names: Sequence[str]) -> None:
-        self._ours, self._calls, self._names = ours, calls, names
+    def __init__(self, ours: Structure, calls: Sequence[Call]) -> None:
+        self._ours, self._calls, self.names = ours, calls, _call_names(calls)
         known = {spelling: call.stack for call in calls for spelling in _spellings(call.stack)}
         self.stacks = stacks = {node: _stack_of(node.scope, known) for node in ours.graph.nodes}
         outputs = {tensor.id for tensor in ours.graph.outputs}
@@ -47,7 +47,7 @@ class Scopes:
             if at and self._is_folded_with_next(at - 1) and call.stack not in self._inside:
                 continue
             for place, slot in self._calls[source].outputs.items():
-                by_scope.setdefault(call.stack, []).append((self._names[source] + place, slot))
+                by_scope.setdefault(call.stack, []).append((self.names[source] + place, slot))
         taken: set[str] = set()
         for scope, outputs in by_scope.items():  # Inner modules return first, and so are preferred.
             for id, name in self._in_scope(scope, outputs):
@@ -58,7 +58,7 @@ class Scopes:
     def _is_folded_with_next(self, at: int) -> bool:
         """Whether the export merged this module and the BatchNorm after it into one node."""
         after = self._calls[at + 1] if at + 1 < len(self._calls) else None
-        if after is None or "BatchNorm" not in after.kind or not after.takes_previous:
+        if after is None or not after.may_fold_into_previous:
             return False
         return after.stack not in self._inside or self._calls[at].stack not in self._inside
 
@@ -90,7 +90,7 @@ class Scopes:
                     yield nearest, name
 
 
-def call_names(calls: Sequence[Call]) -> list[str]:
+def _call_names(calls: Sequence[Call]) -> list[str]:
     seen: dict[str, int] = {}
     names = []
     for call in calls:

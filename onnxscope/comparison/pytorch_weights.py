@@ -19,12 +19,7 @@ def weight_changes(
     run: Run, module: Any, calls: Sequence[Call], stacks: Mapping[Node, Scope]
 ) -> Iterator[Change]:
     """Of those that kept their name, and of each Linear's, which exporters transpose and rename."""
-    # An export folds a BatchNorm into the weights before it.
-    folded = {
-        earlier.stack[-1]
-        for earlier, call in pairwise(calls)
-        if "BatchNorm" in call.kind and call.takes_previous
-    }
+    folded = {earlier.stack[-1] for earlier, call in pairwise(calls) if call.may_fold_into_previous}
     state = {
         name: weight
         for name, weight in module.state_dict().items()
