@@ -4,13 +4,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 
-import numpy as np
-
 from onnxscope.checks.usage import tensors_that_matter
 from onnxscope.diagnosis.trials import Outputs, Trials
 from onnxscope.errors import NotFoundError
 from onnxscope.findings import Finding
 from onnxscope.graph import Iterations, Node
+from onnxscope.inputs.values import shapes_of
 from onnxscope.provenance import Tracer
 from onnxscope.provenance.steps import Step
 from onnxscope.runtime import ExecutionError, Run
@@ -55,9 +54,7 @@ class Inquiry:
 
     @cached_property
     def input_shapes(self) -> dict[str, tuple[int, ...]]:
-        return {
-            name: value.shape for name, value in self.feeds.items() if isinstance(value, np.ndarray)
-        }
+        return shapes_of(self.feeds)
 
     @cached_property
     def sizes(self) -> dict[str, int]:

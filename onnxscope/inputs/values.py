@@ -67,6 +67,10 @@ def type_of(value: Value, known: ValueType | None = None) -> ValueType:
     return ValueType(kind="sequence" if isinstance(value, list) else "map")
 
 
+def shapes_of(feeds: Mapping[str, Value]) -> dict[str, tuple[int, ...]]:
+    return {name: value.shape for name, value in feeds.items() if isinstance(value, np.ndarray)}
+
+
 def _as_array(value: Any, dtype: str | None, name: str) -> NDArray[Any]:
     if hasattr(value, "detach"):
         return from_torch(value)

@@ -11,6 +11,7 @@ from onnxscope.diagnosis.unbaking import Unbaking, traced_sizes, unbake
 from onnxscope.display import count, join_words, shape_text
 from onnxscope.graph import Graph
 from onnxscope.inputs import Value
+from onnxscope.inputs.values import shapes_of
 from onnxscope.repairs.agreement import Oracle, Unverified, require_agreement
 from onnxscope.repairs.remnants import still_baked
 from onnxscope.repairs.steps import Amendment
@@ -53,7 +54,7 @@ def thaw(analysis: Analysis, feeds: Feeds | None) -> Thaw | None:
 
 
 def fed_sizes(analysis: Analysis, feeds: Feeds) -> Sizes:
-    return analysis.sizes_of({n: v.shape for n, v in feeds.items() if isinstance(v, np.ndarray)})
+    return analysis.sizes_of(shapes_of(feeds))
 
 
 def verify_thaw(
