@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph.files import user_path
+from onnxscope.graph.io import user_path
 
 if TYPE_CHECKING:
     from onnxscope.snapshots import Snapshot
@@ -66,12 +66,11 @@ def save(
     target = checked_target(path)
     shared = to_share(results, target, note=note, tensors=tensors, weights=weights, values=values)
     if target.suffix.lower() in PAGE_SUFFIXES:
-        from onnxscope.inspector.capped_page import write_page_within
-        from onnxscope.inspector.subject import Subject
+        from onnxscope.inspector import Subject, write_page_within
 
         write_page_within(Subject(shared), target, budget=budget, max_size=max_size)
     elif budget is None:
-        from onnxscope.snapshots.saving import write_snapshot
+        from onnxscope.snapshots import write_snapshot
 
         write_snapshot(shared[0], target, max_size=max_size)
     else:
@@ -96,10 +95,7 @@ def to_share(
     is_page, is_private = target.suffix.lower() in PAGE_SUFFIXES, not (weights and values)
     if is_page and note is None and tensors == "all" and not is_private:
         return [results]
-    from onnxscope.snapshots.gathering import gather
-    from onnxscope.snapshots.privacy import withheld
-    from onnxscope.snapshots.saving import require_other_file
-    from onnxscope.snapshots.selection import selected
+    from onnxscope.snapshots import gather, require_other_file, selected, withheld
 
     others: list[object] = []
     whole = gather(results, note, others if is_page and not is_private else None)

@@ -1,6 +1,5 @@
 """What can be said of a model without running it."""
 
-from onnxscope.checks.checking import check
-from onnxscope.checks.result import Check
+import lazy_loader
 
-__all__ = ["Check", "check"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -5,28 +5,40 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 
 from onnxscope.checks.blockers import Blocker, Objection, with_restrictions_deferred
-from onnxscope.checks.contract import misnamed_inputs, stray_inputs
-from onnxscope.checks.definitions import definition_findings
-from onnxscope.checks.dim_rules import dim_objections
-from onnxscope.checks.importer import Importer
+from onnxscope.checks.importers.cleared_blockers import Judge, Preparer
+from onnxscope.checks.importers.dim_rules import dim_objections
+from onnxscope.checks.importers.importer import Importer
+from onnxscope.checks.importers.kernel_rules import kernel_objections
+from onnxscope.checks.importers.model_rules import model_objections
+from onnxscope.checks.importers.operator_rules import operator_objections
+from onnxscope.checks.importers.profiles import (
+    ONNXRUNTIME,
+    Profile,
+    Target,
+    TargetLike,
+    load_profile,
+)
+from onnxscope.checks.importers.shape_rules import shape_objections
 from onnxscope.checks.inventory import Inventory, inventory_of
-from onnxscope.checks.kernel_rules import kernel_objections
-from onnxscope.checks.model_rules import model_objections
-from onnxscope.checks.operator_rules import operator_objections
-from onnxscope.checks.preparing import Judge, Preparer
-from onnxscope.checks.profiles import ONNXRUNTIME, Profile, Target, TargetLike, load_profile
+from onnxscope.checks.model.definitions import definition_findings
+from onnxscope.checks.model.input_usage import misnamed_inputs, stray_inputs
+from onnxscope.checks.model.structure import duplicate_node_names, structural_findings
+from onnxscope.checks.model.training import training_findings
+from onnxscope.checks.model.weights import weight_findings
 from onnxscope.checks.result import Check
-from onnxscope.checks.shape_rules import shape_objections
-from onnxscope.checks.structure import duplicate_node_names, structural_findings
-from onnxscope.checks.training import training_findings
-from onnxscope.checks.usage import tensors_that_matter, unused_inputs
-from onnxscope.checks.weights import weight_findings
 from onnxscope.findings import Finding, errors_first
 from onnxscope.graph import Graph, ModelLike, load
-from onnxscope.graph.stripping import is_without_weights, lacks_weights
-from onnxscope.runtime import Options, kernels
-from onnxscope.shapes import Analysis, objections
-from onnxscope.shapes.binding import Settings
+from onnxscope.graph.analysis import tensors_that_matter, unused_inputs
+from onnxscope.runtime import Options
+from onnxscope.runtime.ort import kernels
+from onnxscope.shapes import (
+    Analysis,
+    Settings,
+    clash_findings,
+    declaration_findings,
+    frozen_findings,
+)
+from onnxscope.transforms import is_without_weights, lacks_weights
 
 Libraries = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -111,11 +123,11 @@ def _faults(analysis: Analysis, *, has_target: bool) -> Iterator[Finding]:
     yield from duplicate_node_names(graph)
     if not is_without_weights(graph):  # Such a model lacks attributes too.
         yield from definition_findings(analysis, has_target=has_target)
-    yield from objections.clash_findings(analysis)
+    yield from clash_findings(analysis)
     yield from misnamed_inputs(graph)
     yield from weight_findings(graph, matter)
-    yield from objections.frozen_findings(analysis)
-    yield from objections.declaration_findings(analysis)
+    yield from frozen_findings(analysis)
+    yield from declaration_findings(analysis)
     yield from training_findings(graph, matter)
     if not graph.faults:
         yield from unused_inputs(graph, matter)

@@ -9,8 +9,7 @@ from typing import Any
 
 from onnxscope.display import Block, Displayable, Fields, Heading, Table, count, join_words
 from onnxscope.graph import Graph, Node, Tensor
-from onnxscope.shapes import Analysis
-from onnxscope.shapes.facts import MOST_VALUES
+from onnxscope.shapes import MOST_VALUES, Analysis
 
 ONNX_DOMAIN = "ai.onnx"
 _MOST_MODULES = 24

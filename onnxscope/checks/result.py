@@ -6,9 +6,9 @@ from types import MappingProxyType
 from typing import Any
 
 from onnxscope.checks.blockers import Blocker
+from onnxscope.checks.importers.cleared_blockers import Dims, Preparation
+from onnxscope.checks.importers.profiles import Target
 from onnxscope.checks.inventory import Inventory
-from onnxscope.checks.preparing import Dims, Preparation
-from onnxscope.checks.profiles import Target
 from onnxscope.display import Block, Displayable, Fields, Heading, Span, Text, count, join_words
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import SCHEMA, Finding, errors_first, has_error
@@ -49,7 +49,7 @@ class Check(Displayable):
 
     def checklist(self) -> str:
         """The findings as Markdown, to file with the importer's maintainers."""
-        from onnxscope.checks.checklist import checklist
+        from onnxscope.checks.importers.checklist import checklist
 
         return checklist(self)
 

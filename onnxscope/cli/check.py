@@ -5,14 +5,13 @@ from pathlib import Path
 
 from onnxscope.api import snapshot_at
 from onnxscope.checks import check
-from onnxscope.checks.profiles import target_names
+from onnxscope.checks.importers import target_names
 from onnxscope.cli.dim_options import add_dim_options, dim_options
 from onnxscope.cli.outcome import Outcome
 from onnxscope.cli.save_options import add_save_options, save_options, saved
 from onnxscope.display import Paragraph
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph.files import user_path
-from onnxscope.graph.writing import replacing
+from onnxscope.graph.io import replacing, user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -83,8 +83,7 @@ def execute(arguments: argparse.Namespace) -> Outcome:
 
 
 def _generated_inputs(graph: Graph) -> Any:
-    from onnxscope.diagnosis.generation import generate_inputs, sizes_to_try
-    from onnxscope.shapes import Analysis
+    from onnxscope.shapes import Analysis, generate_inputs, sizes_to_try
 
     analysis = Analysis(graph)
     return generate_inputs(analysis, next(sizes_to_try(analysis)))

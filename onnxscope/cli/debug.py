@@ -54,7 +54,7 @@ def execute(arguments: argparse.Namespace) -> Outcome:
 
 
 def _run_here(snapshot: "Snapshot", arguments: argparse.Namespace) -> Report:
-    from onnxscope.snapshots.snapshot import require_weights
+    from onnxscope.snapshots import require_weights
 
     require_weights(snapshot)
     inputs: InputsLike | None = given_inputs(arguments)
@@ -79,7 +79,7 @@ def _bare_failure(snapshot: "Snapshot") -> list[Finding]:
 
 
 def _as_saved(snapshot: "Snapshot", arguments: argparse.Namespace) -> Outcome:
-    from onnxscope.snapshots.snapshot import describe_origin
+    from onnxscope.snapshots import describe_origin
 
     if name := next((name for name in _NEED_A_RUN if getattr(arguments, name)), None):
         flag = f"--{name.replace('_', '-')}"

@@ -13,8 +13,7 @@ from typing import Any, NoReturn
 
 from onnxscope import __version__
 from onnxscope.cli.outcome import Outcome
-from onnxscope.display import jsonable, printable
-from onnxscope.display.terminal import show
+from onnxscope.display import jsonable, printable, show
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import SCHEMA
 

@@ -11,10 +11,8 @@ from onnxscope.cli.outcome import Outcome
 from onnxscope.cli.run_options import add_run_options, run_options
 from onnxscope.display import Block, Heading, Span, size_text
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph.files import user_path
-from onnxscope.graph.writing import replacing
-from onnxscope.repairs import fix
-from onnxscope.repairs.result import refuse_to_overwrite
+from onnxscope.graph.io import replacing, user_path
+from onnxscope.repairs import fix, refuse_to_overwrite
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,8 +2,7 @@
 
 import argparse
 
-from onnxscope.runtime import RunOptions
-from onnxscope.runtime.options import LEVELS
+from onnxscope.runtime import LEVELS, RunOptions
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:

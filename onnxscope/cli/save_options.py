@@ -8,7 +8,7 @@ from onnxscope.api import SNAPSHOT_SUFFIX, checked_target, save
 from onnxscope.cli.outcome import Outcome
 from onnxscope.display import Block, Fields, Heading, Span, size_text
 from onnxscope.errors import OnnxscopeError
-from onnxscope.runtime.options import parse_size
+from onnxscope.runtime import parse_size
 
 _FLAGS = {
     "note": "--note",

@@ -12,8 +12,7 @@ from onnxscope.cli.save_options import add_save_options, save_options, saved
 from onnxscope.display import Block, Fields, Paragraph, Span
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import has_error
-from onnxscope.shapes import infer_shapes
-from onnxscope.shapes.wording import tensor_table
+from onnxscope.shapes import infer_shapes, tensor_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

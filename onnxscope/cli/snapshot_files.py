@@ -13,7 +13,7 @@ def runnable_model(argument: str) -> "Graph | str":
     snapshot = snapshot_at(argument)
     if snapshot is None:
         return argument
-    from onnxscope.snapshots.snapshot import require_weights
+    from onnxscope.snapshots import require_weights
 
     require_weights(snapshot)
     return snapshot.graph

@@ -16,10 +16,8 @@ from onnxscope.cli.snapshot_files import runnable_model
 from onnxscope.display import Block, Heading, Paragraph, Span, size_text
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import has_error
-from onnxscope.graph.files import user_path
-from onnxscope.inspector.capped_page import write_page_within
-from onnxscope.inspector.page import DEFAULT_BUDGET
-from onnxscope.inspector.subject import Subject
+from onnxscope.graph.io import user_path
+from onnxscope.inspector import DEFAULT_BUDGET, Subject, write_page_within
 
 _MOST_SHOWN = 3
 

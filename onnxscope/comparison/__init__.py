@@ -1,6 +1,5 @@
 """Compares a model with a reference: alignment, metrics, blame and causes."""
 
-from onnxscope.comparison.comparing import compare
-from onnxscope.comparison.result import Comparison
+import lazy_loader
 
-__all__ = ["Comparison", "compare"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

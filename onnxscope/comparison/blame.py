@@ -6,9 +6,19 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from onnxscope.comparison.changes import Change
+from onnxscope.comparison.diff.changes import Change
 from onnxscope.comparison.differences import Difference, Gauge
-from onnxscope.comparison.metrics import (
+from onnxscope.comparison.matching.canonical_graph import Structure
+from onnxscope.comparison.matching.pairs import Alignment
+from onnxscope.comparison.patterns import pattern_of
+from onnxscope.comparison.quantization import QUANTIZERS, real_slot
+from onnxscope.comparison.rerunning import Anchor, Group, Rerunner, converted
+from onnxscope.display import ProgressBar, jsonable
+from onnxscope.errors import OnnxscopeError
+from onnxscope.graph import Address, Node
+from onnxscope.inputs import Value
+from onnxscope.runtime import ExecutionError
+from onnxscope.verification import (
     FLOAT32,
     Metrics,
     coarsest,
@@ -18,17 +28,6 @@ from onnxscope.comparison.metrics import (
     measure,
     metric_fields,
 )
-from onnxscope.comparison.pairs import Alignment
-from onnxscope.comparison.patterns import pattern_of
-from onnxscope.comparison.quantization import QUANTIZERS, real_slot
-from onnxscope.comparison.rerunning import Anchor, Group, Rerunner, converted
-from onnxscope.comparison.structure import Structure
-from onnxscope.display import jsonable
-from onnxscope.display.progress import ProgressBar
-from onnxscope.errors import OnnxscopeError
-from onnxscope.graph import Address, Node
-from onnxscope.inputs import Value
-from onnxscope.runtime import ExecutionError
 
 _MOST_ITERATIONS = 32
 _MOST_PATTERNS = 5

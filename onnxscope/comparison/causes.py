@@ -4,17 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from onnxscope.comparison.blame import Blame
-from onnxscope.comparison.changes import Change
+from onnxscope.comparison.diff.changes import Change
 from onnxscope.comparison.differences import Difference
-from onnxscope.comparison.metrics import Metrics, Tolerance, is_float
-from onnxscope.comparison.optimization import optimizer_finding
-from onnxscope.comparison.references import Sides
+from onnxscope.comparison.references.optimization import optimizer_finding
+from onnxscope.comparison.references.preparation import Sides
 from onnxscope.comparison.wording import decibel_text, extent_text, worst_element_text
 from onnxscope.display import count, join_words
 from onnxscope.findings import Finding, Fix, Kind, Source, errors_first
 from onnxscope.graph import Node
-from onnxscope.runtime import Failure
-from onnxscope.runtime.randomness import may_be_random
+from onnxscope.runtime import Failure, may_be_random
+from onnxscope.verification import Metrics, Tolerance, is_float
 
 _MOST_NODE_FINDINGS = 3
 _SMALL_GROUP = 12

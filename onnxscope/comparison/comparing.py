@@ -4,19 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
-from onnxscope.comparison.alignment import by_twins
 from onnxscope.comparison.blame import Blame, Blamer
 from onnxscope.comparison.causes import Evidence, explain
-from onnxscope.comparison.changes import Change, ChangeFinder
+from onnxscope.comparison.diff.changes import Change, ChangeFinder
 from onnxscope.comparison.differences import Difference, Gauge, measure_pairs
-from onnxscope.comparison.metrics import Tolerance
-from onnxscope.comparison.references import Sides, prepare, unwrapped
+from onnxscope.comparison.matching.alignment import by_twins
+from onnxscope.comparison.references.preparation import Sides, prepare, unwrapped
 from onnxscope.comparison.result import Comparison
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Address, ModelLike, load
 from onnxscope.inputs import InputsLike
 from onnxscope.runtime import Options, Run, RunOptions
-from onnxscope.runtime.isolation import start_worker
+from onnxscope.runtime.ort import start_worker
+from onnxscope.verification import Tolerance
 
 
 def compare(

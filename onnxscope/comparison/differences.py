@@ -4,7 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from onnxscope.comparison.metrics import (
+from onnxscope.comparison.matching.canonical_graph import Structure
+from onnxscope.comparison.matching.pairs import Alignment, covered
+from onnxscope.comparison.quantization import Dequantized, real_slot
+from onnxscope.display import ProgressBar
+from onnxscope.graph import Address
+from onnxscope.inputs import Value
+from onnxscope.runtime import Slot
+from onnxscope.verification import (
     EXACT,
     Metrics,
     Precision,
@@ -16,13 +23,6 @@ from onnxscope.comparison.metrics import (
     metric_fields,
     precision_of,
 )
-from onnxscope.comparison.pairs import Alignment, covered
-from onnxscope.comparison.quantization import Dequantized, real_slot
-from onnxscope.comparison.structure import Structure
-from onnxscope.display.progress import ProgressBar
-from onnxscope.graph import Address
-from onnxscope.inputs import Value
-from onnxscope.runtime import Slot
 
 # An op whose result may cancel to nothing is judged by this share of its operands' magnitude.
 _SHARE_OF_OPERANDS = {

@@ -5,9 +5,9 @@ import math
 
 import numpy as np
 
-from onnxscope.comparison.metrics import Array, Precision, is_float
 from onnxscope.display import number_text, shape_text
 from onnxscope.inputs import Value
+from onnxscope.verification import Array, Precision, is_float
 
 _MOST_ELEMENTS = 1 << 22
 _MOST_AXES = 5

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope.comparison.metrics import Array, decibels, sum_of_products
 from onnxscope.graph import Address, Node, ValueType
 from onnxscope.runtime import Run, Slot
+from onnxscope.verification import Array, decibels, sum_of_products
 
 QUANTIZERS = frozenset({"QuantizeLinear", "DynamicQuantizeLinear"})
 INTEGER_OPS = {"MatMulInteger": "MatMul", "ConvInteger": "Conv"}

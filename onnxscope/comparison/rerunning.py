@@ -5,13 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onnxscope.comparison.metrics import is_float
 from onnxscope.comparison.quantization import Dequantized, real_slot
 from onnxscope.graph import Address, Node, element_type, numpy_dtype
-from onnxscope.graph.cutting import boundary
 from onnxscope.inputs import Value
-from onnxscope.runtime import ExecutionError, Run, Slot, run_nodes
-from onnxscope.runtime.randomness import may_be_random
+from onnxscope.runtime import ExecutionError, Run, Slot, may_be_random, run_nodes
+from onnxscope.transforms import boundary
+from onnxscope.verification import is_float
 
 _MEASURES = frozenset({"Shape", "Size"})
 

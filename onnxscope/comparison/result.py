@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from onnxscope.comparison.blame import Blame
-from onnxscope.comparison.changes import Change
+from onnxscope.comparison.diff.changes import Change
 from onnxscope.comparison.differences import Difference
-from onnxscope.comparison.metrics import Array, decibels, error_of, is_float
 from onnxscope.comparison.quantization import real_slot
 from onnxscope.comparison.report import describe
 from onnxscope.display import Block, Displayable, count, jsonable
@@ -21,6 +20,7 @@ from onnxscope.findings import SCHEMA, Finding
 from onnxscope.graph import Address, Graph
 from onnxscope.inputs import Value
 from onnxscope.runtime import Run, Slot
+from onnxscope.verification import Array, decibels, error_of, is_float
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,8 +2,8 @@
 
 import math
 
-from onnxscope.comparison.metrics import Metrics
 from onnxscope.display import count, element_text, number_text
+from onnxscope.verification import Metrics
 
 
 def decibel_text(snr_db: float) -> str:

@@ -1,6 +1,5 @@
 """Says what is wrong with a run: one explainer for each kind of finding, and trials of fixes."""
 
-from onnxscope.diagnosis.engine import diagnose, examine
-from onnxscope.diagnosis.report import Report
+import lazy_loader
 
-__all__ = ["Report", "diagnose", "examine"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -3,20 +3,27 @@
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from onnxscope.checks.structure import structural_findings
-from onnxscope.checks.usage import unused_inputs
-from onnxscope.diagnosis.explainers import feeds, non_finite, randomness, suspicious, untouched
-from onnxscope.diagnosis.exploration import explore
+from onnxscope.checks.model import structural_findings
+from onnxscope.diagnosis.context import Inquiry
+from onnxscope.diagnosis.explainers import (
+    feeds,
+    non_finite,
+    randomness,
+    suspicious,
+    whole_model_run,
+)
 from onnxscope.diagnosis.failures import explain_failures
-from onnxscope.diagnosis.inquiry import Inquiry
 from onnxscope.diagnosis.report import Report
+from onnxscope.diagnosis.without_inputs import explore
 from onnxscope.display import join_words
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import errors_first
 from onnxscope.graph import Graph, ModelLike, load
-from onnxscope.graph.stripping import lacks_weights
+from onnxscope.graph.analysis import unused_inputs
 from onnxscope.inputs import InputsLike
-from onnxscope.runtime import Options, Run, RunOptions, capture, run
+from onnxscope.runtime import Options, Run, RunOptions, run
+from onnxscope.runtime.capture import capture
+from onnxscope.transforms import lacks_weights
 
 
 def diagnose(
@@ -73,7 +80,8 @@ def examine(captured: Run) -> Report:
     if not findings:
         if not captured.overridden:  # The untouched model would know nothing of the overrides.
             findings += inquiry.guarded(
-                "the untouched run", lambda: untouched.explain(inquiry, is_random=bool(random))
+                "the untouched run",
+                lambda: whole_model_run.explain(inquiry, is_random=bool(random)),
             )
         findings += inquiry.guarded("NaN and Inf", lambda: non_finite.explain(inquiry))
     findings += [

@@ -4,14 +4,14 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from onnxscope.diagnosis.context import Inquiry
 from onnxscope.diagnosis.explainers import (
     index_bounds,
+    load_errors,
     plain_failure,
-    refusals,
     shape_mismatch,
-    untouched,
+    whole_model_run,
 )
-from onnxscope.diagnosis.inquiry import Inquiry
 from onnxscope.findings import Finding
 from onnxscope.runtime import Failure
 
@@ -23,14 +23,14 @@ def explain_failures(inquiry: Inquiry, failures: Sequence[Failure]) -> list[Find
     if len(failures) > 1 and all(
         failure.stage == "run" for failure in failures
     ):  # Begin with the one that the user saw.
-        seen = untouched.failing_node(inquiry)
+        seen = whole_model_run.failing_node(inquiry)
         failures = sorted(failures, key=lambda failure: failure.node is not seen)
     for position, failure in enumerate(failures):
         later = tuple(other.node.id for other in failures[position + 1 :] if other.node)
         explained = inquiry.guarded("the failure", partial(_explain, inquiry, failure))
         finding = explained[0] if explained else plain_failure.describe(failure)
         if failure.stage != "interrupted":
-            finding = untouched.note_if_hidden(inquiry, finding)
+            finding = whole_model_run.note_if_hidden(inquiry, finding)
         known = findings.setdefault(_fault(finding), finding)
         # A fix that makes the whole model run has mended the other failures too.
         mends_all = bool(finding.fix and finding.fix.verified)
@@ -53,12 +53,12 @@ def explain_failures(inquiry: Inquiry, failures: Sequence[Failure]) -> list[Find
 def _explain(inquiry: Inquiry, failure: Failure) -> list[Finding]:
     finding = None
     if failure.node is None:
-        finding = refusals.explain_model(inquiry, failure.raw)
+        finding = load_errors.explain_model(inquiry, failure.raw)
     elif failure.stage == "graph":
-        finding = refusals.explain_node(inquiry, failure)
+        finding = load_errors.explain_node(inquiry, failure)
     elif failure.stage in ("load", "run", "crash"):
         step = inquiry.step(failure.node, failure.iterations)
-        finding = refusals.explain_node(inquiry, failure) if failure.stage == "load" else None
+        finding = load_errors.explain_node(inquiry, failure) if failure.stage == "load" else None
         finding = finding or index_bounds.explain(inquiry, step)
         if finding is None and failure.stage != "crash" and not plain_failure.refused_value(step):
             finding = shape_mismatch.explain(inquiry, failure)

@@ -14,8 +14,8 @@ from onnxscope.errors import NotFoundError
 from onnxscope.findings import Frame, Source
 from onnxscope.graph import scopes
 from onnxscope.graph.address import Address, Iterations
+from onnxscope.graph.io.weights import MissingWeightError, densify
 from onnxscope.graph.value_types import ValueType, dtype_name, numpy_dtype
-from onnxscope.graph.weights import MissingWeightError, densify
 
 if TYPE_CHECKING:
     from onnxscope.graph.graph import Graph

@@ -16,8 +16,8 @@ from onnxscope.errors import NotFoundError, did_you_mean
 from onnxscope.findings import SCHEMA
 from onnxscope.graph.address import Address
 from onnxscope.graph.elements import Fault, Node, Tensor
+from onnxscope.graph.io.weights import Weights
 from onnxscope.graph.value_types import ValueType
-from onnxscope.graph.weights import Weights
 
 if TYPE_CHECKING:
     import networkx

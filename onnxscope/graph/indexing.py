@@ -13,9 +13,9 @@ from onnxscope.display import join_words
 from onnxscope.graph.elements import FUNCTION_BODY, Fault, Node, Stored, Tensor
 from onnxscope.graph.functions import function_key, nodes_at_call, take_census
 from onnxscope.graph.graph import FunctionKey, Graph, ModelIndex
+from onnxscope.graph.io.weights import EXTERNAL, Weights, location_of
 from onnxscope.graph.ordering import sort_nodes
 from onnxscope.graph.protos import subgraphs
-from onnxscope.graph.weights import EXTERNAL, Weights, location_of
 
 _NO_BODIES: Mapping[str, Graph] = MappingProxyType({})
 _LOOPS = ("Loop", "Scan")

@@ -10,10 +10,14 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from onnxscope.errors import InputError
-from onnxscope.graph import recognition, wire
-from onnxscope.graph.text_formats import encoding_of, is_json_model
-from onnxscope.graph.value_protos import parse_value
-from onnxscope.graph.weights import MissingWeightError
+from onnxscope.graph.io import (
+    MissingWeightError,
+    encoding_of,
+    is_json_model,
+    parse_value,
+    recognition,
+    wire,
+)
 from onnxscope.inputs.arrays import read_npy, read_npz, read_safetensors
 from onnxscope.inputs.json_text import json_samples
 from onnxscope.inputs.naming import Side

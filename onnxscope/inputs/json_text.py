@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from typing import Any
 
-from onnxscope.graph.text_formats import encoding_of
+from onnxscope.graph.io import encoding_of
 from onnxscope.inputs.arrays import read_npy, read_npz
 
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")

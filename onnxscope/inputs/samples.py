@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxscope.errors import InputError
-from onnxscope.graph.recognition import HEAD_BYTES, format_of
-from onnxscope.graph.text_formats import encoding_of
+from onnxscope.graph.io import HEAD_BYTES, encoding_of, format_of
 from onnxscope.inputs import files
 from onnxscope.inputs.files import Content, Unnamed
 from onnxscope.inputs.naming import Side

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from onnxscope.display import join_words
 from onnxscope.errors import InputError
 from onnxscope.graph import ValueType, dtype_name, element_type, numpy_dtype
-from onnxscope.graph.value_protos import is_value_proto, value_of
-from onnxscope.graph.weights import MissingWeightError
+from onnxscope.graph.io import MissingWeightError, is_value_proto, value_of
 from onnxscope.inputs.untyped import from_untyped
 
 # An array; a list for a sequence; a dict for a map; None for an empty optional.

@@ -6,7 +6,7 @@ from onnxscope.display import size_text
 from onnxscope.errors import OnnxscopeError
 from onnxscope.inspector.page import Page, render_page, write_page
 from onnxscope.inspector.subject import Subject
-from onnxscope.runtime.options import parse_size
+from onnxscope.runtime import parse_size
 
 # Base64 takes four bytes for three, and each value that is kept takes a few more to list.
 _SHARE_FOR_VALUES = 0.7

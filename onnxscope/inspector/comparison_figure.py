@@ -7,8 +7,7 @@ import numpy as np
 from plotly import graph_objects
 from plotly.subplots import make_subplots
 
-from onnxscope.comparison import Comparison
-from onnxscope.comparison.wording import extent_text
+from onnxscope.comparison import Comparison, extent_text
 from onnxscope.inspector import arrays
 from onnxscope.inspector.figures import Axes, axis_layout, choose_slice, heatmap_traces, slice_text
 

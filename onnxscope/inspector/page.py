@@ -7,14 +7,13 @@ from dataclasses import dataclass
 
 from onnxscope.display import count, size_text
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph.files import user_path
-from onnxscope.graph.writing import replacing
+from onnxscope.graph.io import replacing, user_path
 from onnxscope.inspector import packing
 from onnxscope.inspector.recording import Recording
 from onnxscope.inspector.state import state_of
 from onnxscope.inspector.structure import structure_of
 from onnxscope.inspector.subject import Subject
-from onnxscope.runtime.options import parse_size
+from onnxscope.runtime import parse_size
 
 DEFAULT_BUDGET = "4MB"
 

@@ -11,9 +11,9 @@ import numpy as np
 from onnxscope.display import jsonable, number_text, shape_text
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph, Node, Tensor, ValueType
+from onnxscope.graph.analysis import shape_arithmetic_nodes
 from onnxscope.inspector.grouping import grouped
 from onnxscope.inspector.outline import Box, module_tree
-from onnxscope.inspector.shape_arithmetic import shape_arithmetic
 
 Json = dict[str, Any]
 ABSENT = -1
@@ -47,7 +47,7 @@ class _Writer:
     def __init__(self, graph: Graph, hide_weights: bool) -> None:
         self.graph, self.hide_weights = graph, hide_weights
         self.tensors = {id: number for number, id in enumerate(graph.index.tensors)} | {"": ABSENT}
-        self.arithmetic = shape_arithmetic(graph)
+        self.arithmetic = shape_arithmetic_nodes(graph)
         self.types, self.lines, self.op_numbers = Table(), Table(), Table()
         self.ops: list[Json] = []
         self.items: list[Json] = []

@@ -1,7 +1,5 @@
 """Where an element of a tensor came from."""
 
-from onnxscope.provenance.result import Hop, Trace
-from onnxscope.provenance.steps import Element, Extent
-from onnxscope.provenance.tracer import Tracer, trace
+import lazy_loader
 
-__all__ = ["Element", "Extent", "Hop", "Trace", "Tracer", "trace"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

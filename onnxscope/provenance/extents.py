@@ -7,8 +7,7 @@ from onnxscope.graph import Iterations
 from onnxscope.provenance.result import Hop
 from onnxscope.provenance.steps import Extent, Values
 from onnxscope.runtime import Run
-from onnxscope.shapes import DimOrigin, source_of, trace_dims
-from onnxscope.shapes.tracing import DimTrace
+from onnxscope.shapes import DimOrigin, DimTrace, source_of, trace_dims
 
 
 class Extents:

@@ -12,12 +12,12 @@ from onnxscope.display import shape_text
 from onnxscope.errors import NotFoundError, OnnxscopeError
 from onnxscope.findings import Source
 from onnxscope.graph import Address
-from onnxscope.graph.dependence import Dependence, dependence_of
-from onnxscope.provenance import bodies
+from onnxscope.graph.analysis import Dependence, dependence_of
+from onnxscope.provenance import subgraphs
+from onnxscope.provenance.attribution import weightiest
 from onnxscope.provenance.extents import Extents
 from onnxscope.provenance.result import Hop, Trace
 from onnxscope.provenance.steps import Element, Extent, Lead, Step, Values, element_rules
-from onnxscope.provenance.weighing import weightiest
 from onnxscope.runtime import Run
 
 _KNOWN_DOMAINS = ("", "ai.onnx.ml", "com.microsoft")
@@ -88,7 +88,9 @@ class Tracer:
             raise TrailEnds("its output was overridden")
         try:
             if node is None:
-                found: Sequence[Lead] = bodies.out_of_body(self.values, tensor, iterations, index)
+                found: Sequence[Lead] = subgraphs.out_of_body(
+                    self.values, tensor, iterations, index
+                )
             else:
                 found = self._apply_rule(
                     Step(node, iterations, node.outputs.index(id), self.values), index
@@ -120,7 +122,7 @@ class Tracer:
     def _apply_rule(self, step: Step, index: tuple[int, ...]) -> Sequence[Lead]:
         node = step.node
         if node.bodies:
-            return bodies.into_body(step, index)
+            return subgraphs.into_body(step, index)
         rule = element_rules.get(node.op_type) if node.domain in _KNOWN_DOMAINS else None
         if rule is None:
             if node.op_type == "ConstantOfShape":
@@ -164,7 +166,7 @@ class Tracer:
             loop = tensor.graph.owner
             is_counter = tensor.kind == "input" and isinstance(self.values.of(element), int)
             if loop and is_counter and self.values.of(element) != self.values.of(end):
-                for limit in bodies.trip_count(self.values, loop, element.address.iterations):
+                for limit in subgraphs.trip_count(self.values, loop, element.address.iterations):
                     return None if limit in trail else (position, limit)
         return None
 

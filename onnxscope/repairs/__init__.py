@@ -1,6 +1,5 @@
-"""Mended and mixed-precision models, and what differs between two graphs."""
+"""Repaired models: an export's own faults, frozen dims, and mixed precision."""
 
-from onnxscope.repairs.fixing import fix
-from onnxscope.repairs.result import Repair
+import lazy_loader
 
-__all__ = ["Repair", "fix"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

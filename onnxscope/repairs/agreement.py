@@ -3,13 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from onnxscope.comparison.metrics import measure
-from onnxscope.diagnosis.edits import Feeds, apply_edits
-from onnxscope.diagnosis.trials import Outputs, Trials
 from onnxscope.graph import Graph
-from onnxscope.graph.rebuilding import with_seeds, without_declarations
-from onnxscope.repairs.steps import Amendment, as_meant
+from onnxscope.repairs.export_edits import Amendment, as_meant
 from onnxscope.runtime import Options
+from onnxscope.transforms import Feeds, apply_edits, with_seeds, without_declarations
+from onnxscope.verification import Outputs, Trials, measure
 
 
 class Unverified(Exception):

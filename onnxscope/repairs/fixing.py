@@ -5,19 +5,18 @@ import numbers
 from dataclasses import replace
 from typing import Literal, Unpack, overload
 
-from onnxscope.diagnosis.edits import Feeds
-from onnxscope.diagnosis.generation import generate_inputs, sizes_to_try
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph, ModelLike, load
 from onnxscope.inputs import InputsLike, read_inputs
-from onnxscope.repairs.float16 import Float16Conversion, convert
-from onnxscope.repairs.mending import Mended, mend
-from onnxscope.repairs.mixed import MixedPrecision
-from onnxscope.repairs.mixing import mix
+from onnxscope.repairs.export_faults import Mended, mend
+from onnxscope.repairs.float16.conversion import Float16Conversion, convert
+from onnxscope.repairs.mixed_precision.result import MixedPrecision
+from onnxscope.repairs.mixed_precision.search import mix
 from onnxscope.repairs.result import Repair
 from onnxscope.runtime import Options, Run, RunOptions
-from onnxscope.runtime.isolation import start_worker
-from onnxscope.shapes import Analysis
+from onnxscope.runtime.ort import start_worker
+from onnxscope.shapes import Analysis, generate_inputs, sizes_to_try
+from onnxscope.transforms import Feeds
 
 _GENERATED = (
     "No inputs were given, so they were generated. Real ones reach other ranges: give some."

@@ -10,8 +10,7 @@ from onnxscope.display import Block, Displayable, Paragraph, Span
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import SCHEMA, Finding
 from onnxscope.graph import Graph
-from onnxscope.graph.files import user_path
-from onnxscope.graph.writing import write_model
+from onnxscope.graph.io import user_path, write_model
 from onnxscope.runtime import Run
 
 

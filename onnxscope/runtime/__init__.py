@@ -1,27 +1,5 @@
 """The only code that touches onnxruntime: sessions, segments, stores, Run and Debugger."""
 
-from onnxscope.runtime.capture import capture, run
-from onnxscope.runtime.debugger import Debugger
-from onnxscope.runtime.executor import open_model, run_untouched
-from onnxscope.runtime.failure import ExecutionError, Failure
-from onnxscope.runtime.options import Options, RunOptions
-from onnxscope.runtime.profile import Profile
-from onnxscope.runtime.result import Run
-from onnxscope.runtime.segments import run_nodes
-from onnxscope.runtime.slots import Slot
+import lazy_loader
 
-__all__ = [
-    "Debugger",
-    "ExecutionError",
-    "Failure",
-    "Options",
-    "Profile",
-    "Run",
-    "RunOptions",
-    "Slot",
-    "capture",
-    "open_model",
-    "run",
-    "run_nodes",
-    "run_untouched",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -3,20 +3,28 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
-from onnxscope.display import Block, Displayable, Fields, Heading, Paragraph, Span, Text
-from onnxscope.display.progress import ProgressBar
+from onnxscope.display import (
+    Block,
+    Displayable,
+    Fields,
+    Heading,
+    Paragraph,
+    ProgressBar,
+    Span,
+    Text,
+)
 from onnxscope.findings import SCHEMA
 from onnxscope.graph import Address, Graph, ModelLike, Node, load
 from onnxscope.inputs import InputsLike, Value, read_inputs
 from onnxscope.runtime.breakpoints import Breakpoint, Predicate
-from onnxscope.runtime.capture import as_run, settle_outputs
+from onnxscope.runtime.capture.frames import Event
+from onnxscope.runtime.capture.runner import as_run, settle_outputs
+from onnxscope.runtime.capture.walk import Walk
+from onnxscope.runtime.capture.walk_state import Record
 from onnxscope.runtime.failure import Failure
-from onnxscope.runtime.frames import Event
 from onnxscope.runtime.options import Options, RunOptions
-from onnxscope.runtime.record import Record
 from onnxscope.runtime.result import Key, Run, exact_address
-from onnxscope.runtime.slots import find_slot
-from onnxscope.runtime.walk import Walk
+from onnxscope.runtime.store.slots import find_slot
 
 
 class Debugger(Displayable):

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope.display.progress import ProgressBar
+from onnxscope.display import ProgressBar
 from onnxscope.graph import Address, Node, ValueType
-from onnxscope.graph.cutting import boundary, cut
-from onnxscope.graph.writing import to_proto
+from onnxscope.graph.io import to_proto
 from onnxscope.inputs import Value, type_of
 from onnxscope.runtime.failure import Failure
 from onnxscope.runtime.randomness import may_be_random
-from onnxscope.runtime.replay import keep_value
 from onnxscope.runtime.result import Run
-from onnxscope.runtime.slots import Slot
-from onnxscope.runtime.store import Store
+from onnxscope.runtime.store.replay import keep_value
+from onnxscope.runtime.store.slots import Slot
+from onnxscope.runtime.store.value_store import Store
+from onnxscope.transforms import boundary, cut
 
 
 def evaluate(run: Run) -> Run:

@@ -7,8 +7,8 @@ from typing import Any, Literal
 from onnxscope.display import Block, Displayable, Fields, Heading, Span, Text
 from onnxscope.graph import Address, Graph, Iterations, Node
 from onnxscope.inputs import Value
-from onnxscope.runtime.messages import clean
-from onnxscope.runtime.slots import Slot, find_slot
+from onnxscope.runtime.ort.messages import clean
+from onnxscope.runtime.store.slots import Slot, find_slot
 
 Stage = Literal["feed", "graph", "load", "run", "crash", "interrupted"]
 

@@ -8,15 +8,14 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
-from onnxscope.display import Block, Displayable, Heading, Span, Table, count
-from onnxscope.display.progress import ProgressBar
+from onnxscope.display import Block, Displayable, Heading, ProgressBar, Span, Table, count
 from onnxscope.findings import SCHEMA
 from onnxscope.graph import Graph, Node
 from onnxscope.inputs import Value, type_of
+from onnxscope.runtime.capture.segments import Segment, input_type
 from onnxscope.runtime.options import Options
-from onnxscope.runtime.replay import CapturedSlot, Recipe
-from onnxscope.runtime.segments import Segment, input_type
-from onnxscope.runtime.slots import Slot
+from onnxscope.runtime.store.replay import CapturedSlot, Recipe
+from onnxscope.runtime.store.slots import Slot
 
 _MOST_ROWS = 15
 

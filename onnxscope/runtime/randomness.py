@@ -1,7 +1,7 @@
 """Which nodes may give another result when they run again."""
 
 from onnxscope.graph import Node
-from onnxscope.graph.dependence import RANDOM_OPS
+from onnxscope.graph.analysis import RANDOM_OPS
 
 _CONTRIB_RANDOM = frozenset({"BiasDropout", "BitmaskBiasDropout", "BitmaskDropout", "Sampling"})
 _BUILT_IN_DOMAINS = frozenset({"", "ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc"})

@@ -15,10 +15,10 @@ from onnxscope.inputs import Value
 from onnxscope.runtime.failure import Failure
 from onnxscope.runtime.options import Options
 from onnxscope.runtime.profile import Profile, measure
-from onnxscope.runtime.slots import Slot, find_slot
+from onnxscope.runtime.store.slots import Slot, find_slot
 
 if TYPE_CHECKING:
-    from onnxscope.runtime.record import Record
+    from onnxscope.runtime.capture.walk_state import Record
 
 Key = str | Address
 Status = Literal["ran", "failed", "not run"]
@@ -154,7 +154,7 @@ class Run(Displayable, Mapping[Any, Value]):
 
         >>> run.override({"/embeddings/Cast_output_0": ids}).failure
         """
-        from onnxscope.runtime.capture import finish  # It builds Runs.
+        from onnxscope.runtime.capture.runner import finish  # It builds Runs.
 
         if self._record is None:
             raise OnnxscopeError("A saved run cannot be overridden. Run its model on `run.inputs`.")

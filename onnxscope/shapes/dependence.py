@@ -2,9 +2,8 @@
 
 from collections.abc import Hashable, Mapping
 
-from onnxscope.graph import Graph, Node
-from onnxscope.graph.dependence import RANDOM_OPS
-from onnxscope.graph.node_types import plain_attributes
+from onnxscope.graph import Graph, Node, plain_attributes
+from onnxscope.graph.analysis import RANDOM_OPS
 from onnxscope.shapes.facts import Facts
 
 _MEASURING_OPS = ("Shape", "Size")

@@ -7,12 +7,12 @@ from typing import Any
 from numpy.typing import NDArray
 
 from onnxscope.graph import Graph, Node, ValueType
-from onnxscope.graph.dependence import RANDOM_OPS
-from onnxscope.graph.rebuilding import rebuilt
+from onnxscope.graph.analysis import RANDOM_OPS
 from onnxscope.runtime import ExecutionError, Options, run_nodes
 from onnxscope.shapes.analysis import Analysis
 from onnxscope.shapes.facts import MOST_VALUES, Facts
 from onnxscope.shapes.wording import symbols_in
+from onnxscope.transforms import rebuilt
 
 # Folding more would store masks and tables that are cheaper to compute.
 _MOST_ELEMENTS = 1 << 16

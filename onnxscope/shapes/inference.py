@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from onnxscope.errors import ModelError
-from onnxscope.graph import Graph, Node
-from onnxscope.graph.node_types import summarize_stored
-from onnxscope.graph.weights import MissingWeightError
+from onnxscope.graph import Graph, Node, summarize_stored
+from onnxscope.graph.io import MissingWeightError
 from onnxscope.shapes import rules
 from onnxscope.shapes.algebra import Dim, Expr, bare, raise_least
 from onnxscope.shapes.constraints import Constraint, Relation, Side, decide

@@ -9,14 +9,13 @@ from typing import Any, Unpack
 from onnxscope.display import Block, Displayable, Fields, Heading, Span, Text, count, shape_text
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph
-from onnxscope.graph.files import user_path
-from onnxscope.graph.rebuilding import full_check
-from onnxscope.graph.writing import write_model
+from onnxscope.graph.io import user_path, write_model
 from onnxscope.inputs import InputsLike, read_inputs
 from onnxscope.runtime import Options, RunOptions
 from onnxscope.shapes.analysis import Analysis
 from onnxscope.shapes.folding import prepared_graph
 from onnxscope.shapes.verification import verify
+from onnxscope.transforms import full_check
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)

@@ -9,12 +9,12 @@ from onnxscope.display import Block, Displayable, count
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import SCHEMA, Finding, errors_first
 from onnxscope.graph import Graph, ModelLike, ValueType, load
-from onnxscope.shapes import objections, wording
+from onnxscope.shapes import size_findings, wording
 from onnxscope.shapes.analysis import Analysis
 from onnxscope.shapes.binding import Settings
-from onnxscope.shapes.causes import Cause, causes
 from onnxscope.shapes.limits import Limits
 from onnxscope.shapes.symbols import DimSymbol
+from onnxscope.shapes.unresolved_dims import Cause, causes
 
 if TYPE_CHECKING:
     from onnxscope.inputs import InputsLike
@@ -150,9 +150,9 @@ def infer_shapes(model: ModelLike, *, dims: Settings | None = None) -> Shapes:
     analysis = Analysis(graph, dims)
     found = causes(analysis)
     findings = [
-        *objections.clash_findings(analysis),
-        *objections.frozen_findings(analysis),
-        *objections.declaration_findings(analysis),
+        *size_findings.clash_findings(analysis),
+        *size_findings.frozen_findings(analysis),
+        *size_findings.declaration_findings(analysis),
         *(cause.as_finding(graph, analysis.symbols) for cause in found),
     ]
     return Shapes(

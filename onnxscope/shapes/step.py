@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from onnxscope.graph import Node
-from onnxscope.graph.node_types import plain_attributes
+from onnxscope.graph import Node, plain_attributes
 from onnxscope.shapes.algebra import Dim, Expr, broadcast, complexity
 from onnxscope.shapes.constraints import Relation, Side
 from onnxscope.shapes.facts import Facts, Shape, is_integer, is_small

@@ -8,9 +8,9 @@ import numpy as np
 from onnxscope.display import count, join_words
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph, element_type, numpy_dtype
-from onnxscope.graph.rebuilding import with_seeds, without_declarations
 from onnxscope.runtime import ExecutionError, Options, run_untouched
 from onnxscope.shapes.analysis import Analysis
+from onnxscope.transforms import with_seeds, without_declarations
 
 _MOST_GENERATED_ELEMENTS = 1 << 28
 _SIZES_TRIED = (None, 67)

@@ -1,7 +1,5 @@
 """Snapshots and their format, and minimal reproductions."""
 
-from onnxscope.snapshots.loading import is_snapshot_path, load_snapshot
-from onnxscope.snapshots.reproduction.extraction import Reproduction, extract
-from onnxscope.snapshots.snapshot import Snapshot
+import lazy_loader
 
-__all__ = ["Reproduction", "Snapshot", "extract", "is_snapshot_path", "load_snapshot"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -15,8 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxscope.errors import ModelError, OnnxscopeError
-from onnxscope.graph.files import BytesInMemory, ByteSource, WatchedFile
-from onnxscope.graph.loading import SMALL_FILE_BYTES
+from onnxscope.graph.io import SMALL_FILE_BYTES, BytesInMemory, ByteSource, WatchedFile
 
 MOST_ENTRIES = 500_000
 MOST_DIRECTORY_BYTES = 64_000_000

@@ -12,7 +12,7 @@ from onnxscope.diagnosis import Report
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Finding
 from onnxscope.graph import Graph, load
-from onnxscope.graph.archived import same_model
+from onnxscope.graph.io import same_model
 from onnxscope.runtime import Run
 from onnxscope.shapes import Shapes
 from onnxscope.snapshots.loading import is_snapshot_path, load_snapshot

@@ -9,10 +9,9 @@ from onnxscope.diagnosis import Report
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Finding
 from onnxscope.graph import Address, Graph, ValueType
-from onnxscope.graph.archived import open_archived
-from onnxscope.graph.files import user_path
+from onnxscope.graph.io import open_archived, user_path
 from onnxscope.runtime import Run, Slot
-from onnxscope.runtime.slots import StoredSlot
+from onnxscope.runtime.store import StoredSlot
 from onnxscope.shapes import Shapes
 from onnxscope.snapshots.archive import Archive, SnapshotError
 from onnxscope.snapshots.runs import LeftOutSlot, SavedRun

@@ -9,15 +9,15 @@ import numpy as np
 from onnxscope.comparison import Comparison
 from onnxscope.errors import ModelError
 from onnxscope.graph import Address, Graph
-from onnxscope.graph.stripping import without_weights
-from onnxscope.graph.weight_flow import copies_of, weight_ids
+from onnxscope.graph.analysis import copies_of, weight_ids
 from onnxscope.inputs import Value
 from onnxscope.runtime import Slot
-from onnxscope.runtime.slots import StoredSlot
+from onnxscope.runtime.store import StoredSlot
 from onnxscope.shapes import Shapes
 from onnxscope.snapshots.redaction import Redactor
 from onnxscope.snapshots.runs import LeftOutSlot
 from onnxscope.snapshots.snapshot import Snapshot, slots_of, with_changed_slots
+from onnxscope.transforms import without_weights
 
 _HEAD_BYTES = 16
 _LEAST_DIFFERENT_BYTES = 7  # Fewer, as in a row of zeros or of ones, is a coincidence.

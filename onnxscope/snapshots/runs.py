@@ -5,11 +5,11 @@ from typing import Any, cast
 
 from onnxscope.errors import NotFoundError
 from onnxscope.graph import Address, Graph, ValueType
-from onnxscope.graph.archived import is_left_out
+from onnxscope.graph.io import is_left_out
 from onnxscope.inputs import Value
 from onnxscope.runtime import Failure, Run, Slot
-from onnxscope.runtime.environment import environment_of, options_like
-from onnxscope.runtime.slots import StoredSlot
+from onnxscope.runtime.ort import environment_of, options_like
+from onnxscope.runtime.store import StoredSlot
 
 # Why a value was left out. The keys are part of the format.
 REASONS = {

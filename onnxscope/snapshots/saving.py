@@ -6,16 +6,13 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from onnxscope.display import size_text
-from onnxscope.display.progress import ProgressBar
+from onnxscope.display import ProgressBar, size_text
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph, Tensor
-from onnxscope.graph.archived import archive_model
-from onnxscope.graph.writing import replacing
-from onnxscope.runtime import Run, Slot
-from onnxscope.runtime.environment import environment_of
-from onnxscope.runtime.options import parse_size
-from onnxscope.runtime.slots import StoredSlot
+from onnxscope.graph.io import archive_model, replacing
+from onnxscope.runtime import Run, Slot, parse_size
+from onnxscope.runtime.ort import environment_of
+from onnxscope.runtime.store import StoredSlot
 from onnxscope.snapshots.archive import ArchiveWriter
 from onnxscope.snapshots.loading import FORMAT, MANIFEST, MODEL, VERSION
 from onnxscope.snapshots.runs import LeftOutSlot, run_environment

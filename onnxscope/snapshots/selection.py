@@ -4,10 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Address, Graph, Iterations, Tensor
-from onnxscope.graph.archived import entry_bytes
+from onnxscope.graph.io import entry_bytes
 from onnxscope.runtime import Slot
-from onnxscope.runtime.slots import StoredSlot
-from onnxscope.runtime.store import size_of
+from onnxscope.runtime.store import StoredSlot, size_of
 from onnxscope.snapshots.runs import LeftOutSlot
 from onnxscope.snapshots.snapshot import Snapshot, runs_of, slots_of, with_changed_slots
 from onnxscope.snapshots.values import known_bytes

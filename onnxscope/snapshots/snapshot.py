@@ -13,11 +13,11 @@ from onnxscope.display import Block, Displayable, Fields, Heading, Span, Text, c
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import SCHEMA, Finding, errors_first
 from onnxscope.graph import Address, Graph
-from onnxscope.graph.archived import is_left_out
-from onnxscope.graph.stripping import is_without_weights, lacks_weights
+from onnxscope.graph.io import is_left_out
 from onnxscope.runtime import Run, Slot
 from onnxscope.shapes import Shapes
 from onnxscope.snapshots.runs import LeftOutSlot, every_slot, run_environment, with_slots
+from onnxscope.transforms import is_without_weights, lacks_weights
 
 _MOST_SHOWN = 8
 _WHY = {

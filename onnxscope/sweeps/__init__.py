@@ -1,6 +1,5 @@
 """Many samples through one model, with the failures grouped by cause."""
 
-from onnxscope.sweeps.engine import sweep
-from onnxscope.sweeps.result import Group, Sweep
+import lazy_loader
 
-__all__ = ["Group", "Sweep", "sweep"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

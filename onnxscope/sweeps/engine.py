@@ -5,13 +5,11 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Unpack
 
-from onnxscope.comparison.alignment import pair_ends
-from onnxscope.comparison.metrics import Tolerance
-from onnxscope.display import join_words
-from onnxscope.display.progress import ProgressBar
+from onnxscope.comparison.matching import pair_ends
+from onnxscope.display import ProgressBar, join_words
 from onnxscope.errors import InputError, OnnxscopeError
 from onnxscope.graph import Graph, ModelLike, load
-from onnxscope.inputs.files import SUFFIXES
+from onnxscope.inputs import SUFFIXES
 from onnxscope.runtime import Options, RunOptions
 from onnxscope.sweeps.judge import Judge
 from onnxscope.sweeps.plan import Plan
@@ -19,6 +17,7 @@ from onnxscope.sweeps.result import Sweep
 from onnxscope.sweeps.scheduling import Scheduler
 from onnxscope.sweeps.sources import Item, SamplesLike, stream
 from onnxscope.sweeps.tally import Tally
+from onnxscope.verification import Tolerance
 
 
 def sweep(

@@ -7,8 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from onnxscope.comparison.alignment import pair_ends
-from onnxscope.comparison.metrics import EXACT, coarsest, is_float, measure, precision_of
+from onnxscope.comparison.matching import pair_ends
 from onnxscope.comparison.references import feeds_for
 from onnxscope.diagnosis import Report
 from onnxscope.errors import OnnxscopeError
@@ -16,8 +15,9 @@ from onnxscope.findings import Finding
 from onnxscope.graph import Graph, dtype_name, numpy_dtype
 from onnxscope.inputs import Value, check_feeds, read_inputs
 from onnxscope.runtime import ExecutionError, Options, open_model
-from onnxscope.runtime.executor import AnySession
+from onnxscope.runtime.ort import AnySession
 from onnxscope.sweeps.plan import Feeds, Plan
+from onnxscope.verification import EXACT, coarsest, is_float, measure, precision_of
 
 _MOST_REMEMBERED = 1000
 # Capturing shares one arena and one budget, so threads take turns at it.

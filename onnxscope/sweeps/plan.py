@@ -9,16 +9,20 @@ from typing import Any
 from google.protobuf.message import EncodeError
 
 from onnxscope.comparison import Comparison, compare
-from onnxscope.comparison.metrics import Tolerance
 from onnxscope.diagnosis import Report, examine
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph import Graph, load
-from onnxscope.graph.loading import load_named
-from onnxscope.graph.protos import tensors_of_model
-from onnxscope.graph.weights import MissingWeightError, stored_bytes
-from onnxscope.graph.writing import MOST_INLINE_BYTES, to_proto
+from onnxscope.graph import Graph, load, tensors_of_model
+from onnxscope.graph.io import (
+    MOST_INLINE_BYTES,
+    MissingWeightError,
+    load_named,
+    stored_bytes,
+    to_proto,
+)
 from onnxscope.inputs import Value
-from onnxscope.runtime import Options, RunOptions, capture
+from onnxscope.runtime import Options, RunOptions
+from onnxscope.runtime.capture import capture
+from onnxscope.verification import Tolerance
 
 Feeds = Mapping[str, Value]
 

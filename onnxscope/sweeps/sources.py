@@ -12,10 +12,18 @@ import numpy as np
 from onnxscope.display import join_words
 from onnxscope.errors import InputError
 from onnxscope.graph import Graph
-from onnxscope.inputs import InputFiles, InputsLike, files
-from onnxscope.inputs.naming import Side
-from onnxscope.inputs.reading import owned, read_values
-from onnxscope.inputs.samples import merged, passed_over, sample_paths, samples_in
+from onnxscope.inputs import (
+    InputFiles,
+    InputsLike,
+    Side,
+    files,
+    merged,
+    owned,
+    passed_over,
+    read_values,
+    sample_paths,
+    samples_in,
+)
 from onnxscope.sweeps.plan import Feeds
 
 SamplesLike = Iterable[InputsLike] | Mapping[str, InputsLike] | str | os.PathLike[str] | InputFiles

@@ -4,8 +4,7 @@ import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from onnxscope.display import count
-from onnxscope.display.progress import ProgressBar
+from onnxscope.display import ProgressBar, count
 from onnxscope.errors import InputError
 from onnxscope.findings import Finding
 from onnxscope.inputs import read_inputs

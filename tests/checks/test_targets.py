@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import onnxscope
-from onnxscope.checks import Check, profiles
+from onnxscope.checks import Check
+from onnxscope.checks.importers import profiles
 from onnxscope.cli import main
 from tests.support.models import case_files, export_path, parse
 

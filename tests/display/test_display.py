@@ -6,7 +6,7 @@ import pytest
 import onnxscope
 from onnxscope.display import Fields, Heading, Span, Table, to_text
 from onnxscope.display.terminal import show
-from onnxscope.runtime.messages import clean
+from onnxscope.runtime.ort.messages import clean
 from tests.support.models import parse
 
 

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
 import onnxscope
-from onnxscope.graph import loading, wire
-from onnxscope.graph.writing import to_proto, write_model
+from onnxscope.graph.io import loading, wire
+from onnxscope.graph.io.writing import to_proto, write_model
 from tests.support.damage import damaged
 from tests.support.downloads import full_size_path
 from tests.support.models import FIXTURES, export_inputs, export_path, parse, plain_run
@@ -148,7 +148,7 @@ def test_a_model_over_two_gigabytes_runs(tmp_path):
 def test_a_model_that_is_too_large_for_one_file_is_written_with_external_data(
     monkeypatch, tmp_path
 ):
-    monkeypatch.setattr("onnxscope.graph.writing.MOST_INLINE_BYTES", 0)
+    monkeypatch.setattr("onnxscope.graph.io.writing.MOST_INLINE_BYTES", 0)
     write_model(onnxscope.load(lookup()), tmp_path / "out.onnx")
 
     assert sorted(os.listdir(tmp_path)) == ["out.onnx", "out.onnx.data"]  # noqa: PTH208

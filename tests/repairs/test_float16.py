@@ -4,7 +4,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import onnxscope
-from onnxscope.graph.writing import to_proto
+from onnxscope.graph.io.writing import to_proto
 from tests.comparison import conversions
 from tests.repairs.converters import half_without, named, snr_db
 from tests.support.commands import onnxscope_json

@@ -8,8 +8,8 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import onnxscope
 from onnxscope.comparison import compare
-from onnxscope.graph.writing import to_proto
-from onnxscope.repairs.seams import Seams
+from onnxscope.graph.io.writing import to_proto
+from onnxscope.repairs.mixed_precision.splice_points import Seams
 from tests.comparison import conversions
 from tests.comparison.faults import copy_of
 from tests.repairs.converters import half_without, named, snr_db

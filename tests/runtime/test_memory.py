@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import onnxscope
-from onnxscope.runtime.segments import Segment
+from onnxscope.runtime.capture.segments import Segment
 from tests.support.models import parse
 
 SIZE, STEPS, BUDGET = 50_000, 60, 2_000_000
@@ -110,7 +110,7 @@ def test_a_full_disk_is_a_clear_error(monkeypatch):
     def full(self, data):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("onnxscope.runtime.spill._WholeWrites.write", full)
+    monkeypatch.setattr("onnxscope.runtime.store.spill._WholeWrites.write", full)
 
     with pytest.raises(onnxscope.OnnxscopeError, match=r"No space left on device.*raise `memory`"):
         onnxscope.run(NOISY, X, memory=BUDGET)

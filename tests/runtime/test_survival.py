@@ -8,8 +8,9 @@ import psutil
 import pytest
 
 import onnxscope
-from onnxscope.runtime import Options, isolation, run_untouched
-from onnxscope.runtime.walk import Walk
+from onnxscope.runtime import Options, run_untouched
+from onnxscope.runtime.capture.walk import Walk
+from onnxscope.runtime.ort import isolation
 from tests.support.models import export_inputs, export_path, parse
 
 ENDLESS = parse(

@@ -5,7 +5,7 @@ import random
 import pytest
 
 import onnxscope
-from onnxscope.shapes.algebra.spelling import parse as parse_dim
+from onnxscope.shapes.algebra.dim_text import parse as parse_dim
 from tests.support.models import parse
 
 PIECES = [

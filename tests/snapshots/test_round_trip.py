@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import onnxscope
 from onnxscope.graph import Address, ValueType, numpy_dtype
-from onnxscope.graph.writing import to_proto
+from onnxscope.graph.io.writing import to_proto
 from onnxscope.inputs import type_of
 from onnxscope.runtime import Run, Slot
 from tests.snapshots.bits import assert_same_run, bits

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from onnxscope.diagnosis.inquiry import Inquiry
-from onnxscope.diagnosis.trials import RUNS, Check
+from onnxscope.diagnosis.context import Inquiry
 from onnxscope.display import count, join_words
 from onnxscope.findings import Edit, Finding, Fix, Severity, Source
-from onnxscope.graph import Tensor, ValueType
-from onnxscope.graph.value_types import Dim
+from onnxscope.graph import Dim, Tensor, ValueType
+from onnxscope.verification import RUNS, Check
 
 _MOST_TRIED_ALONE = 6
 

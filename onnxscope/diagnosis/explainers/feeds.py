@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onnxscope.diagnosis.edits import Feeds, apply_edits
-from onnxscope.diagnosis.inquiry import Inquiry
+from onnxscope.diagnosis.context import Inquiry
 from onnxscope.display import join_words, shape_text
 from onnxscope.errors import near_matches
 from onnxscope.findings import Edit, Finding, Fix, Source
 from onnxscope.graph import Graph, ValueType
 from onnxscope.inputs import FeedProblem, check_feeds
+from onnxscope.transforms import Feeds, apply_edits
 
 _NOT_NAMES = {"?", "*", "-1", "None", "none", "unk", "unknown", "dynamic"}
 _MOST_PERMUTED_AXES = 5

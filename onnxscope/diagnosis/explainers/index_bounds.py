@@ -6,16 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from onnxscope.diagnosis.context import Inquiry
 from onnxscope.diagnosis.explainers.indices import Indexing
-from onnxscope.diagnosis.explainers.swapped import swapped_inputs
-from onnxscope.diagnosis.inquiry import Inquiry
-from onnxscope.diagnosis.resizing import axis_text, is_dynamic, largest_that_works, working_resizing
-from onnxscope.diagnosis.trials import RUNS
+from onnxscope.diagnosis.explainers.swapped_inputs import swapped_inputs
+from onnxscope.diagnosis.input_sizes import (
+    axis_text,
+    is_dynamic,
+    largest_that_works,
+    working_resizing,
+)
 from onnxscope.display import count, element_text, number_text
 from onnxscope.findings import Edit, Finding, Fix, Source
-from onnxscope.graph.dependence import Dependence, dependence_of
-from onnxscope.provenance import Element, Trace
-from onnxscope.provenance.steps import Step
+from onnxscope.graph.analysis import Dependence, dependence_of
+from onnxscope.provenance import Element, Step, Trace
+from onnxscope.verification import RUNS
 
 _MOST_TRACED = 32
 _MOST_LISTED_VALUES = 256

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxscope.provenance import Element
-from onnxscope.provenance.steps import Index, Operand, Step, replaced
+from onnxscope.provenance import Element, Index, Operand, Step, replaced
 
 _ALONG_AXIS = {"Gather", "GatherElements", "ScatterElements", "Scatter"}
 _LOSSES = {"NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"}

@@ -7,15 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from onnxscope.diagnosis.context import Inquiry
 from onnxscope.diagnosis.explainers.non_finite_causes import Birth, birth_at
-from onnxscope.diagnosis.inquiry import Inquiry
-from onnxscope.diagnosis.trials import Outputs
 from onnxscope.display import count, element_text, join_words, number_text
 from onnxscope.findings import Edit, Finding, Fix, Severity, Source
 from onnxscope.graph import Address
-from onnxscope.provenance import Element, Trace, Tracer
-from onnxscope.provenance.steps import Step
-from onnxscope.provenance.tracer import TrailEnds
+from onnxscope.provenance import Element, Step, Trace, Tracer, TrailEnds
+from onnxscope.verification import Outputs
 
 # These turn a NaN into an ordinary number, so no output shows it.
 _SWALLOW_NAN = {"ArgMax", "ArgMin", "TopK"}

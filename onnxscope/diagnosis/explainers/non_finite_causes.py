@@ -6,10 +6,7 @@ from dataclasses import dataclass
 import ml_dtypes
 
 from onnxscope.display import number_text, shape_text
-from onnxscope.provenance import Element, Tracer
-from onnxscope.provenance.steps import Lead, Step
-from onnxscope.provenance.tracer import TrailEnds
-from onnxscope.provenance.weighing import weightiest
+from onnxscope.provenance import Element, Lead, Step, Tracer, TrailEnds, weightiest
 
 _EPSILON = "add a small epsilon, or clamp its input"
 _DOMAINS = {

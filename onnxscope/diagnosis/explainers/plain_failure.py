@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxscope.diagnosis.inquiry import Inquiry
+from onnxscope.diagnosis.context import Inquiry
 from onnxscope.display import number_text, shape_text
 from onnxscope.findings import Finding, Kind
-from onnxscope.provenance.steps import Lead, Step
+from onnxscope.provenance import Lead, Step
 from onnxscope.runtime import Failure
 
 _MOST_LISTED = 8

@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxscope.checks.randomness import random_findings
-from onnxscope.diagnosis.inquiry import Inquiry
+from onnxscope.checks.model import random_findings
+from onnxscope.diagnosis.context import Inquiry
 from onnxscope.findings import Finding, Fix
-from onnxscope.provenance.steps import Step
-from onnxscope.runtime import ExecutionError
-from onnxscope.runtime.randomness import may_be_random
+from onnxscope.provenance import Step
+from onnxscope.runtime import ExecutionError, may_be_random
 
 
 def explain(inquiry: Inquiry) -> Iterator[Finding]:

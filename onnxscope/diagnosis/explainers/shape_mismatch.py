@@ -2,17 +2,16 @@
 
 import re
 
-from onnxscope.diagnosis.explainers.clashes import Clash
+from onnxscope.diagnosis.context import Inquiry
 from onnxscope.diagnosis.explainers.plain_failure import operand_details
 from onnxscope.diagnosis.explainers.size_blame import blame_for
-from onnxscope.diagnosis.inquiry import Inquiry
+from onnxscope.diagnosis.explainers.size_conflicts import Clash
 from onnxscope.display import shape_text
 from onnxscope.findings import Finding
 from onnxscope.graph import Node
-from onnxscope.provenance.extents import likeliest_first
+from onnxscope.provenance import likeliest_first
 from onnxscope.runtime import Failure
-from onnxscope.shapes import DimOrigin, source_of
-from onnxscope.shapes.constraints import Constraint, Side
+from onnxscope.shapes import Constraint, DimOrigin, Side, source_of
 
 # For an op whose rule records no constraint, only onnxruntime's wording tells the kind.
 _ABOUT_SHAPES = re.compile(r"shape|dimension|\bdims?\b|broadcast|\brank\b|mismatch", re.IGNORECASE)

@@ -6,17 +6,23 @@ weight. When the axis is declared dynamic, but the export froze it in a constant
 
 from collections.abc import Iterator, Sequence
 
-from onnxscope.diagnosis import resizing
-from onnxscope.diagnosis.explainers.baked_sizes import baked_size
-from onnxscope.diagnosis.explainers.clashes import PINNING, Blame, Clash, blame_on, is_learned
+from onnxscope.diagnosis import input_sizes
+from onnxscope.diagnosis.context import Inquiry
+from onnxscope.diagnosis.explainers.frozen_dims import baked_size
+from onnxscope.diagnosis.explainers.size_conflicts import (
+    PINNING,
+    Blame,
+    Clash,
+    blame_on,
+    is_learned,
+)
 from onnxscope.diagnosis.explainers.size_remedies import Remedy, find_remedy, symbol_of
-from onnxscope.diagnosis.inquiry import Inquiry
-from onnxscope.diagnosis.resizing import axis_text
-from onnxscope.diagnosis.trials import RUNS
+from onnxscope.diagnosis.input_sizes import axis_text
 from onnxscope.display import join_words, shape_text
 from onnxscope.findings import Edit, Fix
-from onnxscope.provenance.extents import is_dynamic_input
+from onnxscope.provenance import is_dynamic_input
 from onnxscope.shapes import DimOrigin, source_of
+from onnxscope.verification import RUNS
 
 
 def blame_for(inquiry: Inquiry, clash: Clash) -> Blame:
@@ -142,7 +148,7 @@ def _squeezed_away(inquiry: Inquiry, clash: Clash) -> Blame | None:
                 for o in trace.origins(node.inputs[0], axis)
                 if size == 1 and is_dynamic_input(inquiry.run, o)
             ]
-            if dynamic and resizing.working_resizing(
+            if dynamic and input_sizes.working_resizing(
                 inquiry, dynamic[0].tensor, dynamic[0].axis or 0, 2
             ):
                 where = axis_text(inquiry, dynamic[0].tensor, dynamic[0].axis or 0)

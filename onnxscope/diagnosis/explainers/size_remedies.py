@@ -5,12 +5,11 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from onnxscope.diagnosis import resizing
-from onnxscope.diagnosis.explainers.clashes import PINNING, Clash
-from onnxscope.diagnosis.inquiry import Inquiry
-from onnxscope.diagnosis.resizing import Edits
-from onnxscope.shapes import Constraint, DimOrigin, Side
-from onnxscope.shapes.limits import sizes_near
+from onnxscope.diagnosis import input_sizes
+from onnxscope.diagnosis.context import Inquiry
+from onnxscope.diagnosis.explainers.size_conflicts import PINNING, Clash
+from onnxscope.diagnosis.input_sizes import Edits
+from onnxscope.shapes import Constraint, DimOrigin, Side, sizes_near
 
 _MOST_PROBED_AXES = 3
 
@@ -44,7 +43,7 @@ def find_remedy(inquiry: Inquiry, clash: Clash, axes: Sequence[DimOrigin]) -> Re
     sides = (clash.constraint.left, clash.constraint.right) if clash.constraint else ()
     hints = [int(side.dim) for side in sides if isinstance(side.dim, int)]
     for axis in ([remedy.axis for remedy in inferred[:1]] or axes)[:_MOST_PROBED_AXES]:
-        if found := resizing.nearest_that_works(inquiry, axis.tensor, axis.axis or 0, hints):
+        if found := input_sizes.nearest_that_works(inquiry, axis.tensor, axis.axis or 0, hints):
             return Remedy(axis, *found, verified=True)
     return inferred[0] if inferred else None
 
@@ -60,7 +59,7 @@ def _inferred_remedies(
         square = {**fed, name: fed[other]}
         is_pair = axis.tensor == partner.tensor and axis.axis and partner.axis
         if is_pair and _pins_a_product(clash) and not analysis.violated(square):
-            edits = resizing.edits_for_sizes(inquiry, square)
+            edits = input_sizes.edits_for_sizes(inquiry, square)
             yield Remedy(axis, fed[other], edits, False, square, is_nearest=False)
     strict = _strict_constraints(inquiry, clash)
     for constraints in (strict, analysis.input_constraints):
@@ -72,7 +71,7 @@ def _inferred_remedies(
             )
         for sizes in found:
             if changed := [name for name in symbols if sizes[name] != fed[name]]:
-                edits = resizing.edits_for_sizes(inquiry, sizes)
+                edits = input_sizes.edits_for_sizes(inquiry, sizes)
                 yield Remedy(symbols[changed[0]], sizes[changed[0]], edits, False, sizes)
 
 

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from onnxscope.checks.roles import lookup_of
-from onnxscope.diagnosis.inquiry import Inquiry
+from onnxscope.diagnosis.context import Inquiry
 from onnxscope.display import count, number_text
 from onnxscope.findings import Finding, Fix
 from onnxscope.graph import numpy_dtype
-from onnxscope.graph.dependence import Dependence, dependence_of
-from onnxscope.provenance.steps import Step
+from onnxscope.graph.analysis import Dependence, dependence_of, lookup_of
+from onnxscope.provenance import Step
 
 
 def explain(inquiry: Inquiry) -> Iterator[Finding]:

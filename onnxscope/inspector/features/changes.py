@@ -11,7 +11,7 @@ from onnxscope.inspector.recording import Recording
 from onnxscope.runtime import ExecutionError, Options
 
 if TYPE_CHECKING:
-    from onnxscope.repairs.graph_diff import GraphDiff
+    from onnxscope.comparison.diff import GraphDiff
 
 _OPTIMIZATION = "optimization="
 
@@ -49,7 +49,7 @@ class Changes(Feature):
 
     @request
     def changes(self, against: str) -> Any:
-        from onnxscope.repairs.graph_diff import diff_graphs
+        from onnxscope.comparison.diff import diff_graphs
 
         graph, other = self.subject.graph, self._other()
         spell_values = not self.subject.hide_weights
@@ -71,7 +71,7 @@ class Changes(Feature):
         return next(iter([*self.subject.other_graphs, *references]), None)
 
     def _optimized(self) -> Graph:
-        from onnxscope.runtime.optimizers import optimized_graph
+        from onnxscope.runtime.ort import optimized_graph
 
         run, asked = self.subject.run, self.subject.first(Optimized)
         options = run.options if run else Options()

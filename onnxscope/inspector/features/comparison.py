@@ -11,8 +11,7 @@ from onnxscope.inspector.feature import Feature, request
 from onnxscope.inspector.recording import Recording
 
 if TYPE_CHECKING:
-    from onnxscope.comparison import Comparison
-    from onnxscope.comparison.differences import Difference
+    from onnxscope.comparison import Comparison, Difference
 
 _MOST_BLAMED = 5
 _SHOWN_FIELDS = ("node", "reference", "match", "size", "mismatched", "problem", "dequantized")

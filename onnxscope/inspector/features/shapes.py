@@ -47,8 +47,7 @@ def _is_shapes(result: object) -> bool:
 
 def _as_json(shapes: "Shapes", ids: list[str], hide_weights: bool) -> dict[str, Any]:
     """Tensors are given by their place in `ids`, which is the structure's order."""
-    from onnxscope.shapes import contradictions
-    from onnxscope.shapes.paths import steps_back
+    from onnxscope.shapes import contradictions, steps_back
 
     analysis, types = shapes.analysis, Table()
     places = {id: place for place, id in enumerate(ids)}

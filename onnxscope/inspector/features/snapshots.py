@@ -34,16 +34,14 @@ class Snapshots(Feature):
     def state(self) -> Any:
         if (snapshot := self._opened()) is None:
             return None
-        from onnxscope.snapshots.snapshot import origin_rows
+        from onnxscope.snapshots import origin_rows
 
         return {"note": snapshot.note, "rows": origin_rows(snapshot)[bool(snapshot.note) :]}
 
     @request
     def export(self, weights: bool, values: bool) -> dict[str, Any]:
         """The file's `name` with its `data`; or if it is large, the `path` that it was put at."""
-        from onnxscope.snapshots.gathering import gather
-        from onnxscope.snapshots.privacy import withheld
-        from onnxscope.snapshots.saving import write_snapshot
+        from onnxscope.snapshots import gather, withheld, write_snapshot
 
         subject, opened = self.subject, self._opened()
         snapshot = withheld(

@@ -4,9 +4,8 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-from onnxscope.checks import Check
-from onnxscope.checks.checking import Checker
-from onnxscope.checks.profiles import target_names
+from onnxscope.checks import Check, Checker
+from onnxscope.checks.importers import target_names
 from onnxscope.errors import OnnxscopeError
 from onnxscope.inspector.feature import Feature, request
 from onnxscope.inspector.recording import Recording

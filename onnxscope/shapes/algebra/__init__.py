@@ -1,6 +1,7 @@
 """A small algebra of dims. sympy takes milliseconds for each new `min` or `floor`."""
 
 from onnxscope.shapes.algebra.bounds import lower, raise_least, upper
+from onnxscope.shapes.algebra.dim_text import parse, spell
 from onnxscope.shapes.algebra.evaluation import evaluate, evaluate_many, substitute
 from onnxscope.shapes.algebra.operations import (
     broadcast,
@@ -28,7 +29,6 @@ from onnxscope.shapes.algebra.polynomials import (
     of_atom,
     symbols_of,
 )
-from onnxscope.shapes.algebra.spelling import parse, spell
 from onnxscope.shapes.algebra.trails import bare, derived
 
 __all__ = [

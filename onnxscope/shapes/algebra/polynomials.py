@@ -119,7 +119,7 @@ class Expr:
     __rmul__ = __mul__
 
     def __repr__(self) -> str:
-        from onnxscope.shapes.algebra.spelling import spell
+        from onnxscope.shapes.algebra.dim_text import spell
 
         return spell(self)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from onnxscope.graph.elements import FUNCTION_BODY
+from onnxscope.graph import FUNCTION_BODY
 from onnxscope.shapes.algebra import (
     Dim,
     Expr,

@@ -3,8 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from onnxscope.graph import ValueType
-from onnxscope.graph.node_types import fixed_output_dtypes, infer_with_onnx
+from onnxscope.graph import ValueType, fixed_output_dtypes, infer_with_onnx
 from onnxscope.shapes.algebra import Dim
 from onnxscope.shapes.facts import Facts
 from onnxscope.shapes.step import Step

@@ -8,15 +8,19 @@ import numpy as np
 
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph, Node, Tensor, ValueType
-from onnxscope.graph.archived import is_left_out
-from onnxscope.graph.cutting import boundary
-from onnxscope.graph.dependence import Dependence, dependence_of
-from onnxscope.graph.standalone import LARGE_TABLE_BYTES, interface_of, standalone, without_tables
-from onnxscope.graph.weight_flow import copies_of
+from onnxscope.graph.analysis import Dependence, copies_of, dependence_of
+from onnxscope.graph.io import is_left_out
 from onnxscope.inputs import Value, type_of
 from onnxscope.shapes import infer_shapes
 from onnxscope.snapshots.reproduction.targets import Target
 from onnxscope.snapshots.values import known_bytes
+from onnxscope.transforms import (
+    LARGE_TABLE_BYTES,
+    boundary,
+    interface_of,
+    standalone_model,
+    without_tables,
+)
 
 _BYTES_OF_A_WORD = 8
 _LOOKUPS = ("Gather", "GatherElements", "GatherND")
@@ -178,7 +182,7 @@ def _cut(
     results = _results(target, nodes)
 
     def build(outputs: Mapping[Tensor, ValueType]) -> Graph:
-        return standalone(
+        return standalone_model(
             nodes, inputs, outputs, zeros, generated=generated, declarations=target.in_context
         )
 

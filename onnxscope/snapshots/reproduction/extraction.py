@@ -13,11 +13,11 @@ from onnxscope.display import Block, Displayable, Fields, Heading, Span, Text, c
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import SCHEMA, Finding
 from onnxscope.graph import Address, Node
-from onnxscope.graph.archived import is_left_out
-from onnxscope.graph.files import user_path
+from onnxscope.graph.io import is_left_out, user_path
 from onnxscope.inputs import InputsLike, read_inputs
-from onnxscope.runtime import Options, Run, RunOptions, capture
-from onnxscope.runtime.messages import clean
+from onnxscope.runtime import Options, Run, RunOptions
+from onnxscope.runtime.capture import capture
+from onnxscope.runtime.ort import clean
 from onnxscope.snapshots.gathering import gather
 from onnxscope.snapshots.reproduction import folder as files
 from onnxscope.snapshots.reproduction.candidates import Candidate, candidates

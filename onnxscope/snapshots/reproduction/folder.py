@@ -8,8 +8,7 @@ from pathlib import Path
 
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph
-from onnxscope.graph.value_files import serialized_value
-from onnxscope.graph.writing import write_model
+from onnxscope.graph.io import serialized_value, write_model
 from onnxscope.snapshots.reproduction.candidates import Candidate
 
 MODEL, SCRIPT, REPORT, DATA = "model.onnx", "repro.py", "report.md", "test_data_set_0"

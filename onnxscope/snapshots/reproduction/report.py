@@ -11,7 +11,7 @@ from onnxscope.display import count, number_text, printable, to_text
 from onnxscope.errors import ModelError
 from onnxscope.graph import Node, Tensor
 from onnxscope.inputs import Value
-from onnxscope.runtime.environment import environment_of
+from onnxscope.runtime.ort import environment_of
 from onnxscope.snapshots.reproduction.candidates import Candidate
 from onnxscope.snapshots.reproduction.targets import Target
 

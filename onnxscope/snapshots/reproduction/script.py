@@ -3,7 +3,7 @@
 import re
 
 from onnxscope.graph import ValueType
-from onnxscope.runtime.ort_values import is_exotic
+from onnxscope.runtime.ort import is_exotic
 from onnxscope.snapshots.reproduction.candidates import Candidate
 from onnxscope.snapshots.reproduction.targets import Target
 

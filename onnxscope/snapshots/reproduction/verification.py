@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from onnxscope.runtime import ExecutionError, run_untouched
-from onnxscope.runtime.messages import clean
+from onnxscope.runtime.ort import clean
 from onnxscope.snapshots.redaction import HIDDEN
 from onnxscope.snapshots.reproduction.candidates import Candidate
 from onnxscope.snapshots.reproduction.folder import SCRIPT

@@ -1,0 +1,1 @@
+from .profiles import target_names as target_names

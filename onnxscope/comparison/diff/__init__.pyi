@@ -1,0 +1,2 @@
+from .graph_diff import GraphDiff as GraphDiff
+from .graph_diff import diff_graphs as diff_graphs

@@ -1,0 +1,285 @@
+"""What differs between two models' files: weights, attributes, ops and structure."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from onnxscope.comparison.matching.canonical_graph import Structure
+from onnxscope.comparison.matching.pairs import Twin
+from onnxscope.comparison.patterns import pattern_of
+from onnxscope.comparison.quantization import Dequantized, real_slot
+from onnxscope.comparison.wording import decibel_text
+from onnxscope.display import element_text, jsonable, number_text
+from onnxscope.graph import Address, Node, attributes_with_defaults
+from onnxscope.graph.io import MissingWeightError
+from onnxscope.inputs import Value
+from onnxscope.runtime import may_be_random
+from onnxscope.verification import FLOAT32, coarsest, measure, precision_of
+
+ChangeKind = Literal["weight", "attribute", "op", "inputs", "added", "removed"]
+_COMMUTATIVE = frozenset("Add And Equal Max Mean Min Mul Or Sum Xor".split())
+_MOST_LISTED = 6
+_LEAST_FLOAT16 = 2e-7  # Converters raise a smaller weight, such as an epsilon, to about this.
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """One difference between the files. `name` is the weight's or the attribute's.
+
+    `node` is the model's, and None for a node that only the reference has. A change that is
+    `rounding` is no more than a narrower dtype explains.
+    """
+
+    kind: ChangeKind
+    node: str | None
+    reference_node: str | None
+    text: str
+    name: str | None = None
+    snr_db: float | None = None
+    index: tuple[int, ...] | None = None
+    rounding: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        return jsonable({name: getattr(self, name) for name in self.__slots__})
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Change":
+        snr_db, index = data["snr_db"], data["index"]
+        change = cls(**{name: data[name] for name in cls.__slots__})
+        return replace(
+            change,
+            snr_db=None if snr_db is None else float(snr_db),
+            index=None if index is None else tuple(index),
+        )
+
+
+class ChangeFinder:
+    """After `find`, `unchanged` has the nodes that apply the same op to the same things."""
+
+    def __init__(self, ours: Structure, theirs: Structure, twins: Mapping[str, Twin]) -> None:
+        self._ours, self._theirs, self._twins = ours, theirs, twins
+        self._weights: dict[tuple[str, str], Change | None] = {}
+        self.unchanged: set[str] = set()
+
+    def find(self) -> list[Change]:
+        ours, theirs = self._ours, self._theirs
+        changes: list[Change] = []
+        ours_met, theirs_met = set[Node](), set[Node]()
+        for node in ours.nodes:
+            id = next((id for id in node.outputs if id in self._twins), None)
+            if id is None or not (pair := self._counterparts(node, id, self._twins[id].name)):
+                continue
+            found = list(self._of_node(*pair, id, self._twins[id].name))
+            changes += found
+            ours_met.add(pair[0])
+            theirs_met.add(pair[1])
+            if not found and pair[0] is node and self._is_copy(*pair):
+                self.unchanged.add(node.id)
+        changes += [
+            Change("added", node.id, None, f"{node.op_type} is only in the model")
+            for node in ours.nodes
+            if node not in ours_met
+        ]
+        return changes + [
+            Change("removed", None, node.id, f"{node.op_type} is only in the reference")
+            for node in theirs.nodes
+            if node not in theirs_met
+        ]
+
+    def _counterparts(self, node: Node, id: str, other: str) -> tuple[Node, Node] | None:
+        ours, theirs = self._ours, self._theirs
+        literal, core, their_core = theirs.graph.producer(other), ours.core(id), theirs.core(other)
+        if literal is None or core is None or their_core is None:
+            return None
+        if node.op_type == literal.op_type and core.op_type == their_core.op_type:
+            return node, literal
+        if id in ours.carried and (
+            node.op_type != "Identity" or self._twin(node.inputs[0]) == other
+        ):
+            return None
+        same_reads = set(self._variables(id)) == set(self._their_variables(other))
+        is_replaced = same_reads and len(core.outputs) == len(their_core.outputs)
+        return (core, their_core) if ours.op(id) == theirs.op(other) or is_replaced else None
+
+    def _twin(self, id: str) -> str | None:
+        return self._twins[id].name if id in self._twins else None
+
+    def _variables(self, id: str) -> list[str | None]:
+        twins = map(self._twin, self._ours.variables(id))
+        return [twin and self._theirs.original(self._theirs.root(twin)) for twin in twins]
+
+    def _their_variables(self, other: str) -> list[str]:
+        return list(map(self._theirs.original, self._theirs.variables(other)))
+
+    def _of_node(self, node: Node, other: Node, id: str, other_id: str) -> Iterator[Change]:
+        ours, theirs, ends = self._ours, self._theirs, (node.id, other.id)
+        if node.op_type == other.op_type:
+            yield from _attribute_changes(node, other)
+            yield from self._rewiring(node, other, id, other_id)
+        elif ours.op(id) != theirs.op(other_id):
+            yield Change("op", *ends, f"the op is {node.op_type}, not {other.op_type}")
+            return
+        constants = [
+            [operand for operand in side.operands(made) if operand in side.constant]
+            for side, made in ((ours, id), (theirs, other_id))
+        ]
+        pairs = list(zip(*constants, strict=True)) if len(set(map(len, constants))) == 1 else []
+        if node.op_type == other.op_type:
+            literal = zip(node.inputs, other.inputs, strict=False)
+            stored = ((a, b) for a, b in literal if _is_stored(ours, a) and _is_stored(theirs, b))
+            pairs += [(_origin(ours, a), _origin(theirs, b)) for a, b in stored]
+        for pair in dict.fromkeys(pairs):
+            if pair not in self._weights:
+                self._weights[pair] = self._weight_change(*pair)
+            # A call only hands its weights on, to the node inside that reads them.
+            if (change := self._weights[pair]) and not (node.is_call and node.bodies):
+                yield replace(change, node=node.id, reference_node=other.id)
+
+    def _rewiring(self, node: Node, other: Node, id: str, other_id: str) -> Iterator[Change]:
+        literal = [
+            read and (read in self._ours.constant or self._twin(read)) for read in node.inputs
+        ]
+        their_literal = [read in self._theirs.constant or read for read in other.inputs]
+        if literal == their_literal:
+            return
+        if Counter(literal) == Counter(their_literal):
+            if node.op_type not in _COMMUTATIVE:
+                yield Change("inputs", node.id, other.id, "its inputs are in another order")
+            return
+        reads, their_reads = self._variables(id), self._their_variables(other_id)
+        if None in reads:
+            return
+        pairs = zip(self._ours.variables(id), reads, strict=True)
+        strange = [own for own, twin in pairs if twin not in their_reads]
+        instead = [read for read in their_reads if read not in reads]
+        if strange and instead:
+            text = f"it reads {strange[0]}, where the reference reads its {instead[0]}"
+            yield Change("inputs", node.id, other.id, text)
+
+    def _weight_change(self, id: str, other: str) -> Change | None:
+        ours, theirs = self._ours, self._theirs
+        computed = not (_is_stored(ours, id) or _is_stored(theirs, other))
+        if computed or id not in ours.run or other not in theirs.run:
+            return None
+        slots = real_slot(ours.run, Address(id)), real_slot(theirs.run, Address(other))
+        encoded, plain = sorted(slots, key=lambda slot: not isinstance(slot, Dequantized))
+        try:
+            if ours.dtype(id) == theirs.dtype(other) and _same(ours.run[id], theirs.run[other]):
+                return None
+            if isinstance(encoded, Dequantized) and not isinstance(plain, Dequantized):
+                snr_db = encoded.rounding_snr_db(plain.read())
+                if snr_db is not None:
+                    text = f"{id} is quantized ({decibel_text(snr_db)})"
+                    return Change("weight", None, None, text, id, snr_db, rounding=True)
+            return weight_change(id, *(slot.read() for slot in slots))
+        except MissingWeightError:
+            return None  # The run has failed on it, and says so.
+
+    def _is_same_weight(self, id: str, other: str) -> bool:
+        stored = _is_stored(self._ours, id) and _is_stored(self._theirs, other)
+        pair = _origin(self._ours, id), _origin(self._theirs, other)
+        return stored and self._weights.get(pair, True) is None
+
+    def _is_copy(self, node: Node, other: Node) -> bool:
+        ours, theirs = self._ours, self._theirs
+        if node.op_type != other.op_type or len(node.inputs) != len(other.inputs):
+            return False
+        if may_be_random(node):
+            return False  # It may draw differently in each run.
+        if node.domain != other.domain or _version(node) != _version(other):
+            return False
+        inner = (n for body in node.bodies.values() for n in body.nodes if not n.is_constant)
+        return all(n.id in self.unchanged for n in inner) and all(
+            id == read == ""
+            or (
+                bool(id and read)
+                and ours.dtype(id) == theirs.dtype(read)
+                and (self._twin(id) == read or self._is_same_weight(id, read))
+            )
+            for id, read in zip(node.inputs, other.inputs, strict=True)
+        )
+
+
+def weight_change(name: str, value: Value, reference: Value) -> Change | None:
+    """How a weight differs, if it does."""
+    narrowed = value.dtype != reference.dtype
+    metrics = measure(value, reference, masks=narrowed)
+    if metrics.identical:
+        return None
+    precision = coarsest(precision_of(value.dtype.name), FLOAT32)
+    coarser = coarsest(precision, precision_of(reference.dtype.name))
+    is_tiny = narrowed and metrics.match and (metrics.max_abs or 0) < _LEAST_FLOAT16
+    rounding = is_tiny or metrics.snr_db > coarser.own_snr_db + (10 if narrowed else 30)
+    index = None
+    if max(value.size, reference.size) <= _MOST_LISTED:
+        text = f"{name} is {_spelt(value)}, not {_spelt(reference)}"
+    elif rounding:
+        text = f"{name} is rounded ({metrics.snr_db:.1f} dB)"
+    elif pattern := pattern_of(value, reference, precision):
+        text = f"{name} is {pattern}"
+    elif metrics.problem:
+        text = f"{name} has {metrics.problem}"
+    elif metrics.mismatched == 1:
+        index = metrics.worst_index
+        numbers = map(number_text, (metrics.worst_value, metrics.worst_reference))
+        text = f"{element_text(name, index)} is {', not '.join(numbers)}"
+    else:
+        text = f"{name} differs in {metrics.mismatched:,} of {metrics.size:,} elements"
+        text += f", by up to {metrics.max_abs:.3g}" if metrics.max_abs else ""
+    return Change("weight", None, None, text, name, metrics.snr_db, index, rounding)
+
+
+def _attribute_changes(node: Node, other: Node) -> Iterator[Change]:
+    if node.proto.attribute == other.proto.attribute and node.opset == other.opset:
+        return
+    ours, theirs = attributes_with_defaults(node), attributes_with_defaults(other)
+    for name in dict.fromkeys([*ours, *theirs]):
+        moved_to_an_input = _version(node) != _version(other) and not (
+            name in ours and name in theirs
+        )
+        if not moved_to_an_input and not _same(ours.get(name), theirs.get(name)):
+            values = [_spelt(side[name]) if name in side else "unset" for side in (ours, theirs)]
+            text = f"the attribute {name} is {', not '.join(values)}"
+            narrowed = name in ("to", "value") and _is_narrowing(ours.get(name), theirs.get(name))
+            yield Change("attribute", node.id, other.id, text, name, rounding=narrowed)
+
+
+def _is_narrowing(one: Any, other: Any) -> bool:
+    """Whether a Cast's target, or a fill value, only moved between float dtypes."""
+    if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
+        return one.dtype != other.dtype and measure(one, other, masks=True).match
+    floats = (1, 10, 11, 16)  # TensorProto's FLOAT, FLOAT16, DOUBLE and BFLOAT16
+    return isinstance(one, int) and isinstance(other, int) and one in floats and other in floats
+
+
+def _version(node: Node) -> int | None:
+    return node.schema.since_version if node.schema else node.opset
+
+
+def _origin(side: Structure, id: str) -> str:
+    return side.graph.tensor(id).origin.id
+
+
+def _is_stored(side: Structure, id: str) -> bool:
+    return bool(id) and side.graph.tensor(id).origin.stored is not None
+
+
+def _same(one: Any, other: Any) -> bool:
+    if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
+        if one.shape != other.shape or one.dtype != other.dtype:
+            return False
+        return bool((one == other).all()) or measure(one, other).identical
+    return type(one) is type(other) and repr(one) == repr(other)
+
+
+def _spelt(value: Any) -> str:
+    if isinstance(value, np.ndarray | tuple):
+        items = np.asarray(value)
+        if items.ndim == 0:
+            return number_text(items)
+        shown = [number_text(item) for item in items.flat[:_MOST_LISTED]]
+        return f"[{', '.join(shown + ['...'] * (items.size > _MOST_LISTED))}]"
+    return number_text(value)

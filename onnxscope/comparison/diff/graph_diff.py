@@ -1,0 +1,214 @@
+"""The nodes that were added, removed, changed or fused between two graphs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxscope.comparison.diff.node_pairing import Pairing
+from onnxscope.comparison.matching.alignment import pair_ends
+from onnxscope.graph import Graph, Node, Tensor, attributes_with_defaults
+from onnxscope.graph.analysis import Dependence, dependence_of
+from onnxscope.graph.io import MissingWeightError
+
+_LAYOUT_OPS = frozenset(
+    "Cast Identity ReorderInput ReorderOutput Reshape Squeeze Transpose Unsqueeze".split()
+)
+_MOST_SPELT = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Replacement:
+    """The `new` nodes do the work of the `old` ones. `lead` is the one that names the group."""
+
+    lead: Node
+    new: tuple[Node, ...]
+    old: tuple[Node, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GraphDiff:
+    """`pairs` maps each node of `new` to its counterpart in `old`; `changed` says how some differ.
+
+    `folded` are the removed nodes that only computed constants or sizes. `ends` says how the
+    inputs and outputs differ. Constant nodes count as their readers' weights.
+    """
+
+    new: Graph
+    old: Graph
+    pairs: Mapping[Node, Node]
+    added: tuple[Node, ...]
+    removed: tuple[Node, ...]
+    changed: Mapping[Node, tuple[str, ...]]
+    replacements: tuple[Replacement, ...]
+    folded: frozenset[Node]
+    ends: tuple[str, ...]
+
+
+def diff_graphs(
+    new: Graph, old: Graph, *, optimized: bool = False, spell_values: bool = True
+) -> GraphDiff:
+    """With `optimized`, onnxruntime made `new` from `old`, and so kept its tensors' names."""
+    pairing = Pairing(new, old, share_names=optimized)
+    paired = set(pairing.nodes.values())
+    added = [n for n in new.walk() if not n.is_constant and n not in pairing.nodes]
+    removed = [n for n in old.walk() if not n.is_constant and n not in paired]
+    judge = _Judge(pairing, optimized, spell_values)
+    changes = (
+        (n, tuple(judge.changes(n, pairing.nodes[n]))) for n in new.walk() if n in pairing.nodes
+    )
+    levels = dependence_of(old)
+    folded = {n for n in removed if all(levels[id] < Dependence.VALUES for id in n.outputs if id)}
+    twins = _twins(new, old, pairing, optimized)
+    return GraphDiff(
+        new=new,
+        old=old,
+        pairs=pairing.nodes,
+        added=tuple(added),
+        removed=tuple(removed),
+        changed={node: texts for node, texts in changes if texts},
+        replacements=tuple(_replacements(added, set(removed) - folded, twins, old)),
+        folded=frozenset(folded),
+        ends=tuple(_end_changes(new, old)),
+    )
+
+
+class _Judge:
+    def __init__(self, pairing: Pairing, optimized: bool, spell_values: bool) -> None:
+        self._tensors, self._optimized, self._spell_values = (
+            pairing.tensors,
+            optimized,
+            spell_values,
+        )
+        self._kept = set(pairing.tensors.values())
+        self._weights: dict[tuple[Tensor, Tensor], str | None] = {}
+
+    def changes(self, node: Node, other: Node) -> Iterator[str]:
+        if (node.domain, node.op_type) != (other.domain, other.op_type):
+            yield f"the op is {node.op_type}, and was {other.op_type}"
+            return
+        if node.proto.attribute != other.proto.attribute:
+            ours, theirs = attributes_with_defaults(node), attributes_with_defaults(other)
+            for name in dict.fromkeys([*ours, *theirs]):
+                if not _same(ours.get(name), theirs.get(name)):
+                    yield self._differs(name, ours.get(name), theirs.get(name))
+        roles = max(node.input_names, other.input_names, key=len)
+        for at, role in enumerate(roles):
+            if text := self._operand(role, node, other, at):
+                yield text
+
+    def _operand(self, role: str, node: Node, other: Node, at: int) -> str | None:
+        if not (node.input(at) and other.input(at)):
+            is_same = node.input(at) == other.input(at)
+            return None if is_same else f"{role} is {'new' if node.input(at) else 'gone'}"
+        ours, theirs = node.graph.tensor(node.inputs[at]), other.graph.tensor(other.inputs[at])
+        match ours.stored is not None, theirs.stored is not None:
+            case True, True:
+                if (ours, theirs) not in self._weights:
+                    self._weights[ours, theirs] = self._weight(ours, theirs)
+                return self._weights[ours, theirs]
+            case True, False:
+                return f"{role} is a constant, and was computed"
+            case False, True:
+                return f"{role} is computed, and was a constant"
+        # A new or removed node above it is a change of that node. Merged duplicates are none.
+        is_rewired = ours.id in self._tensors and theirs.id in self._kept and not self._optimized
+        if is_rewired and self._tensors[ours.id] != theirs.id:
+            return f"{role} is {ours.name}, and was {theirs.name}"
+        return None
+
+    def _weight(self, ours: Tensor, theirs: Tensor) -> str | None:
+        if ours.declared != theirs.declared and not _is_small(ours, theirs):
+            return f"{ours.name} is {ours.declared}, and was {theirs.declared}"
+        try:
+            values = ours.value(), theirs.value()
+        except MissingWeightError:
+            return None
+        if _same(*values):
+            return None
+        if values[0].dtype != values[1].dtype:
+            return f"{ours.name} is {ours.declared}, and was {theirs.declared}"
+        return self._differs(ours.name, *values)
+
+    def _differs(self, name: str, *values: object) -> str:
+        arrays = [value for value in values if isinstance(value, np.ndarray)]
+        if (arrays and not self._spell_values) or any(np.size(v) > _MOST_SPELT for v in values):  # type: ignore[arg-type]
+            return f"{name} has other values"
+        ours, theirs = ("unset" if v is None else np.asarray(v).tolist() for v in values)
+        return f"{name} is {ours}, and was {theirs}"
+
+
+def _is_small(*tensors: Tensor) -> bool:
+    return all(np.prod(getattr(t.stored, "dims", ())) <= _MOST_SPELT for t in tensors)
+
+
+def _same(one: object, other: object) -> bool:
+    if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
+        if (one.dtype, one.shape) != (other.dtype, other.shape):
+            return False
+        return (
+            one.tolist() == other.tolist()
+            if one.dtype.hasobject
+            else one.tobytes() == other.tobytes()
+        )
+    return type(one) is type(other) and repr(one) == repr(other)
+
+
+def _twins(new: Graph, old: Graph, pairing: Pairing, optimized: bool) -> dict[str, str]:
+    """For the tensors of `new`, those of `old` that stand in the same place."""
+    twins = {id: twin.name for id, twin in pair_ends(new.outputs, old.outputs).items()}
+    for node, other in pairing.nodes.items():
+        twins |= {a: b for a, b in zip(node.inputs, other.inputs, strict=False) if a and b}
+    shared = new.index.producers.keys() & old.index.producers.keys()
+    if optimized or all(twins.get(id, id) == id for id in shared & pairing.tensors.keys()):
+        twins |= {id: id for id in shared}
+    for node in new.walk() if optimized else ():
+        # The layout optimizer renames tensors, but names each node after the one that it makes.
+        if (made := node.name.removesuffix("_nchwc")) != node.name and old.has_tensor(made):
+            twins[node.outputs[0]] = made
+    return pairing.tensors | twins
+
+
+def _replacements(
+    added: Sequence[Node], removed: set[Node], twins: Mapping[str, str], old: Graph
+) -> Iterator[Replacement]:
+    """From each tensor that both graphs have, upwards on both sides to the next such tensors."""
+    unclaimed, kept = set(added), set(twins.values())
+    order = {node: at for nodes in (added, old.walk()) for at, node in enumerate(nodes)}
+
+    def above(
+        starts: list[Node], free: set[Node], stops: Mapping[str, str] | set[str]
+    ) -> list[Node]:
+        found = []
+        while starts:
+            if (node := starts.pop()) in free:
+                free.remove(node)
+                found.append(node)
+                makers = (node.graph.producer(id) for id in node.reads if id not in stops)
+                starts += filter(None, makers)
+        return sorted(found, key=order.__getitem__)
+
+    for node in added:
+        ends = [old.producer(twins[id]) for id in node.outputs if id in twins]
+        if was := above([end for end in ends if end], removed, kept):
+            now = above([node], unclaimed, twins) or [node]
+            workers = [n for n in now if n.op_type not in _LAYOUT_OPS] or now
+            lead = max(workers, key=lambda n: (bool(n.domain), len(n.inputs)))
+            yield Replacement(lead, tuple(now), tuple(was))
+
+
+def _end_changes(new: Graph, old: Graph) -> Iterator[str]:
+    for word, ours, theirs in (
+        ("input", new.inputs, old.inputs),
+        ("output", new.outputs, old.outputs),
+    ):
+        before = {tensor.name: tensor.declared for tensor in theirs}
+        for tensor in ours:
+            if tensor.name not in before:
+                yield f"the {word} {tensor.name} is new"
+            elif tensor.declared != before[tensor.name]:
+                yield f"{tensor.name} is {tensor.declared}, and was {before[tensor.name]}"
+        names = [tensor.name for tensor in ours]
+        yield from (f"the {word} {name} is gone" for name in before if name not in names)
+        if names != list(before) and set(names) == set(before):
+            yield f"the {word}s are in the order {', '.join(names)}"

@@ -1,0 +1,1 @@
+from .preparation import feeds_for as feeds_for

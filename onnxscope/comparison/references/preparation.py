@@ -1,0 +1,184 @@
+"""Runs the model and its reference, whatever kind that is, and pairs their values."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import onnx
+
+from onnxscope.comparison.matching.alignment import align, by_twins, pair_ends
+from onnxscope.comparison.matching.canonical_graph import Structure
+from onnxscope.comparison.matching.pairs import Alignment, Twin
+from onnxscope.comparison.references.expected import align_expected, keep_expected
+from onnxscope.comparison.references.optimization import as_optimized
+from onnxscope.comparison.references.pytorch import ModuleReference
+from onnxscope.comparison.references.pytorch_calls import is_module
+from onnxscope.comparison.references.rows import align_rows
+from onnxscope.comparison.rerunning import converted
+from onnxscope.errors import OnnxscopeError
+from onnxscope.graph import Graph, load
+from onnxscope.inputs import InputsLike, Value, holds_tensors, read_inputs, read_outputs
+from onnxscope.runtime import Options, Run, evaluate
+from onnxscope.runtime.capture import capture
+from onnxscope.verification import is_float
+
+Kind = Literal["model", "tensors", "evaluator", "rows", "pytorch"]
+_SETTINGS = {"optimization": "optimization", "provider": "providers"}
+
+
+@dataclass(frozen=True, slots=True)
+class Sides:
+    """The two things to compare. `fused` are the model's tensors that its optimizers removed."""
+
+    kind: Kind
+    name: str
+    ours: Structure
+    alignment: Alignment
+    module: ModuleReference | None = None
+    fused: frozenset[str] = frozenset()
+
+
+def prepare(
+    model: Graph | Run,
+    reference: Any,
+    inputs: InputsLike | None,
+    reference_inputs: Any,
+    by_user: Mapping[str, str],
+    options: Options,
+) -> Sides:
+    graph = model.graph if isinstance(model, Run) else model
+    kind, name, reference, their_options = _recognize(reference, graph, options)
+    their_graph = reference.graph if isinstance(reference, Run) else reference
+    their_graph = their_graph if isinstance(their_graph, Graph) else None
+    feeds = _feeds(model, reference, inputs)
+    if not isinstance(model, Run):
+        model = capture(graph, feeds_for(graph, their_graph, feeds), options)
+    run, fused = as_optimized(model) if kind != "rows" else (model, frozenset())
+    ours, module = Structure(run), None
+    if kind == "pytorch":
+        module = ModuleReference(ours, reference, reference_inputs, options.budget())
+        alignment = module.align(by_user)
+    elif kind == "tensors":
+        expected = keep_expected(reference.items(), options.budget())
+        alignment = align_expected(ours, expected, by_user)
+    elif kind == "rows":
+        alignment = align_rows(ours)
+    else:
+        if kind == "evaluator":
+            reference = evaluate(run)
+        elif isinstance(reference, Graph):
+            if reference_inputs is not None:
+                feeds = read_inputs(reference_inputs, reference)
+            reference = capture(reference, feeds_for(reference, graph, feeds), their_options)
+        alignment = _align_runs(ours, reference, by_user)
+    pairs = {at: pair for at, pair in alignment.pairs.items() if at.id not in fused}
+    return Sides(kind, name, ours, replace(alignment, pairs=pairs), module, fused)
+
+
+def _align_runs(ours: Structure, reference: Run, by_user: Mapping[str, str]) -> Alignment:
+    reference, fused = as_optimized(reference)
+    if reference.graph is ours.graph and not by_user:
+        twins = {
+            id: Twin(id, "name") for id in ours.first if ours.graph.tensor(id).kind != "constant"
+        }
+        alignment = by_twins(ours, Structure(reference), twins)
+    else:
+        alignment = align(ours, reference, by_user)
+    pairs = {at: p for at, p in alignment.pairs.items() if alignment.twins[at.id].name not in fused}
+    return replace(alignment, pairs=pairs)
+
+
+def unwrapped(given: Any) -> Any:
+    """The run in a result such as a report or a snapshot; its graph if it has no run."""
+    if isinstance(given, Run):
+        return given
+    held = (getattr(given, name, None) for name in ("run", "graph"))
+    return next((part for part in held if isinstance(part, Run | Graph)), given)
+
+
+def _recognize(reference: Any, graph: Graph, options: Options) -> tuple[Kind, str, Any, Options]:
+    """Its kind, its name, the thing itself, and the options to run it with."""
+    if is_module(reference):
+        return "pytorch", f"PyTorch's {type(reference).__name__}", reference, options
+    reference = unwrapped(reference)
+    if isinstance(reference, Run):
+        return "model", _name_of(reference, graph, options), reference, options
+    if isinstance(reference, str) and not Path(reference).is_file():
+        setting, _, value = reference.partition("=")
+        if reference == "evaluator":
+            return "evaluator", "onnx's reference evaluator", None, options
+        if reference == "rows":
+            return "rows", "each row alone", None, options
+        if setting in _SETTINGS and value:
+            chosen = Options.of(**{_SETTINGS[setting]: value})  # type: ignore[arg-type]
+            change = {_SETTINGS[setting]: getattr(chosen, _SETTINGS[setting])}
+            return "model", f"itself with {reference}", graph, replace(options, **change)
+        if not Path(reference).suffix and not Path(reference).exists():
+            raise OnnxscopeError(
+                f"The reference {reference!r} is no file, and none of evaluator, rows, "
+                "optimization=LEVEL and provider=NAME."
+            )
+    if isinstance(reference, str | os.PathLike) and holds_tensors(reference):
+        return "tensors", Path(reference).name, read_outputs(Path(reference), graph), options
+    if isinstance(reference, Graph | onnx.ModelProto | bytes | str | os.PathLike):
+        other = load(reference)
+        return "model", other.name, other, options
+    if isinstance(reference, np.ndarray) or hasattr(reference, "detach"):
+        reference = [reference]
+    if isinstance(reference, Sequence) and len(reference) <= len(graph.outputs):
+        reference = {t.id: value for t, value in zip(graph.outputs, reference, strict=False)}
+    if isinstance(reference, Mapping):
+        return "tensors", "the expected tensors", reference, options
+    raise OnnxscopeError(
+        "A reference is a model, a Run, a mapping or file of expected tensors, one array for each "
+        f"output, or a torch.nn.Module; not this {type(reference).__name__}."
+    )
+
+
+def _name_of(reference: Run, graph: Graph, options: Options) -> str:
+    name, theirs = reference.graph.name, reference.options
+    if theirs.optimization != options.optimization:
+        return f"{name} with optimization={theirs.optimization}"
+    if theirs.provider_names != options.provider_names:
+        return f"{name} on {theirs.provider_names[0]}"
+    return f"another run of {name}" if name == graph.name else name
+
+
+def _feeds(model: Graph | Run, reference: Any, inputs: InputsLike | None) -> Mapping[str, Value]:
+    if isinstance(model, Run):
+        if inputs is not None:
+            raise OnnxscopeError("A Run has its inputs already. Pass its `.graph` to use others.")
+        return model.inputs if isinstance(reference, Graph) else {}
+    if inputs is not None:
+        return read_inputs(inputs, model)
+    if isinstance(reference, Run):
+        return reference.inputs
+    names = [tensor.name for tensor in model.inputs]
+    if not names or (isinstance(reference, Mapping) and all(name in reference for name in names)):
+        return read_inputs({name: reference[name] for name in names}, model)
+    raise OnnxscopeError(f"Give the inputs to compare on. The model takes {', '.join(names)}.")
+
+
+def feeds_for(graph: Graph, other: Graph | None, feeds: Mapping[str, Value]) -> dict[str, Value]:
+    """Feeds that may have been meant for the other graph, in this one's names and dtypes."""
+    if other is None:
+        return dict(feeds)
+    own = {tensor.name for tensor in (*graph.inputs, *graph.defaults)}
+    theirs = {tensor.name for tensor in (*other.inputs, *other.defaults)}
+    fitted = {name: value for name, value in feeds.items() if name in own or name not in theirs}
+    for id, twin in pair_ends(graph.inputs, other.inputs).items():
+        value = feeds.get(id, feeds.get(twin.name))
+        if not isinstance(value, np.ndarray):
+            fitted |= {} if value is None else {id: value}
+            continue
+        wanted = getattr(graph.declarations.get(id), "dtype", None)
+        meant_for = getattr(other.declarations.get(twin.name), "dtype", None)
+        if wanted != meant_for == value.dtype.name or (is_float(wanted) and wanted != "float32"):
+            cast = converted(value, wanted)
+            is_safe = is_float(value.dtype.name) if is_float(wanted) else (cast == value).all()
+            value = cast if is_safe else value
+        fitted[id] = value
+    return fitted

@@ -1,0 +1,127 @@
+"""A reference that is a live PyTorch module: its submodules' outputs, matched to the scopes."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from onnxscope.comparison.matching.canonical_graph import Structure
+from onnxscope.comparison.matching.pairs import Alignment, Twin
+from onnxscope.comparison.matching.value_samples import distance, sketch
+from onnxscope.comparison.references.pytorch_calls import Call, arguments_for, record_calls
+from onnxscope.comparison.references.pytorch_scopes import SAME_VALUE, Scopes
+from onnxscope.comparison.references.pytorch_weights import weight_changes
+from onnxscope.display import count, join_words
+from onnxscope.errors import NotFoundError, did_you_mean
+from onnxscope.findings import Finding, Fix
+from onnxscope.graph import Address
+from onnxscope.runtime.store import Store
+from onnxscope.verification import Tolerance, coarsest, measure, precision_of
+
+
+class ModuleReference:
+    """A value is named for its submodule: `fc`, `lstm[1][0]`, or `pool#2` on a second call."""
+
+    def __init__(self, ours: Structure, module: Any, arguments: Any, budget: int) -> None:
+        run = ours.run
+        feeds = {t.name: run[t.id] for t in ours.graph.inputs if t.id in run}
+        self._ours, self._module, self._store = ours, module, Store(budget)
+        self._arguments = arguments_for(module, feeds) if arguments is None else arguments
+        *self._calls, self._result = record_calls(module, self._arguments, self._store)
+        self._scopes = Scopes(ours, self._calls)
+        self.changes = list(weight_changes(run, module, self._calls, self._scopes.stacks))
+
+    def align(self, by_user: Mapping[str, str]) -> Alignment:
+        ours = self._ours
+        values = {f"output{place}": slot for place, slot in self._result.outputs.items()}
+        for name, call in zip(self._scopes.names, self._calls, strict=True):
+            values |= {name + place: slot for place, slot in call.outputs.items()}
+        # Below a changed weight, a difference does not refute a pair, however the outputs agree.
+        spoilt = {
+            id
+            for c in self.changes
+            if c.node and not c.rounding
+            for id in ours.graph.node(c.node).outputs
+        }
+        for node in ours.graph.nodes if spoilt else ():
+            if not spoilt.isdisjoint(node.reads):
+                spoilt.update(node.outputs)
+        twins = {id: replace(twin, sure=id in spoilt) for id, twin in self._scopes.twins()}
+        twins |= {
+            id: Twin(f"output{place}", "position") for id, place in self._outputs(self._result)
+        }
+        for id, name in by_user.items():
+            if name not in values:
+                raise NotFoundError(f"The module gave no {name!r}.{did_you_mean(name, values)}")
+            twins[ours.graph.tensor(id).id] = Twin(name, "map")
+        pairs = {
+            at: (twins[at.id], values[twins[at.id].name])
+            for at in ours.run.slots
+            if at.id in twins and not at.iterations
+        }
+        used = {twin.name for twin, _ in pairs.values()}
+        unused = tuple(name for name in values if name not in used)
+        # A module often returns more than was exported. That matters only if an output is left too.
+        is_complete = all(Address(tensor.id) in pairs for tensor in ours.graph.outputs)
+        results = () if is_complete else (f"output{place}" for place in self._result.outputs)
+        return Alignment(pairs, unused, missing=tuple(name for name in results if name in unused))
+
+    def training_mode_finding(self, tolerance: Tolerance) -> Finding | None:
+        """For a mismatch: whether eval mode would mend it."""
+        training = [part for part in self._module.modules() if part.training]
+        if not training:
+            return None
+        run = self._ours.run
+        calm = record_calls(self._module, self._arguments, self._store, as_eval=True, inner=False)[
+            -1
+        ]
+        before = self._result.outputs
+        if all(
+            measure(slot.read(), before[at].read()).match
+            for at, slot in calm.outputs.items()
+            if at in before
+        ):
+            return None
+        precision = coarsest(*(precision_of(slot.type.dtype) for slot in run.slots.values()))
+        results = [
+            measure(run[id], calm.outputs[place].read(), tolerance, precision=precision)
+            for id, place in self._outputs(calm)
+        ]
+        mended = bool(results) and all(result.match for result in results)
+        largest = max((result.max_abs or 0 for result in results), default=0)
+        kinds = [type(part).__name__ for part in training]
+        active = [kind for kind in kinds if "Dropout" in kind or "BatchNorm" in kind]
+        which = join_words(
+            count(active.count(kind), f"{kind} module") for kind in dict.fromkeys(active)
+        )
+        result = "match, within" if mended else "still differ, by up to"
+        return Finding(
+            kind="mismatch",
+            severity="error",
+            message="the PyTorch reference is in training mode"
+            + (", and the export is fine" if mended else ""),
+            cause=f"training mode changes what it computes{f': it has {which}' if which else ''}",
+            fix=Fix(
+                "call .eval() on the module before comparing",
+                verified=mended,
+                outcome=f"in eval mode the outputs {result} {largest:.2g}",
+            ),
+        )
+
+    def _outputs(self, result: Call) -> Iterator[tuple[str, str]]:
+        """Each graph output's place in the module's result: by key, or in order by shape."""
+        ours, left = self._ours, dict(result.outputs)
+        ids = [tensor.id for tensor in ours.graph.outputs if tensor.id in ours.run]
+        for id in [id for id in ids if f".{id}" in left]:
+            ids.remove(id)
+            del left[f".{id}"]
+            yield id, f".{id}"
+        if len(ids) == len(left):
+            yield from zip(ids, left, strict=True)
+            return
+        for id in ids:
+            fitting = [place for place, slot in left.items() if slot.type.shape == ours.shape(id)]
+            own = sketch(ours.run[id])
+            same = [at for at in fitting if distance(own, sketch(left[at].read())) < SAME_VALUE]
+            for place in (same or fitting)[:1]:
+                del left[place]
+                yield id, place

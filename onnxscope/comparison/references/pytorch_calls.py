@@ -1,0 +1,167 @@
+"""Calls a live `torch.nn.Module`, records what its submodules return, and leaves it as it was."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from onnxscope.errors import OnnxscopeError
+from onnxscope.inputs import Value, from_torch, type_of
+from onnxscope.runtime import Slot
+from onnxscope.runtime.store import Store, keep_value
+
+_DEEPEST = 6
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """One call of a submodule. `stack` has the qualified names of those around it, then its own.
+
+    `outputs` are keyed by their place in what it returned, such as `[0]` or `.logits`.
+    `takes_previous` says that its first argument is what the call before it returned.
+    """
+
+    stack: tuple[str, ...]
+    kind: str
+    outputs: Mapping[str, Slot]
+    takes_previous: bool
+
+    @property
+    def may_fold_into_previous(self) -> bool:
+        """An export folds a BatchNorm into the weights before it."""
+        return "BatchNorm" in self.kind and self.takes_previous
+
+
+def is_module(reference: object) -> bool:
+    torch = sys.modules.get("torch")  # Whoever has a module has imported it.
+    return torch is not None and isinstance(reference, torch.nn.Module)
+
+
+def record_calls(
+    module: Any, arguments: Any, store: Store, *, as_eval: bool = False, inner: bool = True
+) -> list[Call]:
+    """Every call in the order of return, so that the module's own comes last."""
+    import torch
+
+    calls: list[Call] = []
+    stack: list[tuple[str, bool]] = []
+    previous: list[Any] = [None]
+
+    def kept(result: Any) -> dict[str, Slot]:
+        # A copy, since an in-place op may follow.
+        values = ((place, from_torch(tensor).copy()) for place, tensor in _tensors_in(result))
+        return {place: keep_value(store, value, type_of(value)) for place, value in values}
+
+    def entering(name: str) -> Callable[..., None]:
+        return lambda _, args: stack.append((name, bool(args) and args[0] is previous[0]))
+
+    def leaving(part: Any, _: Any, result: Any) -> None:
+        names = tuple(name for name, _ in stack)
+        calls.append(Call(names, type(part).__name__, kept(result), stack.pop()[1]))
+        previous[0] = result
+
+    args, kwargs = _as_torch(arguments, module)
+    with _left_as_found(module), torch.no_grad(), ExitStack() as hooks:
+        if as_eval:
+            for part in module.modules():
+                part.training = False
+        for name, part in module.named_modules() if inner else ():
+            if name:
+                with suppress(RuntimeError):  # A scripted module takes no hooks.
+                    hooks.enter_context(part.register_forward_pre_hook(entering(name)))
+                    hooks.enter_context(part.register_forward_hook(leaving))
+        try:
+            result = module(*args, **kwargs)
+        except Exception as error:
+            raise OnnxscopeError(
+                f"Calling the {type(module).__name__} failed: {type(error).__name__}: {error}. "
+                "If it takes other arguments than the model's inputs, pass `reference_inputs`."
+            ) from error
+        return [*calls, Call((), type(module).__name__, kept(result), False)]
+
+
+def arguments_for(module: Any, feeds: Mapping[str, Value]) -> Mapping[str, Value] | Sequence[Value]:
+    """By name if `forward` has these names, and else in the order of the graph's inputs."""
+    try:
+        parameters = inspect.signature(module.forward).parameters
+    except (TypeError, ValueError):
+        return tuple(feeds.values())
+    by_name = {
+        n for n, p in parameters.items() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
+    }
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    named = by_name.issuperset(feeds) or (takes_any and not by_name.isdisjoint(feeds))
+    return dict(feeds) if named else tuple(feeds.values())
+
+
+def _as_torch(arguments: Any, module: Any) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    import torch
+
+    weight = next((p for p in module.parameters() if p.is_floating_point()), None)
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return type(value)(map(convert, value))
+        if isinstance(value, torch.Tensor):
+            return value.clone()  # The module may write to its inputs.
+        if not isinstance(value, np.ndarray):
+            return value
+        tensor = torch.tensor(value.astype(np.float32) if value.dtype.isbuiltin == 2 else value)
+        if weight is None:
+            return tensor
+        return tensor.to(weight.device, weight.dtype if tensor.is_floating_point() else None)
+
+    if isinstance(arguments, Mapping):
+        return (), {name: convert(value) for name, value in arguments.items()}
+    return convert(arguments if isinstance(arguments, tuple) else (arguments,)), {}
+
+
+@contextmanager
+def _left_as_found(module: Any) -> Iterator[None]:
+    """Restore the modes, the buffers that a call updates, and the random state."""
+    import torch
+
+    modes = [(part, part.training) for part in module.modules()]
+    buffers = [
+        (part, name, buffer, buffer.clone())
+        for part, _ in modes
+        for name, buffer in part.named_buffers(recurse=False)
+    ]
+    gpus = {p.device.index for p in module.parameters() if p.device.type == "cuda"}
+    # The fast path zeroes padded positions and skips submodules; no export takes it.
+    fast_path = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with torch.random.fork_rng(devices=sorted(gpus)):
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fast_path)
+        for part, training in modes:
+            part.training = training
+        for part, name, buffer, before in buffers:
+            if getattr(part, name, None) is not buffer:
+                setattr(part, name, buffer)
+            if not torch.equal(buffer, before):
+                buffer.data = before if buffer.shape != before.shape else buffer.data.copy_(before)
+
+
+def _tensors_in(result: Any, place: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+    import torch
+
+    parts: list[tuple[str, Any]] = []
+    if isinstance(result, torch.Tensor):
+        if result.layout == torch.strided and not (result.is_nested or result.is_complex()):
+            yield place, result.dequantize() if result.is_quantized else result
+    elif isinstance(result, Mapping):
+        parts = [(f".{key}", item) for key, item in result.items()]
+    elif isinstance(result, list | tuple):
+        parts = [(f"[{at}]", item) for at, item in enumerate(result)]
+    elif hasattr(result, "__dict__") and not isinstance(result, torch.nn.Module | type):
+        # A dataclass, or a key/value cache.
+        parts = [(f".{key}", item) for key, item in vars(result).items() if key[0] != "_"]
+    for step, item in parts if depth < _DEEPEST else ():
+        yield from _tensors_in(item, place + step, depth + 1)

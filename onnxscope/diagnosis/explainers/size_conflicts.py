@@ -1,0 +1,56 @@
+"""Two sizes that disagree, and the blame for that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from onnxscope.diagnosis.context import Inquiry
+from onnxscope.findings import Fix, Source
+from onnxscope.graph import Graph, Node
+from onnxscope.provenance import likeliest_first
+from onnxscope.runtime import Failure
+from onnxscope.shapes import Constraint, DimOrigin, source_of
+
+PINNING = ("equal", "same_count", "broadcast")
+
+
+@dataclass(frozen=True)
+class Clash:
+    """`left` and `right` are where the two sizes were born."""
+
+    failure: Failure
+    node: Node
+    constraint: Constraint | None
+    left: Sequence[DimOrigin]
+    right: Sequence[DimOrigin]
+
+    @cached_property
+    def origins(self) -> list[DimOrigin]:
+        return [*self.left, *self.right]
+
+
+@dataclass(frozen=True, slots=True)
+class Blame:
+    sources: Sequence[Source]
+    path: tuple[str, ...] = ()
+    cause: str | None = None
+    fix: Fix | None = None
+
+
+def blame_on(
+    inquiry: Inquiry, first: DimOrigin, clash: Clash, cause: str | None, fix: Fix | None
+) -> Blame:
+    opposite = clash.right if first in clash.left else clash.left
+    rest = likeliest_first(inquiry.run, opposite)[:1] + likeliest_first(inquiry.run, clash.origins)
+    origins = [
+        first,
+        *(origin for origin in rest if origin.tensor != first.tensor or origin.axis != first.axis),
+    ]
+    return Blame([source_of(inquiry.graph, origin) for origin in origins], first.path, cause, fix)
+
+
+def is_learned(graph: Graph, origin: DimOrigin) -> bool:
+    declared = graph.tensor(origin.tensor).declared
+    return origin.kind == "weight" and not (
+        declared and declared.dtype in ("int64", "int32", "bool")
+    )

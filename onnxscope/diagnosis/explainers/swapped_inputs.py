@@ -1,0 +1,71 @@
+"""Tells two inputs that were swapped from one that holds a bad id.
+
+That a swap runs proves little: token ids pass for a mask without complaint. So it also takes
+evidence from the names, or from the values.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxscope.diagnosis.context import Inquiry
+from onnxscope.diagnosis.explainers.indices import Indexing
+from onnxscope.findings import Edit, Fix, Source
+from onnxscope.graph.analysis import Lookup, belongs_to, lookup_of, lookups_by
+from onnxscope.provenance import Step
+
+
+def swapped_inputs(
+    inquiry: Inquiry, step: Step, indexing: Indexing, source: Source
+) -> tuple[str, Fix] | None:
+    """The cause and the fix, if the input behind a bad index looks swapped with another."""
+    name, lookup = source.name, lookup_of(step.node)
+    partners = [other for other in inquiry.feeds if other != name and _alike(inquiry, name, other)]
+    if lookup and (meant := _meant_by_name(lookup, name, partners)):
+        text = "swap the two feeds, or re-export with input_names in forward() order"
+        fix = inquiry.trials.verify(Fix(text, edits=_swap(name, meant, "names")))
+        return f"{name} and {meant} look swapped in this export", fix
+    if indexing.outside.sum() < max(2, np.count_nonzero(indexing.indices.array) / 2):
+        return None
+    for other in partners:
+        if _could_stand_in(inquiry, inquiry.feeds[name], other):
+            fix = Fix("swap the two feeds", edits=_swap(name, other, "values"))
+            if verified := inquiry.trials.first_that_works([fix]):
+                return f"the values of {name} and {other} look swapped", verified
+    return None
+
+
+def _swap(name: str, other: str, evidence: str) -> tuple[Edit]:
+    return (Edit("swap_inputs", name, {"other": other, "evidence": evidence}),)
+
+
+def _alike(inquiry: Inquiry, name: str, other: str) -> bool:
+    one, two = inquiry.feeds[name], inquiry.feeds[other]
+    return isinstance(two, np.ndarray) and (one.dtype, one.ndim) == (two.dtype, two.ndim)
+
+
+def _meant_by_name(lookup: Lookup, name: str, partners: list[str]) -> str | None:
+    if belongs_to(lookup, name) is not False:
+        return None
+    graph = lookup.node.graph
+    for other in partners:
+        # Some models share one table between inputs, as GPT-2 does for words and token types.
+        if belongs_to(lookup, other) and all(
+            own.table is not lookup.table for own in lookups_by(graph, other)
+        ):
+            return other
+    return None
+
+
+def _could_stand_in(inquiry: Inquiry, values: NDArray[Any], other: str) -> bool:
+    """An input that indexes no table and holds only 0 and 1 is a mask: only a mask can replace it."""
+    return (
+        bool(lookups_by(inquiry.graph, other))
+        or _is_binary(values)
+        or not _is_binary(inquiry.feeds[other])
+    )
+
+
+def _is_binary(values: NDArray[Any]) -> bool:
+    return bool(((values == 0) | (values == 1)).all())

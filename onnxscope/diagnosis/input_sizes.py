@@ -1,0 +1,107 @@
+"""Fixes that change the sizes of the inputs."""
+
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from onnxscope.diagnosis.context import Inquiry
+from onnxscope.findings import Edit
+
+Edits = tuple[Edit, ...]
+
+_NAME = re.compile(r"[^\W\d]\w*")
+_SEARCH_SECONDS = 10
+
+
+def dim_name(inquiry: Inquiry, input: str, axis: int) -> str | None:
+    declared = inquiry.graph.declarations.get(input)
+    dim = declared.shape[axis] if declared and axis < len(declared.shape or ()) else None  # type: ignore[index]
+    return dim if isinstance(dim, str) else None
+
+
+def is_dynamic(inquiry: Inquiry, input: str, axis: int) -> bool:
+    declared = inquiry.graph.declarations.get(input)
+    return not (declared and declared.shape and isinstance(declared.shape[axis], int))
+
+
+def axis_text(inquiry: Inquiry, input: str, axis: int) -> str:
+    """`axis 1 (sequence) of input_ids`."""
+    name = dim_name(inquiry, input, axis)
+    return f"axis {axis}{f' ({name})' if name else ''} of {input}"
+
+
+def resizings(inquiry: Inquiry, input: str, axis: int, size: int) -> list[Edits]:
+    """Ways to give an axis this size: with the axes declared to go with it; then with its equals too."""
+    name, old = dim_name(inquiry, input, axis), inquiry.feeds[input].shape[axis]
+    declared, equal = {}, {}
+    for other, value in inquiry.feeds.items():
+        for at, length in enumerate(value.shape if isinstance(value, np.ndarray) else ()):
+            other_name = dim_name(inquiry, other, at) or ""
+            in_sum = "+" in other_name and name in _NAME.findall(other_name)
+            if (other, at) == (input, axis) or other_name == name or in_sum:
+                declared[other, at] = max(length + size - old, 0)
+            elif length == old and at == axis and is_dynamic(inquiry, other, at):
+                equal[other, at] = size
+    return [_edits(declared), _edits(declared | equal)] if equal else [_edits(declared)]
+
+
+def working_resizing(inquiry: Inquiry, input: str, axis: int, size: int) -> Edits | None:
+    ways = resizings(inquiry, input, axis, size)
+    return next((way for way in ways if inquiry.trials.passes(way)), None)
+
+
+def largest_that_works(
+    inquiry: Inquiry, input: str, axis: int, guess: int
+) -> tuple[int, Edits] | None:
+    """For an axis that is too long. `guess` is tried first, and then the size is halved in on."""
+    works, fails, found = 0, inquiry.feeds[input].shape[axis], None
+    sizes = [guess, guess + 1]
+    while fails - works > 1:
+        size = sizes.pop(0) if sizes else (works + fails) // 2
+        if not works < size < fails:
+            continue
+        if edits := working_resizing(inquiry, input, axis, size):
+            works, found = size, (size, edits)
+        else:
+            fails = size
+    return found
+
+
+def nearest_that_works(
+    inquiry: Inquiry, input: str, axis: int, hints: Sequence[int] = ()
+) -> tuple[int, Edits] | None:
+    """By trial alone, for when inference cannot say. It gives up after a few seconds."""
+    deadline = time.monotonic() + _SEARCH_SECONDS
+    for size in dict.fromkeys(_sizes_around(inquiry.feeds[input].shape[axis], hints)):
+        if time.monotonic() > deadline:
+            break
+        if size > 0 and (edits := working_resizing(inquiry, input, axis, size)):
+            return size, edits
+    return None
+
+
+def edits_for_sizes(inquiry: Inquiry, sizes: Mapping[str, int]) -> Edits:
+    """What gives the inputs these sizes for the symbols of shape inference."""
+    changes: dict[tuple[str, int], int] = {}
+    for name, shape in inquiry.input_shapes.items():
+        pairs = enumerate(zip(shape, inquiry.analysis.shape_at(name, sizes) or (), strict=False))
+        changes |= {
+            (name, axis): new for axis, (old, new) in pairs if new is not None and new != old
+        }
+    return _edits(changes)
+
+
+def _edits(sizes: Mapping[tuple[str, int], int]) -> Edits:
+    return tuple(
+        Edit("resize", name, {"axis": axis, "size": n}) for (name, axis), n in sizes.items()
+    )
+
+
+def _sizes_around(size: int, hints: Sequence[int]) -> Iterator[int]:
+    near = [size + step * sign for step in range(1, 9) for sign in (1, -1)]
+    multiples = [(size // step + up) * step for step in (16, 32, 64) for up in (1, 0)]
+    yield from sorted(
+        {*near, *hints, *multiples} - {size}, key=lambda other: abs(other - size - 0.25)
+    )

@@ -1,0 +1,14 @@
+from .dependence import RANDOM_OPS as RANDOM_OPS
+from .dependence import Dependence as Dependence
+from .dependence import dependence_of as dependence_of
+from .roles import Lookup as Lookup
+from .roles import belongs_to as belongs_to
+from .roles import lookup_of as lookup_of
+from .roles import lookups_by as lookups_by
+from .roles import role_of as role_of
+from .shape_arithmetic import shape_arithmetic_nodes as shape_arithmetic_nodes
+from .usage import tensors_that_matter as tensors_that_matter
+from .usage import unused_inputs as unused_inputs
+from .weight_flow import MOST_SETTING_ELEMENTS as MOST_SETTING_ELEMENTS
+from .weight_flow import copies_of as copies_of
+from .weight_flow import weight_ids as weight_ids

@@ -1,0 +1,80 @@
+"""Reads and writes the values in ONNX's `test_data_set_0` folders."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from onnxscope.graph.io.weights import EXTERNAL, Weights
+from onnxscope.graph.value_types import ValueType
+
+_CONTAINERS: dict[str, Any] = {
+    "sequence": onnx.SequenceProto,
+    "map": onnx.MapProto,
+    "optional": onnx.OptionalProto,
+}
+
+
+def parse_value(data: bytes, declared: ValueType | None) -> tuple[str, Any]:
+    """A value's own name, and the value. The bytes do not say what kind it is: `declared` does."""
+    kind = declared.kind if declared else "tensor"
+    proto = _CONTAINERS.get(kind, onnx.TensorProto).FromString(data)
+    return proto.name if isinstance(proto.name, str) else "", value_of(proto)
+
+
+def is_value_proto(value: object) -> bool:
+    return isinstance(value, (onnx.TensorProto, *_CONTAINERS.values()))
+
+
+def value_of(proto: Any) -> Any:
+    """Raises ValueError or MissingWeightError if the proto is not consistent."""
+    if isinstance(proto, onnx.TensorProto):
+        if proto.data_location == EXTERNAL:
+            raise ValueError("its data is in another file")
+        if min(proto.dims, default=0) < 0:
+            raise ValueError("it has a negative size")
+        return Weights(None, None).read(proto)
+    if isinstance(proto, onnx.MapProto):
+        keys = [*(key.decode() for key in proto.string_keys), *proto.keys]
+        return dict(zip(keys, (item.item() for item in value_of(proto.values)), strict=True))
+    held = [value for field, value in proto.ListFields() if field.message_type]
+    if isinstance(proto, onnx.OptionalProto):
+        return value_of(held[0]) if held else None
+    return [value_of(item) for items in held for item in items]
+
+
+def serialized_value(name: str, value: Any, type: ValueType) -> bytes:
+    """A TensorProto, SequenceProto, MapProto or OptionalProto, as `type.kind` says."""
+    proto = _optional(value, type) if type.kind == "optional" else _proto(value, type)
+    proto.name = name
+    return proto.SerializeToString()
+
+
+def _proto(value: Any, type: ValueType | None) -> Any:
+    element = type and type.element
+    if isinstance(value, list):
+        items = [_proto(item, element) for item in value]
+        if items and isinstance(items[0], onnx.MapProto):
+            return onnx.SequenceProto(elem_type=onnx.SequenceProto.MAP, map_values=items)
+        return onnx.SequenceProto(elem_type=onnx.SequenceProto.TENSOR, tensor_values=items)
+    if isinstance(value, Mapping):
+        values = _proto(list(value.values()), type)
+        if any(isinstance(key, str) for key in value):
+            keys = [key.encode() for key in value]
+            return onnx.MapProto(key_type=onnx.TensorProto.STRING, string_keys=keys, values=values)
+        return onnx.MapProto(key_type=onnx.TensorProto.INT64, keys=list(value), values=values)
+    if not isinstance(value, np.ndarray):  # An item of a map.
+        dtype = type.dtype if type else None
+        value = np.array(value, object if isinstance(value, str) else dtype)
+    return numpy_helper.from_array(value)
+
+
+def _optional(value: Any, type: ValueType) -> onnx.OptionalProto:
+    if value is None:
+        return onnx.OptionalProto()
+    inner = _proto(value, type.element)
+    if isinstance(inner, onnx.SequenceProto):
+        return onnx.OptionalProto(elem_type=onnx.OptionalProto.SEQUENCE, sequence_value=inner)
+    return onnx.OptionalProto(elem_type=onnx.OptionalProto.TENSOR, tensor_value=inner)

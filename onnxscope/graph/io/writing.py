@@ -1,0 +1,80 @@
+"""Turns a Graph back into a protobuf or a file."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import onnx
+
+from onnxscope.errors import OnnxscopeError
+from onnxscope.graph.graph import Graph
+from onnxscope.graph.io.weights import EXTERNAL, stored_bytes
+from onnxscope.graph.protos import tensors_of_model
+
+# protobuf cannot serialise 2 GiB; the rest is room for the graph.
+MOST_INLINE_BYTES = 1_900_000_000
+_SMALLEST_EXTERNAL_BYTES = 1024
+
+
+def to_proto(graph: Graph) -> onnx.ModelProto:
+    """A copy of the whole model, with every weight inside it."""
+    model = onnx.ModelProto()
+    model.CopyFrom(graph.index.proto)
+    for proto in tensors_of_model(model):
+        graph.weights.inline(proto)
+    return model
+
+
+def write_model(graph: Graph, path: Path) -> None:
+    """Save the model. Over 2 GB, its weights go to a `.data` file beside it."""
+    if sum(map(stored_bytes, tensors_of_model(graph.index.proto))) <= MOST_INLINE_BYTES:
+        with replacing(path) as file:
+            file.write(to_proto(graph).SerializeToString())
+        return
+    data_path = path.with_name(f"{path.name}.data")
+    with replacing(path) as file, replacing(data_path) as data:
+        file.write(with_external_data(graph, data, data_path.name).SerializeToString())
+
+
+def with_external_data(graph: Graph, data: BinaryIO, location: str) -> onnx.ModelProto:
+    """Stream the weights into `data` one at a time, and return the model that refers to them."""
+    model = onnx.ModelProto()
+    model.CopyFrom(graph.index.proto)
+    offset = 0
+    for proto in tensors_of_model(model):
+        if stored_bytes(proto) < _SMALLEST_EXTERNAL_BYTES:
+            graph.weights.inline(proto)
+            continue
+        if proto.data_location == EXTERNAL:
+            length = data.write(graph.weights.read_bytes(proto).data)
+        elif proto.HasField("raw_data"):
+            length = data.write(proto.raw_data)
+        else:
+            continue
+        proto.ClearField("raw_data")
+        proto.ClearField("external_data")
+        proto.data_location = EXTERNAL
+        for key, value in (("location", location), ("offset", offset), ("length", length)):
+            proto.external_data.add(key=key, value=str(value))
+        offset += length
+    return model
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write a file whole or not at all: an earlier one stays intact until the new one is complete."""
+    partial = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.partial")
+    try:
+        with partial.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OnnxscopeError(f"Cannot write {str(path)!r}: {error.strerror}.") from error
+    finally:
+        if partial.exists():
+            partial.unlink()

@@ -1,0 +1,13 @@
+from .attribution import weightiest as weightiest
+from .extents import is_dynamic_input as is_dynamic_input
+from .extents import likeliest_first as likeliest_first
+from .result import Trace as Trace
+from .steps import Element as Element
+from .steps import Index as Index
+from .steps import Lead as Lead
+from .steps import Operand as Operand
+from .steps import Step as Step
+from .steps import replaced as replaced
+from .tracer import Tracer as Tracer
+from .tracer import TrailEnds as TrailEnds
+from .tracer import trace as trace

@@ -1,0 +1,155 @@
+"""The edits that mend a model's own faults. Each keeps what the model was meant to compute."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import onnx
+
+from onnxscope.display import count, join_words, jsonable
+from onnxscope.findings import Edit, Finding
+from onnxscope.graph import Graph, ValueType
+from onnxscope.shapes import Analysis, contradictions
+from onnxscope.shapes.frozen_dims import same_node
+from onnxscope.transforms import Feeds, apply_edits, with_inputs_exchanged
+
+Kind = Literal["swapped_inputs", "declaration", "dropout", "baked_size", "version"]
+_MOST_SPELT = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Amendment:
+    """One fault that was mended: in words, and as the edits of the graph."""
+
+    kind: Kind
+    text: str
+    edits: tuple[Edit, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return jsonable({"kind": self.kind, "text": self.text, "edits": self.edits})
+
+
+def amendment_for(graph: Graph, finding: Finding) -> Amendment | None:
+    """None if other inputs, a new export or a guess at the user's intent would be needed."""
+    edits = finding.fix.edits if finding.fix else ()
+    match edits and edits[0].action:
+        case "swap_inputs" if edits[0].arguments.get("evidence") == "names":
+            one, other = edits[0].target, edits[0].arguments["other"]
+            edit = Edit("exchange_input_names", one, {"other": other})
+            text = f"exchanged the names of the inputs {one} and {other}"
+            return Amendment("swapped_inputs", text, (edit,))
+        case "declare":
+            return _declared(graph, _sharpened(graph, edits))
+        case "stop_dropout":
+            # A flag that is fed is the user's to set.
+            flags = (graph.tensor(graph.node(e.target).input(2)).origin for e in edits)
+            stuck = tuple(e for e, flag in zip(edits, flags, strict=True) if flag.kind != "input")
+            names = join_words((graph.node(edit.target).label for edit in stuck), most=_MOST_SPELT)
+            text = f"turned off training mode in {count(len(stuck), 'Dropout')}: {names}"
+            return Amendment("dropout", text, stuck) if stuck else None
+        case "set_ir_version":
+            text = f"stamped IR version {edits[0].arguments['version']}, for {graph.ir_version}"
+            return Amendment("version", text, edits)
+        case "set_opset" if _is_only_a_stamp(graph, edits[0]):
+            text = f"stamped opset {edits[0].arguments['version']}, in which its ops are the same"
+            return Amendment("version", text, edits)
+    return None
+
+
+def is_mendable(graph: Graph, finding: Finding) -> bool:
+    edits = finding.fix.edits if finding.fix else ()
+    is_baked = any(edit.action == "set_reshape_target" for edit in edits)
+    return is_baked or amendment_for(graph, finding) is not None
+
+
+def wrong_declarations(analysis: Analysis) -> Amendment | None:
+    """Those that inference contradicts. A run shows only the ones that are wrong at its sizes."""
+    # PyTorch declares a value that grows in a loop with its final size, as a matter of course.
+    found = [
+        c for c in contradictions(analysis) if not analysis.graph.tensor(c.tensor).graph.loop_depth
+    ]
+    types = {c.tensor: _corrected(analysis, c.tensor, c.declared) for c in found}
+    edits = [Edit("declare", id, {"type": new.to_dict()}) for id, new in types.items()]
+    return _declared(analysis.graph, edits) if edits else None
+
+
+def amended(graph: Graph, amendment: Amendment) -> Graph:
+    if amendment.kind == "swapped_inputs":
+        edit = amendment.edits[0]
+        return with_inputs_exchanged(graph, edit.target, edit.arguments["other"])
+    return apply_edits(graph, {}, amendment.edits)[0]
+
+
+def restated(amendment: Amendment, graph: Graph, original: Graph) -> Amendment:
+    """An amendment of `graph`, with the ids that its Dropouts have in the original."""
+    if amendment.kind != "dropout":
+        return amendment
+    twins = ((e, same_node(graph.node(e.target), original)) for e in amendment.edits)
+    return replace(amendment, edits=tuple(replace(e, target=n.id) if n else e for e, n in twins))
+
+
+def as_meant(amendments: Sequence[Amendment], feeds: Feeds) -> tuple[list[Edit], Feeds]:
+    """The edits and the inputs with which the original computes what the mended model should."""
+    edits: list[Edit] = []
+    swapped = dict(feeds)
+    for amendment in reversed(amendments):
+        if amendment.kind == "swapped_inputs":
+            one, other = amendment.edits[0].target, amendment.edits[0].arguments["other"]
+            swapped[one], swapped[other] = swapped[other], swapped[one]
+        elif amendment.kind in ("dropout", "version"):
+            edits += amendment.edits
+    return edits, swapped
+
+
+def _is_only_a_stamp(graph: Graph, edit: Edit) -> bool:
+    """Whether onnx knows the model's opset, and no op of the model changed since the older one."""
+    known = onnx.defs.onnx_opset_version()
+    schemas = (node.schema for node in graph.walk() if not node.domain and not node.is_call)
+    is_known = not edit.target and graph.opsets.get("", 0) <= known
+    return is_known and all(s and s.since_version <= edit.arguments["version"] for s in schemas)
+
+
+def _declared(graph: Graph, edits: Sequence[Edit]) -> Amendment:
+    def spelt(edit: Edit) -> str:
+        tensor, new = graph.tensor(edit.target), edit.arguments["type"]
+        old = tensor.graph.declarations.get(tensor.name)
+        return f"{tensor.name} as {ValueType.from_dict(new) if new else 'open'}, not {old}"
+
+    rest = edits[_MOST_SPELT:]
+    more = f"; and corrected {count(len(rest), 'more declaration')}" if rest else ""
+    text = f"declared {'; '.join(map(spelt, edits[:_MOST_SPELT]))}{more}"
+    return Amendment("declaration", text, tuple(edits))
+
+
+def _sharpened(graph: Graph, edits: Sequence[Edit]) -> list[Edit]:
+    """A run only shows that a dim is wrong. Inference may know what it is."""
+    analysis, sharpened = Analysis(graph), []
+    for edit in edits:
+        seen = edit.arguments["type"] and ValueType.from_dict(edit.arguments["type"])
+        if seen and seen.shape:
+            inferred = _corrected(analysis, edit.target, seen).shape or ()
+            if len(inferred) == len(seen.shape):
+                pairs = zip(seen.shape, inferred, strict=True)
+                shape = tuple(known if dim is None else dim for dim, known in pairs)
+                edit = replace(edit, arguments={"type": replace(seen, shape=shape).to_dict()})
+        sharpened.append(edit)
+    return sharpened
+
+
+def _corrected(analysis: Analysis, id: str, declared: ValueType) -> ValueType:
+    """The inferred type, with each dim a number, the file's name for an input's dim, or open."""
+    inferred = analysis.types[id]
+    if inferred.shape is None:
+        return (
+            inferred if inferred.kind != declared.kind else replace(declared, dtype=inferred.dtype)
+        )
+    names = {name: analysis.symbols[name] for name in analysis.limits}
+
+    def spelt(dim: int | str | None) -> int | str | None:
+        if not isinstance(dim, str) or dim not in names:
+            return dim if isinstance(dim, int) else None
+        symbol = names[dim]
+        shape = getattr(analysis.graph.tensor(symbol.tensor).declared, "shape", None)
+        return shape[symbol.axis] if shape and symbol.axis is not None else None
+
+    return replace(inferred, shape=tuple(map(spelt, inferred.shape)))

@@ -1,0 +1,220 @@
+"""Diagnoses a model, mends what is its own fault, and verifies the result."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from onnxscope.checks.model import misnamed_inputs
+from onnxscope.diagnosis import Report, examine, explore
+from onnxscope.display import Block, Fields, Heading, Span, count, join_words
+from onnxscope.errors import OnnxscopeError
+from onnxscope.findings import Finding
+from onnxscope.graph import Graph
+from onnxscope.repairs.agreement import Oracle, Unverified, require_agreement
+from onnxscope.repairs.export_edits import (
+    Amendment,
+    amended,
+    amendment_for,
+    as_meant,
+    restated,
+    wrong_declarations,
+)
+from onnxscope.repairs.frozen_dims import Thaw, fed_sizes, thaw, verify_thaw
+from onnxscope.repairs.result import Repair
+from onnxscope.runtime import ExecutionError, Options
+from onnxscope.runtime.capture import capture
+from onnxscope.shapes import Analysis, frozen_findings
+from onnxscope.transforms import INPUT_ACTIONS, Feeds, full_check, without_leftovers
+from onnxscope.verification import Trials
+
+_MOST_ROUNDS = 12
+_MOST_SHOWN = 4
+_REARRANGING = ("transpose", "reshape", "swap_inputs")
+_AS_MEANT = {
+    "swapped_inputs": " with the two feeds swapped",
+    "dropout": " with Dropout off",
+    "version": " with that stamp",
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
+class Mended(Repair):
+    """`changes` say what was mended. Without a `graph`, they were tried, and were not enough."""
+
+    changes: tuple[Amendment, ...] = ()
+
+    def describe(self) -> Sequence[Block]:
+        style: Any = "good" if self.ok else "error"
+        label = "changed" if self.verified else "tried"
+        return [
+            *(block for finding in self.findings[:_MOST_SHOWN] for block in finding.describe()),
+            Heading([Span(self.original.name, "name"), ": ", Span(self.summary, style)]),
+            *([Fields([(label, change.text) for change in self.changes])] if self.changes else []),
+            *self._closing(),
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**Repair.to_dict(self), "changes": [change.to_dict() for change in self.changes]}
+
+
+def mend(original: Graph, feeds: Feeds | None, options: Options) -> Mended:
+    """One fault may hide another, so the model is diagnosed again after each amendment."""
+    if lost := next((f for f in original.faults if f.kind == "missing_weight" and f.node), None):
+        raise OnnxscopeError(f"{lost.message}. Put the whole data file beside the model.")
+    graph, changes, thaws = original, list[Amendment](), list[Thaw]()
+    report = _diagnose(graph, feeds, options)
+    for _ in range(_MOST_ROUNDS):
+        change = next((c for c in _amendments(report, feeds, thaws) if c not in changes), None)
+        if change is None:
+            break
+        changes.append(restated(change, graph, original))
+        graph = without_leftovers(amended(graph, change), graph)
+        ran, report = report.ok, _diagnose(graph, feeds, options)
+        if feeds and change.kind == "swapped_inputs" and ran and not report.ok:
+            _, feeds = as_meant([change], feeds)  # The caller had swapped them to make up for it.
+            report = _diagnose(graph, feeds, options)
+    result = Mended(
+        original=original,
+        graph=None,
+        ok=False,
+        summary="",
+        findings=_left(report),
+        notes=report.notes,
+        changes=tuple(changes),
+    )
+    if not report.ok:
+        frozen = _still_frozen(original, report, is_thawed=bool(thaws))
+        return replace(result, summary=f"not mended: {frozen or _who_can_mend(report.findings[0])}")
+    if not changes:
+        return _unchanged(result)
+    try:
+        oracle = Oracle(original, changes, options)
+        seen = tuple(_verify(oracle, report, changes, options))
+        if thaws:  # Later ones free further dims, from the same working sizes.
+            others = tuple(sizes for thawed in thaws for sizes in thawed.others)
+            whole = replace(thaws[0], others=others)
+            more, cautions = verify_thaw(oracle, graph, whole, report.run.inputs)
+            seen, result = (*seen, *more), replace(result, notes=(*result.notes, *cautions))
+        if (problem := full_check(graph)) and not full_check(original):
+            raise Unverified(f"it fails onnx's check: {problem}")
+    except (Unverified, ExecutionError) as error:
+        summary = f"not mended, since the result could not be verified: {error}. Export it again"
+        return replace(result, summary=summary, findings=_left(_diagnose(original, feeds, options)))
+    return replace(
+        result,
+        graph=graph,
+        ok=True,
+        summary=f"mended {count(len(changes), 'fault')}",
+        verification=seen,
+        notes=(*result.notes, *_cautions(graph, changes)),
+    )
+
+
+def _diagnose(graph: Graph, feeds: Feeds | None, options: Options) -> Report:
+    if feeds is None:
+        return explore(graph, lambda made: examine(capture(graph, made, options)))
+    return examine(capture(graph, feeds, options))
+
+
+def _amendments(report: Report, feeds: Feeds | None, thaws: list[Thaw]) -> Iterator[Amendment]:
+    graph = report.graph
+    yield from filter(None, (amendment_for(graph, finding) for finding in report.findings))
+    if graph.faults:
+        return
+    # A mask's 0 and 1 are valid ids in most tables, so a swapped export often runs.
+    yield from filter(None, (amendment_for(graph, finding) for finding in misnamed_inputs(graph)))
+    analysis = Analysis(graph)
+    if thawed := thaw(analysis, feeds):
+        thaws.append(thawed)
+        yield thawed.amendment
+    if declarations := wrong_declarations(analysis):
+        yield declarations
+
+
+def _verify(
+    oracle: Oracle, report: Report, changes: Sequence[Amendment], options: Options
+) -> Iterator[str]:
+    graph, feeds, kinds = report.graph, report.run.inputs, {change.kind for change in changes}
+    inputs = "generated inputs" if report.generated else "the inputs"
+    Trials(graph, feeds, replace(options, optimization="all")).outputs()
+    yield f"it runs on {inputs}, with onnxruntime's optimizations and without"
+    try:
+        expected = oracle.expected(feeds)
+    except ExecutionError:
+        if "baked_size" not in kinds:  # Only that keeps the original from running here.
+            raise
+    else:
+        require_agreement(oracle.open(graph)(feeds), expected, f"on {inputs}")
+        how = ",".join(words for kind, words in _AS_MEANT.items() if kind in kinds)
+        yield f"its outputs are the original's{how}"
+    if "dropout" in kinds and all(f.kind != "nondeterministic" for f in report.findings):
+        first, second = Trials(graph, feeds, options).repeated((), 2)
+        require_agreement(second, first, "in a second run")
+        yield "two runs agree"
+
+
+def _left(report: Report) -> tuple[Finding, ...]:
+    """A dim that stays frozen is worth a word, although these inputs do not meet it."""
+    if not report.ok or report.generated or report.graph.faults:
+        return report.findings
+    return (*report.findings, *frozen_findings(Analysis(report.graph)))
+
+
+def _unchanged(result: Mended) -> Mended:
+    if frozen := [finding for finding in result.findings if _is_baked(finding)]:
+        return replace(result, summary=f"not mended: {_who_can_mend(frozen[0])}")
+    left = ", and no edit helps with its warnings" if result.findings else ""
+    return replace(result, ok=True, summary=f"nothing to mend: it runs{left}")
+
+
+def _is_baked(finding: Finding) -> bool:
+    """A dim that must fit a weight's axis is no fault: that source has a note, and no value."""
+    sources = finding.sources[:1] if finding.kind == "frozen_dim" else ()
+    return any(source.kind == "constant" and source.value is not None for source in sources)
+
+
+def _still_frozen(original: Graph, report: Report, *, is_thawed: bool) -> str | None:
+    """The inputs are not at fault for a size that the model declares dynamic, yet cannot take."""
+    finding = report.findings[0]
+    is_rearranged = finding.fix and any(e.action in _REARRANGING for e in finding.fix.edits)
+    if finding.kind != "shape_mismatch" or is_rearranged or original.faults:
+        return None
+    analysis = Analysis(original)
+    limits = {name: limits.frozen for name, limits in analysis.limits.items()}
+    if frozen := join_words(
+        f"{analysis.symbols[name].declared or name}={limits[name]:,}"
+        for name, size in fed_sizes(analysis, report.run.inputs).items()
+        if limits.get(name) not in (None, size)
+    ):
+        return f"it takes inputs only with {frozen}, and only a new export can free it"
+    return "its Reshapes were freed, but these sizes need a new export" if is_thawed else None
+
+
+def _who_can_mend(finding: Finding) -> str:
+    if finding.kind == "non_finite" and "float16" in f"{finding.message} {finding.cause}":
+        return (
+            "it needs a new conversion; given the float32 model as its reference, `fix` makes one"
+        )
+    edits = finding.fix.edits if finding.fix else ()
+    blames_inputs = finding.kind == "bad_feed" or any(
+        source.kind in ("input", "input_dim") for source in finding.sources[:1]
+    )
+    if finding.kind != "frozen_dim" and (
+        blames_inputs or (edits and edits[0].action in INPUT_ACTIONS)
+    ):
+        return "the fault is in the inputs, and only other inputs can mend it"
+    if finding.kind == "unsupported":
+        return "only a new export, or another onnxruntime, can mend it"
+    return "only a new export can mend it, since the file does not say what was meant"
+
+
+def _cautions(graph: Graph, changes: Sequence[Amendment]) -> Iterator[str]:
+    kinds = {change.kind for change in changes}
+    if "swapped_inputs" in kinds:
+        yield "Feed it by name as before. Code that swapped the two feeds must stop doing so."
+    norms = [node for node in graph.walk() if node.op_type == "BatchNormalization"]
+    if training := [n for n in norms if n.attribute("training_mode") or len(n.outputs) > 1]:
+        yield (
+            f"Still in training mode: {count(len(training), 'BatchNormalization')}, "
+            f"such as {training[0].label}. Call model.eval(), and export again."
+        )

@@ -1,0 +1,185 @@
+"""Frees the dims that an export froze in Reshapes, and checks the result at other sizes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxscope.display import count, join_words, shape_text
+from onnxscope.graph import Graph
+from onnxscope.inputs import Value, shapes_of
+from onnxscope.repairs.agreement import Oracle, Unverified, require_agreement
+from onnxscope.repairs.export_edits import Amendment
+from onnxscope.shapes import Analysis, Sizes, generate_inputs
+from onnxscope.shapes.frozen_dims import Unbaking, still_baked, traced_sizes, unbake
+from onnxscope.transforms import Feeds
+
+_MOST_TRIED_ALONE = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Thaw:
+    """The model worked only at `working`. With the amendment, `others` should work too.
+
+    `stuck` are the dims that could not move, whether or not they are freed.
+    """
+
+    amendment: Amendment
+    working: Sizes
+    others: tuple[Sizes, ...]
+    stuck: tuple[str, ...]
+
+    @property
+    def freed(self) -> list[str]:
+        return [n for n, size in self.working.items() if any(o[n] != size for o in self.others)]
+
+
+def thaw(analysis: Analysis, feeds: Feeds | None) -> Thaw | None:
+    """Free as many dims as Reshapes alone hold. `feeds` say at which sizes the model is needed."""
+    fed = fed_sizes(analysis, feeds or {})
+    if (working := traced_sizes(analysis, fed)) is None:
+        return None
+    stuck = [name for name in working if _is_stuck(analysis, working, name)]
+    alone = [[name] for name in stuck[:_MOST_TRIED_ALONE]] if len(stuck) > 1 else []
+    for names in [stuck, *alone] if stuck else []:
+        for others in _other_sizes(working, names, fed):
+            found = unbake(analysis, working, others[0])
+            if found.edits and not any(map(found.analysis.violated, others)):
+                amendment = _amendment(analysis, found, working, names)
+                return Thaw(amendment, working, others, tuple(stuck))
+    return None
+
+
+def fed_sizes(analysis: Analysis, feeds: Feeds) -> Sizes:
+    return analysis.sizes_of(shapes_of(feeds))
+
+
+def verify_thaw(
+    oracle: Oracle, mended: Graph, thawed: Thaw, given: Feeds
+) -> tuple[list[str], list[str]]:
+    """What was seen to hold, and what could not be checked. Raises Unverified or ExecutionError."""
+    analysis, working = Analysis(mended), thawed.working
+    # A -1 for one dim may take up another, so that it runs at sizes for which it is wrong.
+    held = {name: working[name] for name in thawed.stuck if name not in thawed.freed}
+    if any(held.get(name, size) != size for name, size in fed_sizes(analysis, given).items()):
+        raise Unverified(f"it still needs {_spelt(analysis, held)}")
+    for name in working:
+        if name not in thawed.stuck and _is_stuck(analysis, working, name):
+            raise Unverified(f"{_name(analysis, name)} is no longer dynamic")
+    session = oracle.open(mended)
+    feeds = generate_inputs(analysis, working)
+    require_agreement(session(feeds), oracle.expected(feeds), f"at {_spelt(analysis, working)}")
+    for sizes in thawed.others:
+        outputs = session(generate_inputs(analysis, sizes))
+        if not all(map(_is_finite, outputs.values())) and all(
+            map(_is_finite, session(feeds).values())
+        ):
+            raise Unverified(f"at {_spelt(analysis, sizes)}, its outputs are not finite")
+    seen = [
+        f"at {_spelt(analysis, working)}, where the original works, the outputs are unchanged",
+        f"it runs at {' and at '.join(_spelt(analysis, sizes) for sizes in thawed.others)}",
+    ]
+    unchecked = {}
+    for name in thawed.freed:
+        spelling = _name(analysis, name)
+        if _keeps_rows_apart(oracle, mended, analysis, working, name):
+            seen.append(f"along {spelling}, each row gives what the original gives for it")
+        elif working[name] == 1:
+            raise Unverified(
+                f"{spelling} was 1 at export, so the file does not say where it "
+                "belongs in each Reshape, and rows do not come out as they do alone"
+            )
+        elif node := next(still_baked(analysis, working, name), None):
+            raise Unverified(f"{spelling}={working[name]} is also baked into {node.label}")
+        else:
+            unchecked[name] = working[name]
+    return seen, list(_cautions(analysis, held, unchecked))
+
+
+def _cautions(analysis: Analysis, held: Sizes, unchecked: Sizes) -> Iterator[str]:
+    if held:
+        yield f"It still needs {_spelt(analysis, held)}."
+    if unchecked:
+        yield (
+            f"Beyond {_spelt(analysis, unchecked)}, the original has no values to check it against. "
+            "Compare it with the source model at another size."
+        )
+
+
+def _is_stuck(analysis: Analysis, working: Sizes, name: str) -> bool:
+    size = working[name]
+    others = {size + 1, 2 * size, 3 * size, size - 1, size // 2} - {0, size}
+    nearest = (analysis.violated({**working, name: other}) for other in sorted(others))
+    return all(nearest)
+
+
+def _other_sizes(working: Sizes, names: Sequence[str], fed: Sizes) -> Iterator[tuple[Sizes, ...]]:
+    """Two settings at a time. The dims move unequally, so that none can stand in for another."""
+
+    def moved(sizes: Sequence[int]) -> Sizes:
+        return {**working, **dict(zip(names, sizes, strict=True))}
+
+    old = list(enumerate(working[name] for name in names))
+    yield moved([size + 1 + 2 * at for at, size in old]), moved([2 * size + 1 for _, size in old])
+    yield moved([size * (2 + at) for at, size in old]), moved([size * (3 + at) for at, size in old])
+    # A table may end at the export's size.
+    smaller = moved([size - 1 if size > 2 else size + 1 for _, size in old])
+    yield smaller, moved([max(size // 2, 1) if size > 3 else size + 2 for _, size in old])
+    if all(fed.get(name, working[name]) != working[name] for name in names):
+        yield (moved([fed[name] for name in names]),)
+
+
+def _amendment(analysis: Analysis, found: Unbaking, working: Sizes, names: list[str]) -> Amendment:
+    first, frozen = found.edits[0], {name: working[name] for name in names}
+    text = (
+        f"freed {count(len(found.edits), 'Reshape')} from {_spelt(analysis, frozen)}; "
+        f"{analysis.graph.node(first.target).label} now has the target "
+        f"{shape_text(first.arguments['shape'])}"
+    )
+    if found.splits:
+        text += (
+            f"; {analysis.graph.node(found.splits[0]).label} splits that size, and which "
+            "part of it varies is a guess"
+        )
+    return Amendment("baked_size", text, found.edits)
+
+
+def _keeps_rows_apart(
+    oracle: Oracle, mended: Graph, analysis: Analysis, working: Sizes, name: str
+) -> bool:
+    """Whether two sets of inputs, joined along a dim, give the original's two results, joined."""
+    doubled = {**working, name: 2 * working[name]}
+    if analysis.violated(doubled):
+        return False
+    halves = [generate_inputs(analysis, working, seed) for seed in (1, 2)]
+
+    def joined(parts: Sequence[Mapping[str, Value]]) -> dict[str, Value]:
+        values = {}
+        for id, value in parts[0].items():
+            shapes = (analysis.shape_at(id, sizes) or () for sizes in (working, doubled))
+            axes = [at for at, pair in enumerate(zip(*shapes, strict=True)) if pair[0] != pair[1]]
+            if len(axes) == 1:
+                values[id] = np.concatenate([value, parts[1][id]], axes[0])
+        return values
+
+    feeds = halves[0] | joined(halves)
+    halves[1] = halves[0] | {id: halves[1][id] for id in joined(halves)}
+    expected = joined([oracle.expected(half) for half in halves])
+    try:
+        require_agreement(oracle.open(mended)(feeds), expected, "")
+    except Unverified:
+        return False
+    return bool(expected)
+
+
+def _is_finite(value: Value) -> bool:
+    is_float = isinstance(value, np.ndarray) and value.dtype.kind == "f"
+    return not is_float or bool(np.isfinite(value).all())
+
+
+def _name(analysis: Analysis, name: str) -> str:
+    return analysis.symbols[name].declared or name
+
+
+def _spelt(analysis: Analysis, sizes: Sizes) -> str:
+    return join_words(f"{_name(analysis, name)}={size}" for name, size in sizes.items())

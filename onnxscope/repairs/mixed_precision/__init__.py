@@ -1,0 +1,1 @@
+"""Restores the nodes of a quantized or float16 model that cost the most accuracy."""

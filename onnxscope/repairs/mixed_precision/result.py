@@ -1,0 +1,148 @@
+"""The result of restoring nodes to float."""
+
+import html
+import json
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from onnxscope.display import (
+    Block,
+    Heading,
+    Paragraph,
+    Span,
+    Table,
+    Text,
+    join_words,
+    jsonable,
+    size_text,
+)
+from onnxscope.graph import Graph, Node
+from onnxscope.repairs.result import Repair
+from onnxscope.transforms import file_size
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+_ACCENT, _GREY = "#2563eb", "#6b7280"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Stage:
+    """A mixed model that was run: the stage before, with these `nodes` restored too.
+
+    `effect_snr_db` is what the worst of them alone did to the outputs.
+    """
+
+    nodes: tuple[str, ...]
+    bytes: int
+    snr_db: float
+    effect_snr_db: float | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return jsonable({name: getattr(self, name) for name in self.__slots__})
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
+class MixedPrecision(Repair):
+    """`nodes` are the names to pass as `keyword`. `stages` start with the model as it was given."""
+
+    reference: Graph
+    target_snr_db: float
+    keyword: str
+    stages: tuple[Stage, ...]
+    nodes: tuple[str, ...] = ()
+
+    @property
+    def snr_db(self) -> float:
+        return self.stages[-1].snr_db
+
+    def describe(self) -> Sequence[Block]:
+        rows: list[list[Text]] = [
+            [
+                f"{stage.snr_db:.1f} dB",
+                size_text(stage.bytes),
+                "" if stage.effect_snr_db is None else f"{stage.effect_snr_db:.1f} dB",
+                Span(join_words(stage.nodes, most=2), "name") if at else Span("as given", "muted"),
+            ]
+            for at, stage in enumerate(self.stages)
+        ]
+        summary = Span(self.summary, "good" if self.ok else "error")
+        return [
+            Heading([Span(self.original.name, "name"), ": ", summary]),
+            Table(["outputs", "size", "effect alone", "restored"], rows, numeric=(0, 1, 2)),
+            *([Paragraph(argument_text(self.keyword, self.nodes))] if self.nodes else []),
+            *self._closing(),
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        return jsonable(
+            {
+                **Repair.to_dict(self),
+                "reference": self.reference.name,
+                "reference_bytes": file_size(self.reference),
+                "target_snr_db": self.target_snr_db,
+                "snr_db": self.snr_db,
+                "bytes": self.stages[-1].bytes,
+                self.keyword: self.nodes,
+                "stages": self.stages,
+            }
+        )
+
+    def plot(self) -> "Figure":
+        """A plotly figure of accuracy against size. Each point is a model that was run."""
+        from plotly import graph_objects
+
+        full = file_size(self.reference)
+        unit, scale = ("MB", 1e6) if full >= 1e6 else ("kB", 1e3)
+        shown = [stage for stage in self.stages if math.isfinite(stage.snr_db)]
+        texts = (join_words(stage.nodes, most=3) or "as given" for stage in shown)
+        figure = graph_objects.Figure(
+            graph_objects.Scatter(
+                x=[stage.bytes / scale for stage in shown],
+                y=[stage.snr_db for stage in shown],
+                text=[html.escape(text, quote=False) for text in texts],
+                mode="lines+markers",
+                line={"color": _ACCENT},
+                hovertemplate=f"%{{text}}<br>%{{y:.1f}} dB, %{{x:.3g}} {unit}<extra></extra>",
+            )
+        )
+        guide = {"line": {"color": _GREY, "dash": "dot", "width": 1}, "opacity": 1}
+        figure.add_hline(
+            self.target_snr_db, annotation_text="target", annotation_position="top left", **guide
+        )
+        figure.add_vline(
+            full / scale, annotation_text="reference", annotation_position="bottom left", **guide
+        )
+        largest = max(full, *(stage.bytes for stage in self.stages)) / scale
+        figure.update_layout(
+            template="plotly_white",
+            title={
+                "text": html.escape(f"{self.original.name}: accuracy against size", quote=False)
+            },
+            xaxis={"title": f"size ({unit})", "range": [0, 1.05 * largest]},
+            yaxis={"title": "SNR of the worst output (dB)"},
+        )
+        return figure
+
+    def _sources(self) -> Sequence[Graph]:
+        return self.original, self.reference
+
+
+def block_list(nodes: Iterable[Node]) -> tuple[str, ...]:
+    """The names with which onnxruntime's OnnxModel keeps these nodes in float.
+
+    It shortens a chain of Casts by one link only, so a blocked Cast is left reading float16. One
+    that is not blocked drops out of the chain. A Cast of a weight keeps that weight in float.
+    """
+
+    def is_in_a_chain(node: Node) -> bool:
+        return node.op_type == "Cast" and node.graph.tensor(node.inputs[0]).kind != "initializer"
+
+    return tuple(node.name for node in nodes if node.name and not is_in_a_chain(node))
+
+
+def argument_text(keyword: str, names: Sequence[str]) -> str:
+    """Python's spelling of the argument, which is safe to paste whatever the names hold."""
+    return f"{keyword}={json.dumps(list(names), ensure_ascii=False)}"

@@ -1,0 +1,17 @@
+from .capture.runner import run as run
+from .capture.segments import run_nodes as run_nodes
+from .debugger import Debugger as Debugger
+from .evaluator import evaluate as evaluate
+from .failure import ExecutionError as ExecutionError
+from .failure import Failure as Failure
+from .options import CPU as CPU
+from .options import LEVELS as LEVELS
+from .options import Options as Options
+from .options import RunOptions as RunOptions
+from .options import parse_size as parse_size
+from .ort.executor import open_model as open_model
+from .ort.executor import run_untouched as run_untouched
+from .profile import Profile as Profile
+from .randomness import may_be_random as may_be_random
+from .result import Run as Run
+from .store.slots import Slot as Slot

@@ -1,0 +1,121 @@
+"""Runs a model, and captures every value."""
+
+from collections.abc import Mapping
+from typing import Unpack
+
+import numpy as np
+
+from onnxscope.display import ProgressBar
+from onnxscope.graph import Address, Graph, ModelLike, load
+from onnxscope.inputs import InputsLike, Value, read_inputs, type_of
+from onnxscope.runtime.capture.walk import Walk
+from onnxscope.runtime.capture.walk_state import Record
+from onnxscope.runtime.failure import ExecutionError, Failure
+from onnxscope.runtime.options import Options, RunOptions
+from onnxscope.runtime.ort.executor import run_untouched
+from onnxscope.runtime.ort.isolation import release_worker_memory, start_worker
+from onnxscope.runtime.randomness import may_be_random
+from onnxscope.runtime.result import Run
+from onnxscope.runtime.store.replay import keep_value
+from onnxscope.runtime.store.slots import Slot
+
+
+def run(model: ModelLike, inputs: InputsLike, **options: Unpack[RunOptions]) -> Run:
+    """Run a model in onnxruntime, and capture every tensor.
+
+    A failure is no exception: it is `run.failure`, and all that could be computed is kept. So is
+    Ctrl-C. The options are `providers`, `optimization`, `memory`, `isolate`, `custom_ops`,
+    `progress` and `threads`.
+
+    >>> run = onnxscope.run("model.onnx", {"input_ids": ids}, memory="256MB")
+    >>> run["/embeddings/Add_output_0"]
+    """
+    chosen = Options.of(**options)
+    if chosen.isolate:
+        start_worker()
+    graph = load(model)
+    return finish(Record.start(graph, read_inputs(inputs, graph), chosen))
+
+
+def capture(graph: Graph, feeds: Mapping[str, Value], options: Options) -> Run:
+    """`run` as one step of a larger job: the feeds are already read, and Ctrl-C propagates."""
+    result = finish(Record.start(graph, feeds, options))
+    if result.interrupted:
+        raise KeyboardInterrupt
+    return result
+
+
+def finish(record: Record, earlier: Record | None = None) -> Run:
+    walk, graph = Walk(record, earlier), record.graph
+    events = walk.events()
+    try:
+        with ProgressBar("Running", len(graph.nodes), enabled=record.options.progress) as bar:
+            for node, iterations, done in events:
+                if done and node.graph is graph:
+                    bar.done += 1
+                    bar.note = ""
+                elif done and iterations:
+                    bar.note = f"iteration {iterations[0]:,}"
+            settle_outputs(record, earlier)
+    except KeyboardInterrupt:
+        events.close()
+        node, iterations, _ = walk.current or (None, (), False)  # type: ignore[assignment]
+        message = "stopped by Ctrl-C; the values so far are kept"
+        record.failures.append(
+            Failure(stage="interrupted", message=message, node=node, iterations=iterations)
+        )
+    if record.options.isolate:
+        release_worker_memory()
+    return as_run(record)
+
+
+def as_run(record: Record) -> Run:
+    plain = record.plain_outputs
+    return Run(
+        record.graph,
+        {**record.slots, **plain},
+        given=record.given,
+        failures=record.failures,
+        options=record.options,
+        shifted={address.id: record.slots[address] for address in plain},
+        record=record,
+    )
+
+
+def settle_outputs(record: Record, earlier: Record | None = None) -> None:
+    """Give a finished record the outputs of a plain run; after an override, those it left alone."""
+    if earlier and record.overrides:
+        record.plain_outputs = {
+            address: slot
+            for address, slot in earlier.plain_outputs.items()
+            if record.slots.get(address) is earlier.slots[address]
+        }
+    else:
+        record.plain_outputs = _outputs_without_instrumentation(record)
+
+
+def _outputs_without_instrumentation(record: Record) -> dict[Address, Slot]:
+    """The outputs that differ in a plain run.
+
+    onnxruntime computes a chain of float16 ops in float32, and a cut rounds in mid-chain.
+    """
+    graph = record.graph
+    if record.failures or record.overrides or not record.has_float16:
+        return {}
+    if any(map(may_be_random, graph.walk())):
+        return {}
+    feeds = {name: slot.read() for name, slot in record.given.items()}
+    try:
+        outputs = run_untouched(graph, feeds, record.options)
+    except ExecutionError:
+        return {}  # `diagnose` reports that.
+    plain: dict[Address, Slot] = {}
+    for name, value in outputs.items():
+        slot = record.slots.get(Address(name))
+        if slot and isinstance(value, np.ndarray) and not _same_bits(value, slot.read()):
+            plain[Address(name)] = keep_value(record.store, value.copy(), type_of(value))
+    return plain
+
+
+def _same_bits(one: Value, other: Value) -> bool:
+    return np.array_equal(one, other, equal_nan=one.dtype.kind == "f")

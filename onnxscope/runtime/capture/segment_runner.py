@@ -1,0 +1,128 @@
+"""Runs the segments of one walk, and files their outputs in the store."""
+
+import zlib
+from collections.abc import Collection, Sequence
+from functools import cached_property
+
+from onnxscope.graph import Graph, Iterations, Node, Tensor
+from onnxscope.graph.analysis import RANDOM_OPS
+from onnxscope.inputs import Value
+from onnxscope.runtime.capture.segment_planning import Planner
+from onnxscope.runtime.capture.segments import Segment, input_type
+from onnxscope.runtime.failure import ExecutionError
+from onnxscope.runtime.options import CPU, Options
+from onnxscope.runtime.ort.executor import open_session
+from onnxscope.runtime.ort.session import Job
+from onnxscope.runtime.randomness import is_repeatable
+from onnxscope.runtime.store.replay import CapturedSlot, new_recipe
+from onnxscope.runtime.store.slots import Slot
+from onnxscope.runtime.store.value_store import Keep, Store, size_of
+from onnxscope.transforms import runnable_probe
+
+_MOST_OPEN_SESSIONS = 32
+_FEWEST_TO_JUDGE_BY = 16
+# Keeping these costs little, and makes looking at shapes and indices instant.
+_ALWAYS_KEPT_BYTES = 4096
+
+
+class SegmentRunner:
+    def __init__(self, graph: Graph, store: Store, options: Options, fed: Collection[str]) -> None:
+        self.planner = Planner(store.budget)
+        self._graph, self._store, self._options, self._fed = graph, store, options, fed
+        self._outputs = {tensor.id for tensor in graph.outputs}
+        self._in_loops: dict[tuple[Node, ...], Segment] = {}
+        self._open: dict[Segment, None] = {}
+        self._nodes_to_run = sum(not node.is_constant for node in graph.nodes)
+        self._nodes_run = self._bytes_made = 0
+
+    def segment(self, nodes: Sequence[Node]) -> Segment:
+        """A segment of these nodes: in a loop, the one that the last iteration used."""
+        return self._in_loops.get(tuple(nodes)) or Segment(nodes, self._options, self._fed)
+
+    def run(
+        self,
+        segment: Segment,
+        inputs: Sequence[Slot],
+        iterations: Iterations,
+        read_later: Collection[str],
+    ) -> dict[str, tuple[Slot, Value]]:
+        """The slot and value of each output. Raises ExecutionError."""
+        segment = self._prepared(segment, inputs, iterations)
+        stay_open = bool(iterations) and segment.seed is None
+        if stay_open:
+            self._note_open(segment)
+        values, types = segment.execute([slot.read() for slot in inputs], stay_open=stay_open)
+        sizes = list(map(size_of, values))
+        self.planner.observe(dict(zip(segment.outputs, sizes, strict=True)), segment.nodes)
+        store = self._store
+        made: dict[str, tuple[Slot, Value]] = {}
+        replayable = self._options.provider_names == (CPU,) and is_repeatable(segment.nodes[0])
+        with store.lock:
+            recipe = new_recipe(store, segment, inputs)
+            for id, key, value, type, size in zip(
+                segment.outputs, recipe.keys, values, types, sizes, strict=True
+            ):
+                if not replayable or id in self._outputs or type.kind in ("map", "optional"):
+                    keep = Keep.UNIQUE
+                elif size <= _ALWAYS_KEPT_BYTES or id in read_later:
+                    keep = Keep.CHECKPOINT
+                else:
+                    keep = Keep.PASSING
+                store.put(key, value, size, keep)
+                made[id] = CapturedSlot(store, key, type, recipe), value
+            store.trim(self._expected_bytes(segment, sum(sizes)))
+        return made
+
+    def refusal_of_model(self, graph: Graph) -> ExecutionError | None:
+        """Why onnxruntime would refuse any model with this graph's IR version and opsets."""
+        try:
+            open_session(Job(runnable_probe(graph), self._options))
+        except ExecutionError as error:
+            return error
+        return None
+
+    def close(self) -> None:
+        for segment in self._open:
+            segment.close()
+        self._open.clear()
+
+    def _expected_bytes(self, segment: Segment, made: int) -> float:
+        """What the whole run will make, if its other nodes are like those so far."""
+        if segment.nodes[0].graph is self._graph:
+            self._nodes_run += len(segment.nodes)
+            self._bytes_made += made
+        return self._bytes_made * self._nodes_to_run / max(self._nodes_run, _FEWEST_TO_JUDGE_BY)
+
+    def _prepared(
+        self, segment: Segment, inputs: Sequence[Slot], iterations: Iterations
+    ) -> Segment:
+        tensors: Sequence[Tensor] = segment.inputs
+        types = tuple([input_type(t, slot.type) for t, slot in zip(tensors, inputs, strict=True)])
+        seed = self._seed(segment.nodes[0], iterations)
+        if segment.types and (segment.types != types or seed is not None):
+            segment = Segment(
+                segment.nodes, self._options, self._fed
+            )  # Earlier recipes keep theirs.
+        segment.types, segment.seed = types, seed
+        if iterations and seed is None:
+            self._in_loops[segment.nodes] = segment
+        return segment
+
+    def _seed(self, node: Node, iterations: Iterations) -> float | None:
+        """onnxruntime seeds a node by its position, so nodes cut out alone would all draw alike."""
+        if node.op_type not in RANDOM_OPS or node.domain or node.attribute("seed") is not None:
+            return None
+        return float(
+            zlib.crc32(repr((self._random_nodes.index(node), iterations)).encode()) % 2**24
+        )
+
+    @cached_property
+    def _random_nodes(self) -> list[Node]:
+        return [node for node in self._graph.walk() if node.op_type in RANDOM_OPS]
+
+    def _note_open(self, segment: Segment) -> None:
+        self._open[segment] = self._open.pop(segment, None)
+        if len(self._open) > _MOST_OPEN_SESSIONS:
+            oldest = next(iter(self._open))
+            del self._open[oldest]
+            oldest.close()

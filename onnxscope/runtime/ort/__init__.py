@@ -1,0 +1,5 @@
+"""onnxruntime itself: sessions, workers, kernels, optimizers and its error messages."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,10 @@
+from .environment import environment_of as environment_of
+from .environment import options_like as options_like
+from .executor import AnySession as AnySession
+from .float16_converter import to_float16 as to_float16
+from .isolation import start_worker as start_worker
+from .kernels import Refusal as Refusal
+from .messages import clean as clean
+from .optimizers import find_culprits as find_culprits
+from .optimizers import optimized_graph as optimized_graph
+from .ort_values import is_exotic as is_exotic

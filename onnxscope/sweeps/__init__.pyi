@@ -1,0 +1,2 @@
+from .engine import sweep as sweep
+from .result import Sweep as Sweep

@@ -1,0 +1,204 @@
+"""Cuts nodes out of a graph, as a model of their own."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+from numpy.typing import NDArray
+from onnx import numpy_helper
+
+from onnxscope.graph import (
+    Graph,
+    Node,
+    Stored,
+    Tensor,
+    ValueType,
+    index_model,
+    tensors_of_attributes,
+    tensors_of_function,
+    tensors_of_model,
+)
+from onnxscope.graph.io import EXTERNAL, stored_bytes
+
+# Smaller tensors stay inside the model: shape inference reads them before weights are handed over.
+SEPARATE_BYTES = 65_536
+NODE_PREFIX = "onnxscope_node_"
+# onnxruntime wants the file that a handed-over weight refers to to exist. This one is empty.
+PLACEHOLDER = (Path(__file__).parents[1] / "py.typed").resolve()
+
+
+@dataclass(frozen=True, slots=True)
+class Runnable:
+    """A serialised model, and the large initializers that it leaves out, by name."""
+
+    model: bytes
+    weights: Mapping[str, NDArray[Any]]
+
+
+def boundary(
+    nodes: Iterable[Node], *, fed: Collection[str] = ()
+) -> tuple[list[Tensor], list[Tensor]]:
+    """What these nodes of one graph read and do not make: the values, and the stored tensors.
+
+    A stored tensor counts as a value if its id is in `fed`.
+    """
+    made = {""}
+    read: dict[str, None] = {}
+    tensors: Mapping[str, Tensor] = {}
+    for node in nodes:
+        tensors = node.graph.index.tensors
+        for id in node.inputs + node.captures:
+            if id not in made:
+                read[id] = None
+        made.update(node.outputs)
+    values: list[Tensor] = []
+    stored: list[Tensor] = []
+    for id in read:
+        tensor = tensors[id]
+        (stored if is_stored(tensor, fed) else values).append(tensor)
+    return values, stored
+
+
+def is_stored(tensor: Tensor, fed: Collection[str] = ()) -> bool:
+    """Whether its value comes from the file, also when a function gets it as an argument."""
+    while tensor.bound_to and tensor.id not in fed:
+        tensor = tensor.graph.tensor(tensor.bound_to)
+    return tensor.stored is not None and tensor.id not in fed
+
+
+def runnable_segment(
+    nodes: Sequence[Node],
+    inputs: Mapping[Tensor, ValueType],
+    stored: Iterable[Tensor],
+    *,
+    seed: float | None = None,
+) -> Runnable:
+    """These nodes with every output exposed, and named `NODE_PREFIX` and their position.
+
+    Weights stay initializers: fed as inputs they would not be prepacked, which changes bits.
+    `seed` is for the first node.
+    """
+    graph = nodes[0].graph
+    model = _empty_model(graph, nodes, inputs)
+    for function in model.functions:
+        for proto in tensors_of_function(function):
+            graph.weights.inline(proto)
+    add_node, add_output = model.graph.node.add, model.graph.output.add
+    for position, node in enumerate(nodes):
+        copy = add_node()
+        copy.CopyFrom(node.proto)
+        copy.name = f"{NODE_PREFIX}{position}"
+        for name in filter(None, copy.output[:]):
+            add_output(name=name)
+        if node.bodies or any(a.type in _HOLDS_TENSORS for a in copy.attribute):
+            for proto in tensors_of_attributes(copy.attribute):
+                graph.weights.inline(proto)
+    if seed is not None:
+        model.graph.node[0].attribute.append(onnx.helper.make_attribute("seed", seed))
+    weights: dict[str, NDArray[Any]] = {}
+    for tensor in stored:
+        _hand_over(model.graph.initializer.add(), tensor, weights)
+    return Runnable(model.SerializeToString(), weights)
+
+
+def runnable_probe(graph: Graph) -> Runnable:
+    """A model that does nothing, with this graph's IR version and opsets."""
+    model = _empty_model(graph, (), {})
+    value = onnx.helper.make_tensor_value_info("value", onnx.TensorProto.FLOAT, [])
+    model.graph.input.append(value)
+    model.graph.output.append(value)
+    return Runnable(model.SerializeToString(), {})
+
+
+def runnable_model(graph: Graph) -> Runnable:
+    """The whole model as its file has it, with its own names, outputs and declarations."""
+    model = onnx.ModelProto()
+    model.CopyFrom(graph.index.proto)
+    weights: dict[str, NDArray[Any]] = {}
+    by_name = {tensor.name: tensor for tensor in graph.initializers}
+    for proto in model.graph.initializer:
+        if _is_separate(proto):
+            _hand_over(proto, by_name[proto.name], weights)
+    handed = {id(proto): proto for proto in model.graph.initializer if proto.name in weights}
+    for proto in tensors_of_model(model):
+        if id(proto) not in handed:
+            graph.weights.inline(proto)
+    return Runnable(model.SerializeToString(), weights)
+
+
+def cut(
+    nodes: Sequence[Node], inputs: Mapping[Tensor, ValueType], outputs: Mapping[Tensor, ValueType]
+) -> Graph:
+    """Nodes of one graph as a model with these inputs and outputs. No weights are copied.
+
+    The stored tensors that the nodes read become initializers, unless they are among `inputs`.
+    """
+    graph = nodes[0].graph
+    model = _empty_model(graph, nodes, inputs)
+    model.graph.node.extend(node.proto for node in nodes)
+    for tensor, declared in outputs.items():
+        model.graph.output.add(name=tensor.name).type.CopyFrom(declared.to_proto())
+    for tensor in boundary(nodes, fed={tensor.id for tensor in inputs})[1]:
+        proto = model.graph.initializer.add()
+        proto.CopyFrom(_dense(tensor))
+        proto.name = tensor.name
+    return index_model(model, graph.weights, None, f"part of {graph.root.name}")
+
+
+_HOLDS_TENSORS = frozenset(
+    {
+        onnx.AttributeProto.TENSOR,
+        onnx.AttributeProto.TENSORS,
+        onnx.AttributeProto.SPARSE_TENSOR,
+        onnx.AttributeProto.SPARSE_TENSORS,
+    }
+)
+
+
+def _empty_model(
+    graph: Graph, nodes: Sequence[Node], inputs: Mapping[Tensor, ValueType]
+) -> onnx.ModelProto:
+    # Before IR 4, an initializer had to be an input too.
+    model = onnx.ModelProto(ir_version=max(graph.ir_version, 4))
+    model.graph.name = "segment"
+    for domain, version in graph.opsets.items():
+        model.opset_import.add(domain=domain, version=version)
+    if graph.index.functions and any(node.bodies for node in nodes):
+        model.functions.extend(graph.index.proto.functions)
+    for tensor, declared in inputs.items():
+        model.graph.input.add(name=tensor.name).type.CopyFrom(declared.to_proto())
+    return model
+
+
+def _dense(tensor: Tensor) -> onnx.TensorProto:
+    stored = tensor.origin.stored
+    return (
+        stored if isinstance(stored, onnx.TensorProto) else numpy_helper.from_array(tensor.value())
+    )
+
+
+def _is_separate(proto: Stored) -> bool:
+    return (
+        isinstance(proto, onnx.TensorProto)
+        and len(proto.dims) > 0
+        and proto.data_type != proto.STRING
+        and stored_bytes(proto) >= SEPARATE_BYTES
+    )
+
+
+def _hand_over(target: onnx.TensorProto, tensor: Tensor, weights: dict[str, NDArray[Any]]) -> None:
+    """Make `target` an initializer for a stored tensor; a large one only refers to `weights`."""
+    source = _dense(tensor)
+    if _is_separate(source):
+        weights[tensor.name] = tensor.value()
+        stub = onnx.TensorProto(
+            dims=source.dims, data_type=source.data_type, data_location=EXTERNAL
+        )
+        stub.external_data.add(key="location", value=PLACEHOLDER.name)
+        target.CopyFrom(stub)
+    else:
+        target.CopyFrom(source)
+        tensor.graph.weights.inline(target)
+    target.name = tensor.name

@@ -1,0 +1,86 @@
+"""Gives Reshapes new targets, which may follow the sizes of other tensors."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from onnxscope.graph import Graph, all_graphs
+from onnxscope.transforms.names import Names
+from onnxscope.transforms.rewriting import edited, find_graph, find_node
+
+Target = Mapping[str, Any]
+
+
+def with_reshape_targets(graph: Graph, targets: Mapping[str, Target]) -> Graph:
+    """By node id, each Reshape's `shape`, in which 0 copies an axis.
+
+    Text in a shape is a key of the target's `sizes`. Its entry lists the factors of that size:
+    numbers, and `[tensor id, axis]`. Declarations downstream are dropped: they hold the old sizes.
+    """
+    stale = _downstream(graph, targets)
+    names = Names.of(graph)
+
+    def change(model: onnx.ModelProto) -> None:
+        places = {}  # Calls of one function share its Reshape.
+        for id in targets:
+            node = graph.node(id)
+            holder = find_graph(model, node.graph)
+            places[holder.name, node.proto.output[0]] = holder, find_node(model, node), targets[id]
+        for holder, proto, target in places.values():
+            made = _target_nodes(graph, f"{proto.output[0]}_target", target, names)
+            proto.input[1] = made[-1].output[0]
+            for at in [at for at, a in enumerate(proto.attribute) if a.name == "allowzero"]:
+                del proto.attribute[at]
+            position = next(at for at, other in enumerate(holder.node) if other is proto)
+            for new in reversed(made):
+                holder.node.insert(position, new)
+        holders: list[Any] = [*all_graphs(model), *model.functions]
+        for holder in holders:
+            kept = [info for info in holder.value_info if info.name not in stale]
+            del holder.value_info[:]
+            holder.value_info.extend(kept)
+
+    return edited(graph, change)
+
+
+def _downstream(graph: Graph, targets: Mapping[str, Target]) -> set[str]:
+    owners = {frame.node_id for id in targets for frame in graph.node(id).frames()}
+    ids: set[str] = set()
+    for node in graph.walk():
+        if node.id in targets or node.id in owners or not ids.isdisjoint(node.reads):
+            ids.update(filter(None, node.outputs))
+            ids.update(tensor.id for body in node.bodies.values() for tensor in body.inputs)
+    return {graph.tensor(id).name for id in ids}
+
+
+def _target_nodes(graph: Graph, stem: str, target: Target, names: Names) -> list[onnx.NodeProto]:
+    """The last one makes the target."""
+    nodes: list[onnx.NodeProto] = []
+
+    def add(op_type: str, *inputs: str, **attributes: Any) -> str:
+        name = names.fresh(stem)
+        nodes.append(helper.make_node(op_type, inputs, [name], name, **attributes))
+        return name
+
+    def constant(*values: int) -> str:
+        return add("Constant", value=numpy_helper.from_array(np.array(values, np.int64)))
+
+    def factor(given: int | Sequence[Any]) -> str:
+        if isinstance(given, int):
+            return constant(given)
+        return add("Gather", add("Shape", graph.tensor(given[0]).name), constant(given[1]))
+
+    def size(given: int | str) -> str:
+        product, *rest = map(factor, [given] if isinstance(given, int) else target["sizes"][given])
+        for other in rest:
+            product = add("Mul", product, other)
+        return product
+
+    if all(isinstance(given, int) for given in target["shape"]):
+        constant(*target["shape"])
+    else:
+        add("Concat", *map(size, target["shape"]), axis=0)
+    return nodes
