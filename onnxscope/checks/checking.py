@@ -30,7 +30,7 @@ from onnxscope.findings import Finding, errors_first
 from onnxscope.graph import Graph, ModelLike, load
 from onnxscope.graph.analysis import tensors_that_matter, unused_inputs
 from onnxscope.runtime import Options
-from onnxscope.runtime.ort import kernels
+from onnxscope.runtime.ort import VERSION
 from onnxscope.shapes import (
     Analysis,
     Settings,
@@ -102,7 +102,7 @@ class Checker:
 
     def _judge(self, target: TargetLike) -> tuple[Target, Judge, dict[str, str]]:
         if isinstance(target, str) and target.lower() == ONNXRUNTIME:
-            about = Target(name=ONNXRUNTIME, version=kernels.VERSION, predicted=False)
+            about = Target(name=ONNXRUNTIME, version=VERSION, predicted=False)
             return about, partial(kernel_objections, options=self._options), {}
         profile = load_profile(target)
         used = ((use, profile.entry(use.domain, use.op_type)) for use in self._inventory.operators)

@@ -195,8 +195,8 @@ class Blamer:
         )
 
     def _reference_node(self, id: str) -> str | None:
-        theirs, twin = self._alignment.theirs, self._alignment.twins.get(id)
-        node = theirs.core(twin.name) if theirs and twin else None
+        theirs, matched = self._alignment.theirs, self._alignment.matches.get(id)
+        node = theirs.core(matched.name) if theirs and matched else None
         return node.label if node else None
 
     def _lead(self, group: Group) -> Node:

@@ -8,7 +8,7 @@ from onnxscope.comparison.blame import Blame, Blamer
 from onnxscope.comparison.causes import Evidence, explain
 from onnxscope.comparison.diff.changes import Change, ChangeFinder
 from onnxscope.comparison.differences import Difference, Gauge, measure_pairs
-from onnxscope.comparison.matching.alignment import by_twins
+from onnxscope.comparison.matching.alignment import by_matches
 from onnxscope.comparison.references.preparation import Sides, prepare, unwrapped
 from onnxscope.comparison.result import Comparison
 from onnxscope.errors import OnnxscopeError
@@ -132,11 +132,11 @@ def _changes(
     run_alike = engines[0] == engines[1] and all(r.is_live and not r.overridden for r in runs)
     if theirs.graph is ours.graph:
         return [], set()
-    finder = ChangeFinder(ours, theirs, sides.alignment.twins)
+    finder = ChangeFinder(ours, theirs, sides.alignment.matches)
     # Two exports may spell one step in two ways, and a guess may pair nodes that are unrelated.
     wrong = {found.node for found in differences.values() if not found.match}
-    twins = sides.alignment.twins
-    guessed = {ours.core(id) for id, twin in twins.items() if not twin.sure}
+    matches = sides.alignment.matches
+    guessed = {ours.core(id) for id, matched in matches.items() if not matched.sure}
     doubtful = {node.id for node in guessed if node and node.id not in wrong}
     changes = [
         change
@@ -150,13 +150,13 @@ def _blamer_from_the_plain_side(
     sides: Sides, changes: Sequence[Change], tolerance: Tolerance
 ) -> Blamer | None:
     """A fused node cannot be rerun alone. So rerun the plain nodes on the optimized values."""
-    theirs, twins = sides.alignment.theirs, sides.alignment.twins
+    theirs, matches = sides.alignment.theirs, sides.alignment.matches
     if not sides.fused or theirs is None or not theirs.run.is_live or changes:
         return None
-    if any(id != twin.name for id, twin in twins.items()):
+    if any(id != matched.name for id, matched in matches.items()):
         return None
-    mirrored = by_twins(
-        theirs, sides.ours, {i: t for i, t in twins.items() if i not in sides.fused}
+    mirrored = by_matches(
+        theirs, sides.ours, {i: t for i, t in matches.items() if i not in sides.fused}
     )
     gauge = Gauge(theirs, mirrored, tolerance)
     return Blamer(theirs, mirrored, measure_pairs(theirs, mirrored, gauge), gauge)

@@ -74,8 +74,8 @@ class Gauge:
         self._magnitudes: dict[Address, float] = {}
 
     def precision(self, id: str) -> Precision:
-        twin = self._alignment.twins.get(id)
-        theirs = self._their_precisions.get(twin.name, EXACT) if twin else EXACT
+        matched = self._alignment.matches.get(id)
+        theirs = self._their_precisions.get(matched.name, EXACT) if matched else EXACT
         return coarsest(self._precisions.get(id, EXACT), theirs)
 
     def measure(self, address: Address, value: Value, reference: Slot) -> Metrics:
@@ -122,14 +122,14 @@ def measure_pairs(ours: Structure, alignment: Alignment, gauge: Gauge) -> dict[A
     run, graph = ours.run, ours.graph
     found = {}
     with ProgressBar("Comparing", len(alignment.pairs), enabled=run.options.progress) as bar:
-        for address, (twin, reference) in alignment.pairs.items():
+        for address, (matched, reference) in alignment.pairs.items():
             slot, node = real_slot(run, address), graph.producer(address.id)
             metrics = gauge.measure(address, slot.read(), reference)
             stored = reference.raw if isinstance(reference, Dequantized) else reference
             found[address] = Difference(
                 tensor=str(address),
-                reference=twin.name,
-                paired_by=twin.how,
+                reference=matched.name,
+                paired_by=matched.how,
                 node=node.id if node else None,
                 dtype=run.type(address).dtype,
                 reference_dtype=stored.type.dtype,

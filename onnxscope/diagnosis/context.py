@@ -15,7 +15,7 @@ from onnxscope.shapes import Analysis
 from onnxscope.verification import Outputs, Trials
 
 
-class Inquiry:
+class Context:
     """One run, the means to trace it, and the means to try fixes on it."""
 
     def __init__(self, run: Run) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from onnxscope.checks.model import structural_findings
-from onnxscope.diagnosis.context import Inquiry
+from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers import (
     feeds,
     non_finite,
@@ -63,11 +63,11 @@ def _require_enough(snapshot: Any, lacking: Sequence[str], *, has_inputs: bool) 
 
 def examine(captured: Run) -> Report:
     """The diagnosis of a run that has been made."""
-    inquiry = Inquiry(captured)
+    context = Context(captured)
     if captured.interrupted:
-        return Report(tuple(explain_failures(inquiry, captured.failures[-1:])), captured)
-    bad_feeds = inquiry.guarded("the inputs", lambda: feeds.explain(inquiry))
-    broken = structural_findings(inquiry.graph)
+        return Report(tuple(explain_failures(context, captured.failures[-1:])), captured)
+    bad_feeds = context.guarded("the inputs", lambda: feeds.explain(context))
+    broken = structural_findings(context.graph)
     failures = [
         failure
         for failure in captured.failures
@@ -75,19 +75,19 @@ def examine(captured: Run) -> Report:
         and not (failure.stage == "graph" and broken)
         and not (bad_feeds and failure.stage == "run")  # It follows from the feeds.
     ]
-    findings = [*broken, *bad_feeds, *explain_failures(inquiry, failures)]
-    random = inquiry.guarded("random ops", lambda: randomness.explain(inquiry))
+    findings = [*broken, *bad_feeds, *explain_failures(context, failures)]
+    random = context.guarded("random ops", lambda: randomness.explain(context))
     if not findings:
         if not captured.overridden:  # The untouched model would know nothing of the overrides.
-            findings += inquiry.guarded(
+            findings += context.guarded(
                 "the untouched run",
-                lambda: whole_model_run.explain(inquiry, is_random=bool(random)),
+                lambda: whole_model_run.explain(context, is_random=bool(random)),
             )
-        findings += inquiry.guarded("NaN and Inf", lambda: non_finite.explain(inquiry))
+        findings += context.guarded("NaN and Inf", lambda: non_finite.explain(context))
     findings += [
-        *inquiry.guarded("suspicious values", lambda: suspicious.explain(inquiry)),
+        *context.guarded("suspicious values", lambda: suspicious.explain(context)),
         *random,
     ]
     if not broken:
-        findings += unused_inputs(inquiry.graph, inquiry.mattering)
-    return Report(errors_first(findings), captured, notes=tuple(inquiry.notes))
+        findings += unused_inputs(context.graph, context.mattering)
+    return Report(errors_first(findings), captured, notes=tuple(context.notes))

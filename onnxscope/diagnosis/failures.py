@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from onnxscope.diagnosis.context import Inquiry
+from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers import (
     index_bounds,
     load_errors,
@@ -18,19 +18,19 @@ from onnxscope.runtime import Failure
 _MOST_EXPLAINED = 8
 
 
-def explain_failures(inquiry: Inquiry, failures: Sequence[Failure]) -> list[Finding]:
+def explain_failures(context: Context, failures: Sequence[Failure]) -> list[Finding]:
     findings: dict[Hashable, Finding] = {}
     if len(failures) > 1 and all(
         failure.stage == "run" for failure in failures
     ):  # Begin with the one that the user saw.
-        seen = whole_model_run.failing_node(inquiry)
+        seen = whole_model_run.failing_node(context)
         failures = sorted(failures, key=lambda failure: failure.node is not seen)
     for position, failure in enumerate(failures):
         later = tuple(other.node.id for other in failures[position + 1 :] if other.node)
-        explained = inquiry.guarded("the failure", partial(_explain, inquiry, failure))
+        explained = context.guarded("the failure", partial(_explain, context, failure))
         finding = explained[0] if explained else plain_failure.describe(failure)
         if failure.stage != "interrupted":
-            finding = whole_model_run.note_if_hidden(inquiry, finding)
+            finding = whole_model_run.note_if_hidden(context, finding)
         known = findings.setdefault(_fault(finding), finding)
         # A fix that makes the whole model run has mended the other failures too.
         mends_all = bool(finding.fix and finding.fix.verified)
@@ -50,19 +50,19 @@ def explain_failures(inquiry: Inquiry, failures: Sequence[Failure]) -> list[Find
     return list(findings.values())
 
 
-def _explain(inquiry: Inquiry, failure: Failure) -> list[Finding]:
+def _explain(context: Context, failure: Failure) -> list[Finding]:
     finding = None
     if failure.node is None:
-        finding = load_errors.explain_model(inquiry, failure.raw)
+        finding = load_errors.explain_model(context, failure.raw)
     elif failure.stage == "graph":
-        finding = load_errors.explain_node(inquiry, failure)
+        finding = load_errors.explain_node(context, failure)
     elif failure.stage in ("load", "run", "crash"):
-        step = inquiry.step(failure.node, failure.iterations)
-        finding = load_errors.explain_node(inquiry, failure) if failure.stage == "load" else None
-        finding = finding or index_bounds.explain(inquiry, step)
+        step = context.step(failure.node, failure.iterations)
+        finding = load_errors.explain_node(context, failure) if failure.stage == "load" else None
+        finding = finding or index_bounds.explain(context, step)
         if finding is None and failure.stage != "crash" and not plain_failure.refused_value(step):
-            finding = shape_mismatch.explain(inquiry, failure)
-    return [finding or plain_failure.explain(inquiry, failure)]
+            finding = shape_mismatch.explain(context, failure)
+    return [finding or plain_failure.explain(context, failure)]
 
 
 def _fault(finding: Finding) -> Hashable:

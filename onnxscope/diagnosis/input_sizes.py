@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from onnxscope.diagnosis.context import Inquiry
+from onnxscope.diagnosis.context import Context
 from onnxscope.findings import Edit
 
 Edits = tuple[Edit, ...]
@@ -15,54 +15,54 @@ _NAME = re.compile(r"[^\W\d]\w*")
 _SEARCH_SECONDS = 10
 
 
-def dim_name(inquiry: Inquiry, input: str, axis: int) -> str | None:
-    declared = inquiry.graph.declarations.get(input)
+def dim_name(context: Context, input: str, axis: int) -> str | None:
+    declared = context.graph.declarations.get(input)
     dim = declared.shape[axis] if declared and axis < len(declared.shape or ()) else None  # type: ignore[index]
     return dim if isinstance(dim, str) else None
 
 
-def is_dynamic(inquiry: Inquiry, input: str, axis: int) -> bool:
-    declared = inquiry.graph.declarations.get(input)
+def is_dynamic(context: Context, input: str, axis: int) -> bool:
+    declared = context.graph.declarations.get(input)
     return not (declared and declared.shape and isinstance(declared.shape[axis], int))
 
 
-def axis_text(inquiry: Inquiry, input: str, axis: int) -> str:
+def axis_text(context: Context, input: str, axis: int) -> str:
     """`axis 1 (sequence) of input_ids`."""
-    name = dim_name(inquiry, input, axis)
+    name = dim_name(context, input, axis)
     return f"axis {axis}{f' ({name})' if name else ''} of {input}"
 
 
-def resizings(inquiry: Inquiry, input: str, axis: int, size: int) -> list[Edits]:
+def resizings(context: Context, input: str, axis: int, size: int) -> list[Edits]:
     """Ways to give an axis this size: with the axes declared to go with it; then with its equals too."""
-    name, old = dim_name(inquiry, input, axis), inquiry.feeds[input].shape[axis]
+    name, old = dim_name(context, input, axis), context.feeds[input].shape[axis]
     declared, equal = {}, {}
-    for other, value in inquiry.feeds.items():
+    for other, value in context.feeds.items():
         for at, length in enumerate(value.shape if isinstance(value, np.ndarray) else ()):
-            other_name = dim_name(inquiry, other, at) or ""
+            other_name = dim_name(context, other, at) or ""
             in_sum = "+" in other_name and name in _NAME.findall(other_name)
             if (other, at) == (input, axis) or other_name == name or in_sum:
                 declared[other, at] = max(length + size - old, 0)
-            elif length == old and at == axis and is_dynamic(inquiry, other, at):
+            elif length == old and at == axis and is_dynamic(context, other, at):
                 equal[other, at] = size
     return [_edits(declared), _edits(declared | equal)] if equal else [_edits(declared)]
 
 
-def working_resizing(inquiry: Inquiry, input: str, axis: int, size: int) -> Edits | None:
-    ways = resizings(inquiry, input, axis, size)
-    return next((way for way in ways if inquiry.trials.passes(way)), None)
+def working_resizing(context: Context, input: str, axis: int, size: int) -> Edits | None:
+    ways = resizings(context, input, axis, size)
+    return next((way for way in ways if context.trials.passes(way)), None)
 
 
 def largest_that_works(
-    inquiry: Inquiry, input: str, axis: int, guess: int
+    context: Context, input: str, axis: int, guess: int
 ) -> tuple[int, Edits] | None:
     """For an axis that is too long. `guess` is tried first, and then the size is halved in on."""
-    works, fails, found = 0, inquiry.feeds[input].shape[axis], None
+    works, fails, found = 0, context.feeds[input].shape[axis], None
     sizes = [guess, guess + 1]
     while fails - works > 1:
         size = sizes.pop(0) if sizes else (works + fails) // 2
         if not works < size < fails:
             continue
-        if edits := working_resizing(inquiry, input, axis, size):
+        if edits := working_resizing(context, input, axis, size):
             works, found = size, (size, edits)
         else:
             fails = size
@@ -70,23 +70,23 @@ def largest_that_works(
 
 
 def nearest_that_works(
-    inquiry: Inquiry, input: str, axis: int, hints: Sequence[int] = ()
+    context: Context, input: str, axis: int, hints: Sequence[int] = ()
 ) -> tuple[int, Edits] | None:
     """By trial alone, for when inference cannot say. It gives up after a few seconds."""
     deadline = time.monotonic() + _SEARCH_SECONDS
-    for size in dict.fromkeys(_sizes_around(inquiry.feeds[input].shape[axis], hints)):
+    for size in dict.fromkeys(_sizes_around(context.feeds[input].shape[axis], hints)):
         if time.monotonic() > deadline:
             break
-        if size > 0 and (edits := working_resizing(inquiry, input, axis, size)):
+        if size > 0 and (edits := working_resizing(context, input, axis, size)):
             return size, edits
     return None
 
 
-def edits_for_sizes(inquiry: Inquiry, sizes: Mapping[str, int]) -> Edits:
+def edits_for_sizes(context: Context, sizes: Mapping[str, int]) -> Edits:
     """What gives the inputs these sizes for the symbols of shape inference."""
     changes: dict[tuple[str, int], int] = {}
-    for name, shape in inquiry.input_shapes.items():
-        pairs = enumerate(zip(shape, inquiry.analysis.shape_at(name, sizes) or (), strict=False))
+    for name, shape in context.input_shapes.items():
+        pairs = enumerate(zip(shape, context.analysis.shape_at(name, sizes) or (), strict=False))
         changes |= {
             (name, axis): new for axis, (old, new) in pairs if new is not None and new != old
         }

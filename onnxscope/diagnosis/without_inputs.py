@@ -22,7 +22,7 @@ def explore(graph: Graph, examine: Callable[[Feeds], Report]) -> Report:
     tried: list[Sizes] = []
     findings: dict[object, Finding] = {}
     shown = None
-    for seed, sizes in enumerate([*settings, *_thawed(analysis, settings[0], frozen)]):
+    for seed, sizes in enumerate([*settings, *_unfrozen(analysis, settings[0], frozen)]):
         report = _corrected(graph, examine, generate_inputs(analysis, sizes, seed))
         found = list(map(_doubted, report.findings))
         has_error = any(finding.severity == "error" for finding in found)
@@ -48,7 +48,7 @@ def explore(graph: Graph, examine: Callable[[Feeds], Report]) -> Report:
     )
 
 
-def _thawed(analysis: Analysis, sizes: Sizes, frozen: list[Finding]) -> Iterator[Sizes]:
+def _unfrozen(analysis: Analysis, sizes: Sizes, frozen: list[Finding]) -> Iterator[Sizes]:
     """Another size for each dim that is declared dynamic, and that a constant holds at one size."""
     for finding in frozen:
         axes = [(s.name, s.axis) for s in finding.sources if s.kind == "input_dim"]

@@ -1,7 +1,10 @@
 from .checking import FeedProblem as FeedProblem
 from .checking import check_feeds as check_feeds
+from .files import LINE_SUFFIXES as LINE_SUFFIXES
 from .files import SUFFIXES as SUFFIXES
+from .files import exists as exists
 from .files import holds_tensors as holds_tensors
+from .files import split_selector as split_selector
 from .naming import Side as Side
 from .reading import InputFiles as InputFiles
 from .reading import InputsLike as InputsLike

@@ -11,12 +11,21 @@ from typing import Any, BinaryIO
 
 from onnxscope.errors import InputError
 from onnxscope.graph.io import (
+    CHECKPOINT,
+    HEAD_BYTES,
+    NPY,
+    NPZ,
+    PICKLE,
+    SAFETENSORS,
+    Format,
     MissingWeightError,
+    TruncatedError,
     encoding_of,
+    fields,
+    format_of,
     is_json_model,
+    is_model,
     parse_value,
-    recognition,
-    wire,
 )
 from onnxscope.inputs.arrays import read_npy, read_npz, read_safetensors
 from onnxscope.inputs.json_text import json_samples
@@ -47,17 +56,17 @@ def contents_of(path: Path, side: Side, meant_for: str | None = None) -> list[Co
         file: BinaryIO = opened if opened.seekable() else io.BytesIO(opened.read())
         size = file.seek(0, os.SEEK_END)
         file.seek(0)
-        head = file.read(recognition.HEAD_BYTES)
+        head = file.read(HEAD_BYTES)
         file.seek(0)
-        format = recognition.format_of(head)
+        format = format_of(head)
         if not head:
             raise ValueError("it is empty")
-        if format is recognition.NPY:
+        if format is NPY:
             return [Unnamed(read_npy(file, size), path)]
-        if format is recognition.NPZ or head.startswith(_EMPTY_ZIP):
+        if format is NPZ or head.startswith(_EMPTY_ZIP):
             arrays = read_npz(file)
             return [arrays if meant_for else side.by_keys(arrays)]
-        if format is recognition.SAFETENSORS:
+        if format is SAFETENSORS:
             return [read_safetensors(file, size)]
         if format:
             raise ValueError(_other_format(format))
@@ -108,8 +117,8 @@ def holds_tensors(given: str | os.PathLike[str]) -> bool:
     if not os.path.isfile(path):  # noqa: PTH113
         return has_suffix
     with reading(str(path)), path.open("rb") as file:
-        head = file.read(recognition.HEAD_BYTES)
-        if recognition.format_of(head) in (recognition.NPY, recognition.NPZ):
+        head = file.read(HEAD_BYTES)
+        if format_of(head) in (NPY, NPZ):
             return True
         return has_suffix and not _is_model(file, path.stat().st_size, head)
 
@@ -126,7 +135,7 @@ def exists(path: str | Path) -> bool:
 
 
 def _is_model(file: BinaryIO, size: int, head: bytes) -> bool:
-    return is_json_model(head) if _opens_json(head) else wire.is_model(file, size)
+    return is_json_model(head) if _opens_json(head) else is_model(file, size)
 
 
 def _opens_json(head: bytes) -> bool:
@@ -138,10 +147,10 @@ def _is_json(path: Path, head: bytes) -> bool:
     return suffix in (".json", *LINE_SUFFIXES) or (suffix != ".pb" and _opens_json(head))
 
 
-def _other_format(format: recognition.Format) -> str:
+def _other_format(format: Format) -> str:
     if format.is_stand_in:
         return f"it is {format.name}. {format.advice}"
-    if format in (recognition.CHECKPOINT, recognition.PICKLE):
+    if format in (CHECKPOINT, PICKLE):
         return (
             f"it is {format.name}. A pickle is never loaded, since that can run code. "
             "Save the tensors with np.savez or safetensors"
@@ -152,9 +161,9 @@ def _other_format(format: recognition.Format) -> str:
 def _protobuf_value(data: bytes, path: Path, side: Side, meant_for: str | None) -> Unnamed:
     name = meant_for or side.by_number(path.stem) or side.by_spelling(path.stem)
     try:
-        for _ in wire.fields(io.BytesIO(data), 0, len(data)):
+        for _ in fields(io.BytesIO(data), 0, len(data)):
             pass
-    except wire.TruncatedError:
+    except TruncatedError:
         raise ValueError("it is truncated, or is no ONNX tensor") from None
     label, value = parse_value(data, side.declared(name or side.only_one_left(())))
     return Unnamed(value, path, label)

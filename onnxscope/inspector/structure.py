@@ -197,12 +197,12 @@ class _Writer:
 
 
 def _inline_text(array: np.ndarray[Any, Any]) -> str:
-    def spell(value: Any) -> str:
+    def format_dim(value: Any) -> str:
         if isinstance(value, list):
-            return shape_text(map(spell, value))
+            return shape_text(map(format_dim, value))
         return f"{value:.5g}" if isinstance(value, float) else str(jsonable(value))
 
-    return spell(array.tolist())[:_LONGEST_TEXT]
+    return format_dim(array.tolist())[:_LONGEST_TEXT]
 
 
 def _first_sentence(markdown: str) -> str:

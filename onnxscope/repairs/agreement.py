@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from onnxscope.graph import Graph
-from onnxscope.repairs.export_edits import Amendment, as_meant
+from onnxscope.repairs.export_edits import GraphChange, as_meant
 from onnxscope.runtime import Options
 from onnxscope.transforms import Feeds, apply_edits, with_seeds, without_declarations
 from onnxscope.verification import Outputs, Trials, measure
@@ -20,13 +20,15 @@ class Oracle:
     It has no declarations to trust, Dropout is off, and swapped inputs are fed swapped.
     """
 
-    def __init__(self, original: Graph, amendments: Sequence[Amendment], options: Options) -> None:
-        self._original, self._amendments = original, amendments
+    def __init__(
+        self, original: Graph, graph_changes: Sequence[GraphChange], options: Options
+    ) -> None:
+        self._original, self._graph_changes = original, graph_changes
         self._options = replace(options, optimization="none")
 
     def expected(self, feeds: Feeds) -> Outputs:
         """Raises ExecutionError."""
-        edits, meant = as_meant(self._amendments, feeds)
+        edits, meant = as_meant(self._graph_changes, feeds)
         graph, _ = apply_edits(self._original, {}, edits)
         return self.open(without_declarations(graph))(meant)
 

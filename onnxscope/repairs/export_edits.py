@@ -18,7 +18,7 @@ _MOST_SPELT = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Amendment:
+class GraphChange:
     """One fault that was mended: in words, and as the edits of the graph."""
 
     kind: Kind
@@ -29,7 +29,7 @@ class Amendment:
         return jsonable({"kind": self.kind, "text": self.text, "edits": self.edits})
 
 
-def amendment_for(graph: Graph, finding: Finding) -> Amendment | None:
+def graph_change_for(graph: Graph, finding: Finding) -> GraphChange | None:
     """None if other inputs, a new export or a guess at the user's intent would be needed."""
     edits = finding.fix.edits if finding.fix else ()
     match edits and edits[0].action:
@@ -37,7 +37,7 @@ def amendment_for(graph: Graph, finding: Finding) -> Amendment | None:
             one, other = edits[0].target, edits[0].arguments["other"]
             edit = Edit("exchange_input_names", one, {"other": other})
             text = f"exchanged the names of the inputs {one} and {other}"
-            return Amendment("swapped_inputs", text, (edit,))
+            return GraphChange("swapped_inputs", text, (edit,))
         case "declare":
             return _declared(graph, _sharpened(graph, edits))
         case "stop_dropout":
@@ -46,23 +46,23 @@ def amendment_for(graph: Graph, finding: Finding) -> Amendment | None:
             stuck = tuple(e for e, flag in zip(edits, flags, strict=True) if flag.kind != "input")
             names = join_words((graph.node(edit.target).label for edit in stuck), most=_MOST_SPELT)
             text = f"turned off training mode in {count(len(stuck), 'Dropout')}: {names}"
-            return Amendment("dropout", text, stuck) if stuck else None
+            return GraphChange("dropout", text, stuck) if stuck else None
         case "set_ir_version":
             text = f"stamped IR version {edits[0].arguments['version']}, for {graph.ir_version}"
-            return Amendment("version", text, edits)
+            return GraphChange("version", text, edits)
         case "set_opset" if _is_only_a_stamp(graph, edits[0]):
             text = f"stamped opset {edits[0].arguments['version']}, in which its ops are the same"
-            return Amendment("version", text, edits)
+            return GraphChange("version", text, edits)
     return None
 
 
-def is_mendable(graph: Graph, finding: Finding) -> bool:
+def is_repairable(graph: Graph, finding: Finding) -> bool:
     edits = finding.fix.edits if finding.fix else ()
     is_baked = any(edit.action == "set_reshape_target" for edit in edits)
-    return is_baked or amendment_for(graph, finding) is not None
+    return is_baked or graph_change_for(graph, finding) is not None
 
 
-def wrong_declarations(analysis: Analysis) -> Amendment | None:
+def wrong_declarations(analysis: Analysis) -> GraphChange | None:
     """Those that inference contradicts. A run shows only the ones that are wrong at its sizes."""
     # PyTorch declares a value that grows in a loop with its final size, as a matter of course.
     found = [
@@ -73,31 +73,33 @@ def wrong_declarations(analysis: Analysis) -> Amendment | None:
     return _declared(analysis.graph, edits) if edits else None
 
 
-def amended(graph: Graph, amendment: Amendment) -> Graph:
-    if amendment.kind == "swapped_inputs":
-        edit = amendment.edits[0]
+def changed_graph(graph: Graph, graph_change: GraphChange) -> Graph:
+    if graph_change.kind == "swapped_inputs":
+        edit = graph_change.edits[0]
         return with_inputs_exchanged(graph, edit.target, edit.arguments["other"])
-    return apply_edits(graph, {}, amendment.edits)[0]
+    return apply_edits(graph, {}, graph_change.edits)[0]
 
 
-def restated(amendment: Amendment, graph: Graph, original: Graph) -> Amendment:
+def restated(graph_change: GraphChange, graph: Graph, original: Graph) -> GraphChange:
     """An amendment of `graph`, with the ids that its Dropouts have in the original."""
-    if amendment.kind != "dropout":
-        return amendment
-    twins = ((e, same_node(graph.node(e.target), original)) for e in amendment.edits)
-    return replace(amendment, edits=tuple(replace(e, target=n.id) if n else e for e, n in twins))
+    if graph_change.kind != "dropout":
+        return graph_change
+    matches = ((e, same_node(graph.node(e.target), original)) for e in graph_change.edits)
+    return replace(
+        graph_change, edits=tuple(replace(e, target=n.id) if n else e for e, n in matches)
+    )
 
 
-def as_meant(amendments: Sequence[Amendment], feeds: Feeds) -> tuple[list[Edit], Feeds]:
+def as_meant(graph_changes: Sequence[GraphChange], feeds: Feeds) -> tuple[list[Edit], Feeds]:
     """The edits and the inputs with which the original computes what the mended model should."""
     edits: list[Edit] = []
     swapped = dict(feeds)
-    for amendment in reversed(amendments):
-        if amendment.kind == "swapped_inputs":
-            one, other = amendment.edits[0].target, amendment.edits[0].arguments["other"]
+    for graph_change in reversed(graph_changes):
+        if graph_change.kind == "swapped_inputs":
+            one, other = graph_change.edits[0].target, graph_change.edits[0].arguments["other"]
             swapped[one], swapped[other] = swapped[other], swapped[one]
-        elif amendment.kind in ("dropout", "version"):
-            edits += amendment.edits
+        elif graph_change.kind in ("dropout", "version"):
+            edits += graph_change.edits
     return edits, swapped
 
 
@@ -109,7 +111,7 @@ def _is_only_a_stamp(graph: Graph, edit: Edit) -> bool:
     return is_known and all(s and s.since_version <= edit.arguments["version"] for s in schemas)
 
 
-def _declared(graph: Graph, edits: Sequence[Edit]) -> Amendment:
+def _declared(graph: Graph, edits: Sequence[Edit]) -> GraphChange:
     def spelt(edit: Edit) -> str:
         tensor, new = graph.tensor(edit.target), edit.arguments["type"]
         old = tensor.graph.declarations.get(tensor.name)
@@ -118,7 +120,7 @@ def _declared(graph: Graph, edits: Sequence[Edit]) -> Amendment:
     rest = edits[_MOST_SPELT:]
     more = f"; and corrected {count(len(rest), 'more declaration')}" if rest else ""
     text = f"declared {'; '.join(map(spelt, edits[:_MOST_SPELT]))}{more}"
-    return Amendment("declaration", text, tuple(edits))
+    return GraphChange("declaration", text, tuple(edits))
 
 
 def _sharpened(graph: Graph, edits: Sequence[Edit]) -> list[Edit]:

@@ -12,14 +12,14 @@ from onnxscope.findings import Finding
 from onnxscope.graph import Graph
 from onnxscope.repairs.agreement import Oracle, Unverified, require_agreement
 from onnxscope.repairs.export_edits import (
-    Amendment,
-    amended,
-    amendment_for,
+    GraphChange,
     as_meant,
+    changed_graph,
+    graph_change_for,
     restated,
     wrong_declarations,
 )
-from onnxscope.repairs.frozen_dims import Thaw, fed_sizes, thaw, verify_thaw
+from onnxscope.repairs.frozen_dims import FreedDim, fed_sizes, free_dims, verify_freed_dims
 from onnxscope.repairs.result import Repair
 from onnxscope.runtime import ExecutionError, Options
 from onnxscope.runtime.capture import capture
@@ -38,10 +38,10 @@ _AS_MEANT = {
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
-class Mended(Repair):
+class RepairedExport(Repair):
     """`changes` say what was mended. Without a `graph`, they were tried, and were not enough."""
 
-    changes: tuple[Amendment, ...] = ()
+    changes: tuple[GraphChange, ...] = ()
 
     def describe(self) -> Sequence[Block]:
         style: Any = "good" if self.ok else "error"
@@ -57,23 +57,25 @@ class Mended(Repair):
         return {**Repair.to_dict(self), "changes": [change.to_dict() for change in self.changes]}
 
 
-def mend(original: Graph, feeds: Feeds | None, options: Options) -> Mended:
+def mend(original: Graph, feeds: Feeds | None, options: Options) -> RepairedExport:
     """One fault may hide another, so the model is diagnosed again after each amendment."""
     if lost := next((f for f in original.faults if f.kind == "missing_weight" and f.node), None):
         raise OnnxscopeError(f"{lost.message}. Put the whole data file beside the model.")
-    graph, changes, thaws = original, list[Amendment](), list[Thaw]()
+    graph, changes, freed_dims = original, list[GraphChange](), list[FreedDim]()
     report = _diagnose(graph, feeds, options)
     for _ in range(_MOST_ROUNDS):
-        change = next((c for c in _amendments(report, feeds, thaws) if c not in changes), None)
+        change = next(
+            (c for c in _graph_changes(report, feeds, freed_dims) if c not in changes), None
+        )
         if change is None:
             break
         changes.append(restated(change, graph, original))
-        graph = without_leftovers(amended(graph, change), graph)
+        graph = without_leftovers(changed_graph(graph, change), graph)
         ran, report = report.ok, _diagnose(graph, feeds, options)
         if feeds and change.kind == "swapped_inputs" and ran and not report.ok:
             _, feeds = as_meant([change], feeds)  # The caller had swapped them to make up for it.
             report = _diagnose(graph, feeds, options)
-    result = Mended(
+    result = RepairedExport(
         original=original,
         graph=None,
         ok=False,
@@ -83,17 +85,17 @@ def mend(original: Graph, feeds: Feeds | None, options: Options) -> Mended:
         changes=tuple(changes),
     )
     if not report.ok:
-        frozen = _still_frozen(original, report, is_thawed=bool(thaws))
+        frozen = _still_frozen(original, report, is_freed=bool(freed_dims))
         return replace(result, summary=f"not mended: {frozen or _who_can_mend(report.findings[0])}")
     if not changes:
         return _unchanged(result)
     try:
         oracle = Oracle(original, changes, options)
         seen = tuple(_verify(oracle, report, changes, options))
-        if thaws:  # Later ones free further dims, from the same working sizes.
-            others = tuple(sizes for thawed in thaws for sizes in thawed.others)
-            whole = replace(thaws[0], others=others)
-            more, cautions = verify_thaw(oracle, graph, whole, report.run.inputs)
+        if freed_dims:  # Later ones free further dims, from the same working sizes.
+            others = tuple(sizes for unfrozen in freed_dims for sizes in unfrozen.others)
+            whole = replace(freed_dims[0], others=others)
+            more, cautions = verify_freed_dims(oracle, graph, whole, report.run.inputs)
             seen, result = (*seen, *more), replace(result, notes=(*result.notes, *cautions))
         if (problem := full_check(graph)) and not full_check(original):
             raise Unverified(f"it fails onnx's check: {problem}")
@@ -116,23 +118,27 @@ def _diagnose(graph: Graph, feeds: Feeds | None, options: Options) -> Report:
     return examine(capture(graph, feeds, options))
 
 
-def _amendments(report: Report, feeds: Feeds | None, thaws: list[Thaw]) -> Iterator[Amendment]:
+def _graph_changes(
+    report: Report, feeds: Feeds | None, freed_dims: list[FreedDim]
+) -> Iterator[GraphChange]:
     graph = report.graph
-    yield from filter(None, (amendment_for(graph, finding) for finding in report.findings))
+    yield from filter(None, (graph_change_for(graph, finding) for finding in report.findings))
     if graph.faults:
         return
     # A mask's 0 and 1 are valid ids in most tables, so a swapped export often runs.
-    yield from filter(None, (amendment_for(graph, finding) for finding in misnamed_inputs(graph)))
+    yield from filter(
+        None, (graph_change_for(graph, finding) for finding in misnamed_inputs(graph))
+    )
     analysis = Analysis(graph)
-    if thawed := thaw(analysis, feeds):
-        thaws.append(thawed)
-        yield thawed.amendment
+    if unfrozen := free_dims(analysis, feeds):
+        freed_dims.append(unfrozen)
+        yield unfrozen.graph_change
     if declarations := wrong_declarations(analysis):
         yield declarations
 
 
 def _verify(
-    oracle: Oracle, report: Report, changes: Sequence[Amendment], options: Options
+    oracle: Oracle, report: Report, changes: Sequence[GraphChange], options: Options
 ) -> Iterator[str]:
     graph, feeds, kinds = report.graph, report.run.inputs, {change.kind for change in changes}
     inputs = "generated inputs" if report.generated else "the inputs"
@@ -160,7 +166,7 @@ def _left(report: Report) -> tuple[Finding, ...]:
     return (*report.findings, *frozen_findings(Analysis(report.graph)))
 
 
-def _unchanged(result: Mended) -> Mended:
+def _unchanged(result: RepairedExport) -> RepairedExport:
     if frozen := [finding for finding in result.findings if _is_baked(finding)]:
         return replace(result, summary=f"not mended: {_who_can_mend(frozen[0])}")
     left = ", and no edit helps with its warnings" if result.findings else ""
@@ -173,7 +179,7 @@ def _is_baked(finding: Finding) -> bool:
     return any(source.kind == "constant" and source.value is not None for source in sources)
 
 
-def _still_frozen(original: Graph, report: Report, *, is_thawed: bool) -> str | None:
+def _still_frozen(original: Graph, report: Report, *, is_freed: bool) -> str | None:
     """The inputs are not at fault for a size that the model declares dynamic, yet cannot take."""
     finding = report.findings[0]
     is_rearranged = finding.fix and any(e.action in _REARRANGING for e in finding.fix.edits)
@@ -187,7 +193,7 @@ def _still_frozen(original: Graph, report: Report, *, is_thawed: bool) -> str | 
         if limits.get(name) not in (None, size)
     ):
         return f"it takes inputs only with {frozen}, and only a new export can free it"
-    return "its Reshapes were freed, but these sizes need a new export" if is_thawed else None
+    return "its Reshapes were freed, but these sizes need a new export" if is_freed else None
 
 
 def _who_can_mend(finding: Finding) -> str:
@@ -208,7 +214,7 @@ def _who_can_mend(finding: Finding) -> str:
     return "only a new export can mend it, since the file does not say what was meant"
 
 
-def _cautions(graph: Graph, changes: Sequence[Amendment]) -> Iterator[str]:
+def _cautions(graph: Graph, changes: Sequence[GraphChange]) -> Iterator[str]:
     kinds = {change.kind for change in changes}
     if "swapped_inputs" in kinds:
         yield "Feed it by name as before. Code that swapped the two feeds must stop doing so."

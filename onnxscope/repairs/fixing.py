@@ -8,7 +8,7 @@ from typing import Literal, Unpack, overload
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph, ModelLike, load
 from onnxscope.inputs import InputsLike, read_inputs
-from onnxscope.repairs.export_faults import Mended, mend
+from onnxscope.repairs.export_faults import RepairedExport, mend
 from onnxscope.repairs.float16.conversion import Float16Conversion, convert
 from onnxscope.repairs.mixed_precision.result import MixedPrecision
 from onnxscope.repairs.mixed_precision.search import mix
@@ -26,7 +26,7 @@ _GENERATED = (
 @overload
 def fix(
     model: ModelLike | Run, inputs: InputsLike | None = None, **options: Unpack[RunOptions]
-) -> Mended: ...
+) -> RepairedExport: ...
 @overload
 def fix(
     model: ModelLike | Run,

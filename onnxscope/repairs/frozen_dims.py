@@ -9,22 +9,22 @@ from onnxscope.display import count, join_words, shape_text
 from onnxscope.graph import Graph
 from onnxscope.inputs import Value, shapes_of
 from onnxscope.repairs.agreement import Oracle, Unverified, require_agreement
-from onnxscope.repairs.export_edits import Amendment
+from onnxscope.repairs.export_edits import GraphChange
 from onnxscope.shapes import Analysis, Sizes, generate_inputs
-from onnxscope.shapes.frozen_dims import Unbaking, still_baked, traced_sizes, unbake
+from onnxscope.shapes.frozen_dims import FreedReshapes, free_reshapes, still_baked, traced_sizes
 from onnxscope.transforms import Feeds
 
 _MOST_TRIED_ALONE = 4
 
 
 @dataclass(frozen=True, slots=True)
-class Thaw:
+class FreedDim:
     """The model worked only at `working`. With the amendment, `others` should work too.
 
     `stuck` are the dims that could not move, whether or not they are freed.
     """
 
-    amendment: Amendment
+    graph_change: GraphChange
     working: Sizes
     others: tuple[Sizes, ...]
     stuck: tuple[str, ...]
@@ -34,7 +34,7 @@ class Thaw:
         return [n for n, size in self.working.items() if any(o[n] != size for o in self.others)]
 
 
-def thaw(analysis: Analysis, feeds: Feeds | None) -> Thaw | None:
+def free_dims(analysis: Analysis, feeds: Feeds | None) -> FreedDim | None:
     """Free as many dims as Reshapes alone hold. `feeds` say at which sizes the model is needed."""
     fed = fed_sizes(analysis, feeds or {})
     if (working := traced_sizes(analysis, fed)) is None:
@@ -43,10 +43,10 @@ def thaw(analysis: Analysis, feeds: Feeds | None) -> Thaw | None:
     alone = [[name] for name in stuck[:_MOST_TRIED_ALONE]] if len(stuck) > 1 else []
     for names in [stuck, *alone] if stuck else []:
         for others in _other_sizes(working, names, fed):
-            found = unbake(analysis, working, others[0])
+            found = free_reshapes(analysis, working, others[0])
             if found.edits and not any(map(found.analysis.violated, others)):
-                amendment = _amendment(analysis, found, working, names)
-                return Thaw(amendment, working, others, tuple(stuck))
+                graph_change = _graph_change(analysis, found, working, names)
+                return FreedDim(graph_change, working, others, tuple(stuck))
     return None
 
 
@@ -54,22 +54,22 @@ def fed_sizes(analysis: Analysis, feeds: Feeds) -> Sizes:
     return analysis.sizes_of(shapes_of(feeds))
 
 
-def verify_thaw(
-    oracle: Oracle, mended: Graph, thawed: Thaw, given: Feeds
+def verify_freed_dims(
+    oracle: Oracle, mended: Graph, unfrozen: FreedDim, given: Feeds
 ) -> tuple[list[str], list[str]]:
     """What was seen to hold, and what could not be checked. Raises Unverified or ExecutionError."""
-    analysis, working = Analysis(mended), thawed.working
+    analysis, working = Analysis(mended), unfrozen.working
     # A -1 for one dim may take up another, so that it runs at sizes for which it is wrong.
-    held = {name: working[name] for name in thawed.stuck if name not in thawed.freed}
+    held = {name: working[name] for name in unfrozen.stuck if name not in unfrozen.freed}
     if any(held.get(name, size) != size for name, size in fed_sizes(analysis, given).items()):
         raise Unverified(f"it still needs {_spelt(analysis, held)}")
     for name in working:
-        if name not in thawed.stuck and _is_stuck(analysis, working, name):
+        if name not in unfrozen.stuck and _is_stuck(analysis, working, name):
             raise Unverified(f"{_name(analysis, name)} is no longer dynamic")
     session = oracle.open(mended)
     feeds = generate_inputs(analysis, working)
     require_agreement(session(feeds), oracle.expected(feeds), f"at {_spelt(analysis, working)}")
-    for sizes in thawed.others:
+    for sizes in unfrozen.others:
         outputs = session(generate_inputs(analysis, sizes))
         if not all(map(_is_finite, outputs.values())) and all(
             map(_is_finite, session(feeds).values())
@@ -77,10 +77,10 @@ def verify_thaw(
             raise Unverified(f"at {_spelt(analysis, sizes)}, its outputs are not finite")
     seen = [
         f"at {_spelt(analysis, working)}, where the original works, the outputs are unchanged",
-        f"it runs at {' and at '.join(_spelt(analysis, sizes) for sizes in thawed.others)}",
+        f"it runs at {' and at '.join(_spelt(analysis, sizes) for sizes in unfrozen.others)}",
     ]
     unchecked = {}
-    for name in thawed.freed:
+    for name in unfrozen.freed:
         spelling = _name(analysis, name)
         if _keeps_rows_apart(oracle, mended, analysis, working, name):
             seen.append(f"along {spelling}, each row gives what the original gives for it")
@@ -129,7 +129,9 @@ def _other_sizes(working: Sizes, names: Sequence[str], fed: Sizes) -> Iterator[t
         yield (moved([fed[name] for name in names]),)
 
 
-def _amendment(analysis: Analysis, found: Unbaking, working: Sizes, names: list[str]) -> Amendment:
+def _graph_change(
+    analysis: Analysis, found: FreedReshapes, working: Sizes, names: list[str]
+) -> GraphChange:
     first, frozen = found.edits[0], {name: working[name] for name in names}
     text = (
         f"freed {count(len(found.edits), 'Reshape')} from {_spelt(analysis, frozen)}; "
@@ -141,7 +143,7 @@ def _amendment(analysis: Analysis, found: Unbaking, working: Sizes, names: list[
             f"; {analysis.graph.node(found.splits[0]).label} splits that size, and which "
             "part of it varies is a guess"
         )
-    return Amendment("baked_size", text, found.edits)
+    return GraphChange("baked_size", text, found.edits)
 
 
 def _keeps_rows_apart(

@@ -9,10 +9,10 @@ from onnxscope.shapes.algebra import (
     Symbol,
     bare,
     evaluate_many,
+    format_dim,
     never_equal,
     never_less,
     remainder,
-    spell,
     substitute,
     symbols_of,
 )
@@ -57,7 +57,7 @@ class Constraint:
     certain: bool = True
 
     def __str__(self) -> str:
-        left, right = spell(self.left.dim), spell(self.right.dim)
+        left, right = format_dim(self.left.dim), format_dim(self.right.dim)
         if self.subject == "size" and self.relation in ("equal", "broadcast"):
             return f"the sizes {left} and {right} must {_PAIR_WORDS[self.relation]}"
         return f"the {self.subject} {left} {_WORDS[self.relation]} {right}"

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxscope.graph import ValueType
-from onnxscope.shapes.algebra import Dim, Expr, lower, spell
+from onnxscope.shapes.algebra import Dim, Expr, format_dim, lower
 
 # Shape arithmetic works on short vectors. Anything longer is data.
 MOST_VALUES = 64
@@ -95,7 +95,7 @@ class Facts:
 
 def spelt(dim: "Dim | None") -> int | str | None:
     if isinstance(dim, Expr):
-        return spell(dim)
+        return format_dim(dim)
     return None if dim is None else int(dim)
 
 

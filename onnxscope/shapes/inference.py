@@ -89,7 +89,7 @@ class Inference:
     def new_dim(
         self, node: Node, output: int, axis: int, origin: Origin | None = None, *, least: int = 0
     ) -> Dim:
-        """A symbol for an axis of a node's output. Twin nodes share theirs."""
+        """A symbol for an axis of a node's output. Match nodes share theirs."""
         if origin is None:
             operands = [node.input(at) for at in SIZE_OPERANDS.get(node.op_type, ())]
             is_data = not node.domain and any(

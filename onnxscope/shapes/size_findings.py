@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from onnxscope.display import count, join_words, shape_text
 from onnxscope.findings import Finding, Fix, Source
 from onnxscope.graph import Graph
-from onnxscope.shapes.algebra import Expr, bare, common_factor, exact_quotient, spell
+from onnxscope.shapes.algebra import Expr, bare, common_factor, exact_quotient, format_dim
 from onnxscope.shapes.analysis import Analysis
 from onnxscope.shapes.constraints import Constraint
 from onnxscope.shapes.declarations import Contradiction, contradictions
@@ -75,13 +75,17 @@ def _limits_text(analysis: Analysis, name: str) -> str:
 def constraint_origins(analysis: Analysis, constraint: Constraint) -> list[DimOrigin]:
     """Where a constraint's two sides were born; first, those of a side that is a plain number."""
     trace = analysis.trace
-    twins = (
+    matches = (
         c
         for c in trace.constraints
         if (c.node, *_places(c)) == (constraint.node, *_places(constraint))
     )
-    twin = next(twins, None)
-    sides = sorted((twin.right, twin.left), key=lambda s: isinstance(s.dim, Expr)) if twin else []
+    matched = next(matches, None)
+    sides = (
+        sorted((matched.right, matched.left), key=lambda s: isinstance(s.dim, Expr))
+        if matched
+        else []
+    )
     found = [origin for side in sides for origin in trace.origins_of(side.dim)]
     made_here = [origin for origin in found if origin.kind == "attribute"]
     return [origin for origin in found if origin not in made_here] + made_here
@@ -146,7 +150,9 @@ def frozen_findings(analysis: Analysis) -> Iterator[Finding]:
             dim, number = (exact_quotient(bare(side), shared) or 0 for side in (dim, number))
             listed = join_words(f"`{analysis.symbols[name].declared or name}`" for name in names)
             verb = "is" if len(names) == 1 else "are"
-            message = f"{listed} {verb} declared dynamic, but {spell(dim)} is frozen at {number}"
+            message = (
+                f"{listed} {verb} declared dynamic, but {format_dim(dim)} is frozen at {number}"
+            )
             yield _frozen_finding(analysis, constraint, names, message)
 
 

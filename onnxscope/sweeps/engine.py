@@ -103,9 +103,9 @@ def _check_arguments(
 
 
 def _unpaired_outputs(graph: Graph, reference: Graph) -> list[str]:
-    twins = pair_ends(graph.outputs, reference.outputs)
-    if not twins:
+    matches = pair_ends(graph.outputs, reference.outputs)
+    if not matches:
         raise OnnxscopeError(
             f"{reference.name!r} shares no output with {graph.name!r}, by name or by position."
         )
-    return [tensor.name for tensor in graph.outputs if tensor.id not in twins]
+    return [tensor.name for tensor in graph.outputs if tensor.id not in matches]

@@ -64,11 +64,11 @@ class Judge:
         self._model = _Model(plan.graph, options)
         self._reference = plan.reference and _Model(plan.reference, options)
         self._precision = EXACT
-        self._twins = {}
+        self._matches = {}
         if plan.reference:
             dtypes = {*_stored_dtypes(plan.graph), *_stored_dtypes(plan.reference)}
             self._precision = coarsest(EXACT, *map(precision_of, dtypes))
-            self._twins = pair_ends(plan.graph.outputs, plan.reference.outputs)
+            self._matches = pair_ends(plan.graph.outputs, plan.reference.outputs)
         # What holds whatever the values are: a refusal of the model, or of these dtypes and shapes.
         self._refusals: dict[Hashable, Verdict] = {}
         self._intended_infinities: set[int] = set()
@@ -144,8 +144,8 @@ class Judge:
         ours = dict(zip(self._model.names, outputs, strict=True))
         theirs = dict(zip(reference.names, results, strict=True))
         return all(
-            measure(ours[id], theirs[twin.name], plan.tolerance, precision=self._precision).match
-            for id, twin in self._twins.items()
+            measure(ours[id], theirs[matched.name], plan.tolerance, precision=self._precision).match
+            for id, matched in self._matches.items()
         )
 
     def _of_departure(self, feeds: Feeds) -> Verdict | None:

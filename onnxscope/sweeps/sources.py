@@ -13,16 +13,18 @@ from onnxscope.display import join_words
 from onnxscope.errors import InputError
 from onnxscope.graph import Graph
 from onnxscope.inputs import (
+    LINE_SUFFIXES,
     InputFiles,
     InputsLike,
     Side,
-    files,
+    exists,
     merged,
     owned,
     passed_over,
     read_values,
     sample_paths,
     samples_in,
+    split_selector,
 )
 from onnxscope.sweeps.plan import Feeds
 
@@ -50,7 +52,7 @@ def stream(
                 f"Not read, since the arrays beside them make their folder one sample: "
                 f"{join_words(others, most=4)}."
             )
-        has_lines = any(path.suffix.lower() in files.LINE_SUFFIXES for path in paths)
+        has_lines = any(path.suffix.lower() in LINE_SUFFIXES for path in paths)
         return _from_paths(paths, side), len(paths) if paths[1:] and not has_lines else None
     if isinstance(samples, Mapping):
         if not set(samples).isdisjoint(side.names):
@@ -68,7 +70,7 @@ def stream(
 def _matches(word: str) -> list[str]:
     """Windows' shells leave `samples/*.npz` for the program to expand."""
     path = os.path.expanduser(word)  # noqa: PTH111 (Path's raises for an unknown user)
-    if files.exists(path):
+    if exists(path):
         return [path]
     return sorted(glob.glob(path)) if "*" in path else []  # noqa: PTH207
 
@@ -76,7 +78,7 @@ def _matches(word: str) -> list[str]:
 def _one_sample(words: tuple[str, ...]) -> InputFiles:
     """Of words that are no paths, NAME=FILE and FILE#N spell a single sample."""
     for word in words:
-        if "=" not in word and not (word and files.exists(files.split_selector(word)[0])):
+        if "=" not in word and not (word and exists(split_selector(word)[0])):
             raise InputError(f"The samples {word!r} do not exist.")
     return InputFiles(words)
 

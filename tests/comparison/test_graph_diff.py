@@ -74,7 +74,7 @@ def test_each_kind_of_change_is_put_in_words():
 def test_hidden_weights_are_not_spelt_out():
     new, old = (parse(f"{SIGNATURE} {{ y = Mul(x, w) }}", w=np.float32(w)) for w in (3, 2))
 
-    assert list(diff(new, old, spell_values=False).changed.values()) == [("w has other values",)]
+    assert list(diff(new, old, format_values=False).changed.values()) == [("w has other values",)]
 
 
 def test_a_change_inside_a_body_is_found():

@@ -9,7 +9,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 import onnxscope
 from onnxscope.comparison import compare
 from onnxscope.graph.io.writing import to_proto
-from onnxscope.repairs.mixed_precision.splice_points import Seams
+from onnxscope.repairs.mixed_precision.splice_points import SplicePoints
 from tests.comparison import conversions
 from tests.comparison.faults import copy_of
 from tests.repairs.converters import half_without, named, snr_db
@@ -91,10 +91,15 @@ def test_restoring_everything_gives_the_reference_and_nothing_the_model(name, co
     model, feeds = example(name)
     narrow = CONVERSIONS[conversion](model, feeds)
 
-    seams = Seams(compare(narrow, model, feeds, blame=False))
+    splice_points = SplicePoints(compare(narrow, model, feeds, blame=False))
 
-    assert snr_db(to_proto(seams.mixed(seams.restorable)), model, feeds, optimize=False) > 120
-    assert snr_db(to_proto(seams.mixed(())), narrow, feeds, optimize=False) > 120
+    assert (
+        snr_db(
+            to_proto(splice_points.mixed(splice_points.restorable)), model, feeds, optimize=False
+        )
+        > 120
+    )
+    assert snr_db(to_proto(splice_points.mixed(())), narrow, feeds, optimize=False) > 120
 
 
 @pytest.mark.parametrize("conversion", ["dynamic", "qdq", "float16"])
@@ -233,6 +238,8 @@ def test_a_cast_that_does_nothing_is_not_restored():
     text = "(float[N, 4] x) => (float[N, 4] y) { a = Exp(x) b = Cast<to = 1>(a) y = Log(b) }"
     model, feeds = named(parse(text)), {"x": np.float32([[0.1, 0.2, 0.3, 0.7]])}
 
-    seams = Seams(compare(half_without(model, []), model, feeds, blame=False))
+    splice_points = SplicePoints(compare(half_without(model, []), model, feeds, blame=False))
 
-    assert [node.op_type for node in seams.mixed(seams.restorable).nodes].count("Cast") == 0
+    assert [node.op_type for node in splice_points.mixed(splice_points.restorable).nodes].count(
+        "Cast"
+    ) == 0

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from onnxscope.shapes import algebra
-from onnxscope.shapes.algebra import Symbol, of_atom, parse, spell
+from onnxscope.shapes.algebra import Symbol, format_dim, of_atom, parse
 
 
 def symbols():
@@ -28,7 +28,7 @@ def test_simplifying_spelling_and_bounding_never_change_a_value():
         dim = algebra.shortened(parse(text, symbols()))
         if dim is None:  # It grew too long.
             continue
-        given, simplified = (compile(t, "dim", "eval") for t in (text, spell(dim)))
+        given, simplified = (compile(t, "dim", "eval") for t in (text, format_dim(dim)))
         for _ in range(8):
             sizes = {"a": choices.randint(1, 20), "b": choices.randint(0, 12)}
             value = eval(given, {}, sizes)
@@ -48,7 +48,7 @@ def test_simplifying_spelling_and_bounding_never_change_a_value():
     ],
 )
 def test_dims_come_out_as_a_person_would_write_them(text, simplest):
-    assert spell(algebra.shortened(parse(text, symbols()))) == simplest
+    assert format_dim(algebra.shortened(parse(text, symbols()))) == simplest
 
 
 @pytest.mark.parametrize("text", ["open('x')", "a.real", "a ** 9", "1 // 0", "(" * 500, "c", ""])

@@ -172,7 +172,7 @@ def test_a_malformed_node_does_not_abort_the_rest(node):
     assert onnxscope.infer_shapes(model)["z"].shape == ("n", 3)
 
 
-def test_twin_nodes_share_a_symbol_and_random_ones_do_not():
+def test_matched_nodes_share_a_symbol_and_random_ones_do_not():
     model = parse(
         """(float[n] x) => (int64[?, ?] a) {
         a = NonZero(x)  same = Identity(x)  b = NonZero(same)

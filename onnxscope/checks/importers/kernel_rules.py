@@ -9,7 +9,14 @@ from onnxscope.findings import Source
 from onnxscope.graph import Graph, Node, ValueType
 from onnxscope.graph.io import MissingWeightError
 from onnxscope.runtime import CPU, Options
-from onnxscope.runtime.ort import Refusal, kernels
+from onnxscope.runtime.ort import (
+    Refusal,
+    defines,
+    kernels_for,
+    loads_when_optimized,
+    refusal_of_node,
+    refusals_of_versions,
+)
 from onnxscope.shapes import Analysis
 from onnxscope.transforms import breach_of_definition, is_without_weights, signature
 
@@ -18,12 +25,12 @@ _UNKNOWN = ValueType()
 
 def kernel_objections(analysis: Analysis, options: Options) -> list[Objection]:
     graph = analysis.graph
-    versions = kernels.refusals_of_versions(graph, options)
+    versions = refusals_of_versions(graph, options)
     limits = {r.domain: r.limit for r in versions if r.reason == "opset" and r.limit}
     found = list(_of_nodes(analysis, limits, options))
     if is_without_weights(graph):  # It would be refused for the attributes that were left out.
         found = [objection for objection in found if objection.rule != "attribute"]
-    if found and not versions and kernels.loads_when_optimized(graph, options):
+    if found and not versions and loads_when_optimized(graph, options):
         cause = "the model loads all the same, unless optimisation is turned off"
         # Any other refusal came from being loaded alone, without its constant operands.
         kept = (objection for objection in found if objection.rule != "attribute")
@@ -63,7 +70,7 @@ def _of_node(
     node: Node, types: Sequence[ValueType], limits: Mapping[str, int], options: Options
 ) -> Objection | None:
     if node.bodies:
-        is_known = kernels.defines(node.domain, node.op_type)
+        is_known = defines(node.domain, node.op_type)
         return None if is_known or options.custom_ops else _unknown(node)
     if breach_of_definition(node, types):
         return None  # That is a fault whatever the target, and is reported as one.
@@ -71,7 +78,7 @@ def _of_node(
     # Without its dtypes, a node can still show whether its operator is known.
     given = [_with_plain_dims(t) if _is_complete(t) else ValueType("float32") for t in types]
     try:
-        refusal = kernels.refusal_of_node(node, given, limits, options)
+        refusal = refusal_of_node(node, given, limits, options)
     except MissingWeightError:
         return None
     if refusal and refusal.reason == "unknown_op":
@@ -106,7 +113,7 @@ def _unknown(node: Node) -> Objection:
 
 
 def _no_kernel(node: Node, types: Sequence[ValueType]) -> Objection:
-    listed, op = kernels.kernels_for(node), op_name(node)
+    listed, op = kernels_for(node), op_name(node)
     own = [kernel for kernel in listed if kernel.provider == CPU]
     given = dict.fromkeys(t.dtype or t.kind for id, t in zip(node.inputs, types, strict=True) if id)
     formal = (node.schema.inputs or node.schema.outputs) if node.schema else ()

@@ -7,7 +7,7 @@ from onnxscope.checks.blockers import op_name
 from onnxscope.display import count
 from onnxscope.findings import Finding, Fix, Kind, Severity, Source
 from onnxscope.graph import Graph, Node, ValueType, schema_of
-from onnxscope.runtime.ort import kernels
+from onnxscope.runtime.ort import defines
 from onnxscope.shapes import Analysis
 from onnxscope.transforms import breach_of_definition, is_in_running_order, newest_opset, signature
 
@@ -63,7 +63,7 @@ def _problem(node: Node, types: list[ValueType]) -> _Problem | None:
     op, newest, again = op_name(node), newest_opset(node.domain), "export the model again"
     if node.opset is None:
         # onnxruntime assumes the newest version of each domain that it knows.
-        severity: Severity = "warning" if kernels.defines(node.domain, node.op_type) else "error"
+        severity: Severity = "warning" if defines(node.domain, node.op_type) else "error"
         message = f"the model imports no opset for the domain {node.domain or 'ai.onnx'}"
         return _Problem("invalid_model", severity, message, "add it to opset_import")
     if newest is not None and node.opset > newest:
@@ -80,7 +80,7 @@ def _problem(node: Node, types: list[ValueType]) -> _Problem | None:
         return None
     if schema_of(node.op_type, newest, node.domain):
         return _too_early(node)
-    if kernels.defines(node.domain, node.op_type):
+    if defines(node.domain, node.op_type):
         return None
     message = f"{op} is no operator of ONNX or onnxruntime, so it needs a library of custom ops"
     return _Problem(
@@ -90,7 +90,7 @@ def _problem(node: Node, types: list[ValueType]) -> _Problem | None:
 
 def _too_early(node: Node) -> _Problem:
     message = f"ONNX added {op_name(node)} after the model's opset, {node.opset}"
-    if kernels.defines(node.domain, node.op_type, at=node.opset):
+    if defines(node.domain, node.op_type, at=node.opset):
         return _Problem(
             "unsupported", "warning", f"{message}; only onnxruntime has it there", _HIGHER
         )

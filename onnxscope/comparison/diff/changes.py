@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from onnxscope.comparison.matching.canonical_graph import Structure
-from onnxscope.comparison.matching.pairs import Twin
+from onnxscope.comparison.matching.pairs import Match
 from onnxscope.comparison.patterns import pattern_of
 from onnxscope.comparison.quantization import Dequantized, real_slot
 from onnxscope.comparison.wording import decibel_text
@@ -59,8 +59,8 @@ class Change:
 class ChangeFinder:
     """After `find`, `unchanged` has the nodes that apply the same op to the same things."""
 
-    def __init__(self, ours: Structure, theirs: Structure, twins: Mapping[str, Twin]) -> None:
-        self._ours, self._theirs, self._twins = ours, theirs, twins
+    def __init__(self, ours: Structure, theirs: Structure, matches: Mapping[str, Match]) -> None:
+        self._ours, self._theirs, self._matches = ours, theirs, matches
         self._weights: dict[tuple[str, str], Change | None] = {}
         self.unchanged: set[str] = set()
 
@@ -69,10 +69,10 @@ class ChangeFinder:
         changes: list[Change] = []
         ours_met, theirs_met = set[Node](), set[Node]()
         for node in ours.nodes:
-            id = next((id for id in node.outputs if id in self._twins), None)
-            if id is None or not (pair := self._counterparts(node, id, self._twins[id].name)):
+            id = next((id for id in node.outputs if id in self._matches), None)
+            if id is None or not (pair := self._counterparts(node, id, self._matches[id].name)):
                 continue
-            found = list(self._of_node(*pair, id, self._twins[id].name))
+            found = list(self._of_node(*pair, id, self._matches[id].name))
             changes += found
             ours_met.add(pair[0])
             theirs_met.add(pair[1])
@@ -97,19 +97,21 @@ class ChangeFinder:
         if node.op_type == literal.op_type and core.op_type == their_core.op_type:
             return node, literal
         if id in ours.carried and (
-            node.op_type != "Identity" or self._twin(node.inputs[0]) == other
+            node.op_type != "Identity" or self._matched(node.inputs[0]) == other
         ):
             return None
         same_reads = set(self._variables(id)) == set(self._their_variables(other))
         is_replaced = same_reads and len(core.outputs) == len(their_core.outputs)
         return (core, their_core) if ours.op(id) == theirs.op(other) or is_replaced else None
 
-    def _twin(self, id: str) -> str | None:
-        return self._twins[id].name if id in self._twins else None
+    def _matched(self, id: str) -> str | None:
+        return self._matches[id].name if id in self._matches else None
 
     def _variables(self, id: str) -> list[str | None]:
-        twins = map(self._twin, self._ours.variables(id))
-        return [twin and self._theirs.original(self._theirs.root(twin)) for twin in twins]
+        matches = map(self._matched, self._ours.variables(id))
+        return [
+            matched and self._theirs.original(self._theirs.root(matched)) for matched in matches
+        ]
 
     def _their_variables(self, other: str) -> list[str]:
         return list(map(self._theirs.original, self._theirs.variables(other)))
@@ -140,7 +142,7 @@ class ChangeFinder:
 
     def _rewiring(self, node: Node, other: Node, id: str, other_id: str) -> Iterator[Change]:
         literal = [
-            read and (read in self._ours.constant or self._twin(read)) for read in node.inputs
+            read and (read in self._ours.constant or self._matched(read)) for read in node.inputs
         ]
         their_literal = [read in self._theirs.constant or read for read in other.inputs]
         if literal == their_literal:
@@ -153,7 +155,7 @@ class ChangeFinder:
         if None in reads:
             return
         pairs = zip(self._ours.variables(id), reads, strict=True)
-        strange = [own for own, twin in pairs if twin not in their_reads]
+        strange = [own for own, matched in pairs if matched not in their_reads]
         instead = [read for read in their_reads if read not in reads]
         if strange and instead:
             text = f"it reads {strange[0]}, where the reference reads its {instead[0]}"
@@ -197,7 +199,7 @@ class ChangeFinder:
             or (
                 bool(id and read)
                 and ours.dtype(id) == theirs.dtype(read)
-                and (self._twin(id) == read or self._is_same_weight(id, read))
+                and (self._matched(id) == read or self._is_same_weight(id, read))
             )
             for id, read in zip(node.inputs, other.inputs, strict=True)
         )

@@ -46,20 +46,20 @@ class GraphDiff:
 
 
 def diff_graphs(
-    new: Graph, old: Graph, *, optimized: bool = False, spell_values: bool = True
+    new: Graph, old: Graph, *, optimized: bool = False, format_values: bool = True
 ) -> GraphDiff:
     """With `optimized`, onnxruntime made `new` from `old`, and so kept its tensors' names."""
     pairing = Pairing(new, old, share_names=optimized)
     paired = set(pairing.nodes.values())
     added = [n for n in new.walk() if not n.is_constant and n not in pairing.nodes]
     removed = [n for n in old.walk() if not n.is_constant and n not in paired]
-    judge = _Judge(pairing, optimized, spell_values)
+    judge = _Judge(pairing, optimized, format_values)
     changes = (
         (n, tuple(judge.changes(n, pairing.nodes[n]))) for n in new.walk() if n in pairing.nodes
     )
     levels = dependence_of(old)
     folded = {n for n in removed if all(levels[id] < Dependence.VALUES for id in n.outputs if id)}
-    twins = _twins(new, old, pairing, optimized)
+    matches = _matches(new, old, pairing, optimized)
     return GraphDiff(
         new=new,
         old=old,
@@ -67,18 +67,18 @@ def diff_graphs(
         added=tuple(added),
         removed=tuple(removed),
         changed={node: texts for node, texts in changes if texts},
-        replacements=tuple(_replacements(added, set(removed) - folded, twins, old)),
+        replacements=tuple(_replacements(added, set(removed) - folded, matches, old)),
         folded=frozenset(folded),
         ends=tuple(_end_changes(new, old)),
     )
 
 
 class _Judge:
-    def __init__(self, pairing: Pairing, optimized: bool, spell_values: bool) -> None:
-        self._tensors, self._optimized, self._spell_values = (
+    def __init__(self, pairing: Pairing, optimized: bool, format_values: bool) -> None:
+        self._tensors, self._optimized, self._format_values = (
             pairing.tensors,
             optimized,
-            spell_values,
+            format_values,
         )
         self._kept = set(pairing.tensors.values())
         self._weights: dict[tuple[Tensor, Tensor], str | None] = {}
@@ -132,7 +132,7 @@ class _Judge:
 
     def _differs(self, name: str, *values: object) -> str:
         arrays = [value for value in values if isinstance(value, np.ndarray)]
-        if (arrays and not self._spell_values) or any(np.size(v) > _MOST_SPELT for v in values):  # type: ignore[arg-type]
+        if (arrays and not self._format_values) or any(np.size(v) > _MOST_SPELT for v in values):  # type: ignore[arg-type]
             return f"{name} has other values"
         ours, theirs = ("unset" if v is None else np.asarray(v).tolist() for v in values)
         return f"{name} is {ours}, and was {theirs}"
@@ -154,26 +154,26 @@ def _same(one: object, other: object) -> bool:
     return type(one) is type(other) and repr(one) == repr(other)
 
 
-def _twins(new: Graph, old: Graph, pairing: Pairing, optimized: bool) -> dict[str, str]:
+def _matches(new: Graph, old: Graph, pairing: Pairing, optimized: bool) -> dict[str, str]:
     """For the tensors of `new`, those of `old` that stand in the same place."""
-    twins = {id: twin.name for id, twin in pair_ends(new.outputs, old.outputs).items()}
+    matches = {id: matched.name for id, matched in pair_ends(new.outputs, old.outputs).items()}
     for node, other in pairing.nodes.items():
-        twins |= {a: b for a, b in zip(node.inputs, other.inputs, strict=False) if a and b}
+        matches |= {a: b for a, b in zip(node.inputs, other.inputs, strict=False) if a and b}
     shared = new.index.producers.keys() & old.index.producers.keys()
-    if optimized or all(twins.get(id, id) == id for id in shared & pairing.tensors.keys()):
-        twins |= {id: id for id in shared}
+    if optimized or all(matches.get(id, id) == id for id in shared & pairing.tensors.keys()):
+        matches |= {id: id for id in shared}
     for node in new.walk() if optimized else ():
         # The layout optimizer renames tensors, but names each node after the one that it makes.
         if (made := node.name.removesuffix("_nchwc")) != node.name and old.has_tensor(made):
-            twins[node.outputs[0]] = made
-    return pairing.tensors | twins
+            matches[node.outputs[0]] = made
+    return pairing.tensors | matches
 
 
 def _replacements(
-    added: Sequence[Node], removed: set[Node], twins: Mapping[str, str], old: Graph
+    added: Sequence[Node], removed: set[Node], matches: Mapping[str, str], old: Graph
 ) -> Iterator[Replacement]:
     """From each tensor that both graphs have, upwards on both sides to the next such tensors."""
-    unclaimed, kept = set(added), set(twins.values())
+    unclaimed, kept = set(added), set(matches.values())
     order = {node: at for nodes in (added, old.walk()) for at, node in enumerate(nodes)}
 
     def above(
@@ -189,9 +189,9 @@ def _replacements(
         return sorted(found, key=order.__getitem__)
 
     for node in added:
-        ends = [old.producer(twins[id]) for id in node.outputs if id in twins]
+        ends = [old.producer(matches[id]) for id in node.outputs if id in matches]
         if was := above([end for end in ends if end], removed, kept):
-            now = above([node], unclaimed, twins) or [node]
+            now = above([node], unclaimed, matches) or [node]
             workers = [n for n in now if n.op_type not in _LAYOUT_OPS] or now
             lead = max(workers, key=lambda n: (bool(n.domain), len(n.inputs)))
             yield Replacement(lead, tuple(now), tuple(was))

@@ -27,7 +27,9 @@ class Pairing:
         self._pair_graphs(new, old)
 
     def _pair_graphs(self, new: Graph, old: Graph) -> None:
-        self.tensors |= {id: twin.name for id, twin in pair_ends(new.inputs, old.inputs).items()}
+        self.tensors |= {
+            id: matched.name for id, matched in pair_ends(new.inputs, old.inputs).items()
+        }
         ours, theirs = working_nodes(new), working_nodes(old)
         if self._share_names:
             self._pair_by(lambda node: (node.op_type, *node.proto.output), ours, theirs)
@@ -93,7 +95,7 @@ class Pairing:
 
     def _pair_upwards(self, new: Graph, old: Graph) -> None:
         """Nodes of one op that make the same operand of paired nodes."""
-        ends = [(id, twin.name) for id, twin in pair_ends(new.outputs, old.outputs).items()]
+        ends = [(id, matched.name) for id, matched in pair_ends(new.outputs, old.outputs).items()]
         for node in new.nodes:
             if other := self.nodes.get(node):
                 ends += zip(node.inputs, other.inputs, strict=False)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from onnxscope.comparison.matching.backward_search import narrow_down
 from onnxscope.comparison.matching.canonical_graph import Signatures, Structure
 from onnxscope.comparison.matching.closeness import Probe
-from onnxscope.comparison.matching.fused_groups import Bridge, Hint
-from onnxscope.comparison.matching.pairs import Alignment, Twin
+from onnxscope.comparison.matching.fused_groups import FusedGroupMatcher, Hint
+from onnxscope.comparison.matching.pairs import Alignment, Match
 from onnxscope.comparison.quantization import real_slot
 from onnxscope.errors import NotFoundError
 from onnxscope.graph import Address, Tensor
@@ -20,7 +20,7 @@ def align(ours: Structure, reference: Run, by_user: Mapping[str, str]) -> Alignm
     theirs = Structure(reference)
     inputs = pair_ends(ours.graph.inputs, theirs.graph.inputs)
     outputs = pair_ends(ours.graph.outputs, theirs.graph.outputs)
-    twins = inputs | outputs | dict(_mapped(ours, theirs, by_user))
+    matches = inputs | outputs | dict(_mapped(ours, theirs, by_user))
     named = _named(ours, theirs)
     hints: dict[str, list[Hint]] = {id: [Hint(name, "name")] for id, name in named.items()}
     for signatures in _SIGNATURES:
@@ -32,61 +32,63 @@ def align(ours: Structure, reference: Run, by_user: Mapping[str, str]) -> Alignm
             our_sides,
             their_sides,
             named,
-            twins,
+            matches,
             hints,
             signatures is not _SIGNATURES[-1],
         )
-        if all(id in twins for node in ours.nodes for id in node.outputs if id):
+        if all(id in matches for node in ours.nodes for id in node.outputs if id):
             break
-    _pair_body_inputs(ours, theirs, twins)
-    probe = Probe(ours, theirs, twins)
-    Bridge(ours, theirs, twins, hints, probe).complete()
-    narrow_down(ours, theirs, twins, probe)
-    _pair_body_inputs(ours, theirs, twins)
-    return by_twins(ours, theirs, twins)
+    _pair_body_inputs(ours, theirs, matches)
+    probe = Probe(ours, theirs, matches)
+    FusedGroupMatcher(ours, theirs, matches, hints, probe).complete()
+    narrow_down(ours, theirs, matches, probe)
+    _pair_body_inputs(ours, theirs, matches)
+    return by_matches(ours, theirs, matches)
 
 
-def by_twins(ours: Structure, theirs: Structure, twins: Mapping[str, Twin]) -> Alignment:
+def by_matches(ours: Structure, theirs: Structure, matches: Mapping[str, Match]) -> Alignment:
     pairs, reference = {}, theirs.run
     constant_outputs = [Address(t.id) for t in ours.graph.outputs if t.stored is not None]
     for address in (*ours.run.slots, *constant_outputs):
-        if (twin := twins.get(address.id)) is None:
+        if (matched := matches.get(address.id)) is None:
             continue
-        other = theirs.graph.tensor(twin.name).at(address.iterations)
+        other = theirs.graph.tensor(matched.name).at(address.iterations)
         if address in ours.run and other in reference:
-            at_iteration = Twin(str(other), twin.how, twin.sure) if other.iterations else twin
+            at_iteration = (
+                Match(str(other), matched.how, matched.sure) if other.iterations else matched
+            )
             pairs[address] = at_iteration, real_slot(reference, other)
-    used = {twin.name for twin in twins.values()}
+    used = {matched.name for matched in matches.values()}
     unused = [id for node in theirs.nodes for id in node.outputs if id and id not in used]
     missing = [tensor.id for tensor in theirs.graph.outputs if tensor.id not in used]
-    return Alignment(pairs, tuple(unused), tuple(missing), twins, theirs)
+    return Alignment(pairs, tuple(unused), tuple(missing), matches, theirs)
 
 
-def pair_ends(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> dict[str, Twin]:
+def pair_ends(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> dict[str, Match]:
     """Inputs or outputs: by name, and the rest by position if as many are left on each side."""
     by_name = {tensor.name: tensor.id for tensor in theirs}
-    twins = {t.id: Twin(by_name.pop(t.name), "name") for t in ours if t.name in by_name}
-    left = [tensor.id for tensor in ours if tensor.id not in twins]
+    matches = {t.id: Match(by_name.pop(t.name), "name") for t in ours if t.name in by_name}
+    left = [tensor.id for tensor in ours if tensor.id not in matches]
     if len(left) == len(by_name):
-        twins |= {
-            id: Twin(other, "position") for id, other in zip(left, by_name.values(), strict=True)
+        matches |= {
+            id: Match(other, "position") for id, other in zip(left, by_name.values(), strict=True)
         }
-    return twins
+    return matches
 
 
-def _names(twins: Mapping[str, Twin]) -> list[str]:
-    return [twin.name for twin in twins.values()]
+def _names(matches: Mapping[str, Match]) -> list[str]:
+    return [matched.name for matched in matches.values()]
 
 
 def _mapped(
     ours: Structure, theirs: Structure, by_user: Mapping[str, str]
-) -> Iterator[tuple[str, Twin]]:
+) -> Iterator[tuple[str, Match]]:
     for id, other in by_user.items():
         try:
             name = theirs.graph.tensor(other).id
         except NotFoundError as error:
             raise NotFoundError(str(error).replace("The model", "The reference")) from None
-        yield ours.graph.tensor(id).id, Twin(name, "map")
+        yield ours.graph.tensor(id).id, Match(name, "map")
 
 
 def _named(ours: Structure, theirs: Structure) -> dict[str, str]:
@@ -109,7 +111,7 @@ def _pair_alike(
     our_sides: tuple[Signatures, Signatures],
     their_sides: tuple[Signatures, Signatures],
     named: Mapping[str, str],
-    twins: dict[str, Twin],
+    matches: dict[str, Match],
     hints: dict[str, list[Hint]],
     with_ops: bool,
 ) -> None:
@@ -119,31 +121,31 @@ def _pair_alike(
     for id, signature in their_below.items():
         by_below.setdefault(signature, []).append(id)
     for id in above:
-        if id in twins:
+        if id in matches:
             continue
         same_below = by_below.get(below[id], []) if id in below else []
         name = named.get(id)
         unread = id not in below and name not in their_below
         if name and name in their_above and ours.op(id) == theirs.op(name):
             if name in same_below or (unread and above[id] == their_above[name]):
-                twins[id] = Twin(name, "name")
+                matches[id] = Match(name, "name")
                 continue
         elif name is None and len(same_below) == 1 and above[id] == their_above[same_below[0]]:
-            twins[id] = Twin(same_below[0], "structure")
+            matches[id] = Match(same_below[0], "structure")
             continue
         if len(same_below) == 1 and (with_ops or above[id] == their_above[same_below[0]]):
             how = "name" if name == same_below[0] else "structure"
             hints.setdefault(id, []).append(Hint(same_below[0], how, same_below=True))  # type: ignore[arg-type]
 
 
-def _pair_body_inputs(ours: Structure, theirs: Structure, twins: dict[str, Twin]) -> None:
+def _pair_body_inputs(ours: Structure, theirs: Structure, matches: dict[str, Match]) -> None:
     for node in ours.nodes:
         if not node.bodies:
             continue
-        others = (theirs.graph.producer(twins[id].name) for id in node.outputs if id in twins)
+        others = (theirs.graph.producer(matches[id].name) for id in node.outputs if id in matches)
         other = next((o for o in others if o and o.op_type == node.op_type), None)
         for name, body in node.bodies.items() if other else ():
             theirs_inputs = other.bodies[name].inputs if other and name in other.bodies else ()
             if len(theirs_inputs) == len(body.inputs):
-                for tensor, twin in zip(body.inputs, theirs_inputs, strict=True):
-                    twins.setdefault(tensor.id, Twin(twin.id, "position"))
+                for tensor, matched in zip(body.inputs, theirs_inputs, strict=True):
+                    matches.setdefault(tensor.id, Match(matched.id, "position"))

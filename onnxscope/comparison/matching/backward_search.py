@@ -8,20 +8,22 @@ from collections.abc import Callable, Iterator
 
 from onnxscope.comparison.matching.canonical_graph import Structure
 from onnxscope.comparison.matching.closeness import Probe
-from onnxscope.comparison.matching.pairs import Twin
+from onnxscope.comparison.matching.pairs import Match
 from onnxscope.comparison.matching.value_samples import is_distinctive
 
 _MOST_ANCESTORS = 24
 _LIKENESS = 0.9
 
 
-def narrow_down(ours: Structure, theirs: Structure, twins: dict[str, Twin], probe: Probe) -> None:
-    claimed = {twin.name for twin in twins.values()}
+def narrow_down(
+    ours: Structure, theirs: Structure, matches: dict[str, Match], probe: Probe
+) -> None:
+    claimed = {matched.name for matched in matches.values()}
     for id in reversed(ours.results):
-        if id not in twins or id not in ours.first:
+        if id not in matches or id not in ours.first:
             continue
-        other = twins[id].name
-        above = _open_ancestors(ours, id, lambda found: found not in twins)
+        other = matches[id].name
+        above = _open_ancestors(ours, id, lambda found: found not in matches)
         their_above = _open_ancestors(theirs, other, lambda f: f not in claimed) if above else []
         if not their_above or probe.distance(probe.forced(id)[0], other) <= probe.noise:
             continue
@@ -34,7 +36,7 @@ def narrow_down(ours: Structure, theirs: Structure, twins: dict[str, Twin], prob
                 above.remove(one)
                 their_above.remove(two)
                 if one in operands or two in their_operands:
-                    twins[one] = Twin(two, "structure", sure=False)
+                    matches[one] = Match(two, "structure", sure=False)
                     claimed.add(two)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from onnxscope.comparison.matching.canonical_graph import Structure
-from onnxscope.comparison.matching.pairs import Twin
+from onnxscope.comparison.matching.pairs import Match
 from onnxscope.comparison.matching.value_samples import Sketches, distance, sketch
 from onnxscope.comparison.quantization import real_slot
 from onnxscope.comparison.rerunning import Anchor, Rerunner
@@ -17,10 +17,10 @@ _FLOAT32_NOISE = 2e-5
 
 
 class Probe:
-    """It reads no value until it is asked, and sees `twins` as they grow."""
+    """It reads no value until it is asked, and sees `matches` as they grow."""
 
-    def __init__(self, ours: Structure, theirs: Structure, twins: Mapping[str, Twin]) -> None:
-        self._ours, self._theirs, self._twins = ours, theirs, twins
+    def __init__(self, ours: Structure, theirs: Structure, matches: Mapping[str, Match]) -> None:
+        self._ours, self._theirs, self._matches = ours, theirs, matches
 
     def forced(self, id: str) -> tuple[Array | None, object]:
         """The sketch and the shape of the tensor as it comes out of the reference's values."""
@@ -34,12 +34,12 @@ class Probe:
         return self.our_sketches.get(id), self._ours.shape(id)
 
     def _anchor(self, address: Address) -> Anchor | None:
-        if (twin := self._twins.get(address.id)) is None:
+        if (matched := self._matches.get(address.id)) is None:
             return None
-        other = self._theirs.graph.tensor(twin.name).at(address.iterations)
+        other = self._theirs.graph.tensor(matched.name).at(address.iterations)
         if other not in self._theirs.run:
             return None
-        differs = self.distance(self.our_sketches.get(address.id), twin.name) > self.noise / 8
+        differs = self.distance(self.our_sketches.get(address.id), matched.name) > self.noise / 8
         return Anchor(real_slot(self._theirs.run, other), differs)
 
     def distance(self, sample: Array | None, other: str) -> float:

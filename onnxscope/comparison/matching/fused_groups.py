@@ -11,7 +11,7 @@ from functools import cached_property
 
 from onnxscope.comparison.matching.canonical_graph import Structure
 from onnxscope.comparison.matching.closeness import Probe
-from onnxscope.comparison.matching.pairs import How, Twin
+from onnxscope.comparison.matching.pairs import How, Match
 from onnxscope.comparison.matching.value_samples import is_distinctive, sketch
 from onnxscope.comparison.quantization import real_slot
 from onnxscope.verification import Array, is_float
@@ -31,54 +31,54 @@ class Hint:
     same_below: bool = False
 
 
-class Bridge:
+class FusedGroupMatcher:
     def __init__(
         self,
         ours: Structure,
         theirs: Structure,
-        twins: dict[str, Twin],
+        matches: dict[str, Match],
         hints: Mapping[str, Sequence[Hint]],
         probe: Probe,
     ) -> None:
         self._probe = probe
-        self._ours, self._theirs, self._twins, self._hints = ours, theirs, twins, hints
-        self._claimed = {twin.name for twin in twins.values()}
+        self._ours, self._theirs, self._matches, self._hints = ours, theirs, matches, hints
+        self._claimed = {matched.name for matched in matches.values()}
 
     def complete(self) -> None:
-        """Add to `twins`, in running order."""
+        """Add to `matches`, in running order."""
         ours = self._ours
         for id in (id for node in ours.nodes for id in node.outputs if id):
-            if id in self._twins:
+            if id in self._matches:
                 continue
-            twin = self._in_the_same_place(id)
-            if twin is None and id in ours.internal:
-                twin = self._same_workings(id)
-            elif twin is None and id in ours.first:
-                twin = self._for_carrier(id) if id in ours.carried else self._by_value(id)
-            if twin:
-                self._twins[id] = twin
-                self._claimed.add(twin.name)
+            matched = self._in_the_same_place(id)
+            if matched is None and id in ours.internal:
+                matched = self._same_workings(id)
+            elif matched is None and id in ours.first:
+                matched = self._for_carrier(id) if id in ours.carried else self._by_value(id)
+            if matched:
+                self._matches[id] = matched
+                self._claimed.add(matched.name)
 
-    def _in_the_same_place(self, id: str) -> Twin | None:
+    def _in_the_same_place(self, id: str) -> Match | None:
         """Whatever its op, a tensor that is made from the same things and used in the same way."""
         hints = self._hints.get(id, ())
         if any(hint.how == "name" for hint in hints):  # Values must settle it if the two disagree.
             hints = [hint for hint in hints if hint.how == "name"]
         for hint in hints:
             if hint.same_below and self._reads_the_same(id, hint.name):
-                return Twin(hint.name, hint.how)
+                return Match(hint.name, hint.how)
         return None
 
     def _reads_the_same(self, id: str, other: str) -> bool:
         ours, theirs = self._ours, self._theirs
         if (id in ours.internal) != (other in theirs.internal):
             return False
-        wanted = {self._twin_root(operand) for operand in ours.variables(id)}
+        wanted = {self._matched_root(operand) for operand in ours.variables(id)}
         return wanted == self._their_variables(other)
 
-    def _twin_root(self, id: str) -> str | None:
-        twin = self._twins.get(id)
-        return self._theirs.original(self._theirs.root(twin.name)) if twin else None
+    def _matched_root(self, id: str) -> str | None:
+        matched = self._matches.get(id)
+        return self._theirs.original(self._theirs.root(matched.name)) if matched else None
 
     def _their_variables(self, other: str) -> set[str]:
         return set(map(self._theirs.original, self._theirs.variables(other)))
@@ -86,42 +86,42 @@ class Bridge:
     def _literal_siblings(self, id: str) -> list[str]:
         """The outputs of the reference's nodes that apply the same op to the same first input."""
         node = self._ours.graph.producer(id)
-        if node is None or node.input(0) not in self._twins:
+        if node is None or node.input(0) not in self._matches:
             return []
         at = node.outputs.index(id)
-        readers = self._theirs.graph.consumers(self._twins[node.inputs[0]].name)
+        readers = self._theirs.graph.consumers(self._matches[node.inputs[0]].name)
         return [r.outputs[at] for r in readers if r.op_type == node.op_type and r.outputs[at:]]
 
-    def _same_workings(self, id: str) -> Twin | None:
+    def _same_workings(self, id: str) -> Match | None:
         named = [hint.name for hint in self._hints.get(id, ())]
         others = [o for o in named or self._literal_siblings(id) if o in self._theirs.internal]
         if not named and len(others) > 1:
             return self._identical(id, others, *self._probe.forced(id))
-        return Twin(others[0], "name" if named else "structure") if others else None
+        return Match(others[0], "name" if named else "structure") if others else None
 
-    def _for_carrier(self, id: str) -> Twin | None:
+    def _for_carrier(self, id: str) -> Match | None:
         ours, theirs = self._ours, self._theirs
         hints = [*self._hints.get(id, ()), *self._hints.get(ours.root(id), ())]
         hints = [hint for hint in hints if theirs.shape(hint.name) == ours.shape(id)]
-        source = self._twins.get(ours.carried[id])
+        source = self._matches.get(ours.carried[id])
         own = [hint for hint in hints if hint in self._hints.get(id, ())]
         if source is None:  # A weight being decoded belongs to the node that reads it.
             if id in ours.constant:
-                return Twin(own[0].name, own[0].how) if own else None
+                return Match(own[0].name, own[0].how) if own else None
             return self._by_value(id)
         names = [hint.name for hint in own] + self._literal_siblings(id)
         names += [source.name, *(hint.name for hint in hints)]
         if ours.op(id) == "Identity" and (dropped := self._dropped_after(source.name, id)):
-            return Twin(dropped, "structure", sure=False)
+            return Match(dropped, "structure", sure=False)
         names += self._activations_after(source.name, id)
         names = [name for name in dict.fromkeys(names) if name in theirs.first] or [source.name]
         if len(names) > 1:
             sample = self._probe.our_sketches.get(id)
-            # Another encoding of the same tensor is the better twin, even where it is no nearer.
+            # Another encoding of the same tensor is the better match, even where it is no nearer.
             names.sort(
                 key=lambda n: self._probe.distance(sample, n) * (1 if n == source.name else 0.5)
             )
-        return Twin(names[0], "name" if names[0] == id else "structure", source.sure)
+        return Match(names[0], "name" if names[0] == id else "structure", source.sure)
 
     def _dropped_after(self, other: str, id: str) -> str | None:
         """The reference's node where the model has an Identity."""
@@ -132,32 +132,32 @@ class Bridge:
         fitting = (r for r in readers if theirs.shape(r) == ours.shape(id))
         return next((r for r in fitting if theirs.uses(r) == ours.uses(id)), None)
 
-    def _by_value(self, id: str) -> Twin | None:
+    def _by_value(self, id: str) -> Match | None:
         ours, theirs = self._ours, self._theirs
         hints = self._hints.get(id, ())
         hinted = [hint.name for hint in hints]
-        if twin := self._identical(id, hinted, self._probe.our_sketches.get(id), ours.shape(id)):
-            return twin
+        if matched := self._identical(id, hinted, self._probe.our_sketches.get(id), ours.shape(id)):
+            return matched
         neighbors = self._neighbors(id)
         same_op = [other for other in neighbors if theirs.op(other) == ours.op(id)]
         sample, shape = self._probe.forced(id)
-        if twin := self._identical(id, hinted + same_op, sample, shape):
-            return twin
+        if matched := self._identical(id, hinted + same_op, sample, shape):
+            return matched
         elsewhere: list[str] = []
         if sample is not None and is_distinctive(sample):
             elsewhere = self._probe.their_sketches.near(sample, shape, self._probe.noise)
         if free := next(filter(self._is_free, elsewhere), None):
-            return Twin(free, "value", sure=False)
-        if twin := self._guess(id, sample, shape, neighbors, bool(elsewhere)):
-            return twin
+            return Match(free, "value", sure=False)
+        if matched := self._guess(id, sample, shape, neighbors, bool(elsewhere)):
+            return matched
         if not elsewhere and sample is not None and self._is_quantized_result(id):
             near = self._probe.their_sketches.near(sample, shape, _QUANTIZATION_NOISE)
             elsewhere = list(filter(self._is_free, near))
-        return Twin(elsewhere[0], "value", sure=False) if elsewhere else None
+        return Match(elsewhere[0], "value", sure=False) if elsewhere else None
 
     def _identical(
         self, id: str, others: Sequence[str], sample: Array | None, shape: object
-    ) -> Twin | None:
+    ) -> Match | None:
         noise = self._probe.noise if is_float(self._ours.dtype(id)) else 0
         same = [
             other
@@ -167,11 +167,11 @@ class Bridge:
         if not same:
             return None
         best = min(same, key=lambda other: (other != id, not self._is_free(other)))
-        return Twin(best, "name" if best == id else "structure", sure=best == id)
+        return Match(best, "name" if best == id else "structure", sure=best == id)
 
     def _neighbors(self, id: str) -> list[str]:
         """What the reference makes from the counterparts of this tensor's operands."""
-        roots = filter(None, map(self._twin_root, self._ours.operands(id)))
+        roots = filter(None, map(self._matched_root, self._ours.operands(id)))
         found = [other for root in roots for other in self._theirs.readers.get(root, ())]
         if id in self._ours.constant or not self._ours.variables(id):
             found += self._their_constants.get(self._ours.op(id), [])
@@ -184,7 +184,7 @@ class Bridge:
         shape: object,
         neighbors: Sequence[str],
         is_repeat: bool,
-    ) -> Twin | None:
+    ) -> Match | None:
         """The counterpart of a node that computes something else than any of the reference's.
 
         A node `is_repeat` if it gives a value that is paired already, as a Mul by ones does.
@@ -201,13 +201,13 @@ class Bridge:
         hint = next((hint for hint in hints if hint.name == best), None)
         same_op = theirs.op(best) == ours.op(id)
         if hint and same_op and self._reads_the_same(id, best):
-            return Twin(best, hint.how)
+            return Match(best, hint.how)
         is_quantized = same_op and ours.core(id) is not ours.graph.producer(id)
         if not is_quantized and self._rejoins_later(id, is_repeat):
             return None
         if hint:
-            return Twin(best, hint.how, self._reads_the_same(id, best))
-        return Twin(best, "structure", sure=False)
+            return Match(best, hint.how, self._reads_the_same(id, best))
+        return Match(best, "structure", sure=False)
 
     def _fits(self, id: str, shape: object, other: str) -> bool:
         ours, theirs = self._ours, self._theirs
@@ -226,7 +226,7 @@ class Bridge:
             return False
         if ours.op(id) != theirs.op(other):
             return ours.uses(id) == theirs.uses(other) and self._reads_the_same(id, other)
-        known = {self._twin_root(operand) for operand in ours.variables(id)} - {None}
+        known = {self._matched_root(operand) for operand in ours.variables(id)} - {None}
         used_alike = bool(ours.uses(id) & theirs.uses(other)) or distance < _QUANTIZATION_NOISE
         is_folded = bool(self._activations_after(other, id))
         used_alike |= ours.run.failure is not None and self._reads_the_same(id, other)
@@ -258,9 +258,10 @@ class Bridge:
                 if sample is not None and is_distinctive(sample):
                     # Stricter than elsewhere, since a real fault may fade within a few nodes.
                     same = probe.their_sketches.near(sample, shape, probe.noise / 4)
-                    twin = self._twins.get(reader)
+                    matched = self._matches.get(reader)
                     if any(
-                        is_repeat or self._is_free(o) or (twin and o == twin.name) for o in same
+                        is_repeat or self._is_free(o) or (matched and o == matched.name)
+                        for o in same
                     ):
                         return True
         return False

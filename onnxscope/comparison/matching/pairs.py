@@ -13,7 +13,7 @@ How = Literal["name", "position", "structure", "value", "scope", "map"]
 
 
 @dataclass(frozen=True, slots=True)
-class Twin:
+class Match:
     """A tensor's counterpart in the reference. One that is not `sure` is a guess."""
 
     name: str
@@ -25,15 +25,15 @@ class Twin:
 class Alignment:
     """The reference's value, dequantized, for each of the model's that has a counterpart.
 
-    Where the reference is a graph, `twins` pairs the ids and `theirs` is its structure.
+    Where the reference is a graph, `matches` pairs the ids and `theirs` is its structure.
     `unused` names the reference's values that nothing was paired with, and `missing` those of
     them that the model should have had, such as an output.
     """
 
-    pairs: Mapping[Address, tuple[Twin, Slot]]
+    pairs: Mapping[Address, tuple[Match, Slot]]
     unused: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
-    twins: Mapping[str, Twin] = field(default_factory=dict)
+    matches: Mapping[str, Match] = field(default_factory=dict)
     theirs: Structure | None = None
 
 

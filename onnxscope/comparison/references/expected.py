@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from onnxscope.comparison.matching.canonical_graph import Structure
-from onnxscope.comparison.matching.pairs import Alignment, Twin
+from onnxscope.comparison.matching.pairs import Alignment, Match
 from onnxscope.comparison.matching.value_samples import Sketches, is_distinctive, sketch
 from onnxscope.comparison.quantization import real_slot
 from onnxscope.errors import NotFoundError, did_you_mean
@@ -30,62 +30,66 @@ def align_expected(
 ) -> Alignment:
     """By the user's map and by name; then outputs by position and shape; then the rest by value."""
     graph, run = ours.graph, ours.run
-    twins: dict[Address, Twin] = {}
+    matches: dict[Address, Match] = {}
     for name in expected.keys() - set(by_user.values()):
         if graph.has_tensor((address := graph.address(name)).id):
-            twins[address] = Twin(name, "name")
+            matches[address] = Match(name, "name")
     for id, name in by_user.items():
         if name not in expected:
             raise NotFoundError(
                 f"The reference has no tensor {name!r}.{did_you_mean(name, expected)}"
             )
         graph.tensor(graph.address(id).id)
-        twins[graph.address(id)] = Twin(name, "map")
+        matches[graph.address(id)] = Match(name, "map")
     for pair_more in (_outputs_by_shape, _outputs_by_size, _by_value):
-        used = {twin.name for twin in twins.values()}
+        used = {matched.name for matched in matches.values()}
         if left := {name: slot for name, slot in expected.items() if name not in used}:
-            twins |= dict(pair_more(ours, left, twins))
-    in_order = dict.fromkeys([*(at for at in run.slots if at in twins), *twins])
-    pairs = {at: (twins[at], expected[twins[at].name]) for at in in_order if at in run}
-    used = {twin.name for twin, _ in pairs.values()}
+            matches |= dict(pair_more(ours, left, matches))
+    in_order = dict.fromkeys([*(at for at in run.slots if at in matches), *matches])
+    pairs = {at: (matches[at], expected[matches[at].name]) for at in in_order if at in run}
+    used = {matched.name for matched, _ in pairs.values()}
     unused = tuple(name for name in expected if name not in used)
     return Alignment(pairs, unused, missing=unused)
 
 
 def _outputs_by_shape(
-    ours: Structure, left: Mapping[str, Slot], twins: Mapping[Address, Twin]
-) -> Iterator[tuple[Address, Twin]]:
-    outputs = [t.id for t in ours.graph.outputs if Address(t.id) not in twins and t.id in ours.run]
+    ours: Structure, left: Mapping[str, Slot], matches: Mapping[Address, Match]
+) -> Iterator[tuple[Address, Match]]:
+    outputs = [
+        t.id for t in ours.graph.outputs if Address(t.id) not in matches and t.id in ours.run
+    ]
     for shape in dict.fromkeys(map(ours.shape, outputs)):
         ids = [id for id in outputs if ours.shape(id) == shape]
         names = [name for name, slot in left.items() if slot.type.shape == shape]
         if len(ids) == len(names) and len(left) <= len(outputs):
             for id, name in zip(ids, names, strict=True):
-                yield Address(id), Twin(name, "position")
+                yield Address(id), Match(name, "position")
 
 
 def _outputs_by_size(
-    ours: Structure, left: Mapping[str, Slot], twins: Mapping[Address, Twin]
-) -> Iterator[tuple[Address, Twin]]:
+    ours: Structure, left: Mapping[str, Slot], matches: Mapping[Address, Match]
+) -> Iterator[tuple[Address, Match]]:
     """By value, an output that is laid out wrongly would pass for the tensor it was made from."""
-    outputs = [t.id for t in ours.graph.outputs if Address(t.id) not in twins and t.id in ours.run]
+    outputs = [
+        t.id for t in ours.graph.outputs if Address(t.id) not in matches and t.id in ours.run
+    ]
     for id, (name, slot) in zip(outputs, left.items(), strict=False):
         sizes = {getattr(value, "size", None) for value in (ours.run[id], slot.read())}
         if len(outputs) == len(left) and len(sizes) == 1:
-            yield Address(id), Twin(name, "position")
+            yield Address(id), Match(name, "position")
 
 
 def _by_value(
-    ours: Structure, left: Mapping[str, Slot], twins: Mapping[Address, Twin]
-) -> Iterator[tuple[Address, Twin]]:
+    ours: Structure, left: Mapping[str, Slot], matches: Mapping[Address, Match]
+) -> Iterator[tuple[Address, Match]]:
     run, shapes = ours.run, {slot.type.shape for slot in left.values()}
-    free = [at for at in run.slots if at not in twins and run.type(at).shape in shapes]
+    free = [at for at in run.slots if at not in matches and run.type(at).shape in shapes]
     sketches = Sketches((str(at), real_slot(run, at)) for at in free)
     for name, slot in left.items():
         sample = sketch(slot.read())
         if sample is not None and is_distinctive(sample):
             for key in sketches.near(sample, slot.type.shape, _SAME_VALUE)[:1]:
-                yield ours.graph.address(key), Twin(name, "value", sure=False)
+                yield ours.graph.address(key), Match(name, "value", sure=False)
 
 
 def _own(value: Any, name: str) -> Value:

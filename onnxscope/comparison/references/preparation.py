@@ -9,9 +9,9 @@ from typing import Any, Literal
 import numpy as np
 import onnx
 
-from onnxscope.comparison.matching.alignment import align, by_twins, pair_ends
+from onnxscope.comparison.matching.alignment import align, by_matches, pair_ends
 from onnxscope.comparison.matching.canonical_graph import Structure
-from onnxscope.comparison.matching.pairs import Alignment, Twin
+from onnxscope.comparison.matching.pairs import Alignment, Match
 from onnxscope.comparison.references.expected import align_expected, keep_expected
 from onnxscope.comparison.references.optimization import as_optimized
 from onnxscope.comparison.references.pytorch import ModuleReference
@@ -81,13 +81,15 @@ def prepare(
 def _align_runs(ours: Structure, reference: Run, by_user: Mapping[str, str]) -> Alignment:
     reference, fused = as_optimized(reference)
     if reference.graph is ours.graph and not by_user:
-        twins = {
-            id: Twin(id, "name") for id in ours.first if ours.graph.tensor(id).kind != "constant"
+        matches = {
+            id: Match(id, "name") for id in ours.first if ours.graph.tensor(id).kind != "constant"
         }
-        alignment = by_twins(ours, Structure(reference), twins)
+        alignment = by_matches(ours, Structure(reference), matches)
     else:
         alignment = align(ours, reference, by_user)
-    pairs = {at: p for at, p in alignment.pairs.items() if alignment.twins[at.id].name not in fused}
+    pairs = {
+        at: p for at, p in alignment.pairs.items() if alignment.matches[at.id].name not in fused
+    }
     return replace(alignment, pairs=pairs)
 
 
@@ -169,13 +171,13 @@ def feeds_for(graph: Graph, other: Graph | None, feeds: Mapping[str, Value]) -> 
     own = {tensor.name for tensor in (*graph.inputs, *graph.defaults)}
     theirs = {tensor.name for tensor in (*other.inputs, *other.defaults)}
     fitted = {name: value for name, value in feeds.items() if name in own or name not in theirs}
-    for id, twin in pair_ends(graph.inputs, other.inputs).items():
-        value = feeds.get(id, feeds.get(twin.name))
+    for id, matched in pair_ends(graph.inputs, other.inputs).items():
+        value = feeds.get(id, feeds.get(matched.name))
         if not isinstance(value, np.ndarray):
             fitted |= {} if value is None else {id: value}
             continue
         wanted = getattr(graph.declarations.get(id), "dtype", None)
-        meant_for = getattr(other.declarations.get(twin.name), "dtype", None)
+        meant_for = getattr(other.declarations.get(matched.name), "dtype", None)
         if wanted != meant_for == value.dtype.name or (is_float(wanted) and wanted != "float32"):
             cast = converted(value, wanted)
             is_safe = is_float(value.dtype.name) if is_float(wanted) else (cast == value).all()

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from onnxscope.comparison.matching.canonical_graph import Structure
-from onnxscope.comparison.matching.pairs import Alignment, Twin
+from onnxscope.comparison.matching.pairs import Alignment, Match
 from onnxscope.comparison.matching.value_samples import distance, sketch
 from onnxscope.comparison.references.pytorch_calls import Call, arguments_for, record_calls
 from onnxscope.comparison.references.pytorch_scopes import SAME_VALUE, Scopes
@@ -45,20 +45,22 @@ class ModuleReference:
         for node in ours.graph.nodes if spoilt else ():
             if not spoilt.isdisjoint(node.reads):
                 spoilt.update(node.outputs)
-        twins = {id: replace(twin, sure=id in spoilt) for id, twin in self._scopes.twins()}
-        twins |= {
-            id: Twin(f"output{place}", "position") for id, place in self._outputs(self._result)
+        matches = {
+            id: replace(matched, sure=id in spoilt) for id, matched in self._scopes.matches()
+        }
+        matches |= {
+            id: Match(f"output{place}", "position") for id, place in self._outputs(self._result)
         }
         for id, name in by_user.items():
             if name not in values:
                 raise NotFoundError(f"The module gave no {name!r}.{did_you_mean(name, values)}")
-            twins[ours.graph.tensor(id).id] = Twin(name, "map")
+            matches[ours.graph.tensor(id).id] = Match(name, "map")
         pairs = {
-            at: (twins[at.id], values[twins[at.id].name])
+            at: (matches[at.id], values[matches[at.id].name])
             for at in ours.run.slots
-            if at.id in twins and not at.iterations
+            if at.id in matches and not at.iterations
         }
-        used = {twin.name for twin, _ in pairs.values()}
+        used = {matched.name for matched, _ in pairs.values()}
         unused = tuple(name for name in values if name not in used)
         # A module often returns more than was exported. That matters only if an output is left too.
         is_complete = all(Address(tensor.id) in pairs for tensor in ours.graph.outputs)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from onnxscope.comparison.matching.canonical_graph import Structure
-from onnxscope.comparison.matching.pairs import Twin
+from onnxscope.comparison.matching.pairs import Match
 from onnxscope.comparison.matching.value_samples import Sketches, distance, is_distinctive, sketch
 from onnxscope.comparison.quantization import real_slot
 from onnxscope.comparison.references.pytorch_calls import Call
@@ -40,7 +40,7 @@ class Scopes:
                         self._exits.setdefault(scope, []).append(id)
         self._sketches = Sketches((id, real_slot(ours.run, Address(id))) for id in computed)
 
-    def twins(self) -> Iterator[tuple[str, Twin]]:
+    def matches(self) -> Iterator[tuple[str, Match]]:
         by_scope: dict[Scope, list[tuple[str, Slot]]] = {}
         for at, call in enumerate(self._calls):
             source = at + 1 if self._is_folded_with_next(at) else at
@@ -53,7 +53,7 @@ class Scopes:
             for id, name in self._in_scope(scope, outputs):
                 if id not in taken:
                     taken.add(id)
-                    yield id, Twin(name, "scope", sure=False)
+                    yield id, Match(name, "scope", sure=False)
 
     def _is_folded_with_next(self, at: int) -> bool:
         """Whether the export merged this module and the BatchNorm after it into one node."""

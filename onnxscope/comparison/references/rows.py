@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnxscope.comparison.matching.canonical_graph import Structure
-from onnxscope.comparison.matching.pairs import Alignment, PartialSlot, Twin
+from onnxscope.comparison.matching.pairs import Alignment, Match, PartialSlot
 from onnxscope.comparison.quantization import real_slot
 from onnxscope.display import ProgressBar
 from onnxscope.errors import OnnxscopeError
@@ -77,7 +77,7 @@ def align_rows(ours: Structure) -> Alignment:
             continue  # A row's own number, or a position in the batch, differs by rights.
         if places := _places(rows, slots, batch):
             stacked = _Stacked(batch, list(zip(places, slots, strict=True)))
-            pairs[address] = Twin(str(address), "name", sure=is_output), stacked
+            pairs[address] = Match(str(address), "name", sure=is_output), stacked
     if not run.failure and outputs.isdisjoint(address.id for address in pairs):
         raise OnnxscopeError(
             "No output has one part for each row of the batch, so rows cannot be compared. "

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from onnxscope.diagnosis.context import Inquiry
+from onnxscope.diagnosis.context import Context
 from onnxscope.display import count, join_words
 from onnxscope.findings import Edit, Finding, Fix, Severity, Source
 from onnxscope.graph import Dim, Tensor, ValueType
@@ -28,8 +28,8 @@ class Contradiction:
         return Edit("declare", self.tensor.id, {"type": self.corrected.to_dict()})
 
 
-def contradictions(inquiry: Inquiry) -> list[Contradiction]:
-    graph, run = inquiry.graph, inquiry.run
+def contradictions(context: Context) -> list[Contradiction]:
+    graph, run = context.graph, context.run
     sizes: dict[str, Dim] = {}
     for tensor in graph.inputs:
         if tensor.id in run and tensor.declared:
@@ -63,16 +63,16 @@ def harmless(found: Sequence[Contradiction]) -> Iterator[Finding]:
 
 
 def harmful(
-    inquiry: Inquiry, found: Sequence[Contradiction], harm: str, check: Check | None = None
+    context: Context, found: Sequence[Contradiction], harm: str, check: Check | None = None
 ) -> Finding | None:
     """The finding, if correcting the declarations is what mends the user's own run."""
-    if not found or not inquiry.as_user.passes([c.edit for c in found], check):
+    if not found or not context.as_user.passes([c.edit for c in found], check):
         return None
     suspects = sorted(found, key=lambda contradiction: not contradiction.certain)
     alone = (
         c
         for c in suspects[:_MOST_TRIED_ALONE]
-        if len(found) == 1 or inquiry.as_user.passes([c.edit], check)
+        if len(found) == 1 or context.as_user.passes([c.edit], check)
     )
     first = next(alone, suspects[0])
     ordered = [first, *(c for c in suspects if c is not first)]

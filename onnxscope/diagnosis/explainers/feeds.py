@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onnxscope.diagnosis.context import Inquiry
+from onnxscope.diagnosis.context import Context
 from onnxscope.display import join_words, shape_text
 from onnxscope.errors import near_matches
 from onnxscope.findings import Edit, Finding, Fix, Source
@@ -29,8 +29,8 @@ class Slip:
     habit: object = None  # Slips with the same one are one fault.
 
 
-def explain(inquiry: Inquiry) -> list[Finding]:
-    graph, feeds = inquiry.graph, inquiry.feeds
+def explain(context: Context) -> list[Finding]:
+    graph, feeds = context.graph, context.feeds
     renames = _renames(graph, feeds)
     slips = [
         Slip(
@@ -46,7 +46,7 @@ def explain(inquiry: Inquiry) -> list[Finding]:
     misshapen = {problem.name for problem in problems if problem.kind in ("rank", "size")}
     slips += _shared_dims(graph, {n: v for n, v in renamed.items() if n not in misshapen})
     edits = [edit for slip in slips for edit in slip.fix.edits]
-    runs = bool(slips) and all(slip.fix.edits for slip in slips) and _runs_with(inquiry, edits)
+    runs = bool(slips) and all(slip.fix.edits for slip in slips) and _runs_with(context, edits)
     habits: dict[object, list[Slip]] = {}
     for slip in slips:
         habits.setdefault(slip.habit or slip.message, []).append(slip)
@@ -79,9 +79,9 @@ def _merged(slips: list[Slip]) -> Slip:
     )
 
 
-def _runs_with(inquiry: Inquiry, edits: list[Edit]) -> bool:
-    graph, feeds = apply_edits(inquiry.graph, inquiry.feeds, edits)
-    return not any(_shared_dims(graph, feeds)) and inquiry.as_user.passes(edits)
+def _runs_with(context: Context, edits: list[Edit]) -> bool:
+    graph, feeds = apply_edits(context.graph, context.feeds, edits)
+    return not any(_shared_dims(graph, feeds)) and context.as_user.passes(edits)
 
 
 def _renames(graph: Graph, feeds: Feeds) -> dict[str, str]:

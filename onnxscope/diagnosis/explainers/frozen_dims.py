@@ -5,7 +5,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import replace
 
-from onnxscope.diagnosis.context import Inquiry
+from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.size_conflicts import (
     PINNING,
     Blame,
@@ -20,28 +20,30 @@ from onnxscope.findings import Fix
 from onnxscope.graph import Node
 from onnxscope.provenance import is_dynamic_input
 from onnxscope.shapes import Analysis, Constraint, DimOrigin, constraint_origins, source_of
-from onnxscope.shapes.frozen_dims import unbake
+from onnxscope.shapes.frozen_dims import free_reshapes
 
 _EXPORT_AGAIN = "read that size from the tensor's shape, and export again"
 
 
 def baked_size(
-    inquiry: Inquiry, clash: Clash, remedy: Remedy | None, axes: Sequence[DimOrigin]
+    context: Context, clash: Clash, remedy: Remedy | None, axes: Sequence[DimOrigin]
 ) -> Blame | None:
-    graph, analysis = inquiry.graph, inquiry.analysis
+    graph, analysis = context.graph, context.analysis
     objection = next(
         (
             c
             for c in analysis.constraints
-            if c.node == clash.node.id and c.holds(inquiry.sizes) is False
+            if c.node == clash.node.id and c.holds(context.sizes) is False
         ),
         None,
     )
-    constant = _pinning_constant(inquiry, clash, objection, remedy)
-    mended = unbake(analysis, remedy.sizes, inquiry.sizes) if remedy and remedy.sizes else None
+    constant = _pinning_constant(context, clash, objection, remedy)
+    mended = (
+        free_reshapes(analysis, remedy.sizes, context.sizes) if remedy and remedy.sizes else None
+    )
     fix = None
     if mended and mended.edits:
-        if left := mended.analysis.violated(inquiry.sizes):
+        if left := mended.analysis.violated(context.sizes):
             if _meets_a_weight(mended.analysis, left[0]):
                 return None  # The constant only repeats what a weight demands.
         else:
@@ -53,41 +55,41 @@ def baked_size(
                 else ""
             )
             text = f"{_EXPORT_AGAIN}; or give {first.label} the target {shape}{others}"
-            fix = inquiry.trials.first_that_works([Fix(text, edits=mended.edits)])
-            constant = (fix and _constant_of(inquiry, clash, first, remedy)) or constant
+            fix = context.trials.first_that_works([Fix(text, edits=mended.edits)])
+            constant = (fix and _constant_of(context, clash, first, remedy)) or constant
     if constant is None:
         return None
     axis = remedy.axis if remedy else axes[0]
     at = f" at {remedy.size:,}" if remedy and len(axes) == 1 else ""
     cause = (
-        f"{axis_text(inquiry, axis.tensor, axis.axis or 0)} "
+        f"{axis_text(context, axis.tensor, axis.axis or 0)} "
         f"is declared dynamic, but the export froze it{at} in this constant"
     )
-    blame = blame_on(inquiry, constant, clash, cause, fix or Fix(_EXPORT_AGAIN))
+    blame = blame_on(context, constant, clash, cause, fix or Fix(_EXPORT_AGAIN))
     return replace(blame, sources=[blame.sources[0], source_of(graph, axis), *blame.sources[1:]])
 
 
 def _pinning_constant(
-    inquiry: Inquiry, clash: Clash, objection: Constraint | None, remedy: Remedy | None
+    context: Context, clash: Clash, objection: Constraint | None, remedy: Remedy | None
 ) -> DimOrigin | None:
     """The constant on the side of an equality that no input can move."""
     if clash.constraint is None or clash.constraint.relation not in PINNING:
         return None
     dims = (objection.left.dim, objection.right.dim) if objection else (None, None)
     for origins, dim in zip((clash.right, clash.left), dims[::-1], strict=True):
-        if isinstance(dim, int) or not any(is_dynamic_input(inquiry.run, o) for o in origins):
-            if any(is_learned(inquiry.graph, origin) for origin in origins):
+        if isinstance(dim, int) or not any(is_dynamic_input(context.run, o) for o in origins):
+            if any(is_learned(context.graph, origin) for origin in origins):
                 return None
             baked = [origin for origin in origins if origin.kind in ("constant", "weight")]
-            baked = [origin for origin in baked if not _splits_a_weight(inquiry, clash, origin)]
+            baked = [origin for origin in baked if not _splits_a_weight(context, clash, origin)]
             return min(baked, key=lambda o: not (remedy and o.value == remedy.size), default=None)
     return None
 
 
-def _splits_a_weight(inquiry: Inquiry, clash: Clash, origin: DimOrigin) -> bool:
+def _splits_a_weight(context: Context, clash: Clash, origin: DimOrigin) -> bool:
     """A count of heads is a constant too, but it divides a learned width and froze nothing."""
-    trace = inquiry.tracer.extents.at(clash.failure.iterations)
-    makers = (inquiry.graph.producer(id) for id in origin.path)
+    trace = context.tracer.extents.at(clash.failure.iterations)
+    makers = (context.graph.producer(id) for id in origin.path)
     reshape = next((node for node in makers if node and node.op_type == "Reshape"), None)
     if reshape is None:
         return False
@@ -109,15 +111,15 @@ def _splits_a_weight(inquiry: Inquiry, clash: Clash, origin: DimOrigin) -> bool:
     ]
     return any(
         (origins := trace.origins(reshape.inputs[0], axis))
-        and not any(is_dynamic_input(inquiry.run, o) for o in origins)
+        and not any(is_dynamic_input(context.run, o) for o in origins)
         for axis in inside
     )
 
 
 def _constant_of(
-    inquiry: Inquiry, clash: Clash, reshape: Node, remedy: Remedy | None
+    context: Context, clash: Clash, reshape: Node, remedy: Remedy | None
 ) -> DimOrigin | None:
-    trace = inquiry.tracer.extents.at(clash.failure.iterations)
+    trace = context.tracer.extents.at(clash.failure.iterations)
     requested = trace.facts[reshape.inputs[1]].values or ()
     baked = [o for dim in requested for o in trace.origins_of(dim) if o.kind == "constant"]
     found = min(baked, key=lambda o: not (remedy and o.value == remedy.size), default=None)

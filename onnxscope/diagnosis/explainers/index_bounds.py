@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope.diagnosis.context import Inquiry
+from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.indices import Indexing
 from onnxscope.diagnosis.explainers.swapped_inputs import swapped_inputs
 from onnxscope.diagnosis.input_sizes import (
@@ -33,11 +33,11 @@ class Blame:
     others: tuple[Source, ...] = ()
 
 
-def explain(inquiry: Inquiry, step: Step) -> Finding | None:
+def explain(context: Context, step: Step) -> Finding | None:
     indexing = Indexing.of(step)
     if indexing is None or not indexing.outside.any():
         return None
-    blame, table = _blame(inquiry, step, indexing), indexing.table
+    blame, table = _blame(context, step, indexing), indexing.table
     bad, total = int(indexing.outside.sum()), indexing.outside.size
     tally = (
         f"{bad:,} of {count(total, 'index', 'indices')} {'is' if bad == 1 else 'are'} out of range"
@@ -48,7 +48,7 @@ def explain(inquiry: Inquiry, step: Step) -> Finding | None:
         severity="error",
         **step.node.place(step.iterations),
         message=f"index {indexing.value} is outside {_table_text(indexing)}",
-        details=(("table", f"{table.address.id}  {inquiry.run.type(table.address)}"),),
+        details=(("table", f"{table.address.id}  {context.run.type(table.address)}"),),
         cause=blame.cause,
         sources=(replace(first, note=f"{first.note}; {tally}" if first.note else tally), *rest),
         path=blame.trace.path,
@@ -64,58 +64,58 @@ def _table_text(indexing: Indexing) -> str:
     return "an empty table" if indexing.axis == 0 else f"axis {indexing.axis}, which is empty"
 
 
-def _blame(inquiry: Inquiry, step: Step, indexing: Indexing) -> Blame:
-    tracer = inquiry.tracer
+def _blame(context: Context, step: Step, indexing: Indexing) -> Blame:
+    tracer = context.tracer
     size = tracer.trace(indexing.table.extent(indexing.axis))
     if indexing.rows == 0:
-        return _empty_table(inquiry, size)
+        return _empty_table(context, size)
     index = tracer.trace(indexing.first, innocent=tracer.contributors(indexing.sound_neighbors()))
     source = index.source
-    if source.kind != "input_dim" and (length := _counted_length(inquiry, indexing, index)):
-        return _too_long(inquiry, indexing, length, size)
+    if source.kind != "input_dim" and (length := _counted_length(context, indexing, index)):
+        return _too_long(context, indexing, length, size)
     if source.kind == "input":
-        swap = swapped_inputs(inquiry, step, indexing, source)
-        return Blame(index, *swap) if swap else _bad_input(inquiry, indexing, index, size)
-    if source.kind == "input_dim" and _varies(inquiry, source):
+        swap = swapped_inputs(context, step, indexing, source)
+        return Blame(index, *swap) if swap else _bad_input(context, indexing, index, size)
+    if source.kind == "input_dim" and _varies(context, source):
         return (
-            _past_a_size(inquiry, indexing, index, size)
-            if _varies(inquiry, size.source)
-            else _too_long(inquiry, indexing, index, size)
+            _past_a_size(context, indexing, index, size)
+            if _varies(context, size.source)
+            else _too_long(context, indexing, index, size)
         )
     if index.hops[0].axis is not None and source.kind != "node":
-        if _varies(inquiry, size.source):
-            return _too_short(inquiry, indexing, index, size)
+        if _varies(context, size.source):
+            return _too_short(context, indexing, index, size)
         return _table_too_short(indexing, index, size)
     if source.kind == "constant":
-        return _bad_constant(inquiry, indexing, index, size)
+        return _bad_constant(context, indexing, index, size)
     return Blame(index, None, others=size.sources)
 
 
-def _varies(inquiry: Inquiry, source: Source) -> bool:
+def _varies(context: Context, source: Source) -> bool:
     return (
         source.kind == "input_dim"
         and source.axis is not None
-        and is_dynamic(inquiry, source.name, source.axis)
+        and is_dynamic(context, source.name, source.axis)
     )
 
 
-def _counted_length(inquiry: Inquiry, indexing: Indexing, index: Trace) -> Trace | None:
+def _counted_length(context: Context, indexing: Indexing, index: Trace) -> Trace | None:
     """Positions 0, 1, 2, ... are none of them wrong: the length that they count is."""
     axis = indexing.ramp_axis()
     if axis is None or (
         index.source.kind == "input" and indexing.first.index[axis] < indexing.rows - 2
     ):
         return None
-    length = inquiry.tracer.trace(indexing.indices.extent(axis))
-    return length if _varies(inquiry, length.source) else None
+    length = context.tracer.trace(indexing.indices.extent(axis))
+    return length if _varies(context, length.source) else None
 
 
-def _too_long(inquiry: Inquiry, indexing: Indexing, length: Trace, size: Trace) -> Blame:
+def _too_long(context: Context, indexing: Indexing, length: Trace, size: Trace) -> Blame:
     source = length.source
     assert source.axis is not None
-    where, fed = axis_text(inquiry, source.name, source.axis), source.value
+    where, fed = axis_text(context, source.name, source.axis), source.value
     excess = int(np.abs(indexing.indices.array[indexing.peers]).max()) - (indexing.rows - 1)
-    found = largest_that_works(inquiry, source.name, source.axis, fed - excess)
+    found = largest_that_works(context, source.name, source.axis, fed - excess)
     if found is None:
         cause = f"the index grows with {where}, which has length {fed:,}"
         return Blame(length, cause, others=size.sources[:1])
@@ -125,27 +125,27 @@ def _too_long(inquiry: Inquiry, indexing: Indexing, length: Trace, size: Trace) 
     return Blame(length, cause, fix, size.sources[:1])
 
 
-def _past_a_size(inquiry: Inquiry, indexing: Indexing, index: Trace, size: Trace) -> Blame:
+def _past_a_size(context: Context, indexing: Indexing, index: Trace, size: Trace) -> Blame:
     """Both the index and the table's size follow from the inputs' sizes."""
     if (index.source.name, index.source.axis) != (size.source.name, size.source.axis):
-        return _too_long(inquiry, indexing, index, size)
-    where = axis_text(inquiry, index.source.name, index.source.axis or 0)
+        return _too_long(context, indexing, index, size)
+    where = axis_text(context, index.source.name, index.source.axis or 0)
     return Blame(
         index,
         f"the index and the table's size both follow from {where}: a count is used as a position",
     )
 
 
-def _too_short(inquiry: Inquiry, indexing: Indexing, index: Trace, size: Trace) -> Blame:
+def _too_short(context: Context, indexing: Indexing, index: Trace, size: Trace) -> Blame:
     source = size.source
     assert source.axis is not None
     values = indexing.indices.array[indexing.peers]
     needed = source.value + max(int(values.max()) + 1, -int(values.min())) - indexing.rows
-    where = axis_text(inquiry, source.name, source.axis)
+    where = axis_text(context, source.name, source.axis)
     cause = (
         f"the model reads position {indexing.value}, but {where} has only length {source.value:,}"
     )
-    edits = working_resizing(inquiry, source.name, source.axis, needed)
+    edits = working_resizing(context, source.name, source.axis, needed)
     fix = edits and Fix(
         f"lengthen that axis to at least {needed:,}", True, edits, f"at {needed:,}, {RUNS}"
     )
@@ -163,10 +163,10 @@ def _table_too_short(indexing: Indexing, index: Trace, size: Trace) -> Blame:
     )
 
 
-def _empty_table(inquiry: Inquiry, size: Trace) -> Blame:
+def _empty_table(context: Context, size: Trace) -> Blame:
     source = size.source
     if source.kind == "input_dim" and source.axis is not None and source.value == 0:
-        edits = working_resizing(inquiry, source.name, source.axis, 1)
+        edits = working_resizing(context, source.name, source.axis, 1)
         fix = Fix(
             "feed at least one element on that axis",
             bool(edits),
@@ -175,12 +175,12 @@ def _empty_table(inquiry: Inquiry, size: Trace) -> Blame:
         )
         return Blame(
             size,
-            f"the table is empty because {axis_text(inquiry, source.name, source.axis)} is",
+            f"the table is empty because {axis_text(context, source.name, source.axis)} is",
             fix,
         )
     if source.kind == "input_dim" and source.axis is not None:
         tries = (
-            (n, working_resizing(inquiry, source.name, source.axis, n))
+            (n, working_resizing(context, source.name, source.axis, n))
             for n in range(source.value + 1, source.value + 5)
         )
         found = next(
@@ -193,7 +193,7 @@ def _empty_table(inquiry: Inquiry, size: Trace) -> Blame:
         )
         return Blame(
             size,
-            f"the table is empty because {axis_text(inquiry, source.name, source.axis)} is too short",
+            f"the table is empty because {axis_text(context, source.name, source.axis)} is too short",
             found,
         )
     if source.kind == "node":
@@ -206,35 +206,35 @@ def _empty_table(inquiry: Inquiry, size: Trace) -> Blame:
     )
 
 
-def _bad_input(inquiry: Inquiry, indexing: Indexing, index: Trace, size: Trace) -> Blame:
+def _bad_input(context: Context, indexing: Indexing, index: Trace, size: Trace) -> Blame:
     source = index.source
     element = f"{element_text(source.name, source.index)} = {number_text(source.value)}"
     direct = all(hop.value == source.value for hop in index.hops)
     if not direct:
         cause = f"{element} becomes index {indexing.value}; the valid ones are 0 to {indexing.rows - 1:,}"
-    elif _varies(inquiry, size.source):
+    elif _varies(context, size.source):
         cause = (
             f"{element} points past the end of "
-            f"{axis_text(inquiry, size.source.name, size.source.axis or 0)}"
+            f"{axis_text(context, size.source.name, size.source.axis or 0)}"
         )
     else:
         cause = (
             f"{source.name} holds an id that this table does not have; "
             f"its ids are 0 to {indexing.rows - 1:,}"
         )
-    fix = inquiry.trials.first_that_works(_input_fixes(inquiry, indexing, source, direct))
+    fix = context.trials.first_that_works(_input_fixes(context, indexing, source, direct))
     return Blame(
         index,
         cause,
         fix or Fix(f"correct {element}"),
-        size.sources[:1] if _varies(inquiry, size.source) else (),
+        size.sources[:1] if _varies(context, size.source) else (),
     )
 
 
 def _input_fixes(
-    inquiry: Inquiry, indexing: Indexing, source: Source, direct: bool
+    context: Context, indexing: Indexing, source: Source, direct: bool
 ) -> Iterator[Fix]:
-    name, array = source.name, inquiry.feeds[source.name]
+    name, array = source.name, context.feeds[source.name]
 
     def within(low: Any, high: Any, advice: str = "") -> Fix:
         text = f"keep {name} within {number_text(low)} to {number_text(high)}{advice}"
@@ -246,7 +246,7 @@ def _input_fixes(
         return [
             s
             for e in elements
-            if (s := inquiry.tracer.trace(e).source).name == name and s.kind == "input"
+            if (s := context.tracer.trace(e).source).name == name and s.kind == "input"
         ]
 
     if direct:
@@ -274,14 +274,14 @@ def _input_fixes(
         yield within(min(good), max(good))
 
 
-def _bad_constant(inquiry: Inquiry, indexing: Indexing, index: Trace, size: Trace) -> Blame:
+def _bad_constant(context: Context, indexing: Indexing, index: Trace, size: Trace) -> Blame:
     source = index.source
     id = source.id or source.name
-    stored = inquiry.graph.tensor(id).value()
-    if _varies(inquiry, size.source):
+    stored = context.graph.tensor(id).value()
+    if _varies(context, size.source):
         if stored.size == 1:
-            return _too_short(inquiry, indexing, index, size)
-        where = axis_text(inquiry, size.source.name, size.source.axis or 0)
+            return _too_short(context, indexing, index, size)
+        where = axis_text(context, size.source.name, size.source.axis or 0)
         cause = (
             "these indices were frozen at export, for a longer input; "
             f"{where} has length {size.source.value:,}"
@@ -289,7 +289,7 @@ def _bad_constant(inquiry: Inquiry, indexing: Indexing, index: Trace, size: Trac
         fix = Fix("compute them from the input's shape, and export again")
         return Blame(index, cause, fix, size.sources[:1])
     cause = f"the model itself holds this value; the valid indices are 0 to {indexing.rows - 1:,}"
-    if dependence_of(inquiry.graph)[indexing.indices.address.id] == Dependence.VALUES:
+    if dependence_of(context.graph)[indexing.indices.address.id] == Dependence.VALUES:
         cause += ", and these inputs select it"
     fixes = []
     if stored.size <= _MOST_LISTED_VALUES and stored.dtype.kind == "i":
@@ -305,6 +305,6 @@ def _bad_constant(inquiry: Inquiry, indexing: Indexing, index: Trace, size: Trac
     return Blame(
         index,
         cause,
-        inquiry.trials.first_that_works(fixes) or Fix("correct that constant, and export again"),
+        context.trials.first_that_works(fixes) or Fix("correct that constant, and export again"),
         size.sources[:1],
     )

@@ -2,7 +2,7 @@
 
 import re
 
-from onnxscope.diagnosis.context import Inquiry
+from onnxscope.diagnosis.context import Context
 from onnxscope.display import join_words
 from onnxscope.findings import Edit, Finding, Fix, Source
 from onnxscope.graph import Node, Tensor, schema_of
@@ -22,9 +22,9 @@ _BROKEN_NODE = re.compile(
 _NEWEST_OPSET = 2**31 - 1
 
 
-def explain_model(inquiry: Inquiry, raw: str) -> Finding | None:
+def explain_model(context: Context, raw: str) -> Finding | None:
     """A refusal that no node is to blame for."""
-    graph = inquiry.graph
+    graph = context.graph
     if opset := _OPSET_LIMIT.search(raw):
         domain, limit = "" if opset[1] == "ai.onnx" else opset[1], int(opset[2])
         what, name, used = (
@@ -44,11 +44,11 @@ def explain_model(inquiry: Inquiry, raw: str) -> Finding | None:
         severity="error",
         message=f"the model has {what} {used}, and this onnxruntime goes up to {limit}",
         sources=(Source("declaration", name, value=used),),
-        fix=inquiry.as_user.verify(fix, outcome=f"stamped as {limit}, the model runs"),
+        fix=context.as_user.verify(fix, outcome=f"stamped as {limit}, the model runs"),
     )
 
 
-def explain_node(inquiry: Inquiry, failure: Failure) -> Finding | None:
+def explain_node(context: Context, failure: Failure) -> Finding | None:
     node = failure.node
     assert node is not None
     if damaged := _damaged_weight(failure):
@@ -61,13 +61,13 @@ def explain_node(inquiry: Inquiry, failure: Failure) -> Finding | None:
             slot.type.dtype or slot.type.kind for slot in failure.operands.values()
         )
         providers = join_words(
-            name.removesuffix("ExecutionProvider") for name in inquiry.run.options.provider_names
+            name.removesuffix("ExecutionProvider") for name in context.run.options.provider_names
         )
         message = (
             f"onnxruntime has no {providers} kernel for {node.op_type} "
             f"on {join_words(dtypes) or 'these dtypes'}, at opset {node.opset}"
         )
-        origin = _origin_of_dtype(inquiry, failure)
+        origin = _origin_of_dtype(context, failure)
         cause = f"{next(iter(dtypes))} comes from {origin.kind} {origin.name}" if origin else ""
         sources += (origin,) if origin else ()
         advice = (
@@ -87,7 +87,7 @@ def explain_node(inquiry: Inquiry, failure: Failure) -> Finding | None:
         return None
     same = [
         other.id
-        for other in inquiry.graph.walk()
+        for other in context.graph.walk()
         if other.op_type == node.op_type and other is not node
     ]
     return Finding(
@@ -156,11 +156,11 @@ def _unknown_op(node: Node) -> tuple[str, str, str]:
     )
 
 
-def _origin_of_dtype(inquiry: Inquiry, failure: Failure) -> Source | None:
+def _origin_of_dtype(context: Context, failure: Failure) -> Source | None:
     """Follow the first operand back for as long as it has the same dtype."""
     if not failure.operands:
         return None
-    graph, run = inquiry.graph, inquiry.run
+    graph, run = context.graph, context.run
     id, slot = next(iter(failure.operands.items()))
     tensor: Tensor = graph.tensor(id).origin
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxscope.diagnosis.context import Inquiry
+from onnxscope.diagnosis.context import Context
 from onnxscope.display import number_text, shape_text
 from onnxscope.findings import Finding, Kind
 from onnxscope.provenance import Lead, Step
@@ -28,13 +28,13 @@ _LEAST_SIZES = {"Reshape": -1, "Resize": 1}
 _KINDS: dict[str, Kind] = {"crash": "crash", "graph": "invalid_model", "feed": "bad_feed"}
 
 
-def explain(inquiry: Inquiry, failure: Failure) -> Finding:
+def explain(context: Context, failure: Failure) -> Finding:
     finding = describe(failure)
     if failure.node is None or failure.stage not in ("load", "run", "crash"):
         return finding
-    if (suspect := refused_value(inquiry.step(failure.node, failure.iterations))) is None:
+    if (suspect := refused_value(context.step(failure.node, failure.iterations))) is None:
         return finding
-    trace = inquiry.tracer.trace(suspect[0])
+    trace = context.tracer.trace(suspect[0])
     return replace(
         finding, cause=suspect[1], sources=(*trace.sources[:2], *finding.sources), path=trace.path
     )

@@ -6,25 +6,25 @@ from dataclasses import replace
 import numpy as np
 
 from onnxscope.checks.model import random_findings
-from onnxscope.diagnosis.context import Inquiry
+from onnxscope.diagnosis.context import Context
 from onnxscope.findings import Finding, Fix
 from onnxscope.provenance import Step
 from onnxscope.runtime import ExecutionError, may_be_random
 
 
-def explain(inquiry: Inquiry) -> Iterator[Finding]:
-    candidates = [node for node in inquiry.graph.walk() if may_be_random(node)]
+def explain(context: Context) -> Iterator[Finding]:
+    candidates = [node for node in context.graph.walk() if may_be_random(node)]
     drawing = [
         node
         for node in candidates
-        if not inquiry.mattering.isdisjoint(node.outputs)
-        and any(map(_draws, inquiry.executions(node)))
+        if not context.mattering.isdisjoint(node.outputs)
+        and any(map(_draws, context.executions(node)))
     ]
     for finding in random_findings(drawing):
         fix = finding.fix
         yield (
-            replace(finding, fix=_verified(inquiry, fix))
-            if fix and fix.edits and not inquiry.run.failure
+            replace(finding, fix=_verified(context, fix))
+            if fix and fix.edits and not context.run.failure
             else finding
         )
 
@@ -36,10 +36,10 @@ def _draws(step: Step) -> bool:
     return has_ratio and bool(step.input(2).array.any())
 
 
-def _verified(inquiry: Inquiry, fix: Fix) -> Fix:
+def _verified(context: Context, fix: Fix) -> Fix:
     try:
         # Only a second run of one session shows a new draw.
-        first, second = inquiry.unoptimized.repeated(fix.edits, 2)
+        first, second = context.unoptimized.repeated(fix.edits, 2)
     except ExecutionError:
         return fix
     if all(

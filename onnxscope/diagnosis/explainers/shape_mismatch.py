@@ -2,7 +2,7 @@
 
 import re
 
-from onnxscope.diagnosis.context import Inquiry
+from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.plain_failure import operand_details
 from onnxscope.diagnosis.explainers.size_blame import blame_for
 from onnxscope.diagnosis.explainers.size_conflicts import Clash
@@ -26,17 +26,17 @@ _NEEDS = {
 _BARE_NEEDS = {"at_most": "at most ", "at_least": "at least ", "multiple_of": "a multiple of "}
 
 
-def explain(inquiry: Inquiry, failure: Failure) -> Finding | None:
+def explain(context: Context, failure: Failure) -> Finding | None:
     node = failure.node
     assert node is not None
-    trace = inquiry.tracer.extents.at(failure.iterations)
+    trace = context.tracer.extents.at(failure.iterations)
     constraint = next(iter(trace.clashes(node.id)), None)
     details = operand_details(failure)
     if constraint:
         sides = [trace.origins_of(side.dim) for side in (constraint.left, constraint.right)]
         message = _message(failure, node, constraint)
         details += tuple(
-            (f"{side.dim} from", _births(inquiry, side, origins))
+            (f"{side.dim} from", _births(context, side, origins))
             for side, origins in zip((constraint.left, constraint.right), sides, strict=True)
             # A count of elements is a product, whose factors the sources list more clearly.
             if origins and not (node.op_type == "Reshape" and side.axis is None)
@@ -53,7 +53,7 @@ def explain(inquiry: Inquiry, failure: Failure) -> Finding | None:
         )
     else:
         return None
-    blame = blame_for(inquiry, Clash(failure, node, constraint, *sides))
+    blame = blame_for(context, Clash(failure, node, constraint, *sides))
     return Finding(
         kind="shape_mismatch",
         severity="error",
@@ -101,10 +101,10 @@ def _side_text(node: Node, constraint: Constraint, side: Side) -> str:
     return f"the {constraint.subject} of {role} is {side.dim}"
 
 
-def _births(inquiry: Inquiry, side: Side, origins: list[DimOrigin]) -> str:
+def _births(context: Context, side: Side, origins: list[DimOrigin]) -> str:
     # Where a Slice clamped, the size that was asked for has no part in the result.
     clamping = [o for o in origins if o.kind in ("constant", "weight") and o.value == side.dim]
-    ordered = likeliest_first(inquiry.run, clamping if side.dim != 1 and clamping else origins)
+    ordered = likeliest_first(context.run, clamping if side.dim != 1 and clamping else origins)
     return "; ".join(
-        str(source_of(inquiry.graph, origin)).replace("   (", " (") for origin in ordered[:2]
+        str(source_of(context.graph, origin)).replace("   (", " (") for origin in ordered[:2]
     )

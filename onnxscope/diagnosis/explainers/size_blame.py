@@ -7,7 +7,7 @@ weight. When the axis is declared dynamic, but the export froze it in a constant
 from collections.abc import Iterator, Sequence
 
 from onnxscope.diagnosis import input_sizes
-from onnxscope.diagnosis.context import Inquiry
+from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.frozen_dims import baked_size
 from onnxscope.diagnosis.explainers.size_conflicts import (
     PINNING,
@@ -25,26 +25,26 @@ from onnxscope.shapes import DimOrigin, source_of
 from onnxscope.verification import RUNS
 
 
-def blame_for(inquiry: Inquiry, clash: Clash) -> Blame:
-    axes = _dynamic_axes(inquiry, clash)
-    if squeezed := _squeezed_away(inquiry, clash):
+def blame_for(context: Context, clash: Clash) -> Blame:
+    axes = _dynamic_axes(context, clash)
+    if squeezed := _squeezed_away(context, clash):
         return squeezed
     if fed := [origin for origin in clash.origins if origin.kind == "input_value"]:
         cause = f"the size comes from the value of the input {fed[0].tensor}"
-        return blame_on(inquiry, fed[0], clash, cause, _other_value(inquiry, clash, fed[0]))
+        return blame_on(context, fed[0], clash, cause, _other_value(context, clash, fed[0]))
     if not axes:
-        return _fault_of_the_model(inquiry, clash)
-    remedy = find_remedy(inquiry, clash, axes)
-    return baked_size(inquiry, clash, remedy, axes) or _wrong_size(inquiry, clash, remedy, axes)
+        return _fault_of_the_model(context, clash)
+    remedy = find_remedy(context, clash, axes)
+    return baked_size(context, clash, remedy, axes) or _wrong_size(context, clash, remedy, axes)
 
 
-def _dynamic_axes(inquiry: Inquiry, clash: Clash) -> list[DimOrigin]:
+def _dynamic_axes(context: Context, clash: Clash) -> list[DimOrigin]:
     """One for each dim. Of inputs that share it, the model's first is the one that users think of."""
-    order = {tensor.id: position for position, tensor in enumerate(inquiry.graph.inputs)}
+    order = {tensor.id: position for position, tensor in enumerate(context.graph.inputs)}
     by_dim: dict[object, DimOrigin] = {}
-    dynamic = [origin for origin in clash.origins if is_dynamic_input(inquiry.run, origin)]
+    dynamic = [origin for origin in clash.origins if is_dynamic_input(context.run, origin)]
     for origin in sorted(dynamic, key=lambda origin: order.get(origin.tensor, 0)):
-        by_dim.setdefault(symbol_of(inquiry, origin) or (origin.tensor, origin.axis), origin)
+        by_dim.setdefault(symbol_of(context, origin) or (origin.tensor, origin.axis), origin)
     # Between two inputs that disagree, the later one is more often meant to follow the other.
     return sorted(
         by_dim.values(), key=lambda origin: (origin.axis == 0, -order.get(origin.tensor, 0))
@@ -52,35 +52,35 @@ def _dynamic_axes(inquiry: Inquiry, clash: Clash) -> list[DimOrigin]:
 
 
 def _wrong_size(
-    inquiry: Inquiry, clash: Clash, remedy: Remedy | None, axes: Sequence[DimOrigin]
+    context: Context, clash: Clash, remedy: Remedy | None, axes: Sequence[DimOrigin]
 ) -> Blame:
     for axis in [remedy.axis] if remedy else axes:
-        if fix := inquiry.trials.first_that_works(_transpositions(inquiry, clash, axis, remedy)):
+        if fix := context.trials.first_that_works(_transpositions(context, clash, axis, remedy)):
             order = fix.edits[0].arguments["order"]
             layout = (
                 "channels-last" if order[1] == len(order) - 1 and len(order) > 3 else "transposed"
             )
-            fed = shape_text(inquiry.input_shapes[axis.tensor])
-            return blame_on(inquiry, axis, clash, f"{axis.tensor} {fed} looks {layout}", fix)
+            fed = shape_text(context.input_shapes[axis.tensor])
+            return blame_on(context, axis, clash, f"{axis.tensor} {fed} looks {layout}", fix)
     if remedy is None:
-        return blame_on(inquiry, axes[0], clash, None, None)
+        return blame_on(context, axes[0], clash, None, None)
     axis, size = remedy.axis, remedy.size
-    needed = _broken_limit(inquiry, axis) or f"{size:,} works"
+    needed = _broken_limit(context, axis) or f"{size:,} works"
     cause = (
-        f"{axis_text(inquiry, axis.tensor, axis.axis or 0)} has size {axis.value:,}, and {needed}"
+        f"{axis_text(context, axis.tensor, axis.axis or 0)} has size {axis.value:,}, and {needed}"
     )
-    shape = list(inquiry.input_shapes[axis.tensor])
+    shape = list(context.input_shapes[axis.tensor])
     for edit in remedy.edits:
         if edit.target == axis.tensor:
             shape[edit.arguments["axis"]] = edit.arguments["size"]
     nearest = ", the nearest that works" if remedy.is_nearest else ""
     text = f"give that axis size {size:,}{nearest}: {axis.tensor} {shape_text(shape)}"
     outcome = RUNS if remedy.verified else "that alone is not enough"
-    return blame_on(inquiry, axis, clash, cause, Fix(text, remedy.verified, remedy.edits, outcome))
+    return blame_on(context, axis, clash, cause, Fix(text, remedy.verified, remedy.edits, outcome))
 
 
-def _broken_limit(inquiry: Inquiry, axis: DimOrigin) -> str | None:
-    limits, size = inquiry.analysis.limits.get(symbol_of(inquiry, axis) or ""), axis.value
+def _broken_limit(context: Context, axis: DimOrigin) -> str | None:
+    limits, size = context.analysis.limits.get(symbol_of(context, axis) or ""), axis.value
     if limits is None or not isinstance(size, int):
         return None
     if limits.frozen is not None:
@@ -95,10 +95,10 @@ def _broken_limit(inquiry: Inquiry, axis: DimOrigin) -> str | None:
 
 
 def _transpositions(
-    inquiry: Inquiry, clash: Clash, axis: DimOrigin, remedy: Remedy | None
+    context: Context, clash: Clash, axis: DimOrigin, remedy: Remedy | None
 ) -> Iterator[Fix]:
     """Where a weight demands the size that another axis of the same input has."""
-    shape, place = inquiry.input_shapes[axis.tensor], axis.axis or 0
+    shape, place = context.input_shapes[axis.tensor], axis.axis or 0
     if clash.constraint is None or clash.constraint.relation not in PINNING:
         return
     demanded = (
@@ -106,7 +106,7 @@ def _transpositions(
         if remedy
         else {origin.value for origin in clash.origins if origin.kind == "weight"}
     )
-    if not any(is_learned(inquiry.graph, origin) for origin in clash.origins):
+    if not any(is_learned(context.graph, origin) for origin in clash.origins):
         return
     for other in reversed(range(len(shape) > 2, len(shape))):
         if other != place and shape[other] in demanded:
@@ -116,12 +116,12 @@ def _transpositions(
             yield Fix(text, edits=(Edit("transpose", axis.tensor, {"order": order}),))
 
 
-def _other_value(inquiry: Inquiry, clash: Clash, origin: DimOrigin) -> Fix | None:
+def _other_value(context: Context, clash: Clash, origin: DimOrigin) -> Fix | None:
     sides = (clash.constraint.left, clash.constraint.right) if clash.constraint else ()
     values = [
         int(side.dim) for side in sides if isinstance(side.dim, int) and side.dim != origin.value
     ]
-    return inquiry.trials.first_that_works(
+    return context.trials.first_that_works(
         Fix(
             f"feed {value} in its place",
             edits=(
@@ -132,9 +132,9 @@ def _other_value(inquiry: Inquiry, clash: Clash, origin: DimOrigin) -> Fix | Non
     )
 
 
-def _squeezed_away(inquiry: Inquiry, clash: Clash) -> Blame | None:
+def _squeezed_away(context: Context, clash: Clash) -> Blame | None:
     """A Squeeze without axes also drops a dynamic axis, whenever that happens to be 1."""
-    graph, trace = inquiry.graph, inquiry.tracer.extents.at(clash.failure.iterations)
+    graph, trace = context.graph, context.tracer.extents.at(clash.failure.iterations)
     squeezes = [
         n
         for n in clash.node.graph.nodes
@@ -146,12 +146,12 @@ def _squeezed_away(inquiry: Inquiry, clash: Clash) -> Blame | None:
             dynamic = [
                 o
                 for o in trace.origins(node.inputs[0], axis)
-                if size == 1 and is_dynamic_input(inquiry.run, o)
+                if size == 1 and is_dynamic_input(context.run, o)
             ]
             if dynamic and input_sizes.working_resizing(
-                inquiry, dynamic[0].tensor, dynamic[0].axis or 0, 2
+                context, dynamic[0].tensor, dynamic[0].axis or 0, 2
             ):
-                where = axis_text(inquiry, dynamic[0].tensor, dynamic[0].axis or 0)
+                where = axis_text(context, dynamic[0].tensor, dynamic[0].axis or 0)
                 cause = (
                     f"{node.label} has no axes, so it also drops {where} "
                     "when that is 1; at 2 the model runs"
@@ -163,7 +163,7 @@ def _squeezed_away(inquiry: Inquiry, clash: Clash) -> Blame | None:
     return None
 
 
-def _fault_of_the_model(inquiry: Inquiry, clash: Clash) -> Blame:
+def _fault_of_the_model(context: Context, clash: Clash) -> Blame:
     """No input's size has a part in it."""
     if not clash.origins:
         return Blame([clash.node.as_source()])
@@ -179,4 +179,4 @@ def _fault_of_the_model(inquiry: Inquiry, clash: Clash) -> Blame:
         cause = f"one size depends on the values, at {by_values[0].node}, and the model assumes what it is"
     elif clash.constraint is None or any(origin.kind == "no_rule" for origin in clash.origins):
         cause = ""
-    return blame_on(inquiry, min(clash.origins, key=likelihood), clash, cause or None, None)
+    return blame_on(context, min(clash.origins, key=likelihood), clash, cause or None, None)

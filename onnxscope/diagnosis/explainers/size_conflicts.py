@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from onnxscope.diagnosis.context import Inquiry
+from onnxscope.diagnosis.context import Context
 from onnxscope.findings import Fix, Source
 from onnxscope.graph import Graph, Node
 from onnxscope.provenance import likeliest_first
@@ -38,15 +38,15 @@ class Blame:
 
 
 def blame_on(
-    inquiry: Inquiry, first: DimOrigin, clash: Clash, cause: str | None, fix: Fix | None
+    context: Context, first: DimOrigin, clash: Clash, cause: str | None, fix: Fix | None
 ) -> Blame:
     opposite = clash.right if first in clash.left else clash.left
-    rest = likeliest_first(inquiry.run, opposite)[:1] + likeliest_first(inquiry.run, clash.origins)
+    rest = likeliest_first(context.run, opposite)[:1] + likeliest_first(context.run, clash.origins)
     origins = [
         first,
         *(origin for origin in rest if origin.tensor != first.tensor or origin.axis != first.axis),
     ]
-    return Blame([source_of(inquiry.graph, origin) for origin in origins], first.path, cause, fix)
+    return Blame([source_of(context.graph, origin) for origin in origins], first.path, cause, fix)
 
 
 def is_learned(graph: Graph, origin: DimOrigin) -> bool:

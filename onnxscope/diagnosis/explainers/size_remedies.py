@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from onnxscope.diagnosis import input_sizes
-from onnxscope.diagnosis.context import Inquiry
+from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.size_conflicts import PINNING, Clash
 from onnxscope.diagnosis.input_sizes import Edits
 from onnxscope.shapes import Constraint, DimOrigin, Side, sizes_near
@@ -26,42 +26,42 @@ class Remedy:
     is_nearest: bool = True
 
 
-def symbol_of(inquiry: Inquiry, origin: DimOrigin) -> str | None:
-    shape = inquiry.analysis.facts[origin.tensor].shape
+def symbol_of(context: Context, origin: DimOrigin) -> str | None:
+    shape = context.analysis.facts[origin.tensor].shape
     name = str(shape[origin.axis]) if shape and origin.axis is not None else None
-    return name if name in inquiry.sizes else None
+    return name if name in context.sizes else None
 
 
-def find_remedy(inquiry: Inquiry, clash: Clash, axes: Sequence[DimOrigin]) -> Remedy | None:
+def find_remedy(context: Context, clash: Clash, axes: Sequence[DimOrigin]) -> Remedy | None:
     inferred: list[Remedy] = []
-    for remedy in _inferred_remedies(inquiry, clash, axes):
+    for remedy in _inferred_remedies(context, clash, axes):
         if any(remedy.sizes == tried.sizes for tried in inferred):
             continue
         inferred.append(remedy)
-        if inquiry.trials.passes(remedy.edits):
+        if context.trials.passes(remedy.edits):
             return replace(remedy, verified=True)
     sides = (clash.constraint.left, clash.constraint.right) if clash.constraint else ()
     hints = [int(side.dim) for side in sides if isinstance(side.dim, int)]
     for axis in ([remedy.axis for remedy in inferred[:1]] or axes)[:_MOST_PROBED_AXES]:
-        if found := input_sizes.nearest_that_works(inquiry, axis.tensor, axis.axis or 0, hints):
+        if found := input_sizes.nearest_that_works(context, axis.tensor, axis.axis or 0, hints):
             return Remedy(axis, *found, verified=True)
     return inferred[0] if inferred else None
 
 
 def _inferred_remedies(
-    inquiry: Inquiry, clash: Clash, axes: Sequence[DimOrigin]
+    context: Context, clash: Clash, axes: Sequence[DimOrigin]
 ) -> Iterator[Remedy]:
     """Change one dim; failing that, several, as when both height and width are off."""
-    analysis, fed = inquiry.analysis, inquiry.sizes
-    symbols = {name: axis for axis in axes if (name := symbol_of(inquiry, axis))}
+    analysis, fed = context.analysis, context.sizes
+    symbols = {name: axis for axis in axes if (name := symbol_of(context, axis))}
     # An image that is off on one axis was most likely meant to be as square as the other.
     for (name, axis), (other, partner) in itertools.permutations(symbols.items(), 2):
         square = {**fed, name: fed[other]}
         is_pair = axis.tensor == partner.tensor and axis.axis and partner.axis
         if is_pair and _pins_a_product(clash) and not analysis.violated(square):
-            edits = input_sizes.edits_for_sizes(inquiry, square)
+            edits = input_sizes.edits_for_sizes(context, square)
             yield Remedy(axis, fed[other], edits, False, square, is_nearest=False)
-    strict = _strict_constraints(inquiry, clash)
+    strict = _strict_constraints(context, clash)
     for constraints in (strict, analysis.input_constraints):
         alone = [sizes_near(fed, constraints, fed.keys() - {name}) for name in symbols]
         found = list(filter(None, [*alone, sizes_near(fed, constraints)]))
@@ -71,13 +71,13 @@ def _inferred_remedies(
             )
         for sizes in found:
             if changed := [name for name in symbols if sizes[name] != fed[name]]:
-                edits = input_sizes.edits_for_sizes(inquiry, sizes)
+                edits = input_sizes.edits_for_sizes(context, sizes)
                 yield Remedy(symbols[changed[0]], sizes[changed[0]], edits, False, sizes)
 
 
-def _strict_constraints(inquiry: Inquiry, clash: Clash) -> list[Constraint]:
+def _strict_constraints(context: Context, clash: Clash) -> list[Constraint]:
     """Also rules out sizes that run but make no sense: by a broadcast 1, or with another batch."""
-    analysis, graph = inquiry.analysis, inquiry.graph
+    analysis, graph = context.analysis, context.graph
     constraints = [
         replace(c, relation="equal") if (c.node, c.relation) == (clash.node.id, "broadcast") else c
         for c in analysis.input_constraints
@@ -94,7 +94,7 @@ def _strict_constraints(inquiry: Inquiry, clash: Clash) -> list[Constraint]:
         )
         if declared and inferred and declared[0] in batches:
             kept = Constraint("equal", Side(inferred[0]), Side(batches[declared[0]]), clash.node.id)
-            constraints += [kept] if {s.name for s in kept.symbols} <= inquiry.sizes.keys() else []
+            constraints += [kept] if {s.name for s in kept.symbols} <= context.sizes.keys() else []
     return constraints
 
 

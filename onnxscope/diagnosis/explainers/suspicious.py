@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from onnxscope.diagnosis.context import Inquiry
+from onnxscope.diagnosis.context import Context
 from onnxscope.display import count, number_text
 from onnxscope.findings import Finding, Fix
 from onnxscope.graph import numpy_dtype
@@ -12,25 +12,25 @@ from onnxscope.graph.analysis import Dependence, dependence_of, lookup_of
 from onnxscope.provenance import Step
 
 
-def explain(inquiry: Inquiry) -> Iterator[Finding]:
+def explain(context: Context) -> Iterator[Finding]:
     """One finding for each source, however many nodes it reaches."""
-    dependence, blamed = dependence_of(inquiry.graph), set()
-    for node in inquiry.graph.walk():
+    dependence, blamed = dependence_of(context.graph), set()
+    for node in context.graph.walk():
         examine = {"Gather": _wrapped_index, "Cast": _overflowing_cast}.get(node.op_type)
         if examine is None or node.domain or not (node.inputs and node.inputs[-1]):
             continue
-        if dependence[node.inputs[-1]] == Dependence.VALUES and not inquiry.mattering.isdisjoint(
+        if dependence[node.inputs[-1]] == Dependence.VALUES and not context.mattering.isdisjoint(
             node.outputs
         ):
             finding = next(
-                filter(None, (examine(inquiry, step) for step in inquiry.executions(node))), None
+                filter(None, (examine(context, step) for step in context.executions(node))), None
             )
             if finding and finding.sources[0].name not in blamed:
                 blamed.add(finding.sources[0].name)
                 yield finding
 
 
-def _wrapped_index(inquiry: Inquiry, step: Step) -> Finding | None:
+def _wrapped_index(context: Context, step: Step) -> Finding | None:
     lookup = lookup_of(step.node)
     declared = lookup and lookup.table.declared
     if (
@@ -44,7 +44,7 @@ def _wrapped_index(inquiry: Inquiry, step: Step) -> Finding | None:
     if not negative.any():
         return None
     element = indices.at_flat(indices.array.argmin())
-    trace, index = inquiry.tracer.trace(element), step.values.of(element)
+    trace, index = context.tracer.trace(element), step.values.of(element)
     if trace.source.kind != "input" or not trace.source.value < 0:
         return None
     hint = "-100 is PyTorch's label to ignore, not an id. " if index == -100 else ""
@@ -67,9 +67,9 @@ def _wrapped_index(inquiry: Inquiry, step: Step) -> Finding | None:
     )
 
 
-def _overflowing_cast(inquiry: Inquiry, step: Step) -> Finding | None:
+def _overflowing_cast(context: Context, step: Step) -> Finding | None:
     target = numpy_dtype(step.node.attribute("to", 0))
-    given = inquiry.run.type(step.data.address).dtype
+    given = context.run.type(step.data.address).dtype
     if (
         target is None
         or target.kind not in "iu"
@@ -84,7 +84,7 @@ def _overflowing_cast(inquiry: Inquiry, step: Step) -> Finding | None:
     if not lost.any():
         return None
     element = step.data.at_flat(lost.argmax())
-    trace = inquiry.tracer.trace(element)
+    trace = context.tracer.trace(element)
     before, after = step.values.of(element), step.result.array[element.index]
     own = step.node.as_source()
     return Finding(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxscope.diagnosis.context import Inquiry
+from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.indices import Indexing
 from onnxscope.findings import Edit, Fix, Source
 from onnxscope.graph.analysis import Lookup, belongs_to, lookup_of, lookups_by
@@ -17,21 +17,21 @@ from onnxscope.provenance import Step
 
 
 def swapped_inputs(
-    inquiry: Inquiry, step: Step, indexing: Indexing, source: Source
+    context: Context, step: Step, indexing: Indexing, source: Source
 ) -> tuple[str, Fix] | None:
     """The cause and the fix, if the input behind a bad index looks swapped with another."""
     name, lookup = source.name, lookup_of(step.node)
-    partners = [other for other in inquiry.feeds if other != name and _alike(inquiry, name, other)]
+    partners = [other for other in context.feeds if other != name and _alike(context, name, other)]
     if lookup and (meant := _meant_by_name(lookup, name, partners)):
         text = "swap the two feeds, or re-export with input_names in forward() order"
-        fix = inquiry.trials.verify(Fix(text, edits=_swap(name, meant, "names")))
+        fix = context.trials.verify(Fix(text, edits=_swap(name, meant, "names")))
         return f"{name} and {meant} look swapped in this export", fix
     if indexing.outside.sum() < max(2, np.count_nonzero(indexing.indices.array) / 2):
         return None
     for other in partners:
-        if _could_stand_in(inquiry, inquiry.feeds[name], other):
+        if _could_stand_in(context, context.feeds[name], other):
             fix = Fix("swap the two feeds", edits=_swap(name, other, "values"))
-            if verified := inquiry.trials.first_that_works([fix]):
+            if verified := context.trials.first_that_works([fix]):
                 return f"the values of {name} and {other} look swapped", verified
     return None
 
@@ -40,8 +40,8 @@ def _swap(name: str, other: str, evidence: str) -> tuple[Edit]:
     return (Edit("swap_inputs", name, {"other": other, "evidence": evidence}),)
 
 
-def _alike(inquiry: Inquiry, name: str, other: str) -> bool:
-    one, two = inquiry.feeds[name], inquiry.feeds[other]
+def _alike(context: Context, name: str, other: str) -> bool:
+    one, two = context.feeds[name], context.feeds[other]
     return isinstance(two, np.ndarray) and (one.dtype, one.ndim) == (two.dtype, two.ndim)
 
 
@@ -58,12 +58,12 @@ def _meant_by_name(lookup: Lookup, name: str, partners: list[str]) -> str | None
     return None
 
 
-def _could_stand_in(inquiry: Inquiry, values: NDArray[Any], other: str) -> bool:
+def _could_stand_in(context: Context, values: NDArray[Any], other: str) -> bool:
     """An input that indexes no table and holds only 0 and 1 is a mask: only a mask can replace it."""
     return (
-        bool(lookups_by(inquiry.graph, other))
+        bool(lookups_by(context.graph, other))
         or _is_binary(values)
-        or not _is_binary(inquiry.feeds[other])
+        or not _is_binary(context.feeds[other])
     )
 
 

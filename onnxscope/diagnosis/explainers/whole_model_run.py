@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnxscope.checks.model import duplicate_node_names
-from onnxscope.diagnosis.context import Inquiry
+from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers import declarations, load_errors
 from onnxscope.display import number_text, shape_text
 from onnxscope.findings import Finding, Fix, Kind
@@ -27,19 +27,19 @@ _COARSE_DTYPES = re.compile(r"float16|float8|int[248]$")
 _FINE_TOLERANCE, _COARSE_TOLERANCE = 1e-2, 0.25
 
 
-def explain(inquiry: Inquiry, *, is_random: bool) -> Iterator[Finding]:
+def explain(context: Context, *, is_random: bool) -> Iterator[Finding]:
     """For a run that did not fail."""
-    wrong, untouched = declarations.contradictions(inquiry), inquiry.untouched
+    wrong, untouched = declarations.contradictions(context), context.untouched
     if isinstance(untouched, ExecutionError):
         harm = (
             "refuses the model"
             if untouched.stage == "load"
             else f"fails: {str(untouched).partition('. Validate')[0]}"
         )
-        yield declarations.harmful(inquiry, wrong, harm) or _own_failure(inquiry, untouched)
+        yield declarations.harmful(context, wrong, harm) or _own_failure(context, untouched)
         return
-    tolerance = _tolerance(inquiry)
-    ours = inquiry.run.outputs
+    tolerance = _tolerance(context)
+    ours = context.run.outputs
     change = None if is_random else _largest_change(ours, untouched)
     if change and change[0] > tolerance:
 
@@ -47,37 +47,37 @@ def explain(inquiry: Inquiry, *, is_random: bool) -> Iterator[Finding]:
             return (_largest_change(ours, outputs) or (0,))[0] <= tolerance
 
         if finding := declarations.harmful(
-            inquiry, wrong, f"gives a wrong result: {change[2]}", agrees
+            context, wrong, f"gives a wrong result: {change[2]}", agrees
         ):
             yield finding
             return
         yield _mismatch(
-            inquiry,
+            context,
             change[1],
             f"with onnxruntime's default optimisations, {change[2]}",
             "an optimiser changes the result",
         )
     elif change and change[0] > _FINE_TOLERANCE / 100:
-        inquiry.notes.append(f"With onnxruntime's default optimisations, {change[2]}.")
-    yield from _float16_shift(inquiry, tolerance)
+        context.notes.append(f"With onnxruntime's default optimisations, {change[2]}.")
+    yield from _float16_shift(context, tolerance)
     yield from declarations.harmless(wrong)
 
 
-def _float16_shift(inquiry: Inquiry, tolerance: float) -> Iterator[Finding]:
-    shifted = {id: slot.read() for id, slot in inquiry.run.shifted.items()}
-    if change := _largest_change(inquiry.run.outputs, shifted):
+def _float16_shift(context: Context, tolerance: float) -> Iterator[Finding]:
+    shifted = {id: slot.read() for id, slot in context.run.shifted.items()}
+    if change := _largest_change(context.run.outputs, shifted):
         cause = "onnxruntime computes chains of float16 ops in float32, and capturing rounds between them"
         if change[0] > tolerance:
             cause += "; a runtime that really computes in float16 may go wrong in the same way"
-            yield _mismatch(inquiry, change[1], f"with every tensor captured, {change[2]}", cause)
+            yield _mismatch(context, change[1], f"with every tensor captured, {change[2]}", cause)
         else:
-            inquiry.notes.append(
+            context.notes.append(
                 f"With every tensor captured, {change[2]}: {cause}. The outputs shown are a plain run's."
             )
 
 
-def _mismatch(inquiry: Inquiry, output: str, message: str, cause: str) -> Finding:
-    maker = inquiry.graph.producer(output)
+def _mismatch(context: Context, output: str, message: str, cause: str) -> Finding:
+    maker = context.graph.producer(output)
     return Finding(
         kind="mismatch",
         severity="warning",
@@ -89,20 +89,20 @@ def _mismatch(inquiry: Inquiry, output: str, message: str, cause: str) -> Findin
     )
 
 
-def _own_failure(inquiry: Inquiry, error: ExecutionError) -> Finding:
+def _own_failure(context: Context, error: ExecutionError) -> Finding:
     """The user's own session fails, although every node that we ran did not."""
     if "same node name" in error.raw:
-        for finding in duplicate_node_names(inquiry.graph):
+        for finding in duplicate_node_names(context.graph):
             return finding
-    node = _named_node(inquiry, error.raw)
+    node = _named_node(context, error.raw)
     failure = Failure(stage=error.stage, message=str(error), node=node, raw=error.raw)
     if (
-        refusal := load_errors.explain_node(inquiry, failure)
+        refusal := load_errors.explain_node(context, failure)
         if node
-        else load_errors.explain_model(inquiry, error.raw)
+        else load_errors.explain_model(context, error.raw)
     ):
         return refusal
-    only_optimized = inquiry.unoptimized.passes(())
+    only_optimized = context.unoptimized.passes(())
     kind: Kind = (
         "invalid_model" if error.stage == "load" and not only_optimized else "runtime_error"
     )
@@ -125,9 +125,9 @@ def _own_failure(inquiry: Inquiry, error: ExecutionError) -> Finding:
     )
 
 
-def note_if_hidden(inquiry: Inquiry, finding: Finding) -> Finding:
+def note_if_hidden(context: Context, finding: Finding) -> Finding:
     """For a run that failed: say so if the user's own does not."""
-    if isinstance(inquiry.untouched, ExecutionError):
+    if isinstance(context.untouched, ExecutionError):
         return finding
     remark = (
         "the untouched model runs with default optimisations, which remove or rewrite this node"
@@ -135,24 +135,24 @@ def note_if_hidden(inquiry: Inquiry, finding: Finding) -> Finding:
     return replace(finding, details=(*finding.details, ("note", remark)))
 
 
-def failing_node(inquiry: Inquiry) -> Node | None:
+def failing_node(context: Context) -> Node | None:
     """The node that the user's own run names, if it fails."""
-    error = inquiry.untouched
-    return _named_node(inquiry, error.raw) if isinstance(error, ExecutionError) else None
+    error = context.untouched
+    return _named_node(context, error.raw) if isinstance(error, ExecutionError) else None
 
 
-def _named_node(inquiry: Inquiry, raw: str) -> Node | None:
+def _named_node(context: Context, raw: str) -> Node | None:
     names = [name for match in _NAMED_NODE.findall(raw) for name in match if name]
     ops = [op for match in _NAMED_OP.findall(raw) for op in match if op]
-    nodes = [node for node in inquiry.graph.walk() if node.name in names or node.op_type in ops]
-    unreached = [node for node in nodes if inquiry.run.status(node) != "ran"]
+    nodes = [node for node in context.graph.walk() if node.name in names or node.op_type in ops]
+    unreached = [node for node in nodes if context.run.status(node) != "ran"]
     return (unreached or nodes)[-1] if nodes else None
 
 
-def _tolerance(inquiry: Inquiry) -> float:
-    dtypes = {slot.type.dtype or "" for slot in inquiry.run.slots.values()}
+def _tolerance(context: Context) -> float:
+    dtypes = {slot.type.dtype or "" for slot in context.run.slots.values()}
     is_coarse = any(map(_COARSE_DTYPES.search, dtypes)) or any(
-        n.op_type == "MatMulNBits" for n in inquiry.graph.nodes
+        n.op_type == "MatMulNBits" for n in context.graph.nodes
     )
     return _COARSE_TOLERANCE if is_coarse else _FINE_TOLERANCE
 

@@ -12,7 +12,13 @@ from .files import WatchedFile as WatchedFile
 from .files import user_path as user_path
 from .loading import SMALL_FILE_BYTES as SMALL_FILE_BYTES
 from .loading import load_named as load_named
+from .recognition import CHECKPOINT as CHECKPOINT
 from .recognition import HEAD_BYTES as HEAD_BYTES
+from .recognition import NPY as NPY
+from .recognition import NPZ as NPZ
+from .recognition import PICKLE as PICKLE
+from .recognition import SAFETENSORS as SAFETENSORS
+from .recognition import Format as Format
 from .recognition import format_of as format_of
 from .test_data import is_value_proto as is_value_proto
 from .test_data import parse_value as parse_value
@@ -23,6 +29,9 @@ from .text_formats import is_json_model as is_json_model
 from .weights import EXTERNAL as EXTERNAL
 from .weights import MissingWeightError as MissingWeightError
 from .weights import stored_bytes as stored_bytes
+from .wire import TruncatedError as TruncatedError
+from .wire import fields as fields
+from .wire import is_model as is_model
 from .writing import MOST_INLINE_BYTES as MOST_INLINE_BYTES
 from .writing import replacing as replacing
 from .writing import to_proto as to_proto

@@ -52,11 +52,11 @@ class Changes(Feature):
         from onnxscope.comparison.diff import diff_graphs
 
         graph, other = self.subject.graph, self._other()
-        spell_values = not self.subject.hide_weights
+        format_values = not self.subject.hide_weights
         if against == "other" and other:
-            return _since(diff_graphs(graph, other, spell_values=spell_values))
+            return _since(diff_graphs(graph, other, format_values=format_values))
         return _until(
-            diff_graphs(self._optimized(), graph, optimized=True, spell_values=spell_values)
+            diff_graphs(self._optimized(), graph, optimized=True, format_values=format_values)
         )
 
     def record(self, recording: Recording) -> None:

@@ -30,10 +30,10 @@ class Repairs(Feature):
         fixable = [f for f in self.subject.findings if f.fix and f.fix.verified and f.fix.edits]
         if not fixable:
             return {"actions": []}
-        from onnxscope.repairs import is_mendable
+        from onnxscope.repairs import is_repairable
 
         graph = self.subject.graph
-        actions = {f.fix.edits[0].action for f in fixable if f.fix and is_mendable(graph, f)}
+        actions = {f.fix.edits[0].action for f in fixable if f.fix and is_repairable(graph, f)}
         return {"actions": sorted(actions), "filename": _unused(Path(graph.name).stem).name}
 
     @request

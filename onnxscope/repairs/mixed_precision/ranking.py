@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from onnxscope.comparison import Blame
-from onnxscope.repairs.mixed_precision.splice_points import Seams
+from onnxscope.repairs.mixed_precision.splice_points import SplicePoints
 
 # A node without weights is not free: it costs casts and float time. So it counts as this share
 # of the model, and such nodes rank among themselves by their harm.
@@ -15,24 +15,30 @@ _MOST_NOISE = 1e6
 
 @dataclass(frozen=True, slots=True)
 class Move:
-    """Seams to restore together, and the blamed node for which they are."""
+    """Splice points to restore together, and the blamed node for which they are."""
 
-    seams: frozenset[str]
+    splice_points: frozenset[str]
     blame: Blame
 
 
-def ranked_moves(seams: Seams, blames: Iterable[Blame], model_bytes: int) -> Iterator[Move]:
-    """Greedily, since seams may share nodes and weights: what one move paid for is then free."""
+def ranked_moves(
+    splice_points: SplicePoints, blames: Iterable[Blame], model_bytes: int
+) -> Iterator[Move]:
+    """Greedily, since splice points may share nodes and weights: what one move paid for is then free."""
     left: dict[frozenset[str], Blame] = {}
     for blame in sorted(blames, key=_noise):
-        if (wanted := seams.to_mend(blame.tensor)) and _noise(blame) > 0:
+        if (wanted := splice_points.to_mend(blame.tensor)) and _noise(blame) > 0:
             if math.isinf(blame.own_snr_db) and blame.own_snr_db < 0:
                 # It overflows, so its result cannot be narrowed either.
-                readers = (seams.seams[id].readers for id in wanted)
-                wanted = wanted.union(*readers) & seams.restorable
+                readers = (splice_points.splice_points[id].readers for id in wanted)
+                wanted = wanted.union(*readers) & splice_points.restorable
             left[wanted] = blame
     weights = {
-        move: {id: size for seam in move for id, size in seams.seams[seam].weights.items()}
+        move: {
+            id: size
+            for splice_point in move
+            for id, size in splice_points.splice_points[splice_point].weights.items()
+        }
         for move in left
     }
     restored: set[str] = set()

@@ -14,7 +14,7 @@ from onnxscope.graph import Graph, Node, element_type
 from onnxscope.inputs import Value
 from onnxscope.repairs.mixed_precision.ranking import Move, ranked_moves
 from onnxscope.repairs.mixed_precision.result import MixedPrecision, Stage, block_list
-from onnxscope.repairs.mixed_precision.splice_points import Seams
+from onnxscope.repairs.mixed_precision.splice_points import SplicePoints
 from onnxscope.repairs.result import require_success
 from onnxscope.runtime import ExecutionError, Options, RunOptions, may_be_random, run_untouched
 from onnxscope.transforms import Feeds, file_size
@@ -47,13 +47,13 @@ def mix(
     if first.snr_db >= target:
         return replace(result, graph=graph, verification=(gauge.verdict(first),))
     comparison = _effects(graph, reference, feeds, options)
-    seams = Seams(comparison)
-    moves = list(ranked_moves(seams, comparison.blame, first.bytes))
-    batches = [move.seams for move in moves]
-    if rest := frozenset(seams.restorable).difference(*batches):
+    splice_points = SplicePoints(comparison)
+    moves = list(ranked_moves(splice_points, comparison.blame, first.bytes))
+    batches = [move.splice_points for move in moves]
+    if rest := frozenset(splice_points.restorable).difference(*batches):
         batches.append(rest)
-    measured = _search(seams, batches, gauge, target)
-    stages = (first, *_stages(seams, batches, moves, measured))
+    measured = _search(splice_points, batches, gauge, target)
+    stages = (first, *_stages(splice_points, batches, moves, measured))
     last = stages[-1]
     if last.snr_db < target:
         best = max(stage.snr_db for stage in stages)
@@ -61,17 +61,17 @@ def mix(
         return replace(result, ok=False, summary=summary, stages=stages)
     labels = {label for stage in stages for label in stage.nodes}
     restored = {id for batch in batches[: max(measured)] for id in batch}
-    nodes = seams.nodes(restored)
+    nodes = splice_points.nodes(restored)
     share = last.bytes / file_size(reference)
     return replace(
         result,
-        graph=seams.mixed(restored),
+        graph=splice_points.mixed(restored),
         summary=f"restored {count(len(labels), 'node')}: from {first.snr_db:.1f} to "
         f"{last.snr_db:.1f} dB, at {share:.2f}x the size of {reference.name}",
         stages=stages,
-        nodes=tuple(_names_for(keyword, nodes, seams)),
+        nodes=tuple(_names_for(keyword, nodes, splice_points)),
         verification=(gauge.verdict(last),),
-        notes=tuple(_notes(keyword, [n for n in nodes if not seams.is_constant(n)], share)),
+        notes=tuple(_notes(keyword, [n for n in nodes if not splice_points.is_constant(n)], share)),
     )
 
 
@@ -114,7 +114,9 @@ class _Gauge:
                 outputs = run_untouched(graph, self._feeds, options)
             except ExecutionError:
                 return -math.inf
-            pairs = ((outputs[id], self._expected[twin.name]) for id, twin in self._outputs.items())
+            pairs = (
+                (outputs[id], self._expected[matched.name]) for id, matched in self._outputs.items()
+            )
             worst = min(worst, *(measure(*pair).snr_db for pair in pairs))
             if worst < target:
                 break
@@ -140,7 +142,7 @@ def _effects(graph: Graph, reference: Graph, feeds: Feeds, options: RunOptions) 
 
 
 def _search(
-    seams: Seams, batches: Sequence[frozenset[str]], gauge: _Gauge, target: float
+    splice_points: SplicePoints, batches: Sequence[frozenset[str]], gauge: _Gauge, target: float
 ) -> Measured:
     """Real mixed models, ever larger, up to the first that reaches the target."""
     stride = math.ceil(len(batches) / _MOST_STRIDES) or 1
@@ -148,7 +150,7 @@ def _search(
     with ProgressBar("Restoring", None, enabled=gauge.progress) as bar:
 
         def reaches(number: int) -> bool:
-            mixed = seams.mixed(frozenset().union(*batches[:number]))
+            mixed = splice_points.mixed(frozenset().union(*batches[:number]))
             measured[number] = file_size(mixed), gauge.snr_db(mixed, target)
             bar.done, bar.note = len(measured), f"{measured[number][1]:.1f} of {target:g} dB"
             return measured[number][1] >= target
@@ -163,12 +165,15 @@ def _search(
 
 
 def _stages(
-    seams: Seams, batches: Sequence[frozenset[str]], moves: Sequence[Move], measured: Measured
+    splice_points: SplicePoints,
+    batches: Sequence[frozenset[str]],
+    moves: Sequence[Move],
+    measured: Measured,
 ) -> list[Stage]:
     stages, done, seen = [], 0, set[Node]()
     for number in measured:
-        nodes = seams.nodes(frozenset().union(*batches[done:number]))
-        new = [node for node in nodes if node not in seen and not seams.is_constant(node)]
+        nodes = splice_points.nodes(frozenset().union(*batches[done:number]))
+        new = [node for node in nodes if node not in seen and not splice_points.is_constant(node)]
         blames = (move.blame for move in moves[done:number])
         effects = {b.reference_node: b.effect_snr_db for b in blames if b.effect_snr_db is not None}
         new.sort(key=lambda node: effects.get(node.label, math.inf))
@@ -215,7 +220,7 @@ def _narrowing(graph: Graph) -> Mapping[str, int]:
     }
 
 
-def _names_for(keyword: str, nodes: Sequence[Node], seams: Seams) -> list[str]:
+def _names_for(keyword: str, nodes: Sequence[Node], splice_points: SplicePoints) -> list[str]:
     """The converter narrows Constant nodes too. The quantizer also looks inside bodies.
 
     It quantizes a node that reads only constants too, such as the lookup of fixed positions.
@@ -225,7 +230,7 @@ def _names_for(keyword: str, nodes: Sequence[Node], seams: Seams) -> list[str]:
     inner = (n for node in nodes for body in node.bodies.values() for n in body.walk())
     names = [n.name for n in (*nodes, *inner) if n.name and not n.is_constant]
     # Dynamic quantization first turns a Gemm into a MatMul of this name.
-    made = {node.name for node in seams.graph.walk()}
+    made = {node.name for node in splice_points.graph.walk()}
     return names + [f"{name}_MatMul" for name in names if f"{name}_MatMul_quant" in made]
 
 

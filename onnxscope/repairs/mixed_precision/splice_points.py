@@ -1,7 +1,7 @@
 """Where a narrowed model and its float reference hold the same value, so that they can be joined.
 
-A seam is a tensor of the reference that the model has too. To restore it is to compute it with
-the reference's nodes, from the nearest seams above.
+A splice point is a tensor of the reference that the model has too. To restore it is to compute it with
+the reference's nodes, from the nearest splice points above.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -21,10 +21,10 @@ _MEASURES = frozenset({"Shape", "Size"})
 
 
 @dataclass(slots=True)
-class Seam:
+class SplicePoint:
     """`copies` are the model's tensors that hold the value. `rounded` hold it after a Q and DQ pair.
 
-    `nodes` are the reference's that make it, from the seams that it `reads` and from `weights`.
+    `nodes` are the reference's that make it, from the splice points that it `reads` and from `weights`.
     """
 
     copies: list[str] = field(default_factory=list)
@@ -35,74 +35,80 @@ class Seam:
     readers: set[str] = field(default_factory=set)
 
 
-class Seams:
-    """`seams` are keyed by the reference's tensor id."""
+class SplicePoints:
+    """`splice points` are keyed by the reference's tensor id."""
 
     def __init__(self, comparison: Comparison) -> None:
         assert comparison.reference_run is not None
         self._ours, self._theirs = Structure(comparison.run), Structure(comparison.reference_run)
         self.graph, self.reference = self._ours.graph, self._theirs.graph
-        self._twins = {id: found.reference for id, found in comparison.tensors.items()}
+        self._matches = {id: found.reference for id, found in comparison.tensors.items()}
         for ends in ("inputs", "outputs"):
             pairs = pair_ends(getattr(self.graph, ends), getattr(self.reference, ends))
-            self._twins |= {id: twin.name for id, twin in pairs.items()}
-        self.seams: dict[str, Seam] = {}
-        self._seam_of: dict[str, str] = {}
+            self._matches |= {id: matched.name for id, matched in pairs.items()}
+        self.splice_points: dict[str, SplicePoint] = {}
+        self._splice_point_of: dict[str, str] = {}
         self._find()
         self._places = {node: at for at, node in enumerate(self.reference.nodes)}
-        for id, seam in self.seams.items():
-            self._trace(id, seam)
+        for id, splice_point in self.splice_points.items():
+            self._trace(id, splice_point)
         self.restorable = {
             id
-            for id, seam in self.seams.items()
-            if seam.nodes and all(map(self._means_the_same, seam.nodes))
+            for id, splice_point in self.splice_points.items()
+            if splice_point.nodes and all(map(self._means_the_same, splice_point.nodes))
         }
         self._donor = self._without_idle_casts()
         self._sharing_a_scale = cache(self._group_by_scale)
 
     def to_mend(self, tensor: str) -> frozenset[str]:
-        """The seams to restore, so that the error made at one of the model's tensors is gone."""
+        """The splice points to restore, so that the error made at one of the model's tensors is gone."""
         found = self.graph.tensor(self.graph.address(tensor).id)
         owner = found.graph.owner
         while owner and owner.graph.owner:
             owner = owner.graph.owner
         wanted: set[str] = set()
-        for id in self._first_seams_from(owner.outputs if owner else [found.id]):
-            seam = self._seam_of[id]
-            if id in self.seams[seam].rounded:
-                for other in self._sharing_a_scale().get(self._scale(id), [seam]):
-                    wanted |= {other, *self.seams[other].readers}
+        for id in self._first_splice_points_from(owner.outputs if owner else [found.id]):
+            splice_point = self._splice_point_of[id]
+            if id in self.splice_points[splice_point].rounded:
+                for other in self._sharing_a_scale().get(self._scale(id), [splice_point]):
+                    wanted |= {other, *self.splice_points[other].readers}
             elif self._is_narrowing(id):
-                wanted |= {seam, *self.seams[seam].readers}
+                wanted |= {splice_point, *self.splice_points[splice_point].readers}
             else:
-                wanted.add(seam)
+                wanted.add(splice_point)
         return frozenset(wanted & self.restorable)
 
     def mixed(self, restored: Restored) -> Graph:
-        """The model with these seams restored.
+        """The model with these splice points restored.
 
         As in onnxruntime's quantizer, a Q and DQ pair stays while a node on either side needs it.
         """
         replaced: dict[str, Link] = {}
         read: dict[str, Link] = {}
-        for id, seam in self.seams.items():
-            is_input = not seam.nodes
-            sides = seam.readers if is_input else {id, *seam.readers}
-            is_rounded = bool(seam.rounded) and not (sides and all(s in restored for s in sides))
+        for id, splice_point in self.splice_points.items():
+            is_input = not splice_point.nodes
+            sides = splice_point.readers if is_input else {id, *splice_point.readers}
+            is_rounded = bool(splice_point.rounded) and not (
+                sides and all(s in restored for s in sides)
+            )
             if id in restored:
-                ends = seam.copies if is_rounded else seam.copies + seam.rounded
+                ends = (
+                    splice_point.copies
+                    if is_rounded
+                    else splice_point.copies + splice_point.rounded
+                )
                 replaced |= {
                     end: Link(id, self._cast(end, id, self._ours.dtype(end))) for end in ends
                 }
             if is_rounded or id not in restored:
-                held = seam.rounded if is_rounded else seam.copies
+                held = splice_point.rounded if is_rounded else splice_point.copies
                 source = min(held, key=lambda own: self._cast(own, id, "other") is not None)
                 read[id] = Link(source, self._cast(source, id, self._theirs.dtype(id)))
         return grafted(self.graph, self._donor, replaced, read)
 
     def nodes(self, restored: Iterable[str]) -> list[Node]:
-        """The reference's nodes for these seams, in running order."""
-        found = {node for id in restored for node in self.seams[id].nodes}
+        """The reference's nodes for these splice points, in running order."""
+        found = {node for id in restored for node in self.splice_points[id].nodes}
         return sorted(found, key=self._places.__getitem__)
 
     def is_constant(self, node: Node) -> bool:
@@ -121,7 +127,7 @@ class Seams:
         for node in (node for node in reference.nodes if node.op_type == "Cast"):
             data, result = node.inputs[0], node.outputs[0]
             is_idle = dtype(data) is not None and dtype(data) == dtype(result)
-            if is_idle and (data in self.seams or result not in self.seams):
+            if is_idle and (data in self.splice_points or result not in self.splice_points):
                 sources[result] = sources.get(data, data)
         names = {reference.tensor(a).name: reference.tensor(b).name for a, b in sources.items()}
 
@@ -135,40 +141,41 @@ class Seams:
         made = (id for node in self.graph.nodes for id in node.outputs if id)
         for id in (*(tensor.id for tensor in self.graph.inputs), *made):
             source = self._before_rounding(id)
-            twin = self._twins.get(id) or self._seam_of.get(
+            matched = self._matches.get(id) or self._splice_point_of.get(
                 source or self._ours.carried.get(id, "")
             )
-            if twin is None or not self._can_join(id, twin):
+            if matched is None or not self._can_join(id, matched):
                 continue
-            seam = self.seams.setdefault(twin, Seam())
-            if source and self._seam_of.get(source) != twin:
+            splice_point = self.splice_points.setdefault(matched, SplicePoint())
+            if source and self._splice_point_of.get(source) != matched:
                 # The quantizer folds a Relu into the range. Its input then stands for its output.
                 self._leave(source)
-                seam.copies.append(source)
-                self._seam_of[source] = twin
-            is_rounded = source or self._ours.carried.get(id) in seam.rounded
-            (seam.rounded if is_rounded else seam.copies).append(id)
-            self._seam_of[id] = twin
+                splice_point.copies.append(source)
+                self._splice_point_of[source] = matched
+            is_rounded = source or self._ours.carried.get(id) in splice_point.rounded
+            (splice_point.rounded if is_rounded else splice_point.copies).append(id)
+            self._splice_point_of[id] = matched
 
     def _leave(self, id: str) -> None:
-        if (twin := self._seam_of.pop(id, None)) is not None:
-            seam = self.seams[twin]
-            seam.copies[:], seam.rounded[:] = (
-                [other for other in held if other != id] for held in (seam.copies, seam.rounded)
+        if (matched := self._splice_point_of.pop(id, None)) is not None:
+            splice_point = self.splice_points[matched]
+            splice_point.copies[:], splice_point.rounded[:] = (
+                [other for other in held if other != id]
+                for held in (splice_point.copies, splice_point.rounded)
             )
-            if not seam.copies:
-                del self.seams[twin]
+            if not splice_point.copies:
+                del self.splice_points[matched]
 
-    def _can_join(self, id: str, twin: str) -> bool:
+    def _can_join(self, id: str, matched: str) -> bool:
         reference, ours, theirs = self.reference, self._ours, self._theirs
-        if not reference.has_tensor(twin) or reference.tensor(twin).graph is not reference:
+        if not reference.has_tensor(matched) or reference.tensor(matched).graph is not reference:
             return False
-        dtypes = ours.dtype(id), theirs.dtype(twin)
+        dtypes = ours.dtype(id), theirs.dtype(matched)
         alike = dtypes[0] == dtypes[1] or all(
             is_float(d) and "float8" not in str(d) for d in dtypes
         )
-        varies = id not in ours.constant and twin not in theirs.constant
-        return alike and varies and ours.shape(id) == theirs.shape(twin)
+        varies = id not in ours.constant and matched not in theirs.constant
+        return alike and varies and ours.shape(id) == theirs.shape(matched)
 
     def _before_rounding(self, id: str) -> str | None:
         """For the output of a Q and DQ pair, its input."""
@@ -179,25 +186,25 @@ class Seams:
             id = node.inputs[0]
         return id
 
-    def _trace(self, id: str, seam: Seam) -> None:
+    def _trace(self, id: str, splice_point: SplicePoint) -> None:
         last = self.reference.producer(id)
         unvisited = [last] if last else []
         while unvisited:
             node = unvisited.pop()
-            if node in seam.nodes:
+            if node in splice_point.nodes:
                 continue
-            seam.nodes.append(node)
+            splice_point.nodes.append(node)
             for tensor in map(self.reference.tensor, node.reads):
-                if tensor.id in self.seams:
-                    seam.reads.add(tensor.id)
+                if tensor.id in self.splice_points:
+                    splice_point.reads.add(tensor.id)
                     if node.op_type not in _MEASURES:
-                        self.seams[tensor.id].readers.add(id)
+                        self.splice_points[tensor.id].readers.add(id)
                     continue
                 if tensor.stored is not None:
-                    seam.weights[tensor.id] = tensor_bytes(tensor)
+                    splice_point.weights[tensor.id] = tensor_bytes(tensor)
                 unvisited += filter(None, [tensor.producer])
             for inner in {n.graph for body in node.bodies.values() for n in body.walk()}:
-                seam.weights |= {t.id: tensor_bytes(t) for t in inner.initializers}
+                splice_point.weights |= {t.id: tensor_bytes(t) for t in inner.initializers}
 
     def _means_the_same(self, node: Node) -> bool:
         """A converter may have raised the opset, and an op may have changed since."""
@@ -214,11 +221,11 @@ class Seams:
         )
         return next(signatures) == next(signatures)
 
-    def _first_seams_from(self, ids: Iterable[str]) -> Iterator[str]:
+    def _first_splice_points_from(self, ids: Iterable[str]) -> Iterator[str]:
         unvisited, seen = list(filter(None, ids)), set[str]()
         while unvisited:
             id = unvisited.pop()
-            if id in self._seam_of:
+            if id in self._splice_point_of:
                 yield id
             elif id not in seen:
                 seen.add(id)
@@ -226,7 +233,10 @@ class Seams:
 
     def _is_narrowing(self, id: str) -> bool:
         """A Cast that a converter added: only its readers can do without it."""
-        return id in self._ours.carried and id != self.seams[self._seam_of[id]].copies[0]
+        return (
+            id in self._ours.carried
+            and id != self.splice_points[self._splice_point_of[id]].copies[0]
+        )
 
     def _scale(self, id: str) -> object:
         """Ops that only move values pass a scale on, and rounding twice to it is rounding once."""
@@ -236,7 +246,7 @@ class Seams:
 
     def _group_by_scale(self) -> dict[object, list[str]]:
         groups: dict[object, list[str]] = {}
-        for id, seam in self.seams.items():
-            for scale in dict.fromkeys(map(self._scale, seam.rounded)):
+        for id, splice_point in self.splice_points.items():
+            for scale in dict.fromkeys(map(self._scale, splice_point.rounded)):
                 groups.setdefault(scale, []).append(id)
         return groups

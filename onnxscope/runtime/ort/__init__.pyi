@@ -3,7 +3,13 @@ from .environment import options_like as options_like
 from .executor import AnySession as AnySession
 from .float16_converter import to_float16 as to_float16
 from .isolation import start_worker as start_worker
+from .kernels import VERSION as VERSION
 from .kernels import Refusal as Refusal
+from .kernels import defines as defines
+from .kernels import kernels_for as kernels_for
+from .kernels import loads_when_optimized as loads_when_optimized
+from .kernels import refusal_of_node as refusal_of_node
+from .kernels import refusals_of_versions as refusals_of_versions
 from .messages import clean as clean
 from .optimizers import find_culprits as find_culprits
 from .optimizers import optimized_graph as optimized_graph

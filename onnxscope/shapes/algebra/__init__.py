@@ -1,7 +1,7 @@
 """A small algebra of dims. sympy takes milliseconds for each new `min` or `floor`."""
 
 from onnxscope.shapes.algebra.bounds import lower, raise_least, upper
-from onnxscope.shapes.algebra.dim_text import parse, spell
+from onnxscope.shapes.algebra.dim_text import format_dim, parse
 from onnxscope.shapes.algebra.evaluation import evaluate, evaluate_many, substitute
 from onnxscope.shapes.algebra.operations import (
     broadcast,
@@ -46,6 +46,7 @@ __all__ = [
     "evaluate_many",
     "exact_quotient",
     "floordiv",
+    "format_dim",
     "less",
     "lower",
     "maximum",
@@ -59,7 +60,6 @@ __all__ = [
     "remainder",
     "select",
     "shortened",
-    "spell",
     "substitute",
     "symbols_of",
     "truncdiv",

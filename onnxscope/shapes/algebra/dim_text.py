@@ -49,7 +49,7 @@ _FUNCTIONS: dict[str, Callable[[Any, Any], Dim]] = {
 
 
 @lru_cache(CACHED)
-def spell(dim: Dim) -> str:
+def format_dim(dim: Dim) -> str:
     if not isinstance(dim, Expr):
         return str(int(dim))
     factors = _factors(dim)
@@ -116,7 +116,7 @@ def _factors(expr: Expr) -> list[Dim]:
 
 
 def _operand(dim: Dim) -> str:
-    text = spell(dim)
+    text = format_dim(dim)
     is_sum = isinstance(dim, Expr) and len(dim.terms) > 1
     is_division = isinstance(dim, Expr) and dim.atom is not None and dim.atom.kind == "//"
     return f"({text})" if is_sum or is_division or text.startswith("-") else text
@@ -132,8 +132,8 @@ def _atom(atom: Atom) -> str:
     if isinstance(atom, Symbol):
         return atom.name
     if atom.kind != "//":
-        return f"{atom.kind}({', '.join(map(spell, atom.args))})"
-    texts = [spell(arg) for arg in atom.args]
+        return f"{atom.kind}({', '.join(map(format_dim, atom.args))})"
+    texts = [format_dim(arg) for arg in atom.args]
     return " // ".join(
         text if text.isidentifier() or text.isdigit() else f"({text})" for text in texts
     )

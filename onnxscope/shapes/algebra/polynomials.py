@@ -119,9 +119,9 @@ class Expr:
     __rmul__ = __mul__
 
     def __repr__(self) -> str:
-        from onnxscope.shapes.algebra.dim_text import spell
+        from onnxscope.shapes.algebra.dim_text import format_dim
 
-        return spell(self)
+        return format_dim(self)
 
 
 Dim = int | Expr

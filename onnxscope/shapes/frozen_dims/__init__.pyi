@@ -1,5 +1,5 @@
 from .frozen_constants import still_baked as still_baked
-from .reshape_search import Unbaking as Unbaking
+from .reshape_search import FreedReshapes as FreedReshapes
+from .reshape_search import free_reshapes as free_reshapes
 from .reshape_search import same_node as same_node
 from .reshape_search import traced_sizes as traced_sizes
-from .reshape_search import unbake as unbake

@@ -32,7 +32,7 @@ _MOST_PERMUTED = 4
 
 
 @dataclass(frozen=True, slots=True)
-class Unbaking:
+class FreedReshapes:
     """`graph` has the `edits`, and `analysis` is of that graph.
 
     The edited Reshapes in `splits` cut a dynamic size into parts: which of them varies is a guess.
@@ -44,14 +44,14 @@ class Unbaking:
     splits: tuple[str, ...] = ()
 
 
-def unbake(analysis: Analysis, working: Sizes, wanted: Sizes) -> Unbaking:
+def free_reshapes(analysis: Analysis, working: Sizes, wanted: Sizes) -> FreedReshapes:
     """Mend one Reshape after another, until inference has no objection to the wanted sizes.
 
     Every shape stays as it was at the `working` sizes. If an objection is left, the result is the
     attempt that came furthest.
     """
     if not analysis.violated(wanted):
-        return Unbaking((), analysis.graph, analysis)
+        return FreedReshapes((), analysis.graph, analysis)
     return _Search(analysis, working, wanted).run()
 
 
@@ -137,7 +137,7 @@ class _Search:
             time.thread_time() + _SEARCH_SECONDS + _SECONDS_FOR_EACH_NODE * len(self._places)
         )
 
-    def run(self) -> Unbaking:
+    def run(self) -> FreedReshapes:
         best: tuple[float, dict[str, Target], Analysis] = (-1, {}, self._first)
         attempts: list[dict[object, int]] = [{}]
         for _ in range(_MOST_ATTEMPTS):
@@ -157,7 +157,9 @@ class _Search:
         _, targets, analysis = best
         ids = sorted(targets, key=self._places.__getitem__)
         edits = tuple(Edit("set_reshape_target", id, targets[id]) for id in ids)
-        return Unbaking(edits, analysis.graph, analysis, tuple(i for i in ids if i in self._splits))
+        return FreedReshapes(
+            edits, analysis.graph, analysis, tuple(i for i in ids if i in self._splits)
+        )
 
     def _attempt(
         self, choices: Mapping[object, int]
@@ -191,8 +193,10 @@ class _Search:
 
     def _first_objection(self, analysis: Analysis) -> float:
         nodes = (analysis.graph.node(c.node) for c in analysis.violated(self._wanted))
-        twins = (same_node(node, self._graph) for node in nodes)
-        return min((self._places[twin.id] if twin else 0 for twin in twins), default=math.inf)
+        matches = (same_node(node, self._graph) for node in nodes)
+        return min(
+            (self._places[matched.id] if matched else 0 for matched in matches), default=math.inf
+        )
 
     def _is_baked_like(self, id: str, other: str) -> bool:
         requests = (self._first.facts[self._graph.node(i).inputs[1]].values for i in (id, other))
