@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from onnxscope.graph.graph import Graph
 
 FUNCTION_BODY = "function"
+Op = tuple[str | None, str]
 Stored = onnx.TensorProto | onnx.SparseTensorProto
 FaultKind = Literal["dangling", "cycle", "two_producers", "missing_weight", "recursive_function"]
 
@@ -69,6 +70,19 @@ class Node(Displayable):
         return tuple(filter(None, self.inputs)) + self.captures
 
     @property
+    def op(self) -> Op:
+        """Its domain and op type: the key of every table of ops.
+
+        A call has None for its domain, since a local function may have any op's name.
+        """
+        return None if self.bodies and self.is_call else self.domain, self.op_type
+
+    @property
+    def standard_op(self) -> str:
+        """Its op type if ONNX's default domain defines it; "" for any other op, and for a call."""
+        return "" if self.domain or (self.bodies and self.is_call) else self.op_type
+
+    @property
     def opset(self) -> int | None:
         return self.graph.opsets.get(self.domain)
 
@@ -79,7 +93,7 @@ class Node(Displayable):
     @property
     def is_constant(self) -> bool:
         """Whether it is a Constant node whose value can be read from the file."""
-        if self.op_type != "Constant" or self.domain or len(self.outputs) != 1:
+        if self.standard_op != "Constant" or len(self.outputs) != 1:
             return False
         return bool(self.outputs[0]) and self.graph.tensor(self.outputs[0]).stored is not None
 

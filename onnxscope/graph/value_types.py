@@ -31,6 +31,22 @@ def dtype_name(dtype: np.dtype[Any] | None) -> str | None:
     return "string" if dtype.kind in "OUST" else dtype.name
 
 
+def is_float(dtype: np.dtype[Any] | str | None) -> bool:
+    """Whether a dtype, or its name, is a real floating-point type.
+
+    The name decides, because numpy's `kind` does not count bfloat16 and most 8-bit floats.
+    """
+    return "float" in ((dtype if isinstance(dtype, str) else dtype_name(dtype)) or "")
+
+
+def has_non_finite(value: object) -> bool:
+    """Whether a number, tensor, sequence or map holds a NaN or an Inf."""
+    if isinstance(value, list | dict):
+        return any(map(has_non_finite, value.values() if isinstance(value, dict) else value))
+    array = np.asarray(value)
+    return is_float(array.dtype) and not np.isfinite(array).all()
+
+
 @cache
 def element_type(name: str | None) -> int:
     """The TensorProto.DataType for a name that `dtype_name` gave; UNDEFINED if there is none."""
