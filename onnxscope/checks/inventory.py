@@ -8,7 +8,8 @@ from types import MappingProxyType
 from typing import Any
 
 from onnxscope.display import Block, Displayable, Fields, Heading, Table, count, join_words
-from onnxscope.graph import Graph, Node, Tensor
+from onnxscope.graph import Graph, Node, Tensor, is_float
+from onnxscope.graph.analysis import CONVERSION_OPS, LAYOUT_OPS
 from onnxscope.shapes import MOST_VALUES, Analysis
 
 ONNX_DOMAIN = "ai.onnx"
@@ -149,14 +150,11 @@ def _parameters(graph: Graph) -> Iterator[tuple[tuple[str, ...], int]]:
     found = []
     for tensor in graph.index.tensors.values():
         size = 0 if tensor.stored is None else math.prod(tensor.stored.dims)
-        if tensor.kind == "initializer" or (size > MOST_VALUES and _is_float(tensor)):
+        dtype = tensor.declared.dtype if tensor.declared else None
+        if tensor.kind == "initializer" or (size > MOST_VALUES and is_float(dtype)):
             first = min(tensor.consumers, key=lambda n: (not n.scope, order[n]), default=None)
             found.append((order[first] if first else len(order), _module_of(tensor, first), size))
     return ((scope, size) for _, scope, size in sorted(found))
-
-
-def _is_float(tensor: Tensor) -> bool:
-    return "float" in ((tensor.declared and tensor.declared.dtype) or "")
 
 
 def _module_of(tensor: Tensor, reader: Node | None) -> tuple[str, ...]:
@@ -166,7 +164,7 @@ def _module_of(tensor: Tensor, reader: Node | None) -> tuple[str, ...]:
     if reader and reader.scope:
         return reader.scope
     # A DequantizeLinear or a Transpose that a tool added sits outside every module.
-    converts = reader and reader.op_type in ("DequantizeLinear", "Transpose", "Cast")
+    converts = reader in CONVERSION_OPS | LAYOUT_OPS
     for id in filter(None, reader.outputs if reader and converts else ()):
         if later := next((node for node in tensor.graph.consumers(id) if node.scope), None):
             return later.scope

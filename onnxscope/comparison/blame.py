@@ -11,11 +11,12 @@ from onnxscope.comparison.differences import Difference, Gauge
 from onnxscope.comparison.matching.canonical_graph import Structure
 from onnxscope.comparison.matching.pairs import Alignment
 from onnxscope.comparison.patterns import pattern_of
-from onnxscope.comparison.quantization import QUANTIZERS, real_slot
+from onnxscope.comparison.quantization import real_slot
 from onnxscope.comparison.rerunning import Anchor, Group, Rerunner, converted
 from onnxscope.display import ProgressBar, jsonable
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Address, Node
+from onnxscope.graph.analysis import DEQUANTIZE_OPS, QUANTIZE_OPS
 from onnxscope.inputs import Value
 from onnxscope.runtime import ExecutionError
 from onnxscope.verification import (
@@ -212,8 +213,8 @@ class Blamer:
         heavy = [node for node in workers if any(word in node.op_type for word in _HEAVY)]
         if core is not last or len(heavy) == 1:
             return core if core is not last else heavy[0]
-        quantizers = [node for node in group.nodes if node.op_type in QUANTIZERS]
-        if last.op_type == "DequantizeLinear":
+        quantizers = [node for node in group.nodes if node in QUANTIZE_OPS]
+        if last in DEQUANTIZE_OPS:
             return (workers or quantizers or [last])[-1]
         return last
 

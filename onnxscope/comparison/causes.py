@@ -171,7 +171,7 @@ def _leak(evidence: Evidence, first: Difference) -> Finding:
     graph = evidence.sides.ours.graph
     node = graph.node(first.node) if first.node else None
     cause = None
-    if node and node.op_type == "DynamicQuantizeLinear":
+    if node and node.standard_op == "DynamicQuantizeLinear":
         cause = "it takes one scale from the whole batch, padding included"
     ends = [
         ("output", f"{d.tensor} differs at {decibel_text(d.snr_db)}")

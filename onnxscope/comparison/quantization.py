@@ -6,25 +6,20 @@ from typing import Any
 import numpy as np
 
 from onnxscope.graph import Address, Node, ValueType
+from onnxscope.graph.analysis import (
+    DEQUANTIZE_OPS,
+    MICROSOFT,
+    MOVE_OPS,
+    OPERAND_ROLES,
+    QUANTIZE_OPS,
+    op_set,
+)
 from onnxscope.runtime import Run, Slot
 from onnxscope.verification import Array, decibels, sum_of_products
 
-QUANTIZERS = frozenset({"QuantizeLinear", "DynamicQuantizeLinear"})
 INTEGER_OPS = {"MatMulInteger": "MatMul", "ConvInteger": "Conv"}
-# Of each op that computes on quantized values, where its operands are. Each is followed by its
-# scale and zero point.
-QUANTIZED_OPERANDS = {
-    **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul", "QGemm"), (0, 3)),
-    **dict.fromkeys(
-        "QLinearSigmoid QLinearLeakyRelu QLinearSoftmax QLinearAveragePool "
-        "QLinearGlobalAveragePool DequantizeLinear".split(),
-        (0,),
-    ),
-}
-_KEEPS_SCALE = frozenset(
-    """Flatten Gather Identity MaxPool Pad Reshape Resize Slice Split Squeeze Transpose
-    Unsqueeze""".split()
-)
+# The operands of a Concat may each have their own scale.
+_KEEPS_SCALE = MOVE_OPS - op_set("Concat") | op_set("MaxPool Resize")
 _FURTHEST = 8
 _BLOCK_ELEMENTS = 1 << 15
 _HALF_A_STEP = 0.51
@@ -144,16 +139,16 @@ def _from_producer(run: Run, id: str, depth: int = 0) -> Encoding | None:
     node = run.graph.producer(id)
     if node is None or node.outputs[0] != id:
         return None
-    if node.op_type == "QuantizeLinear":
-        return _linear(node)
-    if node.op_type == "DynamicQuantizeLinear":
+    if node.standard_op == "DynamicQuantizeLinear":
         return Encoding(node.outputs[1], node.outputs[2])
-    if node.op_type in QUANTIZED_OPERANDS and node.op_type != "DequantizeLinear":
-        at = 3 * len(QUANTIZED_OPERANDS[node.op_type]) + (node.op_type == "QGemm")
+    if node in QUANTIZE_OPS:
+        return _linear(node)
+    if quantized_operands(node) and node not in DEQUANTIZE_OPS:
+        at = len(OPERAND_ROLES[node.op]) - 2  # The output's scale and zero point come last.
         return Encoding(node.input(at), node.input(at + 1)) if node.input(at) else None
-    if node.op_type == "QLinearConcat":
+    if node.op == (MICROSOFT, "QLinearConcat"):
         return Encoding(node.input(0), node.input(1))
-    if node.op_type in _KEEPS_SCALE and node.input(0) and depth < _FURTHEST:
+    if node in _KEEPS_SCALE and node.input(0) and depth < _FURTHEST:
         return _from_producer(run, node.inputs[0], depth + 1)
     return None
 
@@ -163,19 +158,26 @@ def _from_consumers(run: Run, id: str, depth: int = 0) -> Encoding | None:
         at = node.inputs.index(id)
         # A weight's scales run along its output channels.
         axis = 0 if "Conv" in node.op_type or node.attribute("transB") else -1
-        if node.op_type == "DequantizeLinear" and at == 0:
+        if node in DEQUANTIZE_OPS and at == 0:
             return _linear(node)
-        is_concatenated = node.op_type == "QLinearConcat" and at % 3 == 2
-        if is_concatenated or at in QUANTIZED_OPERANDS.get(node.op_type, ()):
+        is_concatenated = node.op == (MICROSOFT, "QLinearConcat") and at % 3 == 2
+        if is_concatenated or at in quantized_operands(node):
             return Encoding(node.input(at + 1), node.input(at + 2), axis)
-        if node.op_type in INTEGER_OPS and at == 1 and (scale := _weight_scale(node)):
+        if node.standard_op in INTEGER_OPS and at == 1 and (scale := _weight_scale(node)):
             return Encoding(scale, node.input(3), axis)
         is_weight = run.graph.tensor(id).stored is not None
-        if node.op_type in _KEEPS_SCALE and at == 0 and depth < _FURTHEST:
+        if node in _KEEPS_SCALE and at == 0 and depth < _FURTHEST:
             found = _from_consumers(run, node.outputs[0], depth + 1)
             if found and (not is_weight or run.graph.tensor(found.scale).stored is not None):
                 return found
     return None
+
+
+def quantized_operands(node: Node) -> tuple[int, ...]:
+    """The positions of the quantized operands, each followed by its scale and zero point."""
+    roles = () if node in QUANTIZE_OPS else OPERAND_ROLES.get(node.op, ())
+    # QGemm's bias, at 6, is followed by the output's scale.
+    return tuple(at for at in (0, 3) if roles[at : at + 2] == ("data", "scale"))
 
 
 def rescaling(node: Node) -> tuple[Node, Node] | None:
@@ -183,7 +185,7 @@ def rescaling(node: Node) -> tuple[Node, Node] | None:
     chain = [node]
     for op_type in ("Cast", "Mul"):
         readers = node.graph.consumers(chain[-1].outputs[0])
-        if len(readers) != 1 or readers[0].op_type != op_type:
+        if len(readers) != 1 or readers[0].standard_op != op_type:
             return None
         chain.append(readers[0])
     return chain[1], chain[2]
@@ -194,6 +196,8 @@ def _weight_scale(node: Node) -> str | None:
     if (tail := rescaling(node)) is None:
         return None
     makers = [graph.producer(id) for id in tail[1].inputs]
-    factors = [id for maker in makers if maker and maker.op_type == "Mul" for id in maker.inputs]
+    factors = [
+        id for maker in makers if maker and maker.standard_op == "Mul" for id in maker.inputs
+    ]
     stored = [id for id in factors if graph.tensor(id).stored is not None]
     return stored[0] if len(stored) == 1 else None

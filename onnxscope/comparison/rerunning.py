@@ -7,12 +7,11 @@ import numpy as np
 
 from onnxscope.comparison.quantization import Dequantized, real_slot
 from onnxscope.graph import Address, Node, element_type, numpy_dtype
+from onnxscope.graph.analysis import SHAPE_OPS
 from onnxscope.inputs import Value
 from onnxscope.runtime import ExecutionError, Run, Slot, may_be_random, run_nodes
 from onnxscope.transforms import boundary
 from onnxscope.verification import is_float
-
-_MEASURES = frozenset({"Shape", "Size"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +72,7 @@ class Rerunner:
                 maker = tensor.producer
                 if maker is None or maker in nodes or maker.graph is not last.graph:
                     continue
-                if at in self._run and (maker.op_type in _MEASURES or may_be_random(maker)):
+                if at in self._run and (maker in SHAPE_OPS or may_be_random(maker)):
                     continue
                 nodes.add(maker)
                 unvisited.append(maker)

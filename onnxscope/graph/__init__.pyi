@@ -27,4 +27,6 @@ from .value_types import Dim as Dim
 from .value_types import ValueType as ValueType
 from .value_types import dtype_name as dtype_name
 from .value_types import element_type as element_type
+from .value_types import has_non_finite as has_non_finite
+from .value_types import is_float as is_float
 from .value_types import numpy_dtype as numpy_dtype

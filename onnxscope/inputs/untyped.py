@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from onnxscope.display import element_text
 from onnxscope.errors import InputError
-from onnxscope.graph import element_type, numpy_dtype
+from onnxscope.graph import element_type, is_float, numpy_dtype
 
 MOST_AXES = 32  # numpy 1's own limit
 # Strict JSON has no NaN or infinity, so writers put them in quotes.
@@ -31,12 +31,12 @@ def from_untyped(value: Any, wanted: str | None, name: str) -> NDArray[Any]:
         array = _text_or_numbers(np.array(value, object), wanted, name)
     if dtype is None or dtype.hasobject or array.dtype.kind not in "biuf":
         return array
-    is_float = "float" in dtype.name or dtype.kind == "c"
-    if not is_float and array.dtype.kind == "f" and (abs(array) >= _EXACT_IN_FLOAT64).any():
+    is_inexact = is_float(dtype) or dtype.kind == "c"
+    if not is_inexact and array.dtype.kind == "f" and (abs(array) >= _EXACT_IN_FLOAT64).any():
         return _exact_integers(np.array(value, object), dtype, array)
     with np.errstate(all="ignore"):
         cast = array.astype(dtype)
-        if is_float and array.dtype.kind == "f":
+        if is_inexact and array.dtype.kind == "f":
             same = (np.isfinite(cast) == np.isfinite(array)) & (np.isnan(cast) == np.isnan(array))
         else:
             same = (cast.real.astype(array.dtype) == array) & ((cast.real < 0) == (array < 0))
@@ -54,15 +54,15 @@ def _require_few_axes(value: Any, name: str) -> None:
 def _text_or_numbers(items: NDArray[Any], wanted: str | None, name: str) -> NDArray[Any]:
     """numpy would turn [1, "a"] into text, in silence."""
     flat = items.ravel().tolist()
-    takes_floats = wanted is None or "float" in wanted
+    takes_floats = wanted is None or is_float(wanted)
     are_text = [isinstance(item, str | bytes) for item in flat]
-    if all(are_text) and (wanted in (None, "string") or not all(map(_is_non_finite, flat))):
+    if all(are_text) and (wanted in (None, "string") or not all(map(_spells_non_finite, flat))):
         return items
     for at, item in enumerate(flat):
         if wanted == "string":
             fits = are_text[at]
         else:
-            fits = isinstance(item, numbers.Real) or (takes_floats and _is_non_finite(item))
+            fits = isinstance(item, numbers.Real) or (takes_floats and _spells_non_finite(item))
         if not fits:
             place = element_text(repr(name), [int(i) for i in np.unravel_index(at, items.shape)])
             hint = " For a missing number, write NaN." if item is None and takes_floats else ""
@@ -71,7 +71,7 @@ def _text_or_numbers(items: NDArray[Any], wanted: str | None, name: str) -> NDAr
     return np.array([float(item) for item in flat]).reshape(items.shape)
 
 
-def _is_non_finite(item: object) -> bool:
+def _spells_non_finite(item: object) -> bool:
     return isinstance(item, str) and item.lower() in _NON_FINITE
 
 

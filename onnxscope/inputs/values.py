@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from onnxscope.display import join_words
 from onnxscope.errors import InputError
-from onnxscope.graph import ValueType, dtype_name, element_type, numpy_dtype
+from onnxscope.graph import ValueType, dtype_name, element_type, is_float, numpy_dtype
 from onnxscope.graph.io import MissingWeightError, is_value_proto, value_of
 from onnxscope.inputs.untyped import from_untyped
 
@@ -96,7 +96,7 @@ def _holds_arrays(value: Any, depth: int = 8) -> bool:
 
 def _own_map(value: Mapping[Any, Any], declared: ValueType) -> dict[Any, Any]:
     """JSON has only text for keys, and writes 1.0 as 1."""
-    has_floats = declared.element is not None and "float" in (declared.element.dtype or "")
+    has_floats = declared.element is not None and is_float(declared.element.dtype)
     return {
         int(key) if declared.dtype == "int64" and isinstance(key, str) else key: (
             float(item) if has_floats and isinstance(item, int) else item

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from onnxscope.display import count, shape_text
 from onnxscope.errors import NotFoundError, OnnxscopeError
-from onnxscope.graph import dtype_name
+from onnxscope.graph import dtype_name, is_float
 
 Array = NDArray[Any]
 _CHUNK = 1 << 18  # Elements at a time, so that a large weight is never copied whole.
@@ -65,7 +65,7 @@ def as_numbers(array: Array) -> Array:
         return np.abs(array)
     if array.dtype.kind == "b":
         return array.view(np.uint8)
-    if "float" in array.dtype.name:
+    if is_float(array.dtype):
         return array if array.dtype.itemsize >= 4 else array.astype(np.float32)
     return array if array.dtype.kind in "iu" else array.astype(np.int8)  # 4-bit and 2-bit
 
@@ -126,7 +126,7 @@ def _exact(number: float) -> float | str:
 
 def histogram(array: Array, low: float, high: float) -> dict[str, Any]:
     """Counts of the finite values in equal bins. A few integers get a bin each."""
-    if "float" not in array.dtype.name and array.dtype.kind != "c" and high - low < _BINS:
+    if not is_float(array.dtype) and array.dtype.kind != "c" and high - low < _BINS:
         start, width, bins = low - 0.5, 1.0, int(high - low) + 1
     else:
         start, width, bins = low, (high / _BINS - low / _BINS) or 1.0, _BINS if high > low else 1

@@ -25,7 +25,7 @@ def weightiest(
         lead = leads[position]
         value = values.of(lead)
         size = abs(float(value)) if not isinstance(value, str) else 0.0
-        if node and node.op_type == "Div" and position == 1:
+        if node and node.standard_op == "Div" and position == 1:
             size = 1 / size if size else math.inf
         varies = isinstance(lead, Extent) or dependence[lead.address.id] > Dependence.CONSTANT
         broken = isinstance(value, float) and (2 if math.isnan(value) else math.isinf(value))

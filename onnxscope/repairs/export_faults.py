@@ -218,7 +218,7 @@ def _cautions(graph: Graph, changes: Sequence[GraphChange]) -> Iterator[str]:
     kinds = {change.kind for change in changes}
     if "swapped_inputs" in kinds:
         yield "Feed it by name as before. Code that swapped the two feeds must stop doing so."
-    norms = [node for node in graph.walk() if node.op_type == "BatchNormalization"]
+    norms = [node for node in graph.walk() if node.standard_op == "BatchNormalization"]
     if training := [n for n in norms if n.attribute("training_mode") or len(n.outputs) > 1]:
         yield (
             f"Still in training mode: {count(len(training), 'BatchNormalization')}, "

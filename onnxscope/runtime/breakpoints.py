@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxscope.errors import NotFoundError, OnnxscopeError, did_you_mean
-from onnxscope.graph import Address, Graph, Iterations, Node
+from onnxscope.graph import Address, Graph, Iterations, Node, is_float
 from onnxscope.inputs import Value
 
 Predicate = Callable[..., Any]
@@ -71,9 +71,7 @@ class Breakpoint:
         items = [
             item for value in outputs for item in (value if isinstance(value, list) else [value])
         ]
-        return any(
-            test(a).any() for a in items if isinstance(a, np.ndarray) and "float" in a.dtype.name
-        )
+        return any(test(a).any() for a in items if isinstance(a, np.ndarray) and is_float(a.dtype))
 
 
 _CONDITIONS: dict[str, Predicate] = {

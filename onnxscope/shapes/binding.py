@@ -183,7 +183,7 @@ def _grows(tensor: Tensor, axis: int, dim: Any) -> bool:
     if isinstance(dim, int) or (isinstance(dim, str) and "+" in dim):
         return False
     return bool(_CACHE_WORDS.search(dim or "")) or any(
-        node.op_type == "Concat"
+        node.standard_op == "Concat"
         and node.inputs[0] == tensor.id
         and rank > 2
         and node.attribute("axis") in (axis, axis - rank)

@@ -105,7 +105,7 @@ def _lost_tensors(analysis: Analysis) -> dict[str, _Key]:
             if node.id in gaps or _has_no_rank(made):
                 lost[id] = inherited or ("no_rule", node.id)
             holds_sizes = is_integer(made.dtype) and (
-                node.op_type == "Shape" or is_small(made.shape)
+                node.standard_op == "Shape" or is_small(made.shape)
             )
             if _has_no_rank(made):
                 spreads[id] = lost[id]

@@ -45,7 +45,7 @@ class Importer:
             )
         # Exporters route a shared weight through Identity, which an importer passes on as it is.
         seen = set()
-        while (maker := tensor.producer) and maker.op_type == "Identity" and maker not in seen:
+        while (maker := tensor.producer) and maker.standard_op == "Identity" and maker not in seen:
             if not maker.input(0) or self.profile.entry("", "Identity") is None:
                 break
             seen.add(maker)

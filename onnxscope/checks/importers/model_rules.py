@@ -24,7 +24,7 @@ def model_objections(importer: Importer) -> Iterator[Objection]:
     if importer.rules.get("training_mode") is False:
         message = f"{importer.name} is listed as refusing Dropout in training mode"
         for node in importer.entries:
-            if node.op_type == "Dropout" and drops_at_random(node, surely=True):
+            if node.standard_op == "Dropout" and drops_at_random(node, surely=True):
                 yield Objection("operand", message, node, advice="export after model.eval()")
 
 

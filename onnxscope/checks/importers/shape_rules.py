@@ -7,10 +7,11 @@ from onnxscope.checks.importers.importer import Importer
 from onnxscope.checks.importers.profiles import Entry
 from onnxscope.findings import Source
 from onnxscope.graph import Node, Tensor
+from onnxscope.graph.analysis import SHAPE_OPS, op_set
 
 # For each tensor that the importer knows too little of, the one at which that began.
 _Lost = dict[str, Tensor]
-_RANK_OF_THEIR_OWN = ("Shape", "Size", "Reshape", "ConstantOfShape", "Range", "NonZero", "Flatten")
+_RANK_OF_THEIR_OWN = SHAPE_OPS | op_set("ConstantOfShape Flatten NonZero Range Reshape")
 
 
 def shape_objections(importer: Importer) -> Iterator[Objection]:
@@ -43,7 +44,7 @@ def _rankless(importer: Importer) -> _Lost:
     for node, entry in importer.entries.items():
         if entry is None:  # It is a blocker already, and one fault is one finding.
             continue
-        reads = [] if node.op_type in _RANK_OF_THEIR_OWN else list(node.inputs)
+        reads = [] if node in _RANK_OF_THEIR_OWN else list(node.inputs)
         _spread(importer, node, lost, None if _loses_rank(importer, node, entry) else reads)
     return lost
 

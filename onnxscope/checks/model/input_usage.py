@@ -6,13 +6,21 @@ from collections.abc import Iterator
 from onnxscope.display import count, join_words
 from onnxscope.findings import Edit, Finding, Fix, Source
 from onnxscope.graph import Graph, Node, Tensor
-from onnxscope.graph.analysis import Lookup, belongs_to, lookups_by, role_of
+from onnxscope.graph.analysis import (
+    ATTENTION_OPS,
+    BROADCAST_OPS,
+    CAST_OPS,
+    MOVE_OPS,
+    SOFTMAX_OPS,
+    Lookup,
+    belongs_to,
+    lookups_by,
+    op_set,
+    role_of,
+)
 
 _MADE_UP_NAME = re.compile(r"onnx::\w+|\d+|\w+\.\d+")
-_BUILD_A_MASK = frozenset(
-    """Add And Cast CastLike Concat Equal Expand Flatten Gather GatherND Greater Identity Less Max
-    Min Mul Neg Not Or Reshape Slice Squeeze Sub Tile Transpose Unsqueeze Where""".split()
-)
+_BUILD_A_MASK = MOVE_OPS | CAST_OPS | BROADCAST_OPS | op_set("Neg Not")
 _TABLES = {"type": "token-type", "position": "position", "token": "word", "speaker": "speaker"}
 _FIRST_IR_WITH_HIDDEN_WEIGHTS = 4
 
@@ -107,13 +115,13 @@ def _softmax_masked_by(graph: Graph, id: str) -> Node | None:
     seen, unvisited = {id}, [id]
     for current in unvisited:
         for node in graph.consumers(current):
-            if node.op_type == "Softmax" or node.op_type.endswith("Attention"):
+            if node in SOFTMAX_OPS | ATTENTION_OPS:
                 return node
             reached: list[str] = []
             if node.is_call:
                 inputs = (tensor for body in node.bodies.values() for tensor in body.inputs)
                 reached = [tensor.id for tensor in inputs if tensor.bound_to == current]
-            elif node.op_type in _BUILD_A_MASK:
+            elif node in _BUILD_A_MASK:
                 reached = list(filter(None, node.outputs))
             unvisited += [other for other in reached if other not in seen]
             seen.update(reached)

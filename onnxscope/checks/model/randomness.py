@@ -12,7 +12,7 @@ def random_findings(nodes: Iterable[Node]) -> Iterator[Finding]:
     dropouts: list[Node] = []
     others: list[Node] = []
     for node in nodes:
-        (dropouts if node.op_type == "Dropout" else others).append(node)
+        (dropouts if node.standard_op == "Dropout" else others).append(node)
     if dropouts:
         flag = dropouts[0].graph.tensor(dropouts[0].input(2)).origin
         kind = "input" if flag.kind == "input" else "constant" if flag.stored else None

@@ -34,7 +34,7 @@ def drops_at_random(node: Node, *, surely: bool = False) -> bool:
     try:
         if not may_be_random(node):
             return False
-        if node.op_type != "Dropout":
+        if node.standard_op != "Dropout":
             return True
         ratio = node.graph.tensor(node.input(1)).origin if node.input(1) else None
         if ratio and ratio.stored is not None and not ratio.value().any():
@@ -45,6 +45,6 @@ def drops_at_random(node: Node, *, surely: bool = False) -> bool:
 
 
 def _uses_batch_statistics(node: Node) -> bool:
-    if node.op_type != "BatchNormalization" or node.domain:
+    if node.standard_op != "BatchNormalization":
         return False
     return bool(node.attribute("training_mode")) or any(node.outputs[1:])

@@ -9,32 +9,35 @@ from numpy.typing import NDArray
 
 from onnxscope.display import count, join_words
 from onnxscope.findings import Finding, Fix, Severity, Source
-from onnxscope.graph import Graph, Node, Tensor
+from onnxscope.graph import Graph, Node, Tensor, is_float
+from onnxscope.graph.analysis import (
+    ARITHMETIC_OPS,
+    CAST_OPS,
+    COMPARISON_OPS,
+    CONV_OPS,
+    DEQUANTIZE_OPS,
+    GATHER_OPS,
+    MATMUL_OPS,
+    MOVE_OPS,
+    NORMALIZATION_OPS,
+    RANKING_OPS,
+    RECURRENT_OPS,
+    op_set,
+)
 from onnxscope.graph.io import MissingWeightError, is_left_out
 
-_PASS_ON = frozenset(
-    "Cast CastLike Concat Expand Flatten Identity Reshape Slice Squeeze Transpose Unsqueeze".split()
-)
-# For ops that multiply by a weight, the positions at which even an Inf spoils the result.
-_FACTORS = {
-    **dict.fromkeys(("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", "Mul"), (0, 1)),
-    **dict.fromkeys(("GRU", "LSTM", "RNN"), (1, 2)),
-    **dict.fromkeys(
-        """BatchNormalization DequantizeLinear GroupNormalization InstanceNormalization
-        LayerNormalization RMSNormalization""".split(),
-        (1,),
-    ),
-}
-_ARITHMETIC = frozenset({*_FACTORS, "Add", "Div", "Gather", "PRelu", "Pow", "Sub", "Sum"})
+# A Gather counts as a use: which rows it reads is not known without a run.
+_PASS_THROUGH = (MOVE_OPS - GATHER_OPS) | CAST_OPS
+_PRODUCTS = MATMUL_OPS | CONV_OPS | op_set("Mul")
+_ARITHMETIC = (
+    _PRODUCTS | RECURRENT_OPS | NORMALIZATION_OPS | DEQUANTIZE_OPS | ARITHMETIC_OPS | GATHER_OPS
+) | op_set("PRelu")
 # Ops that can make a finite result of an Inf.
-_ABSORB_INF = frozenset(
-    """ArgMax ArgMin Clip Equal Greater GreaterOrEqual Less LessOrEqual Max Min ReduceMax ReduceMin
-    TopK""".split()
-)
+_ABSORB_INF = RANKING_OPS | COMPARISON_OPS | op_set("Clip Max Min ReduceMax ReduceMin")
 
 
 @dataclass(frozen=True, slots=True)
-class _Spoilt:
+class _NonFiniteWeight:
     tensor: Tensor
     node: Node
     severity: Severity
@@ -44,7 +47,7 @@ class _Spoilt:
 
 def weight_findings(graph: Graph, matter: set[str]) -> Iterator[Finding]:
     """One for the weights that must spoil an output, and one for those that may."""
-    groups: dict[Severity, list[_Spoilt]] = {}
+    groups: dict[Severity, list[_NonFiniteWeight]] = {}
     unreadable = {fault.tensor for fault in graph.faults}
     for tensor in graph.index.tensors.values():
         if tensor.stored is None or tensor.id not in matter or tensor.id in unreadable:
@@ -52,15 +55,15 @@ def weight_findings(graph: Graph, matter: set[str]) -> Iterator[Finding]:
         if is_left_out(tensor):  # By a snapshot, which is no fault of the model.
             continue
         try:
-            spoilt = _spoilt(tensor)
+            weight = _non_finite_weight(tensor)
         except MissingWeightError as error:
             source = Source("constant", tensor.name)
             yield Finding(
                 kind="invalid_model", severity="error", message=str(error), sources=(source,)
             )
         else:
-            if spoilt:
-                groups.setdefault(spoilt.severity, []).append(spoilt)
+            if weight:
+                groups.setdefault(weight.severity, []).append(weight)
     for severity, (first, *rest) in groups.items():
         names = join_words((other.tensor.name for other in rest), most=4)
         yield Finding(
@@ -70,7 +73,7 @@ def weight_findings(graph: Graph, matter: set[str]) -> Iterator[Finding]:
             message=f"the stored tensor {first.tensor.name} holds {first.extent}",
             cause="training diverged, or a conversion to a narrower dtype overflowed"
             + ("" if severity == "error" else ", unless it is meant as a mask or a marker"),
-            sources=tuple(spoilt.source for spoilt in (first, *rest)),
+            sources=tuple(weight.source for weight in (first, *rest)),
             path=(first.tensor.id,),
             fix=Fix("check the checkpoint, and each conversion since"),
             details=(("likewise", f"{count(len(rest), 'tensor')}: {names}"),) if rest else (),
@@ -78,9 +81,9 @@ def weight_findings(graph: Graph, matter: set[str]) -> Iterator[Finding]:
         )
 
 
-def _spoilt(tensor: Tensor) -> _Spoilt | None:
+def _non_finite_weight(tensor: Tensor) -> _NonFiniteWeight | None:
     declared = tensor.declared
-    if not (declared and declared.dtype and "float" in declared.dtype):
+    if not (declared and is_float(declared.dtype)):
         return None
     array = tensor.value()
     finite = np.isfinite(array)
@@ -89,9 +92,9 @@ def _spoilt(tensor: Tensor) -> _Spoilt | None:
     nans = np.isnan(array)
     uses = list(_uses(tensor))
     if not nans.any():  # To divide by Inf gives zero.
-        uses = [(node, at) for node, at in uses if (node.op_type, at) != ("Div", 1)]
-    factors = [node for node, at in uses if at in _FACTORS.get(node.op_type, ())]
-    arithmetic = [node for node, _ in uses if node.op_type in _ARITHMETIC]
+        uses = [(node, at) for node, at in uses if (node.standard_op, at) != ("Div", 1)]
+    factors = [node for node, at in uses if _is_factor(node, at)]
+    arithmetic = [node for node, _ in uses if node in _ARITHMETIC]
     blamed, is_sure = factors or arithmetic, array.size > 1
     if not nans.any() and array.size == 1:  # A bound, or what a mask is filled with.
         return None
@@ -108,21 +111,31 @@ def _spoilt(tensor: Tensor) -> _Spoilt | None:
     id = None if tensor.id == tensor.name else tensor.id
     extent = f"{'NaN' if nans.any() else 'Inf'} in {bad.sum():,} of {count(array.size, 'element')}"
     source = Source("constant", tensor.name, index, value=float(array[index]), id=id)
-    return _Spoilt(tensor, blamed[0], "error" if is_sure else "warning", source, extent)
+    return _NonFiniteWeight(tensor, blamed[0], "error" if is_sure else "warning", source, extent)
+
+
+def _is_factor(node: Node, position: int) -> bool:
+    """Whether the node multiplies by this operand, so that even an Inf in it spoils the result."""
+    if node in RECURRENT_OPS:
+        return position in (1, 2)
+    if node in NORMALIZATION_OPS | DEQUANTIZE_OPS:
+        return position == 1
+    return node in _PRODUCTS and position < 2
 
 
 def _is_handled(node: Node, *, is_nan: bool, is_factor: bool) -> bool:
     """Whether the model goes on to test the result, or to take a bound or an extreme of it."""
     results = map(node.graph.tensor, filter(None, node.outputs))
-    readers = {reader.op_type for result in results for reader, _ in _uses(result)}
+    readers = [reader for result in results for reader, _ in _uses(result)]
+    names = {reader.standard_op for reader in readers}
     if is_nan or is_factor:  # Inf times zero is NaN.
-        return "IsNaN" in readers
-    return bool(readers) and ("IsInf" in readers or readers <= _ABSORB_INF)
+        return "IsNaN" in names
+    return bool(readers) and ("IsInf" in names or all(r in _ABSORB_INF for r in readers))
 
 
 def _may_be_mask(infinities: NDArray[Any], uses: list[tuple[Node, int]]) -> bool:
     """A mask adds -inf, or subtracts +inf."""
-    is_subtracted = any((node.op_type, at) == ("Sub", 1) for node, at in uses)
+    is_subtracted = any((node.standard_op, at) == ("Sub", 1) for node, at in uses)
     return is_subtracted or bool((infinities < 0).all())
 
 
@@ -139,7 +152,7 @@ def _uses(tensor: Tensor) -> Iterator[tuple[Node, int]]:
             reached: list[str] = []
             if node.is_call:
                 reached = [t.id for b in node.bodies.values() for t in b.inputs if t.bound_to == id]
-            elif node.op_type in _PASS_ON:
+            elif node in _PASS_THROUGH:
                 reached = list(filter(None, node.outputs))
             else:
                 yield node, node.inputs.index(id)

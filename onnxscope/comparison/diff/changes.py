@@ -14,13 +14,14 @@ from onnxscope.comparison.quantization import Dequantized, real_slot
 from onnxscope.comparison.wording import decibel_text
 from onnxscope.display import element_text, jsonable, number_text
 from onnxscope.graph import Address, Node, attributes_with_defaults
+from onnxscope.graph.analysis import op_set
 from onnxscope.graph.io import MissingWeightError
 from onnxscope.inputs import Value
 from onnxscope.runtime import may_be_random
 from onnxscope.verification import FLOAT32, coarsest, measure, precision_of
 
 ChangeKind = Literal["weight", "attribute", "op", "inputs", "added", "removed"]
-_COMMUTATIVE = frozenset("Add And Equal Max Mean Min Mul Or Sum Xor".split())
+_COMMUTATIVE = op_set("Add And Equal Max Mean Min Mul Or Sum Xor")
 _MOST_LISTED = 6
 _LEAST_FLOAT16 = 2e-7  # Converters raise a smaller weight, such as an epsilon, to about this.
 
@@ -97,7 +98,7 @@ class ChangeFinder:
         if node.op_type == literal.op_type and core.op_type == their_core.op_type:
             return node, literal
         if id in ours.carried and (
-            node.op_type != "Identity" or self._matched(node.inputs[0]) == other
+            node.standard_op != "Identity" or self._matched(node.inputs[0]) == other
         ):
             return None
         same_reads = set(self._variables(id)) == set(self._their_variables(other))
@@ -148,7 +149,7 @@ class ChangeFinder:
         if literal == their_literal:
             return
         if Counter(literal) == Counter(their_literal):
-            if node.op_type not in _COMMUTATIVE:
+            if node not in _COMMUTATIVE:
                 yield Change("inputs", node.id, other.id, "its inputs are in another order")
             return
         reads, their_reads = self._variables(id), self._their_variables(other_id)

@@ -8,12 +8,9 @@ import numpy as np
 from onnxscope.comparison.diff.node_pairing import Pairing
 from onnxscope.comparison.matching.alignment import pair_ends
 from onnxscope.graph import Graph, Node, Tensor, attributes_with_defaults
-from onnxscope.graph.analysis import Dependence, dependence_of
+from onnxscope.graph.analysis import CAST_OPS, LAYOUT_OPS, Dependence, dependence_of
 from onnxscope.graph.io import MissingWeightError
 
-_LAYOUT_OPS = frozenset(
-    "Cast Identity ReorderInput ReorderOutput Reshape Squeeze Transpose Unsqueeze".split()
-)
 _MOST_SPELT = 8
 
 
@@ -192,7 +189,7 @@ def _replacements(
         ends = [old.producer(matches[id]) for id in node.outputs if id in matches]
         if was := above([end for end in ends if end], removed, kept):
             now = above([node], unclaimed, matches) or [node]
-            workers = [n for n in now if n.op_type not in _LAYOUT_OPS] or now
+            workers = [n for n in now if n not in LAYOUT_OPS | CAST_OPS] or now
             lead = max(workers, key=lambda n: (bool(n.domain), len(n.inputs)))
             yield Replacement(lead, tuple(now), tuple(was))
 

@@ -5,11 +5,11 @@ from functools import cached_property
 
 from onnxscope.comparison.quantization import (
     INTEGER_OPS,
-    QUANTIZED_OPERANDS,
-    QUANTIZERS,
+    quantized_operands,
     rescaling,
 )
 from onnxscope.graph import FUNCTION_BODY, Address, Graph, Node, dtype_name, numpy_dtype
+from onnxscope.graph.analysis import CONVERSION_OPS, QUANTIZE_OPS, operands
 from onnxscope.runtime import Run, may_be_random
 from onnxscope.verification import is_float
 
@@ -22,7 +22,7 @@ _FLOAT_OPS = INTEGER_OPS | {
     "QAttention": "Attention",
     "QGemm": "Gemm",
 }
-_CARRIERS = QUANTIZERS | {"DequantizeLinear", "Identity", "Cast"}
+_CARRIERS = QUANTIZE_OPS | CONVERSION_OPS
 
 
 class Structure:
@@ -49,9 +49,9 @@ class Structure:
                 self.constant.update(node.outputs)
             if node.is_call and node.bodies:
                 self._note_call(node)
-            elif node.op_type in INTEGER_OPS:
+            elif node.standard_op in INTEGER_OPS:
                 self._note_integer_op(node)
-            elif node.op_type in _CARRIERS and node.input(0) and self._carries(node):
+            elif node in _CARRIERS and node.input(0) and self._carries(node):
                 self.carried[node.outputs[0]] = node.inputs[0]
                 self.internal.update(node.outputs[1:])
 
@@ -86,10 +86,9 @@ class Structure:
         node = self.core(id)
         if node is None:
             return []
-        positions = (0, 1) if node.op_type in INTEGER_OPS else QUANTIZED_OPERANDS.get(node.op_type)
-        if node.op_type in QUANTIZERS:
-            positions = (0,)
-        ids = node.inputs if positions is None else map(node.input, positions)
+        ids = [node.input(at) for at in quantized_operands(node)] or list(node.inputs)
+        if node in QUANTIZE_OPS or node.standard_op in INTEGER_OPS:
+            ids = operands(node, "data")
         return [self.root(operand) for operand in ids if operand]
 
     def variables(self, id: str) -> list[str]:
@@ -203,7 +202,7 @@ class Structure:
         return above, {id: below[id] for id in ids if id in below}
 
     def _carries(self, node: Node) -> bool:
-        if node.op_type != "Cast":
+        if node.standard_op != "Cast":
             return True
         source, target = (
             self.dtype(node.inputs[0]),
@@ -224,14 +223,14 @@ class Structure:
         cast, result = tail
         self.internal.update(node.outputs, cast.outputs, result.inputs)
         readers = self.graph.consumers(result.outputs[0])
-        if node.op_type == "ConvInteger" and len(readers) == 1 and self._adds_bias(readers[0]):
+        if node.standard_op == "ConvInteger" and len(readers) == 1 and self._adds_bias(readers[0]):
             self.internal.update(readers[0].inputs)
             result = readers[0]
         self._cores[result.outputs[0]] = node
 
     def _adds_bias(self, node: Node) -> bool:
-        maker = self.graph.producer(node.inputs[1]) if node.op_type == "Add" else None
-        return bool(maker and maker.op_type == "Reshape" and self.constant >= set(maker.reads))
+        maker = self.graph.producer(node.inputs[1]) if node.standard_op == "Add" else None
+        return bool(maker and maker.standard_op == "Reshape" and self.constant >= set(maker.reads))
 
 
 def _bodies_first(graph: Graph) -> list[Node]:

@@ -47,7 +47,7 @@ def _by_name(run: Run, state: Mapping[str, Any]) -> Iterator[Change]:
 def _of_linear(
     run: Run, node: Node, linears: Mapping[Scope, Any], stack: Scope
 ) -> Iterator[Change]:
-    if node.op_type not in ("MatMul", "Gemm") or not node.input(1):
+    if node.standard_op not in ("MatMul", "Gemm") or not node.input(1):
         return
     tensor = node.graph.tensor(node.inputs[1])
     if tensor.stored is None or tensor.id not in run:

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxscope.graph.analysis import op_set
 from onnxscope.provenance import Element, Index, Operand, Step, replaced
 
 _ALONG_AXIS = {"Gather", "GatherElements", "ScatterElements", "Scatter"}
 _LOSSES = {"NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"}
-_FUSED_EMBEDDINGS = {"EmbedLayerNormalization", "QEmbedLayerNormalization"}
+_FUSED_EMBEDDINGS = op_set(microsoft="EmbedLayerNormalization QEmbedLayerNormalization")
+_BY_COORDINATES = op_set("GatherND ScatterND", microsoft="GatherND")
 _NEIGHBORS = 3
 
 
@@ -28,8 +30,8 @@ class Indexing:
     @classmethod
     def of(cls, step: Step) -> "Indexing | None":
         """None for another op, or when the operands do not even have fitting ranks."""
-        node, op = step.node, step.node.op_type
-        if op in _FUSED_EMBEDDINGS:
+        node, op = step.node, step.node.standard_op
+        if node in _FUSED_EMBEDDINGS:
             return cls._of_fused_embeddings(step)
         if (
             not (node.input(0) and node.input(1))
@@ -38,11 +40,11 @@ class Indexing:
             return None
         if op in _ALONG_AXIS:
             axes = np.array(node.attribute("axis", 0))
-        elif op == "GatherBlockQuantized":
+        elif node in op_set(microsoft="GatherBlockQuantized"):
             axes = np.array(node.attribute("gather_axis", 0))
         elif op in _LOSSES:
             axes = np.array(1)
-        elif op in ("GatherND", "ScatterND") and step.input(1).shape:
+        elif node in _BY_COORDINATES and step.input(1).shape:
             axes = node.attribute("batch_dims", 0) + np.arange(step.input(1).shape[-1])
         else:
             return None

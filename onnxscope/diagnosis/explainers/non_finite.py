@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -11,33 +10,37 @@ from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.non_finite_causes import Birth, birth_at
 from onnxscope.display import count, element_text, join_words, number_text
 from onnxscope.findings import Edit, Finding, Fix, Severity, Source
-from onnxscope.graph import Address
+from onnxscope.graph import Address, has_non_finite, is_float
+from onnxscope.graph.analysis import (
+    CAST_OPS,
+    CONV_OPS,
+    MATMUL_OPS,
+    MOVE_OPS,
+    RANKING_OPS,
+    SOFTMAX_OPS,
+    op_set,
+)
 from onnxscope.provenance import Element, Step, Trace, Tracer, TrailEnds
 from onnxscope.verification import Outputs
 
-# These turn a NaN into an ordinary number, so no output shows it.
-_SWALLOW_NAN = {"ArgMax", "ArgMin", "TopK"}
-_PASS_ALONG = {"Cast", "Identity", "Reshape", "Transpose", "Unsqueeze"}
 _FINITE = "no output has NaN or Inf"
 
 
 def explain(context: Context) -> Iterator[Finding]:
-    """One finding: once the first is mended, the others most often go with it."""
-    outputs = [Address(id) for id, value in context.run.outputs.items() if _has_non_finite(value)]
+    """One finding: once the first is fixed, the others most often go with it."""
+    outputs = [Address(id) for id, value in context.run.outputs.items() if has_non_finite(value)]
     for address in outputs:
         maker = context.graph.producer(address.id)
-        scores = Address(maker.inputs[0]) if maker and maker.op_type == "ZipMap" else address
+        scores = Address(maker.inputs[0]) if maker and maker in op_set(ml="ZipMap") else address
         for start in _samples(context, scores):
             if finding := _follow(context, start, "error", f"it reaches {_outputs_text(outputs)}"):
                 yield finding
                 return
+    # Ranking turns a NaN into an ordinary number, so no output shows it.
     for node in context.graph.walk():
-        if node.op_type in _SWALLOW_NAN and not context.mattering.isdisjoint(node.outputs):
+        if node in RANKING_OPS and not context.mattering.isdisjoint(node.outputs):
             for step in context.executions(node):
-                if (
-                    "float" in step.data.array.dtype.name
-                    and (bad := np.isnan(step.data.array)).any()
-                ):
+                if is_float(step.data.array.dtype) and (bad := np.isnan(step.data.array)).any():
                     effect = (
                         f"{node.label} hides it from the outputs, and gives an arbitrary result"
                     )
@@ -49,18 +52,6 @@ def explain(context: Context) -> Iterator[Finding]:
 
 def _outputs_text(outputs: Sequence[Address]) -> str:
     return f"the output{'s' if outputs[1:] else ''} {join_words(outputs)}"
-
-
-def _has_non_finite(value: Any) -> bool:
-    if isinstance(value, list):
-        return any(map(_has_non_finite, value))
-    if isinstance(value, dict):
-        return _has_non_finite(np.array(list(value.values())))
-    return (
-        isinstance(value, np.ndarray)
-        and "float" in value.dtype.name
-        and not np.isfinite(value).all()
-    )
 
 
 def _samples(context: Context, address: Address) -> Iterator[Element]:
@@ -168,7 +159,7 @@ def _any_broken_operand(context: Context, element: Element, *, had_rule: bool) -
     operands = [
         o
         for o in _step(context, element).inputs
-        if o.address in context.run and _has_non_finite(o.array)
+        if o.address in context.run and has_non_finite(o.array)
     ]
     samples = [sample for operand in operands for sample in _samples(context, operand.address)]
     return sorted(samples, key=lambda sample: not math.isnan(context.tracer.values.of(sample)))
@@ -191,7 +182,7 @@ def _is_mask_value(context: Context, element: Element) -> bool:
     if math.isnan(context.tracer.values.of(element)):
         return False
     if tensor.stored is None:
-        return tensor.producer is not None and tensor.producer.op_type == "ConstantOfShape"
+        return tensor.producer is not None and tensor.producer.standard_op == "ConstantOfShape"
     array = context.tracer.values.array(element.address)
     return bool((np.isinf(array) | (array == 0) | (array == 1)).all())
 
@@ -199,9 +190,9 @@ def _is_mask_value(context: Context, element: Element) -> bool:
 def _is_a_factor(context: Context, chain: Sequence[Element]) -> bool:
     """A mask's infinity is selected or added. One that scales is a weight that overflowed."""
     makers = (context.graph.producer(element.address.id) for element in reversed(chain[:-1]))
-    first_use = next((n.op_type for n in makers if n and n.op_type not in _PASS_ALONG), None)
+    first_use = next((n for n in makers if n and n not in MOVE_OPS | CAST_OPS), None)
     is_positive = context.tracer.values.of(chain[-1]) > 0
-    return first_use in ("MatMul", "Gemm", "Conv") or (first_use == "Mul" and is_positive)
+    return first_use in MATMUL_OPS | CONV_OPS or (first_use in op_set("Mul") and is_positive)
 
 
 def _masked_softmax(context: Context, chain: Sequence[Element]) -> bool:
@@ -210,8 +201,7 @@ def _masked_softmax(context: Context, chain: Sequence[Element]) -> bool:
     first_nan = sum(map(math.isnan, values)) - 1
     node = context.graph.producer(chain[first_nan].address.id)
     return bool(
-        node
-        and "Softmax" in node.op_type
+        node in SOFTMAX_OPS
         and first_nan >= 0
         and values[first_nan + 1 : first_nan + 2] == [-math.inf]
     )
@@ -297,7 +287,7 @@ def _fix(context: Context, birth: Birth, trace: Trace | None, severity: Severity
 
 
 def _all_finite(outputs: Outputs) -> bool:
-    return not any(map(_has_non_finite, outputs.values()))
+    return not any(map(has_non_finite, outputs.values()))
 
 
 def _word(value: float) -> str:

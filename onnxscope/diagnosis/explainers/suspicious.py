@@ -7,7 +7,7 @@ import numpy as np
 from onnxscope.diagnosis.context import Context
 from onnxscope.display import count, number_text
 from onnxscope.findings import Finding, Fix
-from onnxscope.graph import numpy_dtype
+from onnxscope.graph import is_float, numpy_dtype
 from onnxscope.graph.analysis import Dependence, dependence_of, lookup_of
 from onnxscope.provenance import Step
 
@@ -16,8 +16,8 @@ def explain(context: Context) -> Iterator[Finding]:
     """One finding for each source, however many nodes it reaches."""
     dependence, blamed = dependence_of(context.graph), set()
     for node in context.graph.walk():
-        examine = {"Gather": _wrapped_index, "Cast": _overflowing_cast}.get(node.op_type)
-        if examine is None or node.domain or not (node.inputs and node.inputs[-1]):
+        examine = {"Gather": _wrapped_index, "Cast": _overflowing_cast}.get(node.standard_op)
+        if examine is None or not (node.inputs and node.inputs[-1]):
             continue
         if dependence[node.inputs[-1]] == Dependence.VALUES and not context.mattering.isdisjoint(
             node.outputs
@@ -36,7 +36,7 @@ def _wrapped_index(context: Context, step: Step) -> Finding | None:
     if (
         not lookup
         or not declared
-        or not (len(declared.shape or ()) > 1 or "float" in (declared.dtype or ""))
+        or not (len(declared.shape or ()) > 1 or is_float(declared.dtype))
     ):
         return None
     indices = step.input(1)

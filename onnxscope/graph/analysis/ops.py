@@ -102,6 +102,9 @@ ATTENTION_OPS = op_set(
 QUANTIZE_OPS = op_set("DynamicQuantizeLinear QuantizeLinear", microsoft="QuantizeLinear")
 DEQUANTIZE_OPS = op_set("DequantizeLinear", microsoft="DequantizeLinear")
 
+# The output stands for the same numbers as the first operand, at most in another dtype.
+CONVERSION_OPS = CAST_OPS | DEQUANTIZE_OPS | op_set("Identity")
+
 OperandRole = Literal[
     "data",  # Its elements are computed with, or copied.
     "index",  # It picks elements of the data.

@@ -4,10 +4,8 @@ import re
 from dataclasses import dataclass
 
 from onnxscope.graph import Graph, Node, Tensor
+from onnxscope.graph.analysis.ops import CAST_OPS, CONVERSION_OPS, MOVE_OPS, operands
 
-_KEEP_VALUES = frozenset(
-    "Cast Concat Expand Flatten Identity Reshape Slice Split Squeeze Tile Transpose Unsqueeze".split()
-)
 _MOST_CONVERSIONS = 3
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 # Words that stand for the same thing in the names of inputs and of tables.
@@ -42,12 +40,12 @@ def role_of(name: str) -> str | None:
 
 
 def lookup_of(node: Node) -> Lookup | None:
-    if node.op_type != "Gather" or node.domain or not node.input(0):
+    if node.standard_op != "Gather" or not node.input(0):
         return None
     table = node.graph.tensor(node.inputs[0]).origin
     for _ in range(_MOST_CONVERSIONS):
         maker = table.producer
-        if maker and maker.op_type in ("DequantizeLinear", "Cast", "Identity") and maker.input(0):
+        if maker and maker in CONVERSION_OPS and maker.input(0):
             table = node.graph.tensor(maker.inputs[0]).origin
     dims, axis = table.stored.dims if table.stored is not None else (), node.attribute("axis", 0)
     return Lookup(node, table, dims[axis]) if -len(dims) <= axis < len(dims) else None
@@ -66,9 +64,7 @@ def lookups_by(graph: Graph, id: str) -> list[Lookup]:
                 reached = tuple(
                     t.id for b in node.bodies.values() for t in b.inputs if t.bound_to == current
                 )
-            elif node.op_type == "Concat" or (
-                node.input(0) == current and node.op_type in _KEEP_VALUES | {"Gather"}
-            ):
+            elif node in MOVE_OPS | CAST_OPS and current in operands(node, "data"):
                 reached = node.outputs
             unvisited += [other for other in reached if other and other not in seen]
             seen.update(reached)

@@ -1,22 +1,9 @@
 """Finds the nodes that only work out sizes, which the inspector can hide."""
 
-from collections.abc import Container
+from collections import Counter
 
 from onnxscope.graph import Graph, Node
-
-_AFTER_DATA = range(1, 5)
-# The operands that hold a size, a bound or an axis, and no data.
-_SIZE_OPERANDS: dict[str, Container[int]] = {
-    "ConstantOfShape": (0,),
-    "Range": (0, 1, 2),
-    **dict.fromkeys(
-        (
-            *("Expand", "Pad", "Reshape", "Resize", "Slice", "Split", "Squeeze", "Tile", "TopK"),
-            *("Trilu", "Unsqueeze", "Upsample", "ReduceSum", "ReduceMean", "CumSum"),
-        ),
-        _AFTER_DATA,
-    ),
-}
+from onnxscope.graph.analysis.ops import SHAPE_OPS, operands
 
 
 def shape_arithmetic_nodes(graph: Graph) -> set[Node]:
@@ -31,8 +18,7 @@ def _add_shape_arithmetic(graph: Graph, known: set[str], found: set[Node]) -> No
     derived = set()
     for node in graph.nodes:
         reads = node.reads
-        measures = node.op_type in ("Shape", "Size")
-        if measures or (reads and not node.bodies and known.issuperset(reads)):
+        if node in SHAPE_OPS or (reads and not node.bodies and known.issuperset(reads)):
             derived.add(node)
             known.update(node.outputs)
         for body in node.bodies.values():
@@ -45,7 +31,7 @@ def _add_shape_arithmetic(graph: Graph, known: set[str], found: set[Node]) -> No
             found.add(node)
             as_size.update(node.inputs)
             continue
-        sizes = _SIZE_OPERANDS.get(node.op_type, ())
-        for position, id in enumerate(node.inputs):
-            (as_size if position in sizes else as_data).add(id)
-        as_data.update(node.captures)
+        # A trip count or a condition is part of the model's logic, and stays in view.
+        sizes = [] if node.bodies else operands(node, "size", "setting")
+        as_size.update(sizes)
+        as_data.update(Counter(node.reads) - Counter(sizes))

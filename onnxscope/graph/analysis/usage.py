@@ -4,29 +4,28 @@ from collections.abc import Iterator
 
 from onnxscope.findings import Finding, Fix, Source
 from onnxscope.graph import Graph, Node
+from onnxscope.graph.analysis.ops import (
+    BROADCAST_OPS,
+    CONV_OPS,
+    MATMUL_OPS,
+    MOVE_OPS,
+    NORMALIZATION_OPS,
+    RANKING_OPS,
+    REDUCE_OPS,
+    SCATTER_OPS,
+    SOFTMAX_OPS,
+    UNARY_OPS,
+    op_set,
+    operand_role,
+    operands,
+)
 from onnxscope.graph.elements import FUNCTION_BODY
 
-# For ops that read no more than an operand's shape or dtype, that operand's position.
-_MEASURED = {
-    "Shape": 0,
-    "Size": 0,
-    "EyeLike": 0,
-    "RandomNormalLike": 0,
-    "RandomUniformLike": 0,
-    "CastLike": 1,
-}
-# Ops whose output's shape depends on the shapes of their operands alone.
-_SHAPED_BY_SHAPES = frozenset(
-    """Abs Add And ArgMax ArgMin AveragePool BatchNormalization Cast Ceil Clip Concat Conv
-    ConvTranspose Cos CumSum Div Dropout Einsum Equal Erf Exp Flatten Floor Gather GatherElements
-    GatherND Gelu Gemm GlobalAveragePool Greater GreaterOrEqual Identity LayerNormalization
-    LeakyRelu Less LessOrEqual Log MatMul Max MaxPool Min Mod Mul Neg Not Or Pow Relu ScatterND
-    Sigmoid Sin Softmax Sqrt Sub Sum Tanh Transpose Trilu Where Xor""".split()
-)
-# Ops for which that holds of the first operand; the values of the others are sizes or axes.
-_SHAPED_BY_LATER_OPERANDS = frozenset(
-    """Expand Pad ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Reshape Resize Slice
-    Split Squeeze Tile TopK Unsqueeze""".split()
+# Ops whose output's shape depends on no operand's values, other than those of size operands.
+_SHAPED_BY_SHAPES = (
+    (UNARY_OPS | BROADCAST_OPS | REDUCE_OPS | RANKING_OPS | SCATTER_OPS | SOFTMAX_OPS)
+    | (MATMUL_OPS | CONV_OPS | NORMALIZATION_OPS | MOVE_OPS - op_set("Compress"))
+    | op_set("AveragePool CumSum Dropout GlobalAveragePool MaxPool Resize")
 )
 
 
@@ -47,7 +46,7 @@ def unused_inputs(graph: Graph, matter: set[str]) -> Iterator[Finding]:
     for tensor in graph.inputs:
         if tensor.id in matter:
             continue
-        measured = [node for node in tensor.consumers if node.op_type in _MEASURED]
+        measured = [node for node in tensor.consumers if tensor.id in operands(node, "like")]
         if not tensor.consumers:
             cause = "no node reads it"
         elif measured:
@@ -84,10 +83,5 @@ def _needs_of(graph: Graph, id: str, of_values: bool) -> Iterator[tuple[str, boo
 
 
 def _needs_values(node: Node, position: int, of_values: bool) -> bool:
-    if node.domain:
-        return True
-    if _MEASURED.get(node.op_type) == position:
-        return False
-    if node.op_type in _SHAPED_BY_LATER_OPERANDS:
-        return of_values or position > 0
-    return of_values or node.op_type not in _SHAPED_BY_SHAPES
+    role = operand_role(node, position)
+    return role != "like" and (of_values or role == "size" or node not in _SHAPED_BY_SHAPES)

@@ -5,41 +5,42 @@ from collections.abc import Iterable
 
 from onnxscope.errors import ModelError
 from onnxscope.graph.analysis.dependence import Dependence, dependence_of
+from onnxscope.graph.analysis.ops import (
+    ARITHMETIC_OPS,
+    CAST_OPS,
+    DEQUANTIZE_OPS,
+    GATHER_OPS,
+    LAYOUT_OPS,
+    MOVE_OPS,
+    QUANTIZE_OPS,
+    SCATTER_OPS,
+    SHAPE_OPS,
+    op_set,
+    operand_role,
+    operands,
+)
 from onnxscope.graph.elements import Node, Tensor
 from onnxscope.graph.graph import Graph
 
 MOST_SETTING_ELEMENTS = 16
 
-# The operands that are sizes, axes or bounds, by position.
-_SETTINGS = {
-    **dict.fromkeys(("ConstantOfShape", "If"), (0,)),
-    **dict.fromkeys("CumSum Expand Reshape Split Squeeze Tile TopK Trilu Unsqueeze".split(), (1,)),
-    **dict.fromkeys("ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum".split(), (1,)),
-    "Dropout": (2,),
-    "Loop": (0, 1),
-    "Pad": (1, 3),
-    "Range": (0, 1, 2),
-    "Resize": (3,),
-    "Slice": (1, 2, 3, 4),
-}
-_SIZE_ARITHMETIC = frozenset(
-    "Add Cast Concat Div Equal Gather Identity Max Min Mod Mul Neg Reshape Slice Squeeze Sub "
-    "Transpose Unsqueeze Where".split()
+_SIZE_ARITHMETIC = LAYOUT_OPS | op_set(
+    "Add Cast Concat Div Equal Gather Max Min Mod Mul Neg Slice Sub Where"
 )
 # Ops whose outputs hold elements of their operands, whatever picks or converts them.
-_COPYING = frozenset(
-    "Abs BitCast Cast CenterCropPad Clip Col2Im Compress Concat ConcatFromSequence DepthToSpace "
-    "DequantizeLinear Dropout DynamicQuantizeLinear Expand Flatten Gather GatherBlockQuantized "
-    "GatherElements GatherND GlobalMaxPool GridSample Identity LeakyRelu Max MaxPool Min Neg "
-    "OneHot Optional OptionalGetElement Pad QuantizeLinear ReduceMax ReduceMin Relu Reshape Resize "
-    "ReverseSequence Scatter ScatterElements ScatterND SequenceAt SequenceConstruct SequenceErase "
-    "SequenceInsert Slice SpaceToDepth Split SplitToSequence Squeeze TensorScatter Tile TopK "
-    "Transpose Trilu Unique Unsqueeze Upsample Where ArrayFeatureExtractor".split()
+_COPYING = (MOVE_OPS | SCATTER_OPS) | op_set(
+    """Abs BitCast Clip Col2Im ConcatFromSequence Dropout GlobalMaxPool GridSample LeakyRelu Max
+    MaxPool Min Neg OneHot Optional OptionalGetElement ReduceMax ReduceMin Relu Resize SequenceAt
+    SequenceConstruct SequenceErase SequenceInsert SplitToSequence TopK Unique Upsample Where""",
+    microsoft="GatherBlockQuantized GridSample Unique",
+    ml="ArrayFeatureExtractor",
+    nchwc="GlobalMaxPool MaxPool Upsample",
 )
 # Ops whose outputs hold elements of their attributes.
-_LOOKUPS = frozenset(
-    "CategoryMapper ConstantOfShape Imputer LabelEncoder LinearClassifier SVMClassifier "
-    "TfIdfVectorizer TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor ZipMap".split()
+_LOOKUPS = op_set(
+    "TfIdfVectorizer",
+    ml="""CategoryMapper Imputer LabelEncoder LinearClassifier SVMClassifier TreeEnsemble
+    TreeEnsembleClassifier TreeEnsembleRegressor ZipMap""",
 )
 
 
@@ -54,7 +55,7 @@ def weight_ids(graph: Graph) -> set[str]:
             _is_setting(node, position, tensor, settings)
             for node in tensor.consumers
             for position, id in enumerate(node.inputs)
-            if id == tensor.id and node.op_type not in ("Shape", "Size")
+            if id == tensor.id and node not in SHAPE_OPS
         ]
         if uses and all(uses) and tensor.id not in outputs:
             settings.add(tensor.id)
@@ -82,7 +83,7 @@ def copies_of(graph: Graph, sources: Iterable[str]) -> set[str]:
         for node in nodes:
             if node.bodies:
                 found.update(to for source, to in _passages(node) if to and source in found)
-            elif node.op_type not in ("Shape", "Size") and not found.isdisjoint(node.inputs):
+            elif node not in SHAPE_OPS and not found.isdisjoint(node.inputs):
                 outputs = [id for id in node.outputs if id]
                 is_fixed = all(dependence[id] < Dependence.VALUES for id in outputs)
                 if is_fixed or _copies(node, found):
@@ -91,19 +92,17 @@ def copies_of(graph: Graph, sources: Iterable[str]) -> set[str]:
 
 
 def _is_setting(node: Node, position: int, tensor: Tensor, settings: set[str]) -> bool:
-    if node.domain:
-        return False
-    if position in _SETTINGS.get(node.op_type, ()):
+    if operand_role(node, position) in ("size", "setting"):
         return True
-    return node.op_type in _SIZE_ARITHMETIC and (
+    return node in _SIZE_ARITHMETIC and (
         settings.issuperset(node.outputs) or _picks_a_size(node, tensor)
     )
 
 
 def _picks_a_size(node: Node, tensor: Tensor) -> bool:
     maker = node.graph.producer(node.inputs[0]) if node.inputs[0] else None
-    is_index = node.op_type == "Gather" and node.input(1) == tensor.id
-    return is_index and maker is not None and maker.op_type == "Shape"
+    is_index = node.standard_op == "Gather" and node.input(1) == tensor.id
+    return is_index and maker is not None and maker.standard_op == "Shape"
 
 
 def _is_few_integers(tensor: Tensor) -> bool:
@@ -113,9 +112,9 @@ def _is_few_integers(tensor: Tensor) -> bool:
 
 
 def _reveals_attributes(node: Node) -> bool:
-    if node.op_type == "ConstantOfShape":
+    if node.standard_op == "ConstantOfShape":
         return not _fills_plainly(node)
-    return node.op_type in _LOOKUPS
+    return node in _LOOKUPS
 
 
 def _fills_plainly(node: Node) -> bool:
@@ -129,35 +128,25 @@ def _fills_plainly(node: Node) -> bool:
 
 
 def _copies(node: Node, found: set[str]) -> bool:
-    if node.op_type == "CastLike":
-        return node.inputs[0] in found
-    if node.op_type in (
-        "Gather",
-        "GatherElements",
-        "GatherND",
-        "QuantizeLinear",
-        "DequantizeLinear",
-    ):
+    if node in CAST_OPS | GATHER_OPS | QUANTIZE_OPS | DEQUANTIZE_OPS:
         return node.inputs[0] in found  # Neither indices nor a scale are repeated.
-    if node.op_type in ("Add", "Sub", "Mul", "Div", "Sum"):
+    if node in ARITHMETIC_OPS:
         # An embedding is scaled, and added to another, before anything else is done to it.
         return all(id in found for id in node.inputs)
-    settings = _SETTINGS.get(node.op_type, ())
-    operands = (id for position, id in enumerate(node.inputs) if position not in settings)
-    return node.op_type in _COPYING and not found.isdisjoint(operands)
+    return node in _COPYING and not found.isdisjoint(operands(node, "data", "index", "scale"))
 
 
 def _passages(node: Node) -> Iterable[tuple[str, str]]:
     """Each pair of tensors between which a value passes into a body, around it, or out of it."""
     for body in node.bodies.values():
         inputs, outputs = [t.id for t in body.inputs], [t.id for t in body.outputs]
-        if node.op_type == "Loop" and not node.is_call:
+        if node.standard_op == "Loop" and not node.is_call:
             yield from zip(node.inputs[1:], inputs[1:], strict=False)
             yield from zip(outputs, inputs[1:], strict=False)
             yield from zip(outputs[1:], node.outputs, strict=False)
             yield from zip(node.inputs[2:], node.outputs, strict=False)  # With no iteration.
             continue
-        is_scan = node.op_type == "Scan" and not node.is_call
+        is_scan = node.standard_op == "Scan" and not node.is_call
         passed = node.inputs[-len(inputs) :] if is_scan else node.inputs
         yield from zip(passed, inputs, strict=False)
         yield from zip(outputs, node.outputs, strict=False)

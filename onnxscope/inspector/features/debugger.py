@@ -10,6 +10,7 @@ import numpy as np
 
 from onnxscope.display import shape_text
 from onnxscope.errors import OnnxscopeError
+from onnxscope.graph import is_float
 from onnxscope.inspector.feature import Feature, request
 from onnxscope.runtime import Debugger
 
@@ -87,7 +88,7 @@ def _edited(old: Any, text: str, index: Sequence[int] | None) -> Any:
         raise OnnxscopeError(f"{text!r} is no value. Write JSON, such as {example}.") from None
     with np.errstate(all="ignore"):
         new = given.astype(old.dtype)
-    if "float" not in old.dtype.name and not np.array_equal(new, given):
+    if not is_float(old.dtype) and not np.array_equal(new, given):
         raise OnnxscopeError(f"{text} does not fit {old.dtype.name}.")
     if new.ndim and index is None:
         return new

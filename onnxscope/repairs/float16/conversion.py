@@ -147,7 +147,7 @@ def _verify(half: Graph, run: Run, ranges: Ranges) -> Iterator[str]:
 def _newly_infinite(narrow: Run, ranges: Ranges) -> Iterator[str]:
     """A mask may hold an infinity in float32 too, and so may the converter's casts of it."""
     excused = {found.tensor.name for found in ranges.by_id.values() if not found.is_finite}
-    casts = (n.proto for n in narrow.graph.walk() if n.op_type == "Cast")
+    casts = (n.proto for n in narrow.graph.walk() if n.standard_op == "Cast")
     pairs = [{cast.input[0], cast.output[0]} for cast in casts]
     excused = excused.union(*(pair for pair in pairs if pair & excused))
     for address, slot in narrow.slots.items():

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from onnxscope.display import ProgressBar, jsonable
 from onnxscope.graph import Address, Graph, Tensor
+from onnxscope.graph.analysis import CAST_OPS, MOVE_OPS, op_set
 from onnxscope.inputs import Value
 from onnxscope.runtime import Run
 
@@ -16,7 +17,7 @@ LARGEST = float(np.finfo(np.float16).max)
 _ROUNDS_TO_ZERO = float(np.finfo(np.float16).smallest_subnormal) / 2
 # The operand of each op at which zero gives an infinity.
 _POLES = {"Div": 1, "Log": 0, "Reciprocal": 0}
-_KEEPS_ZERO = frozenset("Abs Cast Expand Identity Reshape Sqrt Squeeze Transpose Unsqueeze".split())
+_KEEPS_ZERO = MOVE_OPS | CAST_OPS | op_set("Abs Neg Sqrt")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -96,7 +97,9 @@ class Ranges:
 
         Constants are left out: the converters keep them from reaching zero.
         """
-        unvisited = [n.input(_POLES[n.op_type]) for n in self.graph.walk() if n.op_type in _POLES]
+        unvisited = [
+            n.input(_POLES[n.op_type]) for n in self.graph.walk() if n.standard_op in _POLES
+        ]
         seen: set[str] = set()
         while unvisited:
             found = self.by_id.get(id := unvisited.pop())
@@ -104,7 +107,7 @@ class Ranges:
                 continue
             seen.add(id)
             maker = found.tensor.producer
-            if maker and (found.too_small or maker.op_type in _KEEPS_ZERO):
+            if maker and (found.too_small or maker in _KEEPS_ZERO):
                 unvisited += maker.inputs
         small = (r for id, r in self.by_id.items() if id in seen and r.too_small)
         return (r.report(r.least, r.too_small) for r in small)

@@ -10,7 +10,7 @@ from onnxscope.comparison import Comparison, compare, converted
 from onnxscope.comparison.matching import pair_ends
 from onnxscope.display import ProgressBar, count
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph import Graph, Node, element_type
+from onnxscope.graph import Graph, Node, element_type, is_float
 from onnxscope.inputs import Value
 from onnxscope.repairs.mixed_precision.ranking import Move, ranked_moves
 from onnxscope.repairs.mixed_precision.result import MixedPrecision, Stage, block_list
@@ -128,7 +128,7 @@ def _fitted(graph: Graph, feeds: Feeds) -> dict[str, Value]:
     dtypes = {tensor.name: getattr(tensor.declared, "dtype", None) for tensor in graph.inputs}
     return {
         name: converted(value, dtypes.get(name))
-        if isinstance(value, np.ndarray) and value.dtype.kind == "f"
+        if isinstance(value, np.ndarray) and is_float(value.dtype)
         else value
         for name, value in feeds.items()
     }
@@ -213,7 +213,7 @@ def _keyword(graph: Graph, reference: Graph) -> str:
 def _narrowing(graph: Graph) -> Mapping[str, int]:
     words = ("Quantize", "Dequantize", "QLinear", "Integer", "NBits", "QGemm", "QAttention")
     dtypes = (getattr(tensor.declared, "dtype", None) for tensor in graph.index.tensors.values())
-    casts = sum(n.op_type == "Cast" and n.attribute("to") in _HALVES for n in graph.walk())
+    casts = sum(n.standard_op == "Cast" and n.attribute("to") in _HALVES for n in graph.walk())
     return {
         "nodes_to_exclude": sum(any(word in n.op_type for word in words) for n in graph.walk()),
         "node_block_list": casts + sum(dtype in ("float16", "bfloat16") for dtype in dtypes),

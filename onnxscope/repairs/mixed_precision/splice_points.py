@@ -13,11 +13,11 @@ from onnx import ModelProto
 from onnxscope.comparison import Comparison
 from onnxscope.comparison.matching import Structure, pair_ends
 from onnxscope.graph import Graph, Node, schema_of
+from onnxscope.graph.analysis import SHAPE_OPS
 from onnxscope.transforms import Link, edited, grafted, rename_reads, tensor_bytes
 from onnxscope.verification import is_float
 
 Restored = Collection[str]
-_MEASURES = frozenset({"Shape", "Size"})
 
 
 @dataclass(slots=True)
@@ -124,7 +124,7 @@ class SplicePoints:
         """
         reference, dtype = self.reference, self._theirs.dtype
         sources: dict[str, str] = {}
-        for node in (node for node in reference.nodes if node.op_type == "Cast"):
+        for node in (node for node in reference.nodes if node.standard_op == "Cast"):
             data, result = node.inputs[0], node.outputs[0]
             is_idle = dtype(data) is not None and dtype(data) == dtype(result)
             if is_idle and (data in self.splice_points or result not in self.splice_points):
@@ -197,7 +197,7 @@ class SplicePoints:
             for tensor in map(self.reference.tensor, node.reads):
                 if tensor.id in self.splice_points:
                     splice_point.reads.add(tensor.id)
-                    if node.op_type not in _MEASURES:
+                    if node not in SHAPE_OPS:
                         self.splice_points[tensor.id].readers.add(id)
                     continue
                 if tensor.stored is not None:

@@ -10,20 +10,25 @@ from collections import ChainMap
 from collections.abc import Hashable, Mapping, Sequence
 
 from onnxscope.graph import Node
+from onnxscope.graph.analysis import (
+    BROADCAST_OPS,
+    CONV_OPS,
+    GATHER_OPS,
+    MATMUL_OPS,
+    REPEAT_OPS,
+    op_set,
+)
 
 MOST_SEGMENT_BYTES = 64_000_000
 _FIRST_NODES = 8
 _MOST_NODES = 1024
 _DIGITS = re.compile(r"\d+")
-_MAY_GROW = frozenset(
-    """Col2Im ConstantOfShape Conv ConvInteger ConvTranspose Einsum Expand Gather GatherND Gemm
-    GridSample MatMul MatMulInteger MatMulNBits OneHot Pad QLinearConv QLinearMatMul Range
-    RandomNormal RandomUniform Resize STFT Tile Upsample""".split()
-)
-
-_BROADCASTING = frozenset(
-    """Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Or Pow Sub Sum Where
-    Xor""".split()
+# Ops whose output may be far larger than any operand.
+_MAY_GROW = (BROADCAST_OPS | REPEAT_OPS | GATHER_OPS | MATMUL_OPS | CONV_OPS) | op_set(
+    """Col2Im ConstantOfShape ConvInteger GridSample MatMulInteger OneHot Pad QLinearConv
+    QLinearMatMul Range RandomNormal RandomUniform Resize STFT Upsample""",
+    microsoft="GatherBlockQuantized GridSample MatMulNBits Pad QLinearConv Range",
+    nchwc="Upsample",
 )
 
 
@@ -57,7 +62,7 @@ class Planner:
         sizes = ChainMap[str, float]({}, self._sizes)
         for position in range(start, stop):
             node = nodes[position]
-            if node.op_type == "Constant":
+            if node.standard_op == "Constant":
                 continue
             if is_tight:
                 size = self._expected_size(node, sizes)
@@ -66,7 +71,9 @@ class Planner:
                 sizes.update(dict.fromkeys(node.outputs, size))
                 free -= size
             room -= 1
-            if node.op_type == "Concat" and "Concat" in _makers(node):  # It may double each time.
+            if node.standard_op == "Concat" and "Concat" in _makers(
+                node
+            ):  # It may double each time.
                 room, free = room // 2, free / 2
             if room == 0 or self._may_grow_anew(node):
                 return position + 1
@@ -84,11 +91,11 @@ class Planner:
         return min(growth * _largest_input(node, sizes), self._recent_size)
 
     def _may_grow_anew(self, node: Node) -> bool:
-        if node.op_type not in _MAY_GROW and node.op_type not in _BROADCASTING:
+        if node not in _MAY_GROW:
             return False
         shapes = _stored_shapes(node)
         sort: Hashable = node.op_type, _DIGITS.sub("", node.name), shapes
-        if node.op_type in _BROADCASTING:
+        if node in BROADCAST_OPS:
             if shapes in ((), ((1,),), ((),)) and len(set(node.inputs)) - len(shapes) < 2:
                 return False  # One tensor, and at most a scalar.
             sort = sort, _makers(node)

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph, Node, Tensor, ValueType
-from onnxscope.graph.analysis import Dependence, copies_of, dependence_of
+from onnxscope.graph.analysis import GATHER_OPS, Dependence, copies_of, dependence_of
 from onnxscope.graph.io import is_left_out
 from onnxscope.inputs import Value, type_of
 from onnxscope.shapes import infer_shapes
@@ -23,7 +23,6 @@ from onnxscope.transforms import (
 )
 
 _BYTES_OF_A_WORD = 8
-_LOOKUPS = ("Gather", "GatherElements", "GatherND")
 _RADII = (0, 1, 2, 4, 8, 16)
 
 
@@ -128,7 +127,7 @@ def _holds_a_table(target: Target, tensor: Tensor, nodes: Sequence[Node]) -> boo
     A part of one is enough in a sequence, or where these nodes look elements up in it.
     """
     graph, type = target.run.graph, _type(target, tensor)
-    is_looked_up = any(node.op_type in _LOOKUPS and node.input(0) == tensor.id for node in nodes)
+    is_looked_up = any(node in GATHER_OPS and node.input(0) == tensor.id for node in nodes)
     elements = math.inf if is_looked_up or type.kind == "sequence" else _elements(type)
     tables = [
         t.id

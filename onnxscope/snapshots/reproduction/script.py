@@ -2,7 +2,7 @@
 
 import re
 
-from onnxscope.graph import ValueType
+from onnxscope.graph import ValueType, is_float
 from onnxscope.runtime.ort import is_exotic
 from onnxscope.snapshots.reproduction.candidates import Candidate
 from onnxscope.snapshots.reproduction.targets import Target
@@ -156,7 +156,7 @@ def script_for(target: Target, candidate: Candidate) -> str:
 
 def _tolerance(types: list[ValueType]) -> tuple[float, float]:
     """Another machine rounds in other places."""
-    floats = [type.dtype for type in types if type.dtype and "float" in type.dtype]
+    floats = [type.dtype for type in types if type.dtype and is_float(type.dtype)]
     rtol = max((_TOLERANCES.get(dtype, _COARSE_TOLERANCE) for dtype in floats), default=1e-4)
     return rtol, rtol / 10
 
