@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 
 from onnxscope.graph import Node
+from onnxscope.graph.analysis.traversal import postorder, reachable
 from onnxscope.inspector.outline import Box
 
 Sources = dict[Box, list[Box]]
@@ -54,19 +55,7 @@ def _sources(boxes: Sequence[Box]) -> Sources:
 def _upstream_first(sources: Sources) -> list[Box]:
     """Depth first from the ends, so that each box comes just before its first reader."""
     read = {source for others in sources.values() for source in others}
-    order: list[Box] = []
-    seen: set[Box] = set()
-    for end in sorted(sources, key=lambda box: box in read):
-        stack = [] if end in seen else [(end, iter(sources[end]))]
-        seen.add(end)
-        while stack:
-            source = next((other for other in stack[-1][1] if other not in seen), None)
-            if source is None:
-                order.append(stack.pop()[0])
-            else:
-                seen.add(source)
-                stack.append((source, iter(sources[source])))
-    return order
+    return postorder(sorted(sources, key=lambda box: box in read), sources.__getitem__)
 
 
 def _replaced(boxes: Sequence[Box], groups: Iterable[Box]) -> list[Box]:
@@ -101,16 +90,8 @@ def _fold_whole_module(box: Box) -> None:
 def _is_unbroken(members: list[Box], sources: Sources) -> bool:
     """Whether no path leaves the members and comes back, so that folding them makes no cycle."""
     inside = set(members)
-    stack = [source for box in members for source in sources[box] if source not in inside]
-    seen = set(stack)
-    while stack:
-        for source in sources[stack.pop()]:
-            if source in inside:
-                return False
-            if source not in seen:
-                seen.add(source)
-                stack.append(source)
-    return True
+    outside = [source for box in members for source in sources[box] if source not in inside]
+    return inside.isdisjoint(reachable(outside, sources.__getitem__))
 
 
 def _gather_loose_nodes(boxes: list[Box], arithmetic: set[Node]) -> list[Box]:

@@ -12,6 +12,7 @@ from onnxscope.display import jsonable, number_text, shape_text
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph, Node, Tensor, ValueType
 from onnxscope.graph.analysis import shape_arithmetic_nodes
+from onnxscope.graph.analysis.wiring import wiring_of
 from onnxscope.inspector.grouping import grouped
 from onnxscope.inspector.outline import Box, module_tree
 
@@ -86,17 +87,12 @@ class _Writer:
         return len(self.items) - 1
 
     def _add_graph(self, graph: Graph, parent: int, prefix: str) -> None:
-        """A body's inputs and outputs also touch those of its owner, so that edges lead through."""
-        owner = graph.owner
-        passed = owner.inputs[-len(graph.inputs) :] if owner and owner.op_type == "Scan" else None
-        passed = passed or (owner.inputs if owner else ())
-        self._add_terminals("input", parent, graph.inputs, passed)
+        """A subgraph's inputs and outputs also touch its owner's, so that edges lead through."""
+        wiring = wiring_of(graph) if graph.owner else None
+        self._add_terminals("input", parent, graph.inputs, wiring.passed if wiring else ())
         for box in grouped(module_tree(graph), self.arithmetic):
             self._add_box(box, parent, prefix)
-        returned = owner.outputs if owner else ()
-        if owner and owner.op_type == "Loop":
-            returned = ("", *returned)  # The body's first output is its condition.
-        self._add_terminals("output", parent, graph.outputs, returned)
+        self._add_terminals("output", parent, graph.outputs, wiring.results if wiring else ())
 
     def _add_terminals(
         self, kind: str, parent: int, tensors: Sequence[Tensor], outer: Sequence[str]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from onnxscope.graph import Graph, ValueType
+from onnxscope.graph.analysis.traversal import downstream
 from onnxscope.shapes.algebra import Dim, bare, evaluate, parse, symbols_of
 from onnxscope.shapes.analysis import Analysis
 
@@ -41,13 +42,10 @@ def contradictions(analysis: Analysis) -> list[Contradiction]:
 
 def downstream_of_clashes(analysis: Analysis) -> Collection[str]:
     """The tensors that come after a node that is sure to fail. Their shapes mean little."""
-    failing = {clash.node for clash in analysis.clashes}
-    reached: set[str] = set()
-    for node in analysis.graph.walk() if failing else ():
-        if node.id in failing or not reached.isdisjoint(node.reads):
-            reached.update(filter(None, node.outputs))
-            reached.update(id for body in node.bodies.values() for id in body.tensors)
-    return reached
+    failing = [analysis.graph.node(clash.node) for clash in analysis.clashes]
+    spoiled = [id for node in failing for id in node.outputs]
+    spoiled += [id for node in failing for inner in node.bodies.values() for id in inner.tensors]
+    return set(downstream(analysis.graph, spoiled)) if spoiled else ()
 
 
 def _live_graphs(analysis: Analysis, graph: Graph) -> Iterator[Graph]:

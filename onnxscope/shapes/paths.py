@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from onnxscope.graph import Graph, Node
+from onnxscope.graph import Graph
+from onnxscope.graph.analysis.traversal import edges_into
 from onnxscope.shapes.algebra import symbols_of
 from onnxscope.shapes.algebra.reals import Ratio
 from onnxscope.shapes.analysis import Analysis
@@ -17,11 +18,12 @@ def steps_back(analysis: Analysis) -> dict[str, dict[str, str]]:
     steps: dict[str, dict[str, str]] = {}
     depths: dict[str, dict[str, int]] = {}
     known: dict[object, frozenset[str]] = {}
-    for id, sources in _flow(analysis.graph):
+    for id in _in_running_order(analysis.graph):
         facts = analysis.facts.get(id, Facts())
         key = (facts.shape, facts.values) if facts.kind == "tensor" else id
         if key not in known:
             known[key] = _carried(facts)
+        sources = [edge[0] for edge in edges_into(analysis.graph, id)] if known[key] else []
         for name in known[key]:
             depth = depths.setdefault(name, {})
             nearest = min(filter(depth.__contains__, sources), key=depth.__getitem__, default=None)
@@ -39,14 +41,11 @@ def _carried(facts: Facts) -> frozenset[str]:
     return names | {NO_RANK} if facts.kind == "tensor" and facts.shape is None else names
 
 
-def _flow(graph: Graph, owner: Node | None = None) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Each input and computed tensor, in running order, with those that it is made from."""
-    for tensor in graph.inputs:
-        yield tensor.id, (tensor.bound_to,) if tensor.bound_to else owner.inputs if owner else ()
+def _in_running_order(graph: Graph) -> Iterator[str]:
+    """The inputs and computed tensors, with those of a subgraph before its owner's outputs."""
+    yield from (tensor.id for tensor in graph.inputs)
     for node in graph.nodes:
-        sources = node.inputs
-        for body in node.bodies.values():
-            yield from _flow(body, node)
-            sources += (*node.captures, *(tensor.id for tensor in body.outputs))
-        if sources:
-            yield from ((id, sources) for id in node.outputs if id)
+        for subgraph in node.bodies.values():
+            yield from _in_running_order(subgraph)
+        if node.inputs or node.bodies:
+            yield from filter(None, node.outputs)

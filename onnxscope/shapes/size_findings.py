@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from onnxscope.display import count, join_words, shape_text
 from onnxscope.findings import Finding, Fix, Source
 from onnxscope.graph import Graph
+from onnxscope.graph.analysis.traversal import downstream
 from onnxscope.shapes.algebra import Expr, bare, common_factor, exact_quotient, format_dim
 from onnxscope.shapes.analysis import Analysis
 from onnxscope.shapes.constraints import Constraint
@@ -19,11 +20,10 @@ def clash_findings(analysis: Analysis) -> Iterator[Finding]:
     graph, broken = analysis.graph, set[str]()
     first = {clash.node: clash for clash in reversed(analysis.clashes)}
     blamed: set[object] = set()
-    for node in graph.walk() if first else ():
-        is_after = not broken.isdisjoint(node.reads) or node.graph.owner_id in broken
-        if is_after or node.id in first:
-            broken.update(filter(None, (node.id, *node.outputs)))
-        if node.id in first and not is_after and len(blamed) < _MOST_CLASHES:
+    for node in (n for n in graph.walk() if n.id in first) if first else ():
+        is_after = not broken.isdisjoint(node.reads) or node.graph.owner_id in first
+        broken.update(list(downstream(graph, node.outputs, avoid=broken)))
+        if not is_after and len(blamed) < _MOST_CLASHES:
             finding = _clash_finding(analysis, first[node.id])
             if (finding.cause or node.id) not in blamed:
                 blamed.add(finding.cause or node.id)

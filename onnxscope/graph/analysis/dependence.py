@@ -1,9 +1,11 @@
-"""What each tensor's values can depend on, from the graph alone."""
+"""Whether a tensor is constant, or can change with the inputs' sizes or with their values."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from enum import IntEnum
 from weakref import WeakKeyDictionary
 
+from onnxscope.graph.analysis.traversal import downstream, upstream
+from onnxscope.graph.elements import Node, Tensor
 from onnxscope.graph.graph import Graph
 
 RANDOM_OPS = frozenset(
@@ -20,7 +22,7 @@ RANDOM_OPS = frozenset(
 
 class Dependence(IntEnum):
     CONSTANT = 0
-    SIZES = 1  # On the shapes of tensors, too.
+    SIZES = 1  # On the shapes of tensors or on a loop's iteration, too.
     VALUES = 2  # On fed values, or random ones, too.
 
 
@@ -28,24 +30,59 @@ _known: WeakKeyDictionary[Graph, dict[str, Dependence]] = WeakKeyDictionary()
 
 
 def dependence_of(graph: Graph) -> Mapping[str, Dependence]:
-    """By tensor id, for the whole model."""
+    """What each of the whole model's tensors depends on, by id."""
     if graph.root not in _known:
-        levels = dict.fromkeys(graph.index.tensors, Dependence.CONSTANT)
-        _mark(graph.root, levels, Dependence.VALUES)
-        _known[graph.root] = levels
+        _known[graph.root] = _levels(graph, (), ())
     return _known[graph.root]
 
 
-def _mark(graph: Graph, levels: dict[str, Dependence], of_inputs: Dependence) -> None:
-    for tensor in graph.inputs:
-        levels[tensor.id] = levels[tensor.bound_to] if tensor.bound_to else of_inputs
-    for node in graph.nodes:
-        level = max((levels[id] for id in node.reads), default=Dependence.CONSTANT)
-        for body in node.bodies.values():
-            _mark(body, levels, max(level, Dependence.SIZES))
-            level = max([level, *(levels[tensor.id] for tensor in body.outputs)])
-        if node.op_type in ("Shape", "Size"):
-            level = min(level, Dependence.SIZES)
-        elif node.op_type in RANDOM_OPS:
-            level = Dependence.VALUES
-        levels.update({id: level for id in node.outputs if id})
+def constant_ids(
+    graph: Graph, known: Collection[str] = (), opaque: Collection[str] = ()
+) -> set[str]:
+    """The tensors that no feed can change, if the `known` ones are constant and the `opaque` not."""
+    levels = _levels(graph, known, opaque) if known or opaque else dependence_of(graph)
+    return {id for id, level in levels.items() if level == Dependence.CONSTANT}
+
+
+def depends_on_values(graph: Graph, id: str, known: Container[str]) -> bool:
+    """Whether fed or random values, or a loop around it, can change a tensor.
+
+    It looks no further than the `known` tensors, and suits a caller whose knowledge is growing.
+    """
+    around = {frame.node_id for frame in node.frames()} if (node := graph.producer(id)) else set()
+    around.add(graph.tensor(id).graph.owner_id)
+    return any(
+        _is_arbitrary(tensor) or (_is_iterated(tensor) and tensor.graph.owner_id in around)
+        for tensor in map(graph.tensor, upstream(graph, [id], _reads_values, known))
+    )
+
+
+def _levels(graph: Graph, known: Collection[str], opaque: Iterable[str]) -> dict[str, Dependence]:
+    tensors = graph.index.tensors
+    arbitrary = [id for id, tensor in tensors.items() if _is_arbitrary(tensor)]
+    of_values = set(downstream(graph, [*arbitrary, *opaque], _reads_values, known))
+    changing = [id for id, tensor in tensors.items() if _is_iterated(tensor)]
+    for node in graph.index.nodes.values():
+        if not _reads_values(node, 0) and node.input(0) in of_values:
+            changing += node.outputs
+    return (
+        dict.fromkeys(tensors, Dependence.CONSTANT)
+        | dict.fromkeys(downstream(graph, changing, avoid=of_values.union(known)), Dependence.SIZES)
+        | dict.fromkeys(of_values, Dependence.VALUES)
+    )
+
+
+def _reads_values(node: Node, _position: int) -> bool:
+    return node.op_type not in ("Shape", "Size")
+
+
+def _is_arbitrary(tensor: Tensor) -> bool:
+    """Whether it is fed, drawn at random or missing, so that the graph does not decide it."""
+    if tensor.kind == "computed":
+        return tensor.graph.index.producers[tensor.id].op_type in RANDOM_OPS
+    return tensor.kind == "missing" or (tensor.kind == "input" and tensor.graph.parent is None)
+
+
+def _is_iterated(tensor: Tensor) -> bool:
+    """Whether it is a subgraph's input, which its owner sets anew in each iteration."""
+    return tensor.kind == "input" and tensor.graph.parent is not None and not tensor.bound_to

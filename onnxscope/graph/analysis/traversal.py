@@ -22,52 +22,80 @@ _known: WeakKeyDictionary[Graph, tuple[_Edges, _Edges]] = WeakKeyDictionary()
 
 
 def reachable(
-    starts: Iterable[Item], neighbors: Callable[[Item], Iterable[Item]]
+    starts: Iterable[Item],
+    neighbors: Callable[[Item], Iterable[Item]],
+    avoid: Container[Item] = (),
 ) -> Iterator[Item]:
-    """The starts and all that `neighbors` leads to from them, nearest first."""
-    queue = list(dict.fromkeys(starts))
+    """The starts and all that `neighbors` leads to from them, nearest first, less `avoid`."""
+    queue = [item for item in dict.fromkeys(starts) if item not in avoid]
     seen = set(queue)
     for item in queue:
         yield item
         for other in neighbors(item):
-            if other not in seen:
+            if other not in seen and other not in avoid:
                 seen.add(other)
                 queue.append(other)
 
 
-def upstream(graph: Graph, ids: Iterable[str], through: Through | None = None) -> Iterator[str]:
+def postorder(starts: Iterable[Item], neighbors: Callable[[Item], Iterable[Item]]) -> list[Item]:
+    """The same items as `reachable`, depth first, each after its neighbors."""
+    order: list[Item] = []
+    seen: set[Item] = set()
+    stack: list[tuple[Item | None, Iterator[Item]]] = [(None, iter(starts))]
+    while stack:
+        if (item := next((other for other in stack[-1][1] if other not in seen), None)) is not None:
+            seen.add(item)
+            stack.append((item, iter(neighbors(item))))
+        elif (done := stack.pop()[0]) is not None:
+            order.append(done)
+    return order
+
+
+def edges_into(graph: Graph, id: str) -> list[tuple[str, Node | None, int]]:
+    """Each tensor that one is directly made from, with the node and position that read it.
+
+    The node is None for a value that only enters or leaves a subgraph.
+    """
+    node = graph.index.producers.get(id)
+    if node and not node.bodies:
+        return [(read, node, at) for at, read in enumerate(node.inputs) if read]
+    edges = _subgraph_edges(graph)[0].get(id, ())
+    return [(source, graph.node(owner) if owner else None, at) for source, owner, at in edges]
+
+
+def upstream(
+    graph: Graph, ids: Iterable[str], through: Through | None = None, avoid: Container[str] = ()
+) -> Iterator[str]:
     """These tensors and those that they are computed from, nearest first.
 
     `through(node, position)` says whether to pass from a node's outputs to that input. A value
-    that only enters or leaves a subgraph is followed without asking.
+    that only enters or leaves a subgraph is followed without asking. No path visits `avoid`.
     """
-    edges, producers = _subgraph_edges(graph)[0], graph.index.producers
 
     def sources(id: str) -> list[str]:
-        if id in edges:
-            return _followed(graph, edges[id], through)
-        if (node := producers.get(id)) is None:
-            return []
-        inputs = enumerate(node.inputs)
-        return [read for at, read in inputs if read and (not through or through(node, at))]
+        edges = edges_into(graph, id)
+        return [read for read, node, at in edges if not (node and through) or through(node, at)]
 
-    return reachable(filter(None, ids), sources)
+    return reachable(filter(None, ids), sources, avoid)
 
 
-def downstream(graph: Graph, ids: Iterable[str], through: Through | None = None) -> Iterator[str]:
-    """These tensors and those computed from them, nearest first. See `upstream` for `through`."""
+def downstream(
+    graph: Graph, ids: Iterable[str], through: Through | None = None, avoid: Container[str] = ()
+) -> Iterator[str]:
+    """These tensors and those computed from them, nearest first. The arguments are `upstream`'s."""
     edges, consumers = _subgraph_edges(graph)[1], graph.index.consumers
 
-    def targets(id: str) -> Iterable[str]:
-        found = _followed(graph, edges[id], through) if id in edges else []
+    def targets(id: str) -> Iterator[str]:
+        for target, owner, at in edges.get(id, ()):
+            if not (owner and through) or through(graph.node(owner), at):
+                yield target
         for node in consumers.get(id, ()):
-            if not node.bodies and (
-                not through or any(through(node, at) for at in _positions(node, id))
-            ):
-                found += node.outputs
-        return filter(None, found)
+            for at, read in enumerate(() if node.bodies else node.inputs):
+                if read == id and (not through or through(node, at)):
+                    yield from filter(None, node.outputs)
+                    break
 
-    return reachable(filter(None, ids), targets)
+    return reachable(filter(None, ids), targets, avoid)
 
 
 def final_uses(graph: Graph, id: str, through: Through) -> Iterator[tuple[Node, int]]:
@@ -75,7 +103,9 @@ def final_uses(graph: Graph, id: str, through: Through) -> Iterator[tuple[Node, 
     edges = _subgraph_edges(graph)[1]
     for reached in downstream(graph, [id], through):
         plain = (node for node in graph.consumers(reached) if not node.bodies)
-        uses = [(node, at) for node in plain for at in _positions(node, reached)]
+        uses = [
+            (node, at) for node in plain for at, read in enumerate(node.inputs) if read == reached
+        ]
         uses += [(graph.node(owner), at) for _, owner, at in edges.get(reached, ()) if owner]
         yield from (use for use in dict.fromkeys(uses) if not through(*use))
 
@@ -90,16 +120,6 @@ def needed_nodes(graph: Graph, ids: Iterable[str], given: Container[str] = ()) -
         (producers[id] for id in ids if id in producers),
         lambda node: [producers[id] for id in node.reads if id in producers and id not in given],
     )
-
-
-def _positions(node: Node, id: str) -> list[int]:
-    return [at for at, read in enumerate(node.inputs) if read == id]
-
-
-def _followed(
-    graph: Graph, edges: list[tuple[str, str, int]], through: Through | None
-) -> list[str]:
-    return [id for id, node, at in edges if not (node and through) or through(graph.node(node), at)]
 
 
 def _subgraph_edges(graph: Graph) -> tuple[_Edges, _Edges]:

@@ -17,8 +17,10 @@ class Wiring:
         passed: For each subgraph input, the node's input that it starts from.
         fed_back: For each subgraph input, the subgraph output that it is in later iterations.
         returned: For each of the node's outputs, the subgraph output that it is made of.
+        results: For each subgraph output, the node's output that is made of it.
         initial: For each loop-carried value, the node's input. They are the node's first outputs,
             and keep this value if there is no iteration.
+        first_carried: Where they start among the subgraph's inputs, and among its outputs.
         controls: The tensors that decide whether or how often the subgraph runs, each with the
             position of the operand that it is or renews.
         counter: A Loop's iteration number. It is passed the trip count, which only bounds it.
@@ -29,7 +31,9 @@ class Wiring:
     passed: tuple[str, ...]
     fed_back: tuple[str, ...]
     returned: tuple[str, ...]
+    results: tuple[str, ...]
     initial: tuple[str, ...]
+    first_carried: tuple[int, int]
     controls: tuple[tuple[str, int], ...]
     counter: str
 
@@ -62,14 +66,14 @@ def wiring_of(subgraph: Graph) -> Wiring:
     passed, operands = node.inputs, [(id, at) for at, id in enumerate(node.inputs)]
     fed_back: Sequence[str] = ()
     initial: tuple[str, ...] = ()
-    counter = ""
+    counter, results = "", node.outputs
     if node.is_call:
         controls = []
     elif node.op_type == "Loop" and not node.domain:
         # (trip count, condition, carried...) enter; (condition, carried..., scanned...) leave.
         counter, initial, fed_back = "".join(inputs[:1]), passed[2:], ["", *outputs]
         controls = operands[:2] + [(id, 1) for id in outputs[:1]]
-        outputs = outputs[1:]
+        outputs, results = outputs[1:], ("", *results)
     elif node.op_type == "Scan" and not node.domain:
         # (carried..., scanned...) enter and leave. In opset 8, the sequence lengths come first.
         first = int((node.opset or 0) < 9)
@@ -88,7 +92,9 @@ def wiring_of(subgraph: Graph) -> Wiring:
         passed=_fitted(passed, len(inputs)),
         fed_back=_fitted(fed_back, len(inputs)),
         returned=_fitted(outputs, len(node.outputs)),
+        results=_fitted(results, len(subgraph.outputs)),
         initial=initial,
+        first_carried=(2, 1) if counter else (0, 0),
         controls=tuple((id, at) for id, at in controls if id),
         counter=counter,
     )

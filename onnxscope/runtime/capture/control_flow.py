@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from onnxscope.display import shape_text
 from onnxscope.graph import FUNCTION_BODY, Address, Graph, Node, Tensor
+from onnxscope.graph.analysis.wiring import ScanAxis, wiring_of
 from onnxscope.runtime.capture.frames import Events, Frame
 from onnxscope.runtime.failure import ExecutionError
 from onnxscope.runtime.store.slots import Slot
@@ -38,20 +39,6 @@ def driver_for(node: Node) -> Driver | None:
     return None if node.domain else {"If": _if, "Loop": _loop, "Scan": _scan}.get(node.op_type)
 
 
-def scan_layout(node: Node) -> tuple[int, list[tuple[int, bool]], list[tuple[int, bool]]]:
-    """A Scan's number of states; and for its scanned inputs and outputs, the axis and if reversed."""
-    scanned = node.attribute("num_scan_inputs", 0)
-    states = len(node.inputs) - scanned
-
-    def layout(side: str, number: int) -> list[tuple[int, bool]]:
-        axes = node.attribute(f"scan_{side}_axes") or [0] * number
-        directions = node.attribute(f"scan_{side}_directions") or [0] * number
-        _require(len(axes) == len(directions) == number)
-        return list(zip(axes, map(bool, directions), strict=True))
-
-    return states, layout("input", scanned), layout("output", len(node.outputs) - states)
-
-
 def _call(walk: "Walk", node: Node, frame: Frame) -> Events[Outputs]:
     body = node.bodies[FUNCTION_BODY]
     _require(len(node.inputs) <= len(body.inputs) and len(node.outputs) <= len(body.outputs))
@@ -62,14 +49,14 @@ def _call(walk: "Walk", node: Node, frame: Frame) -> Events[Outputs]:
 
 def _if(walk: "Walk", node: Node, frame: Frame) -> Events[Outputs]:
     condition = _scalar(walk, frame, node.input(0), "bool")
-    body = _body(node, "then_branch" if condition else "else_branch", 0, len(node.outputs))
+    body = _subgraph(node, "then_branch" if condition else "else_branch", 0, len(node.outputs))
     inner = yield from walk.enter(body, frame, frame.iterations, [])
     return walk.results(inner)
 
 
 def _loop(walk: "Walk", node: Node, frame: Frame) -> Events[Outputs]:
     _require(2 <= len(node.inputs) <= len(node.outputs) + 2 and all(node.inputs[2:]))
-    body = _body(node, "body", len(node.inputs), len(node.outputs) + 1)
+    body = _subgraph(node, "body", len(node.inputs), len(node.outputs) + 1)
     most = _scalar(walk, frame, node.inputs[0], "int64") if node.inputs[0] else None
     starts = _scalar(walk, frame, node.inputs[1], "bool") if node.inputs[1] else True
     _require(starts and (most is None or most > 0))
@@ -80,7 +67,8 @@ def _loop(walk: "Walk", node: Node, frame: Frame) -> Events[Outputs]:
         return walk.derive(address, (), lambda: np.full(shape, value))
 
     going = operand(body.inputs[1], 0, True)
-    carried = [walk.slot(frame, id) for id in node.inputs[2:]]
+    wiring = wiring_of(body)
+    carried = [walk.slot(frame, id) for id in wiring.initial]
     rows = []
     for iteration in itertools.count() if most is None else range(most):
         arguments = [operand(body.inputs[0], iteration, np.int64(iteration)), going, *carried]
@@ -93,15 +81,20 @@ def _loop(walk: "Walk", node: Node, frame: Frame) -> Events[Outputs]:
             raise ExecutionError("run", f"the body's condition is {going.type}, not one bool")
         if not condition.item():  # onnxruntime heeds it even when the Loop has no condition.
             break
-    layout = [(0, False)] * len(rows[0])
+    layout = wiring.scan_axes("output")
     return [*carried, *_stacks(walk, frame, node.outputs[len(carried) :], rows, layout)]
 
 
 def _scan(walk: "Walk", node: Node, frame: Frame) -> Events[Outputs]:
     _require((node.opset or 0) >= 9 and all(node.inputs))  # Opset 8's Scan has a batch axis.
-    body = _body(node, "body", len(node.inputs), len(node.outputs))
-    states, input_layout, output_layout = scan_layout(node)
-    _require(states >= 0)
+    body = _subgraph(node, "body", len(node.inputs), len(node.outputs))
+    wiring = wiring_of(body)
+    states = len(wiring.initial)
+    _require(states + node.attribute("num_scan_inputs", 0) == len(node.inputs))
+    try:
+        input_layout, output_layout = wiring.scan_axes("input"), wiring.scan_axes("output")
+    except ValueError:
+        raise Unusual from None
     given = [walk.slot(frame, id) for id in node.inputs]
     carried, scanned = given[:states], given[states:]
     arrays = [_along(slot.read(), *how) for slot, how in zip(scanned, input_layout, strict=True)]
@@ -134,7 +127,7 @@ def _stacks(
     frame: Frame,
     outputs: Sequence[str],
     rows: Sequence[Sequence[Slot]],
-    layout: Sequence[tuple[int, bool]],
+    layout: Sequence[ScanAxis],
 ) -> list[Slot]:
     return [
         walk.derive(Address(id, frame.iterations), column, partial(_stack, column, *how))
@@ -173,7 +166,7 @@ def _scalar(walk: "Walk", frame: Frame, id: str, dtype: str) -> Any:
     return value.item()
 
 
-def _body(node: Node, name: str, inputs: int, outputs: int) -> Graph:
+def _subgraph(node: Node, name: str, inputs: int, outputs: int) -> Graph:
     body = node.bodies.get(name)
     if body is None or (len(body.inputs), len(body.outputs)) != (inputs, outputs):
         raise Unusual

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from onnxscope.graph import FUNCTION_BODY
+from onnxscope.graph.analysis.wiring import wiring_of
 from onnxscope.shapes.algebra import (
     Dim,
     Expr,
@@ -166,7 +167,7 @@ def _loop(step: Step) -> list[Facts]:
         ]
         return step.inference.walk(body, fed)
 
-    entering, results = _settle(step, initial, 2, once, 1)
+    entering, results = _settle(step, initial, once)
     never_stops_early = goes_on == 1 and results[0].values == (1,)
     trips = maximum(most, 0) if most is not None and never_stops_early else None
     finals = [
@@ -186,14 +187,14 @@ def _shape_of(step: Step, position: int) -> Any:
 
 
 def _settle(
-    step: Step,
-    initial: Sequence[Facts],
-    first_input: int,
-    once: Callable[[Sequence[Facts]], list[Facts]],
-    first_output: int,
+    step: Step, initial: Sequence[Facts], once: Callable[[Sequence[Facts]], list[Facts]]
 ) -> tuple[list[Facts], list[Facts]]:
-    """Walk a body until what enters it describes what it carries on, too. Returns both."""
+    """Widen the facts of the loop-carried values until they hold in every iteration.
+
+    Returns those facts, and the facts of the subgraph's outputs.
+    """
     inference, body = step.inference, step.node.bodies["body"]
+    first_input, first_output = wiring_of(body).first_carried
     general = [_widened(facts, facts) for facts in initial]
     for _ in range(_MOST_TRIALS):
         mark = inference.mark()
@@ -254,9 +255,9 @@ def _after_loop(
 def _scan(step: Step) -> list[Facts]:
     if step.opset < 9:
         raise UndecidedError("there is no shape rule for Scan before opset 9")
-    leaving, scanned = _Exit(step), step.attribute("num_scan_inputs")
-    states, slices, lengths = len(step.inputs) - scanned, [], []
-    for at, axis in enumerate(step.attribute("scan_input_axes") or [0] * scanned, states):
+    leaving, wiring = _Exit(step), wiring_of(step.node.bodies["body"])
+    states, slices, lengths = len(wiring.initial), [], []
+    for at, (axis, _) in enumerate(wiring.scan_axes("input"), states):
         shape = step.ranked(at, 1)
         axis = step.axis(axis, len(shape))
         lengths.append(step.side(at, axis))
@@ -264,11 +265,10 @@ def _scan(step: Step) -> list[Facts]:
         slices.append(Facts(step.inputs[at].dtype, (*shape[:axis], *shape[axis + 1 :])))
 
     def once(carried: Sequence[Facts]) -> list[Facts]:
-        return step.inference.walk(step.node.bodies["body"], [*carried, *slices])
+        return step.inference.walk(wiring.subgraph, [*carried, *slices])
 
-    finals, results = _settle(step, step.inputs[:states], 0, once, 0)
-    axes = step.attribute("scan_output_axes") or [0] * (len(results) - states)
-    for each, axis in zip(results[states:], axes, strict=True):
+    finals, results = _settle(step, step.inputs[:states], once)
+    for each, (axis, _) in zip(results[states:], wiring.scan_axes("output"), strict=True):
         stacked = list(each.shape or ())
         stacked.insert(axis % (len(stacked) + 1), lengths[0].dim)
         finals.append(Facts(each.dtype, None if each.shape is None else tuple(stacked)))
