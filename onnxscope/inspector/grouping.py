@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 
 from onnxscope.graph import Node
-from onnxscope.graph.analysis.traversal import postorder, reachable
+from onnxscope.graph.analysis import postorder, reachable
 from onnxscope.inspector.outline import Box
 
 Sources = dict[Box, list[Box]]

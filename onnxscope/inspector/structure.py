@@ -11,8 +11,7 @@ import numpy as np
 from onnxscope.display import jsonable, number_text, shape_text
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph, Node, Tensor, ValueType
-from onnxscope.graph.analysis import shape_arithmetic_nodes
-from onnxscope.graph.analysis.wiring import wiring_of
+from onnxscope.graph.analysis import shape_arithmetic_nodes, wiring_of
 from onnxscope.inspector.grouping import grouped
 from onnxscope.inspector.outline import Box, module_tree
 

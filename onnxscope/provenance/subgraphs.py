@@ -1,7 +1,7 @@
 """Follows an element across the edge of an If, Loop, Scan or function."""
 
 from onnxscope.graph import FUNCTION_BODY, Address, Graph, Iterations, Node, Tensor
-from onnxscope.graph.analysis.wiring import wiring_of
+from onnxscope.graph.analysis import wiring_of
 from onnxscope.provenance.steps import Element, Index, Step, Values, replaced
 
 

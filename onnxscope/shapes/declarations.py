@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from onnxscope.graph import Graph, ValueType
-from onnxscope.graph.analysis.traversal import downstream
+from onnxscope.graph.analysis import downstream
 from onnxscope.shapes.algebra import Dim, bare, evaluate, parse, symbols_of
 from onnxscope.shapes.analysis import Analysis
 

@@ -1,12 +1,15 @@
-"""Two questions that are asked only where a new symbol is born, and so are answered lazily."""
+"""What inference asks when it gives an unknown size a new symbol.
+
+Does the size depend on data? And does another node compute the same thing, so that the two can
+share a symbol? Few nodes need either answer, so both are worked out on demand.
+"""
 
 from collections.abc import Hashable, Mapping
 
 from onnxscope.graph import Graph, Node, plain_attributes
-from onnxscope.graph.analysis import RANDOM_OPS
+from onnxscope.graph.analysis import RANDOM_OPS, depends_on_values
 from onnxscope.shapes.facts import Facts
 
-_MEASURING_OPS = ("Shape", "Size")
 _IDLE_IF_SAME_TYPE = ("Identity", "Expand", "Reshape", "Cast")
 _MOST_DEPTH = 6
 
@@ -21,23 +24,11 @@ class Dependence:
 
     def on_values(self, id: str) -> bool:
         """Whether a tensor's values depend on fed values or random numbers, not just on sizes."""
-        pending, seen = [id], {id}
-        while pending:
-            tensor = self._graph.tensor(pending.pop())
-            facts, node = self._facts.get(tensor.id), tensor.producer
-            if facts and facts.values is not None and None not in facts.values:
-                continue
-            if node is None:
-                if tensor.kind == "input" and tensor.bound_to is None:
-                    return True
-                reads: tuple[str, ...] = (tensor.bound_to,) if tensor.bound_to else ()
-            elif node.op_type in RANDOM_OPS:
-                return True
-            else:
-                reads = () if node.op_type in _MEASURING_OPS else node.reads
-            pending += [read for read in reads if read not in seen]
-            seen.update(reads)
-        return False
+        return depends_on_values(self._graph, id, self._is_known)
+
+    def _is_known(self, id: str) -> bool:
+        values = self._facts[id].values if id in self._facts else None
+        return values is not None and None not in values
 
     def is_sized_by_values(self, node: Node) -> bool:
         """Whether values could have set the sizes in the sequence that a node reads."""
@@ -67,7 +58,7 @@ class Dependence:
 
     def _compute(self, id: str, depth: int) -> Hashable:
         facts, node = self._facts.get(id, Facts()), self._graph.producer(id)
-        if facts.values is not None and None not in facts.values:
+        if self._is_known(id):
             return facts.dtype, facts.shape, facts.values
         for _ in range(_MOST_DEPTH):
             if not node or node.domain or node.op_type not in _IDLE_IF_SAME_TYPE:

@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from onnxscope.graph import Graph, Node, ValueType
-from onnxscope.graph.analysis import RANDOM_OPS
+from onnxscope.graph.analysis import RANDOM_OPS, constant_ids
 from onnxscope.runtime import ExecutionError, Options, run_nodes
 from onnxscope.shapes.analysis import Analysis
 from onnxscope.shapes.facts import MOST_VALUES, Facts
@@ -21,15 +21,11 @@ _NEVER_FOLDED = frozenset({*RANDOM_OPS, "Dropout", "QuantizeLinear", "Dequantize
 
 
 def constant_tensors(analysis: Analysis) -> set[str]:
-    """The ids of those that no feed can change, once dims are bound. Stored tensors are included."""
+    """The ids of the tensors that an importer can fold, once dims are bound, and of initializers."""
     graph = analysis.graph
-    found = {id for id, tensor in graph.index.tensors.items() if tensor.stored is not None}
-    found.update(id for id, facts in analysis.facts.items() if facts.is_constant)
-    for node in graph.walk():
-        is_pure = node.op_type not in (*RANDOM_OPS, "Dropout") and not (node.bodies or node.domain)
-        if is_pure and all(graph.tensor(id).origin.id in found for id in node.reads):
-            found.update(filter(None, node.outputs))
-    return found
+    known = {id for id, facts in analysis.facts.items() if facts.is_constant}
+    unfolded = (n for n in graph.walk() if n.bodies or n.domain or n.op_type == "Dropout")
+    return constant_ids(graph, known, [id for node in unfolded for id in node.outputs])
 
 
 def prepared_graph(analysis: Analysis) -> Graph:

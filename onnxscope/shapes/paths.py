@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from onnxscope.graph import Graph
-from onnxscope.graph.analysis.traversal import edges_into
+from onnxscope.graph.analysis import edges_into
 from onnxscope.shapes.algebra import symbols_of
 from onnxscope.shapes.algebra.reals import Ratio
 from onnxscope.shapes.analysis import Analysis

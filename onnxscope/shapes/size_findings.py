@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from onnxscope.display import count, join_words, shape_text
 from onnxscope.findings import Finding, Fix, Source
 from onnxscope.graph import Graph
-from onnxscope.graph.analysis.traversal import downstream
+from onnxscope.graph.analysis import downstream
 from onnxscope.shapes.algebra import Expr, bare, common_factor, exact_quotient, format_dim
 from onnxscope.shapes.analysis import Analysis
 from onnxscope.shapes.constraints import Constraint

@@ -5,11 +5,13 @@ the graph leaves a gap there, and blame would fall on the whole gap.
 """
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 from onnxscope.comparison.matching.canonical_graph import Structure
 from onnxscope.comparison.matching.closeness import Probe
 from onnxscope.comparison.matching.pairs import Match
 from onnxscope.comparison.matching.value_samples import is_distinctive
+from onnxscope.graph.analysis import reachable
 
 _MOST_ANCESTORS = 24
 _LIKENESS = 0.9
@@ -56,9 +58,6 @@ def _most_alike(
 
 def _open_ancestors(side: Structure, id: str, is_open: Callable[[str], bool]) -> list[str]:
     """The nearest tensors above one that are not paired yet."""
-    found = [id]
-    for below in found:
-        if len(found) > _MOST_ANCESTORS:
-            break
-        found += [above for above in side.variables(below) if above not in found and is_open(above)]
+    nearest = reachable([id], lambda below: filter(is_open, side.variables(below)))
+    found = list(islice(nearest, _MOST_ANCESTORS + 1))
     return [above for above in found[1:] if above in side.first and side.core(above)]

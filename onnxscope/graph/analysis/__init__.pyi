@@ -1,6 +1,8 @@
 from .dependence import RANDOM_OPS as RANDOM_OPS
 from .dependence import Dependence as Dependence
+from .dependence import constant_ids as constant_ids
 from .dependence import dependence_of as dependence_of
+from .dependence import depends_on_values as depends_on_values
 from .ops import ARITHMETIC_OPS as ARITHMETIC_OPS
 from .ops import ATTENTION_OPS as ATTENTION_OPS
 from .ops import BROADCAST_OPS as BROADCAST_OPS
@@ -30,8 +32,14 @@ from .roles import lookup_of as lookup_of
 from .roles import lookups_by as lookups_by
 from .roles import role_of as role_of
 from .shape_arithmetic import shape_arithmetic_nodes as shape_arithmetic_nodes
+from .traversal import downstream as downstream
+from .traversal import edges_into as edges_into
+from .traversal import postorder as postorder
+from .traversal import reachable as reachable
 from .usage import tensors_that_matter as tensors_that_matter
 from .usage import unused_inputs as unused_inputs
 from .weight_flow import MOST_SETTING_ELEMENTS as MOST_SETTING_ELEMENTS
 from .weight_flow import copies_of as copies_of
 from .weight_flow import weight_ids as weight_ids
+from .wiring import ScanAxis as ScanAxis
+from .wiring import wiring_of as wiring_of

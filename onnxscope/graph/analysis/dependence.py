@@ -1,10 +1,10 @@
 """Whether a tensor is constant, or can change with the inputs' sizes or with their values."""
 
-from collections.abc import Collection, Container, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from enum import IntEnum
 from weakref import WeakKeyDictionary
 
-from onnxscope.graph.analysis.traversal import downstream, upstream
+from onnxscope.graph.analysis.traversal import downstream, edges_into, reachable
 from onnxscope.graph.elements import Node, Tensor
 from onnxscope.graph.graph import Graph
 
@@ -44,16 +44,21 @@ def constant_ids(
     return {id for id, level in levels.items() if level == Dependence.CONSTANT}
 
 
-def depends_on_values(graph: Graph, id: str, known: Container[str]) -> bool:
+def depends_on_values(graph: Graph, id: str, is_known: Callable[[str], bool]) -> bool:
     """Whether fed or random values, or a loop around it, can change a tensor.
 
-    It looks no further than the `known` tensors, and suits a caller whose knowledge is growing.
+    It looks no further than a tensor that `is_known`, and suits a caller whose knowledge grows.
     """
-    around = {frame.node_id for frame in node.frames()} if (node := graph.producer(id)) else set()
-    around.add(graph.tensor(id).graph.owner_id)
-    return any(
-        _is_arbitrary(tensor) or (_is_iterated(tensor) and tensor.graph.owner_id in around)
-        for tensor in map(graph.tensor, upstream(graph, [id], _reads_values, known))
+
+    def sources(id: str) -> list[str]:
+        edges = edges_into(graph, id)
+        reads = (read for read, node, at in edges if not node or _reads_values(node, at))
+        return [read for read in reads if not is_known(read)]
+
+    around = set(reachable([graph.tensor(id).graph], lambda inner: filter(None, [inner.parent])))
+    return not is_known(id) and any(
+        _is_arbitrary(tensor) or (_is_iterated(tensor) and tensor.graph in around)
+        for tensor in map(graph.tensor, reachable([id], sources))
     )
 
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from onnxscope.display import shape_text
 from onnxscope.graph import FUNCTION_BODY, Address, Graph, Node, Tensor
-from onnxscope.graph.analysis.wiring import ScanAxis, wiring_of
+from onnxscope.graph.analysis import ScanAxis, wiring_of
 from onnxscope.runtime.capture.frames import Events, Frame
 from onnxscope.runtime.failure import ExecutionError
 from onnxscope.runtime.store.slots import Slot

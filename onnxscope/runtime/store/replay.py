@@ -1,10 +1,11 @@
 """Captured values, and how to compute again those that were evicted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import ValueType
+from onnxscope.graph.analysis import reachable
 from onnxscope.inputs import Value
 from onnxscope.runtime.capture.segments import Segment
 from onnxscope.runtime.failure import ExecutionError
@@ -99,16 +100,18 @@ def _replay(wanted: CapturedSlot) -> Value:
 def _recipes_for(wanted: CapturedSlot) -> tuple[list[Recipe], dict[int, Value]]:
     """What must run again, in order; and the values in memory that it starts from."""
     assert wanted.recipe is not None
-    recipes, found, unvisited = {wanted.recipe}, {}, [wanted.recipe]
-    while unvisited:
-        for slot in unvisited.pop().inputs:
+    found = {}
+
+    def needs(recipe: Recipe) -> Iterator[Recipe]:
+        for slot in recipe.inputs:
             if not isinstance(slot, CapturedSlot) or slot.store is not wanted.store:
                 continue
             if (value := slot.store.peek(slot.key)) is not ABSENT:
                 found[slot.key] = value
-            elif slot.recipe and not slot.store.is_spilled(slot.key) and slot.recipe not in recipes:
-                recipes.add(slot.recipe)
-                unvisited.append(slot.recipe)
+            elif slot.recipe and not slot.store.is_spilled(slot.key):
+                yield slot.recipe
+
+    recipes = reachable([wanted.recipe], needs)
     return sorted(recipes, key=lambda recipe: recipe.order), found
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from onnxscope.graph import FUNCTION_BODY
-from onnxscope.graph.analysis.wiring import wiring_of
+from onnxscope.graph.analysis import wiring_of
 from onnxscope.shapes.algebra import (
     Dim,
     Expr,
