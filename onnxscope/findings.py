@@ -1,7 +1,7 @@
 """The plain data of a finding. Every analysis returns these; docs/reports.md has their JSON."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from onnxscope.display import (
@@ -15,6 +15,7 @@ from onnxscope.display import (
     jsonable,
     number_text,
 )
+from onnxscope.phrases import Part, Phrase
 
 SCHEMA = 1
 MOST_SOURCES = 3
@@ -34,6 +35,7 @@ Kind = Literal[
     "mismatch",
     "crash",
     "runtime_error",
+    "incomplete",
 ]
 Severity = Literal["error", "warning"]
 SourceKind = Literal["input", "input_dim", "constant", "node", "declaration"]
@@ -128,7 +130,8 @@ class Finding(Displayable):
     """One fault: what is wrong, where it shows, where it came from and what to do.
 
     `path` lists tensors from the first source to the node. `details` are labelled lines of
-    evidence. `related` holds the ids of other nodes that the same fault breaks.
+    evidence. `related` holds the ids of other nodes that the same fault breaks. Write its
+    texts with `phrase`, so that their numbers are in `facts` and can be kept private.
     """
 
     kind: Kind
@@ -151,6 +154,38 @@ class Finding(Displayable):
     def __repr__(self) -> str:
         where = f" at {self.node!r}" if self.node else ""
         return f"<Finding {self.severity} {self.kind}{where}: {self.message!r}>"
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """The numbers and names in its texts, as data. The message's come first."""
+        parts = [part for text in self._phrases() for part in text.parts]
+        return {part.name: part.value for part in reversed(parts) if part.name}
+
+    def map_texts(self, change: Callable[[str], str]) -> "Finding":
+        """A copy with `change` applied to every text that is written in words."""
+
+        def text(words: Any) -> Any:
+            return words and change(words)
+
+        fix = self.fix
+        return replace(
+            self,
+            message=text(self.message),
+            cause=text(self.cause),
+            details=tuple((text(label), text(line)) for label, line in self.details),
+            sources=tuple(replace(source, note=text(source.note)) for source in self.sources),
+            fix=fix and replace(fix, text=text(fix.text), outcome=text(fix.outcome)),
+        )
+
+    def _phrases(self) -> list[Phrase]:
+        texts: list[str] = []
+
+        def note(text: str) -> str:
+            texts.append(text)
+            return text
+
+        self.map_texts(note)
+        return [text for text in texts if isinstance(text, Phrase)]
 
     def describe(self) -> Sequence[Block]:
         where: list[str | Span] = (
@@ -186,6 +221,8 @@ class Finding(Displayable):
             "fix": self.fix.to_dict() if self.fix else None,
             "details": [{"label": label, "text": text} for label, text in self.details],
             "related": list(self.related),
+            "facts": jsonable(self.facts),
+            "phrases": jsonable([text.parts for text in self._phrases()]),
         }
 
     @classmethod
@@ -193,6 +230,8 @@ class Finding(Displayable):
         words: dict[str, Any] = {
             key: data.get(key) for key in ("node", "op_type", "node_id", "cause")
         }
+        phrases = [Phrase.of(Part(*part) for part in parts) for parts in data.get("phrases", ())]
+        by_text: dict[str, str] = {text: text for text in phrases}
         return cls(
             kind=data["kind"],
             severity=data["severity"],
@@ -204,11 +243,11 @@ class Finding(Displayable):
             fix=Fix.from_dict(data["fix"]) if data.get("fix") else None,
             details=tuple((row["label"], row["text"]) for row in data.get("details", ())),
             related=tuple(data.get("related", ())),
-        )
+        ).map_texts(lambda text: by_text.get(text, text))
 
 
 def errors_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    return tuple(sorted(findings, key=lambda finding: finding.severity != "error"))
+    return tuple(sorted(findings, key=lambda f: (f.severity != "error", f.kind == "incomplete")))
 
 
 def has_error(findings: Iterable[Finding]) -> bool:

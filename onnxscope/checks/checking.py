@@ -29,6 +29,7 @@ from onnxscope.checks.result import Check
 from onnxscope.findings import Finding, errors_first
 from onnxscope.graph import Graph, ModelLike, load
 from onnxscope.graph.analysis import tensors_that_matter, unused_inputs
+from onnxscope.incomplete import collect_incomplete
 from onnxscope.runtime import Options
 from onnxscope.runtime.ort import VERSION
 from onnxscope.shapes import (
@@ -71,7 +72,8 @@ class Checker:
         self, graph: Graph, dims: Settings | None = None, custom_ops: Libraries | None = None
     ) -> None:
         self._options = Options.of(custom_ops=custom_ops, threads=1)
-        self._analysis = Analysis(graph, dims)
+        with collect_incomplete() as self._incomplete:
+            self._analysis = Analysis(graph, dims)
         self._preparer = Preparer(self._analysis)
 
     def check(self, target: TargetLike | None, *, faults: bool = True) -> Check:
@@ -87,7 +89,7 @@ class Checker:
         own = _faults(analysis, has_target=target is not None) if faults else ()
         return Check(
             graph=analysis.graph,
-            faults=errors_first(own),
+            faults=errors_first([*own, *self._incomplete]),
             blockers=tuple(blockers),
             target=about,
             dims={**binding.sizes, **binding.shapes},

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 
-from onnxscope.errors import NotFoundError
 from onnxscope.findings import Finding
 from onnxscope.graph import Iterations, Node
 from onnxscope.graph.analysis import tensors_that_matter
+from onnxscope.incomplete import guarded
 from onnxscope.inputs import shapes_of
 from onnxscope.provenance import Step, Tracer
 from onnxscope.runtime import ExecutionError, Run
@@ -61,15 +61,9 @@ class Context:
         return self.analysis.sizes_of(self.input_shapes)
 
     def guarded(self, topic: str, explain: Callable[[], Iterable[Finding | None]]) -> list[Finding]:
-        """An explainer that breaks costs only its own findings, and the report says so."""
-        try:
+        """An explainer's findings. If it breaks, the report says so and has the others'."""
+        with guarded(topic):
             return [finding for finding in explain() if finding]
-        except NotFoundError as error:
-            self.notes.append(f"Could not look into {topic}: {error}")
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            self.notes.append(
-                f"Could not look into {topic}, because of a bug in onnxscope: {error!r}"
-            )
         return []
 
     def step(self, node: Node, iterations: Iterations) -> Step:

@@ -1,6 +1,7 @@
 """Runs a model, and asks each explainer in turn."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Unpack
 
 from onnxscope.checks.model import structural_findings
@@ -17,13 +18,21 @@ from onnxscope.diagnosis.report import Report
 from onnxscope.diagnosis.without_inputs import explore
 from onnxscope.display import join_words
 from onnxscope.errors import OnnxscopeError
-from onnxscope.findings import errors_first
+from onnxscope.findings import Finding, errors_first
 from onnxscope.graph import Graph, ModelLike, load
 from onnxscope.graph.analysis import unused_inputs
+from onnxscope.incomplete import collect_incomplete
 from onnxscope.inputs import InputsLike
 from onnxscope.runtime import Options, Run, RunOptions, run
 from onnxscope.runtime.capture import capture
 from onnxscope.transforms import lacks_weights
+
+# To add an explainer of a run's values, add its topic and its function here. With True, it is
+# asked only if nothing failed, since a failure leaves misleading values behind.
+_EXPLAINERS = (
+    ("NaN and Inf", non_finite.explain, True),
+    ("suspicious values", suspicious.explain, False),
+)
 
 
 def diagnose(
@@ -64,8 +73,15 @@ def _require_enough(snapshot: Any, lacking: Sequence[str], *, has_inputs: bool) 
 def examine(captured: Run) -> Report:
     """The diagnosis of a run that has been made."""
     context = Context(captured)
+    with collect_incomplete() as incomplete:
+        findings = _findings(context)
+    return Report(errors_first([*findings, *incomplete]), captured, notes=tuple(context.notes))
+
+
+def _findings(context: Context) -> list[Finding]:
+    captured = context.run
     if captured.interrupted:
-        return Report(tuple(explain_failures(context, captured.failures[-1:])), captured)
+        return explain_failures(context, captured.failures[-1:])
     bad_feeds = context.guarded("the inputs", lambda: feeds.explain(context))
     broken = structural_findings(context.graph)
     failures = [
@@ -77,17 +93,12 @@ def examine(captured: Run) -> Report:
     ]
     findings = [*broken, *bad_feeds, *explain_failures(context, failures)]
     random = context.guarded("random ops", lambda: randomness.explain(context))
-    if not findings:
-        if not captured.overridden:  # The untouched model would know nothing of the overrides.
-            findings += context.guarded(
-                "the untouched run",
-                lambda: whole_model_run.explain(context, is_random=bool(random)),
-            )
-        findings += context.guarded("NaN and Inf", lambda: non_finite.explain(context))
-    findings += [
-        *context.guarded("suspicious values", lambda: suspicious.explain(context)),
-        *random,
-    ]
-    if not broken:
-        findings += unused_inputs(context.graph, context.mattering)
-    return Report(errors_first(findings), captured, notes=tuple(context.notes))
+    has_failed = bool(findings)
+    if not has_failed and not captured.overridden:  # A plain run knows nothing of the overrides.
+        explain = partial(whole_model_run.explain, context, is_random=bool(random))
+        findings += context.guarded("the untouched run", explain)
+    for topic, explainer, needs_clean_run in _EXPLAINERS:
+        if not (has_failed and needs_clean_run):
+            findings += context.guarded(topic, partial(explainer, context))
+    unused = () if broken else unused_inputs(context.graph, context.mattering)
+    return [*findings, *random, *unused]

@@ -53,7 +53,7 @@ def explain_failures(context: Context, failures: Sequence[Failure]) -> list[Find
 def _explain(context: Context, failure: Failure) -> list[Finding]:
     finding = None
     if failure.node is None:
-        finding = load_errors.explain_model(context, failure.raw)
+        finding = load_errors.explain_model(context, failure.reason)
     elif failure.stage == "graph":
         finding = load_errors.explain_node(context, failure)
     elif failure.stage in ("load", "run", "crash"):

@@ -7,6 +7,7 @@ from onnxscope.diagnosis.report import Report
 from onnxscope.display import join_words
 from onnxscope.findings import Finding, errors_first
 from onnxscope.graph import Graph
+from onnxscope.incomplete import collect_incomplete
 from onnxscope.shapes import Analysis, Sizes, frozen_findings, generate_inputs, sizes_to_try
 from onnxscope.transforms import INPUT_ACTIONS, Feeds, apply_edits
 
@@ -16,9 +17,10 @@ _DOUBT = "note", "the generated inputs may be to blame: give real ones to be sur
 
 def explore(graph: Graph, examine: Callable[[Feeds], Report]) -> Report:
     """The report of the first inputs that show an error, or else of the first, with all warnings."""
-    analysis = Analysis(graph)
-    settings = list(sizes_to_try(analysis))
-    frozen = list(frozen_findings(analysis))
+    with collect_incomplete() as incomplete:
+        analysis = Analysis(graph)
+        settings = list(sizes_to_try(analysis))
+        frozen = list(frozen_findings(analysis))
     tried: list[Sizes] = []
     findings: dict[object, Finding] = {}
     shown = None
@@ -28,24 +30,24 @@ def explore(graph: Graph, examine: Callable[[Feeds], Report]) -> Report:
         has_error = any(finding.severity == "error" for finding in found)
         tried.append(sizes)
         for finding in found:
-            findings.setdefault(
-                (
-                    finding.kind,
-                    finding.node_id,
-                    finding.severity,
-                    finding.sources[:1] and finding.sources[0].name,
-                ),
-                finding,
-            )
+            findings.setdefault(_identity(finding), finding)
         shown = report if shown is None or has_error else shown
         if has_error:
             frozen = []
             break
     assert shown is not None
     note = f"No inputs were given, so they were generated{_sizes_text(analysis, tried)}."
+    findings |= {_identity(finding): finding for finding in incomplete}
     return Report(
         errors_first([*findings.values(), *frozen]), shown.run, True, (note, *shown.notes)
     )
+
+
+def _identity(finding: Finding) -> object:
+    """What is the same when one fault is found at several sizes."""
+    if finding.kind == "incomplete":
+        return finding.message
+    return finding.kind, finding.node_id, finding.severity, *(s.name for s in finding.sources[:1])
 
 
 def _unfrozen(analysis: Analysis, sizes: Sizes, frozen: list[Finding]) -> Iterator[Sizes]:

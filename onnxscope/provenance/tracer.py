@@ -13,6 +13,7 @@ from onnxscope.errors import NotFoundError, OnnxscopeError
 from onnxscope.findings import Source
 from onnxscope.graph import Address
 from onnxscope.graph.analysis import Dependence, dependence_of
+from onnxscope.incomplete import BUGS, report_incomplete
 from onnxscope.provenance import subgraphs
 from onnxscope.provenance.attribution import weightiest
 from onnxscope.provenance.extents import Extents
@@ -99,8 +100,9 @@ class Tracer:
                 self.values.of(lead)
         except NotFoundError:
             raise TrailEnds("the trail ends here: this run lacks the values before it") from None
-        except (ValueError, IndexError, TypeError, AttributeError, ZeroDivisionError) as error:
-            raise TrailEnds(f"the trail ends here: its rule does not fit ({error})") from error
+        except BUGS as error:
+            report_incomplete(f"what {node.op_type if node else 'a subgraph'} was given", error)
+            raise TrailEnds("the trail ends here, because of a bug in onnxscope") from error
         if not found:
             raise TrailEnds("it makes this value itself")
         return found

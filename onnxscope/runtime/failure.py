@@ -5,12 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from onnxscope.display import Block, Displayable, Fields, Heading, Span, Text
+from onnxscope.findings import Finding, Kind
 from onnxscope.graph import Address, Graph, Iterations, Node
 from onnxscope.inputs import Value
 from onnxscope.runtime.ort.messages import clean
+from onnxscope.runtime.ort.reasons import Reason, parse_reason
 from onnxscope.runtime.store.slots import Slot, find_slot
 
 Stage = Literal["feed", "graph", "load", "run", "crash", "interrupted"]
+_FINDING_KINDS: dict[str, Kind] = {"feed": "bad_feed", "graph": "invalid_model", "crash": "crash"}
 
 
 class ExecutionError(Exception):
@@ -22,6 +25,13 @@ class ExecutionError(Exception):
 
     def __str__(self) -> str:
         return clean(self.raw)
+
+    @property
+    def reason(self) -> Reason:
+        return self.as_failure().reason
+
+    def as_failure(self, node: Node | None = None) -> "Failure":
+        return Failure(stage=self.stage, message=str(self), node=node, raw=self.raw)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
@@ -53,6 +63,11 @@ class Failure(Displayable):
         return Address(self.node.id, self.iterations) if self.node else None
 
     @property
+    def reason(self) -> Reason:
+        """What onnxruntime's message says, as data. At other stages the words are our own."""
+        return parse_reason(self.raw) if self.stage in ("load", "run") else Reason("other")
+
+    @property
     def inputs(self) -> dict[str, Value]:
         """The values that the node was given, by tensor id."""
         return {id: slot.read() for id, slot in self.operands.items()}
@@ -76,6 +91,18 @@ class Failure(Displayable):
         ]
         return [Heading(title), Fields([*rows, *self.operand_lines()])]
 
+    def as_finding(self) -> Finding:
+        """The finding that the failure gives by itself, with nothing traced."""
+        is_refused_whole = self.stage == "load" and self.node is None
+        other: Kind = "invalid_model" if is_refused_whole else "runtime_error"
+        return Finding(
+            kind=_FINDING_KINDS.get(self.stage, other),
+            severity="error",
+            **(self.node.place(self.iterations) if self.node else {}),
+            message=self.message,
+            details=tuple(self.operand_lines()),
+        )
+
     def operand_lines(self) -> list[tuple[str, str]]:
         """Each of the node's inputs, under its name in the schema, with its type."""
         pairs = zip(self.node.input_names, self.node.inputs, strict=True) if self.node else ()
@@ -92,6 +119,7 @@ class Failure(Displayable):
             "iterations": list(self.iterations),
             "message": self.message,
             "raw": self.raw,
+            "reason": self.reason.kind,
             "inputs": {id: slot.type.to_dict() for id, slot in self.operands.items()},
         }
 

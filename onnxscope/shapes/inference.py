@@ -10,6 +10,7 @@ import numpy as np
 from onnxscope.errors import ModelError
 from onnxscope.graph import Graph, Node, summarize_stored
 from onnxscope.graph.io import MissingWeightError
+from onnxscope.incomplete import BUGS, report_incomplete
 from onnxscope.shapes import rules
 from onnxscope.shapes.algebra import Dim, Expr, bare, raise_least
 from onnxscope.shapes.constraints import Constraint, Relation, Side, decide
@@ -20,16 +21,6 @@ from onnxscope.shapes.symbols import Origin, SymbolTable
 
 _NOTHING = Facts()
 _NOUNS = {"NonMaxSuppression": "boxes", "ConcatFromSequence": "joined", "ConstantOfShape": "filled"}
-# A malformed node can trip a rule in any of these ways. None may abort the rest.
-_RULE_ERRORS = (
-    UndecidedError,
-    ArithmeticError,
-    AttributeError,
-    LookupError,
-    TypeError,
-    ValueError,
-    ModelError,
-)
 
 
 class Inference:
@@ -139,9 +130,18 @@ class Inference:
             return rules.ask_onnx(step, None)
         try:
             result = rule(step)
-        except _RULE_ERRORS as error:
+        except (UndecidedError, ArithmeticError, ModelError) as error:  # The rule gave up.
+            return rules.ask_onnx(step, str(error) or type(error).__name__)
+        except BUGS as error:
+            if not self._is_malformed(step):
+                report_incomplete(f"the shapes of {node.op_type}", error)
             return rules.ask_onnx(step, str(error) or type(error).__name__)
         return (result,) if isinstance(result, Facts) else result
+
+    def _is_malformed(self, step: Step) -> bool:
+        """Whether the model is to blame for a rule's error: rules assume a valid node."""
+        has_clash = any(constraint.holds() is False for constraint in self.constraints)
+        return has_clash or bool(self.graph.faults) or rules.onnx_refuses(step)
 
     def _named(self, facts: Facts, node: Node, output: int) -> Facts:
         shape: Sequence[Any] = facts.shape or ()

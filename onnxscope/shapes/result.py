@@ -9,6 +9,7 @@ from onnxscope.display import Block, Displayable, count
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import SCHEMA, Finding, errors_first
 from onnxscope.graph import Graph, ModelLike, ValueType, load
+from onnxscope.incomplete import collect_incomplete
 from onnxscope.shapes import size_findings, wording
 from onnxscope.shapes.analysis import Analysis
 from onnxscope.shapes.binding import Settings
@@ -147,7 +148,8 @@ def infer_shapes(model: ModelLike, *, dims: Settings | None = None) -> Shapes:
     64
     """
     graph = load(model).root
-    analysis = Analysis(graph, dims)
+    with collect_incomplete() as incomplete:
+        analysis = Analysis(graph, dims)
     found = causes(analysis)
     findings = [
         *size_findings.clash_findings(analysis),
@@ -162,6 +164,6 @@ def infer_shapes(model: ModelLike, *, dims: Settings | None = None) -> Shapes:
         symbols=analysis.symbols,
         limits=analysis.limits,
         causes=found,
-        findings=errors_first(findings),
+        findings=errors_first([*findings, *incomplete]),
         _types=analysis.types,
     )

@@ -59,7 +59,9 @@ def withheld(snapshot: Snapshot, *, weights: bool, values: bool) -> Snapshot:
         notes = tuple(map(redactor.remark, report.notes))
         report = replace(report, findings=redactor.findings(report.findings), notes=notes)
     if shapes is not None:
-        findings = [finding.to_dict() for finding in redactor.findings(shapes.findings)]
+        findings = [
+            finding.to_dict() for finding in redactor.findings(shapes.findings, static=True)
+        ]
         shapes = Shapes.from_dict(shapes.to_dict() | {"findings": findings}, graph)
     if comparison:
         data = redactor.comparison(comparison)

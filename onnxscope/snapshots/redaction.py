@@ -1,6 +1,5 @@
 """Takes hidden values out of what was written about them: findings, messages and statistics."""
 
-import re
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
@@ -8,22 +7,11 @@ from typing import Any
 from onnxscope.comparison import Comparison
 from onnxscope.findings import Finding, Source
 from onnxscope.graph import Node
+from onnxscope.phrases import Phrase, without_values
 from onnxscope.runtime import Failure
 from onnxscope.snapshots.snapshot import Snapshot, slots_of
 
-HIDDEN = "…"
 _MAY_QUOTE = "left out, since it may quote a value"
-_NUMBER = r"-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:e[-+]?\d+)?"
-_PARTS = re.compile(
-    # A type, a measure of error, and the position of an element give no value away.
-    r"(?P<kept>\b(?:b?float\w+|u?int\d+|bool|string) \[[\w ,?]*\]"
-    rf"|{_NUMBER} ?(?:dB|%)|\b(?:axis|opset|iteration|has size) \d[\d,]*"
-    r"|\btable of \d[\d,]* row|\d[\d,]* of \d[\d,]*"
-    r"|(?<=[^\s=(])\[\d+(?:, \d+)*\])"
-    r"""|(?P<quoted>(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"))"""
-    r"|(?P<name>(?:[^\W\d]|/)(?:[\w/#@]|[.:]+(?=\w))*)"
-    rf"|(?P<number>{_NUMBER})"
-)
 # Their integers are sizes and versions.
 _ABOUT_STRUCTURE = (
     "unsupported",
@@ -32,16 +20,16 @@ _ABOUT_STRUCTURE = (
     "frozen_dim",
     "invalid_model",
 )
-_ABOUT_VALUES = ("mismatch", "suspicious_value", "nondeterministic")
+# onnxruntime gives these reasons from the graph alone, before it has read a value.
+_REASONS_WITHOUT_VALUES = ("opset", "ir_version", "unknown_op", "no_kernel", "duplicate_node_name")
 _ABSOLUTE_METRICS = {"mean_abs": None, "magnitude": 0.0, "atol": 0.0}
 
 
 class Redactor:
-    """`hidden` are the ids of the tensors whose values must not show.
+    """Hides the values of the `hidden` tensors. With `hides_all`, no input or result may show.
 
-    Words are written by many explainers and by onnxruntime, so no one knows which number came
-    from where. Every fraction goes; integers and quoted text go wherever a hidden tensor of
-    integers or of text is involved.
+    A phrase loses its private facts, and a plain string every number that the graph does not
+    show anyway. Integers stay only if just weights are hidden, and none of those involved holds any.
     """
 
     def __init__(self, snapshot: Snapshot, hidden: Collection[str], *, hides_all: bool) -> None:
@@ -50,29 +38,34 @@ class Redactor:
         types = {t.id: type for t in graph.index.tensors.values() if (type := t.declared)}
         types |= {address.id: slot.type for _, address, slot in slots_of(snapshot)}
         self._dtypes = {id: (type.element or type).dtype for id, type in types.items()}
-        self._sizes = {str(size) for type in types.values() for size in type.shape or ()}
-        self._names = {n.name for n in graph.walk()} | {
-            t.name for t in graph.index.tensors.values()
-        }
+        self._names = {*graph.index.tensors, *map(str, types.values())}
+        self._names.update(tensor.name for tensor in graph.index.tensors.values())
+        self._names.update(node.name for node in graph.walk())
+        sizes = [size for type in types.values() for size in type.shape or ()]
+        versions = [*graph.opsets.values(), graph.ir_version]
+        self._names_and_sizes = {*self._names, *map(str, (*sizes, *versions))}
 
-    def findings(self, findings: Iterable[Finding]) -> tuple[Finding, ...]:
-        return tuple(map(self._finding, findings))
+    def findings(self, findings: Iterable[Finding], *, static: bool = False) -> tuple[Finding, ...]:
+        """`static` findings were made without a run, so their integers are sizes."""
+        return tuple(self._finding(finding, static) for finding in findings)
 
     def failure(self, failure: Failure) -> dict[str, Any]:
         """Its JSON, without onnxruntime's raw text."""
         dtypes = self._hidden_dtypes(self._operands(failure.node))
         is_unplaced = failure.node is None or bool(failure.node.bodies)
-        if failure.stage in ("feed", "graph", "interrupted") or (
+        if failure.stage == "load" and failure.reason.kind in _REASONS_WITHOUT_VALUES:
+            message = failure.message
+        elif failure.stage in ("feed", "graph", "interrupted") or (
             is_unplaced and failure.stage == "load"
         ):
-            message = self._text(failure.message, exact=False)
+            message = without_values(failure.message, self._names, keep_integers=True)
         else:
             dtypes = {None, *self._hidden_dtypes(self._dtypes)} if is_unplaced else dtypes
             message = self._message(failure.message, failure.node, dtypes)
         return failure.to_dict() | {"message": message, "raw": message}
 
     def remark(self, text: str) -> str:
-        return self._text(text, exact=True)
+        return without_values(text, self._names)
 
     def comparison(self, comparison: Comparison) -> dict[str, Any]:
         """Its JSON. Of a hidden tensor, only ratios and counts stay."""
@@ -93,55 +86,54 @@ class Redactor:
             metrics["max_abs"] = 0.0 if metrics["max_abs"] == 0 else None
             metrics["problem"] = metrics["problem"] and self.remark(metrics["problem"])
 
-    def _finding(self, finding: Finding) -> Finding:
+    def _finding(self, finding: Finding, static: bool) -> Finding:
         graph = self._graph
         known = finding.node_id is not None and graph.has_node(finding.node_id)
         node = graph.node(finding.node_id or "") if known else None
         named = [s.id or s.name for s in finding.sources if s.kind in ("input", "constant")]
         dtypes = self._hidden_dtypes([*self._operands(node), *finding.path, *named])
         is_runtimes = finding.kind in ("runtime_error", "crash")
-        if is_runtimes and (node is None or node.bodies):  # It may be about any tensor.
+        if is_runtimes and (self._hides_all or node is None or node.bodies):  # About any tensor.
             dtypes = {None, *self._hidden_dtypes(self._dtypes)}
-        exact = finding.kind not in _ABOUT_STRUCTURE and (
-            any(map(_is_exact, dtypes))
-            or (self._hides_all and node is None and not finding.sources)  # An unreadable sample.
-            or (finding.kind in _ABOUT_VALUES and (self._hides_all or finding.kind == "mismatch"))
-        )
+        is_structural = finding.kind in _ABOUT_STRUCTURE
+        if self._hides_all:
+            keep_integers = static
+            dtypes |= self._hidden_dtypes(self._dtypes) & {"string"}  # Text may be quoted anywhere.
+        else:
+            has_integers = any(map(_may_hold_integers, dtypes)) or finding.kind == "mismatch"
+            keep_integers = is_structural or not has_integers
+        has_sizes = is_structural or finding.kind == "shape_mismatch"
+        shown = self._names_and_sizes if has_sizes else self._names
+        labels = {label for label, _ in finding.details}
 
-        sizes = self._sizes if finding.kind == "shape_mismatch" else ()
-
-        def text(words: Any) -> Any:
-            if words and "string" in dtypes and finding.kind not in _ABOUT_STRUCTURE:
+        def hide(text: str) -> str:
+            may_quote = "string" in dtypes and not (is_structural or static or text in labels)
+            if may_quote and not isinstance(text, Phrase):
                 return _MAY_QUOTE
-            return words and self._text(words, exact=exact, known=sizes)
+            return without_values(text, shown, keep_integers=keep_integers)
 
-        fix = finding.fix
+        hidden = finding.map_texts(hide)
         return replace(
-            finding,
-            message=self._message(finding.message, node, dtypes)
-            if is_runtimes
-            else text(finding.message),
-            cause=text(finding.cause),
-            details=tuple(
-                (self._text(label, exact=exact, known=sizes), text(line))
-                for label, line in finding.details
-            ),
-            sources=tuple(self._source(source, text(source.note)) for source in finding.sources),
-            fix=fix and replace(fix, text=text(fix.text), outcome=text(fix.outcome), edits=()),
+            hidden,
+            message=self._message(finding.message, node, dtypes) if is_runtimes else hidden.message,
+            sources=tuple(map(self._source, hidden.sources)),
+            fix=hidden.fix and replace(hidden.fix, edits=()),
         )
 
-    def _source(self, source: Source, note: str | None) -> Source:
+    def _source(self, source: Source) -> Source:
         if source.kind in ("input_dim", "declaration"):
-            return replace(source, note=note)
+            return source
         id = self._graph.address(source.id or source.name).id
         is_shown = source.kind != "node" and id not in self._hidden and not self._hides_all
-        return replace(source, note=note, value=source.value if is_shown else None)
+        return source if is_shown else replace(source, value=None)
 
     def _message(self, message: str, node: Node | None, dtypes: set[str | None]) -> str:
         """onnxruntime puts text into its messages without quotes, and attributes too."""
         if "string" in dtypes or (node and node.domain not in ("", "com.microsoft")):
             return _MAY_QUOTE
-        return self._text(message, exact=any(map(_is_exact, dtypes)))
+        return without_values(
+            message, self._names, keep_integers=not any(map(_may_hold_integers, dtypes))
+        )
 
     def _operands(self, node: Node | None) -> list[str]:
         return [id for id in (*node.reads, *node.outputs) if id in self._dtypes] if node else []
@@ -150,20 +142,7 @@ class Redactor:
         ids = (self._graph.address(key).id for key in keys)
         return {self._dtypes.get(id) for id in ids if id in self._hidden}
 
-    def _text(self, text: str, *, exact: bool, known: Collection[str] = ()) -> str:
-        """`exact` also hides quoted text, and the integers that are not `known` anyway."""
 
-        def redact(match: re.Match[str]) -> str:
-            part = match[0]
-            if match.lastgroup == "quoted" and part[1:-1] not in self._names:
-                return HIDDEN if exact else _PARTS.sub(redact, part[:-1]) + part[-1]
-            if match.lastgroup == "number" and (exact or "." in part or "e" in part):
-                return part if part.replace(",", "") in known else HIDDEN
-            return part
-
-        return re.sub(rf"{HIDDEN}(, {HIDDEN})+", HIDDEN, _PARTS.sub(redact, text))
-
-
-def _is_exact(dtype: str | None) -> bool:
-    """Whether its values may be spelt as integers or as text."""
+def _may_hold_integers(dtype: str | None) -> bool:
+    """Whether its values may be written as integers or as text."""
     return dtype is None or not ("float" in dtype or dtype == "bool")

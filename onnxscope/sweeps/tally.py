@@ -1,19 +1,16 @@
 """Counts verdicts as they come, in any order."""
 
-import re
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
 
 from onnxscope.display import ProgressBar, count
 from onnxscope.errors import InputError
 from onnxscope.findings import Finding
 from onnxscope.inputs import read_inputs
+from onnxscope.phrases import without_values
 from onnxscope.sweeps.judge import Verdict
 from onnxscope.sweeps.plan import Feeds, Plan
 from onnxscope.sweeps.result import Group, Sweep
-
-_NUMBERS = re.compile(r"-?\b\d[\d,.]*")
-_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
 
 
 @dataclass(slots=True)
@@ -42,7 +39,7 @@ class Tally:
         self.failed(at, name, None, Verdict(finding, None))
 
     def failed(self, at: int, name: str | None, feeds: Feeds | None, verdict: Verdict) -> None:
-        key = _cause_of(verdict)
+        key = _cause_of(verdict, self.plan.graph.index.tensors if verdict.shown_by else ())
         cause = self._causes.get(key)
         if cause is None or at < cause.first:
             kept = None if feeds is None else read_inputs(feeds, self.plan.graph)
@@ -71,11 +68,9 @@ class Tally:
         return Group(self.plan.graph, finding, order, names, cause.feeds, rerun)
 
 
-def _cause_of(verdict: Verdict) -> Hashable:
+def _cause_of(verdict: Verdict, names: Collection[str]) -> Hashable:
     """The kind of fault, its node and its source, without the element or size of one sample."""
     finding = verdict.finding
     source = [(s.kind, s.id or s.name, s.axis) for s in finding.sources[:1]]
-    words = "" if finding.node_id else _NUMBERS.sub("N", finding.message)
-    if verdict.shown_by is None:
-        words = _QUOTED.sub("", words)
+    words = "" if finding.node_id else without_values(finding.message, names)
     return finding.kind, finding.node_id, *source, words, verdict.shown_by

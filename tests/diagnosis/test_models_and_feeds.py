@@ -131,10 +131,12 @@ def test_inputs_too_large_to_generate_are_refused():
 
 def test_an_explainer_that_breaks_leaves_the_failure_and_says_so(monkeypatch):
     monkeypatch.setattr("onnxscope.diagnosis.explainers.index_bounds.explain", lambda *_: 1 / 0)
+    monkeypatch.delenv("ONNXSCOPE_RAISE_BUGS")
     report = onnxscope.diagnose(of_x("[g] y = Gather(x, i)", i=[0, 5]), X)
 
-    assert [(finding.kind, finding.node) for finding in report.findings] == [("runtime_error", "g")]
-    assert "ZeroDivisionError" in report.notes[0]
+    failure, incomplete = report.findings
+    assert (failure.kind, failure.node, incomplete.kind) == ("runtime_error", "g", "incomplete")
+    assert "ZeroDivisionError" in incomplete.cause
 
 
 def test_a_weight_that_is_too_short_is_a_broken_file():

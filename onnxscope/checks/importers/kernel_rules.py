@@ -4,13 +4,14 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from onnxscope.checks.blockers import Objection, op_name
+from onnxscope.checks.model.definitions import why_unknown
 from onnxscope.display import join_words
 from onnxscope.findings import Source
 from onnxscope.graph import Graph, Node, ValueType
 from onnxscope.graph.io import MissingWeightError
 from onnxscope.runtime import CPU, Options
 from onnxscope.runtime.ort import (
-    Refusal,
+    Reason,
     defines,
     kernels_for,
     loads_when_optimized,
@@ -26,7 +27,7 @@ _UNKNOWN = ValueType()
 def kernel_objections(analysis: Analysis, options: Options) -> list[Objection]:
     graph = analysis.graph
     versions = refusals_of_versions(graph, options)
-    limits = {r.domain: r.limit for r in versions if r.reason == "opset" and r.limit}
+    limits = {r.domain: r.limit for r in versions if r.kind == "opset" and r.limit}
     found = list(_of_nodes(analysis, limits, options))
     if is_without_weights(graph):  # It would be refused for the attributes that were left out.
         found = [objection for objection in found if objection.rule != "attribute"]
@@ -38,8 +39,8 @@ def kernel_objections(analysis: Analysis, options: Options) -> list[Objection]:
     return [*(_too_new(graph, refusal) for refusal in versions), *found]
 
 
-def _too_new(graph: Graph, refusal: Refusal) -> Objection:
-    if refusal.reason == "opset":
+def _too_new(graph: Graph, refusal: Reason) -> Objection:
+    if refusal.kind == "opset":
         what, used = f"{refusal.domain} opset".strip(), graph.opsets[refusal.domain]
     else:
         what, used = "IR version", graph.ir_version
@@ -47,7 +48,7 @@ def _too_new(graph: Graph, refusal: Refusal) -> Objection:
         "version",
         f"the model has {what} {used}, and this onnxruntime goes up to {refusal.limit}",
         advice=f"upgrade onnxruntime, or export with {what} {refusal.limit} or lower",
-        sources=(Source("declaration", refusal.reason, value=used),),
+        sources=(Source("declaration", refusal.kind, value=used),),
     )
 
 
@@ -81,14 +82,14 @@ def _of_node(
         refusal = refusal_of_node(node, given, limits, options)
     except MissingWeightError:
         return None
-    if refusal and refusal.reason == "unknown_op":
+    if refusal and refusal.reason.kind == "unknown_op":
         # The message may be about an operator inside its function, which needs the right types.
-        return _unknown(node) if is_typed or node.op_type in refusal.message else None
+        return _unknown(node) if is_typed or node.op_type in str(refusal) else None
     if refusal is None or not is_typed:
         return None
-    if refusal.reason == "no_kernel":
+    if refusal.reason.kind == "no_kernel":
         return _no_kernel(node, types)
-    message = f"onnxruntime refuses this {op_name(node)}: {refusal.message:.300}"
+    message = f"onnxruntime refuses this {op_name(node)}: {refusal!s:.300}"
     return Objection("attribute", message, about=op_name(node))
 
 
@@ -103,13 +104,7 @@ def _with_plain_dims(given: ValueType) -> ValueType:
 
 def _unknown(node: Node) -> Objection:
     message = f"this onnxruntime does not know {op_name(node)} at opset {node.opset}"
-    if node.schema and node.schema.deprecated:
-        advice = "ONNX has removed it: export the model again"
-    elif node.schema:
-        advice = "upgrade onnxruntime, or export with a lower opset"
-    else:
-        advice = "pass the library that implements it as custom_ops, or export with standard ops"
-    return Objection("operator", message, advice=advice)
+    return Objection("operator", message, advice=why_unknown(node).advice)
 
 
 def _no_kernel(node: Node, types: Sequence[ValueType]) -> Objection:

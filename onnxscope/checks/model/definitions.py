@@ -12,7 +12,12 @@ from onnxscope.shapes import Analysis
 from onnxscope.transforms import breach_of_definition, is_in_running_order, newest_opset, signature
 
 _UNKNOWN = ValueType()
-_HIGHER = "export with a higher opset"
+_PASS_LIBRARY = "pass the library that implements it as custom_ops"
+
+
+class UnknownOp(NamedTuple):
+    cause: str
+    advice: str
 
 
 class _Problem(NamedTuple):
@@ -59,42 +64,51 @@ def definition_findings(analysis: Analysis, *, has_target: bool) -> Iterator[Fin
         )
 
 
+def why_unknown(node: Node) -> UnknownOp:
+    """Why a runtime may not know a node's op, and what to do about it."""
+    if node.opset is None:
+        cause = f"the model imports no opset for the domain {node.domain or 'ai.onnx'}"
+        library = "" if defines(node.domain, node.op_type) else f", and {_PASS_LIBRARY}"
+        return UnknownOp(cause, f"add it to opset_import{library}")
+    if node.schema and node.schema.deprecated:
+        cause = f"it was removed from ONNX in opset {node.schema.since_version}"
+        return UnknownOp(cause, "export the model again")
+    if node.schema:
+        advice = "upgrade onnxruntime, or export with a lower opset"
+        return UnknownOp("it is newer than this onnxruntime", advice)
+    if schema_of(node.op_type, newest_opset(node.domain), node.domain):
+        cause = f"ONNX added {op_name(node)} after the model's opset, {node.opset}"
+        return UnknownOp(cause, "export with a higher opset")
+    cause = "it is a custom op" if node.domain else "it is not part of ONNX"
+    return UnknownOp(cause, f"{_PASS_LIBRARY}, or export with standard ops")
+
+
 def _problem(node: Node, types: list[ValueType]) -> _Problem | None:
-    op, newest, again = op_name(node), newest_opset(node.domain), "export the model again"
+    op, newest, why = op_name(node), newest_opset(node.domain), why_unknown(node)
     if node.opset is None:
         # onnxruntime assumes the newest version of each domain that it knows.
         severity: Severity = "warning" if defines(node.domain, node.op_type) else "error"
-        message = f"the model imports no opset for the domain {node.domain or 'ai.onnx'}"
-        return _Problem("invalid_model", severity, message, "add it to opset_import")
+        return _Problem("invalid_model", severity, *why)
     if newest is not None and node.opset > newest:
         return None  # Its definition may have changed.
     if node.schema and node.schema.deprecated:
         message = f"ONNX has deprecated {op} at opset {node.opset}"
-        return _Problem("unsupported", "warning", message, again)
+        return _Problem("unsupported", "warning", message, why.advice)
     if breach := breach_of_definition(node, types):
         message = f"this breaks the definition of {op} in opset {node.opset}: {breach}"
-        return _Problem(
-            "invalid_model", "error", message, f"{again}, or undo the edit that broke it"
-        )
+        advice = "export the model again, or undo the edit that broke it"
+        return _Problem("invalid_model", "error", message, advice)
     if node.schema:
         return None
     if schema_of(node.op_type, newest, node.domain):
-        return _too_early(node)
-    if defines(node.domain, node.op_type):
+        if not defines(node.domain, node.op_type, at=node.opset):
+            return _Problem("invalid_model", "error", *why)
+        message = f"{why.cause}; only onnxruntime has it there"
+    elif defines(node.domain, node.op_type):
         return None
-    message = f"{op} is no operator of ONNX or onnxruntime, so it needs a library of custom ops"
-    return _Problem(
-        "unsupported", "warning", message, "export with standard ops, or ship that library"
-    )
-
-
-def _too_early(node: Node) -> _Problem:
-    message = f"ONNX added {op_name(node)} after the model's opset, {node.opset}"
-    if defines(node.domain, node.op_type, at=node.opset):
-        return _Problem(
-            "unsupported", "warning", f"{message}; only onnxruntime has it there", _HIGHER
-        )
-    return _Problem("invalid_model", "error", message, _HIGHER)
+    else:
+        message = f"{op} is no operator of ONNX or onnxruntime, so it needs a library of custom ops"
+    return _Problem("unsupported", "warning", message, why.advice)
 
 
 def _unreleased_opsets(graph: Graph) -> Iterator[Finding]:

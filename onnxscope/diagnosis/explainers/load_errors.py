@@ -1,40 +1,24 @@
 """unsupported and invalid_model: why onnxruntime would not load a node, or the model."""
 
-import re
-
+from onnxscope.checks import op_name
+from onnxscope.checks.model import why_unknown
 from onnxscope.diagnosis.context import Context
 from onnxscope.display import join_words
 from onnxscope.findings import Edit, Finding, Fix, Source
-from onnxscope.graph import Node, Tensor, schema_of
+from onnxscope.graph import Tensor
 from onnxscope.graph.io import MissingWeightError
 from onnxscope.runtime import Failure
-
-_NO_KERNEL = re.compile(r"Could not find an implementation|Failed to find kernel|Kernel not found")
-_UNKNOWN_OP = re.compile(
-    r"No Op registered|not a registered function/op|No opset import|is deprecated"
-)
-_OPSET_LIMIT = re.compile(r"support for domain (\S+) is till opset (\d+)")
-_IR_LIMIT = re.compile(r"max supported IR version: (\d+)")
-_BROKEN_NODE = re.compile(
-    r"Type Error|TypeInferenceError|INVALID_GRAPH|"
-    r"Unrecognized attribute|Required attribute|Mismatched attribute"
-)
-_NEWEST_OPSET = 2**31 - 1
+from onnxscope.runtime.ort import Reason
 
 
-def explain_model(context: Context, raw: str) -> Finding | None:
+def explain_model(context: Context, reason: Reason) -> Finding | None:
     """A refusal that no node is to blame for."""
-    graph = context.graph
-    if opset := _OPSET_LIMIT.search(raw):
-        domain, limit = "" if opset[1] == "ai.onnx" else opset[1], int(opset[2])
-        what, name, used = (
-            "opset" if not domain else f"{domain} opset",
-            "opset",
-            graph.opsets.get(domain),
-        )
+    graph, domain, limit = context.graph, reason.domain, reason.limit
+    if reason.kind == "opset":
+        what, used = f"{domain} opset".strip(), graph.opsets.get(domain)
         edit = Edit("set_opset", domain, {"version": limit})
-    elif version := _IR_LIMIT.search(raw):
-        what, name, used, limit = "IR version", "ir_version", graph.ir_version, int(version[1])
+    elif reason.kind == "ir_version":
+        what, used = "IR version", graph.ir_version
         edit = Edit("set_ir_version", "", {"version": limit})
     else:
         return None
@@ -43,20 +27,21 @@ def explain_model(context: Context, raw: str) -> Finding | None:
         kind="unsupported",
         severity="error",
         message=f"the model has {what} {used}, and this onnxruntime goes up to {limit}",
-        sources=(Source("declaration", name, value=used),),
+        sources=(Source("declaration", reason.kind, value=used),),
         fix=context.as_user.verify(fix, outcome=f"stamped as {limit}, the model runs"),
     )
 
 
 def explain_node(context: Context, failure: Failure) -> Finding | None:
-    node = failure.node
+    node, reason = failure.node, failure.reason.kind
     assert node is not None
     if damaged := _damaged_weight(failure):
         return damaged
     sources: tuple[Source, ...] = (node.as_source(),)
-    if _UNKNOWN_OP.search(failure.raw):
-        message, cause, advice = _unknown_op(node)
-    elif _NO_KERNEL.search(failure.raw):
+    if reason == "unknown_op":
+        message = f"onnxruntime does not know the op {op_name(node)}"
+        cause, advice = why_unknown(node)
+    elif reason == "no_kernel":
         dtypes = dict.fromkeys(
             slot.type.dtype or slot.type.kind for slot in failure.operands.values()
         )
@@ -73,7 +58,7 @@ def explain_node(context: Context, failure: Failure) -> Finding | None:
         advice = (
             "cast its inputs to a dtype that has a kernel, such as float32, or use another provider"
         )
-    elif _BROKEN_NODE.search(failure.raw):
+    elif reason == "invalid_node":
         return Finding(
             kind="invalid_model",
             severity="error",
@@ -98,7 +83,7 @@ def explain_node(context: Context, failure: Failure) -> Finding | None:
         cause=cause or None,
         sources=sources,
         fix=Fix(advice),
-        related=tuple(same) if _UNKNOWN_OP.search(failure.raw) else (),
+        related=tuple(same) if reason == "unknown_op" else (),
     )
 
 
@@ -119,41 +104,6 @@ def _damaged_weight(failure: Failure) -> Finding | None:
                 fix=Fix("download or export the model again"),
             )
     return None
-
-
-def _unknown_op(node: Node) -> tuple[str, str, str]:
-    op, domain = node.op_type, node.domain
-    message = f"onnxruntime does not know the op {f'{domain}.' if domain else ''}{op}"
-    if node.opset is None:
-        return (
-            message,
-            f"the model imports no opset for the domain {domain!r}",
-            "import it, and pass the op's library as custom_ops",
-        )
-    if node.schema and node.schema.deprecated:
-        return (
-            message,
-            f"it was removed from ONNX in opset {node.schema.since_version}",
-            "export the model again",
-        )
-    if node.schema:
-        return (
-            message,
-            "it is newer than this onnxruntime",
-            "upgrade onnxruntime, or export with a lower opset",
-        )
-    if schema_of(op, _NEWEST_OPSET, domain):
-        return (
-            message,
-            f"ONNX added it after the model's opset, {node.opset}",
-            "export with a higher opset",
-        )
-    cause = "it is a custom op" if domain else "it is not part of ONNX"
-    return (
-        message,
-        cause,
-        "pass the library that implements it as custom_ops, or export with standard ops",
-    )
 
 
 def _origin_of_dtype(context: Context, failure: Failure) -> Source | None:

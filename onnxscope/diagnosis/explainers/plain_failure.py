@@ -6,7 +6,7 @@ import numpy as np
 
 from onnxscope.diagnosis.context import Context
 from onnxscope.display import number_text, shape_text
-from onnxscope.findings import Finding, Kind
+from onnxscope.findings import Finding
 from onnxscope.provenance import Lead, Step
 from onnxscope.runtime import Failure
 
@@ -25,7 +25,6 @@ _OPERANDS = {
     "TopK": (1, "size"),
 }
 _LEAST_SIZES = {"Reshape": -1, "Resize": 1}
-_KINDS: dict[str, Kind] = {"crash": "crash", "graph": "invalid_model", "feed": "bad_feed"}
 
 
 def explain(context: Context, failure: Failure) -> Finding:
@@ -42,18 +41,9 @@ def explain(context: Context, failure: Failure) -> Finding:
 
 def describe(failure: Failure) -> Finding:
     """What the failure itself says, with no tracing."""
-    node, kind = failure.node, _KINDS.get(failure.stage, "runtime_error")
-    if node is None:
-        kind = "invalid_model" if failure.stage == "load" else kind
-        return Finding(kind=kind, severity="error", message=failure.message)
-    return Finding(
-        kind=kind,
-        severity="error",
-        **node.place(failure.iterations),
-        message=failure.message,
-        details=operand_details(failure),
-        sources=(node.as_source(),) if failure.stage != "interrupted" else (),
-    )
+    node = failure.node if failure.stage != "interrupted" else None
+    sources = (node.as_source(),) if node else ()
+    return replace(failure.as_finding(), details=operand_details(failure), sources=sources)
 
 
 def operand_details(failure: Failure) -> tuple[tuple[str, str], ...]:

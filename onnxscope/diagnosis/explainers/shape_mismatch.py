@@ -1,7 +1,5 @@
 """shape_mismatch: which two sizes disagree, and where each was born."""
 
-import re
-
 from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.plain_failure import operand_details
 from onnxscope.diagnosis.explainers.size_blame import blame_for
@@ -13,8 +11,6 @@ from onnxscope.provenance import likeliest_first
 from onnxscope.runtime import Failure
 from onnxscope.shapes import Constraint, DimOrigin, Side, source_of
 
-# For an op whose rule records no constraint, only onnxruntime's wording tells the kind.
-_ABOUT_SHAPES = re.compile(r"shape|dimension|\bdims?\b|broadcast|\brank\b|mismatch", re.IGNORECASE)
 _NEEDS = {
     "equal": "but",
     "same_count": "but",
@@ -41,7 +37,7 @@ def explain(context: Context, failure: Failure) -> Finding | None:
             # A count of elements is a product, whose factors the sources list more clearly.
             if origins and not (node.op_type == "Reshape" and side.axis is None)
         )
-    elif _ABOUT_SHAPES.search(failure.message):
+    elif failure.reason.about_shapes:  # The op's rule records no constraint.
         axes = [
             (id, axis)
             for id, slot in failure.operands.items()

@@ -13,15 +13,10 @@ from onnxscope.diagnosis.explainers import declarations, load_errors
 from onnxscope.display import number_text, shape_text
 from onnxscope.findings import Finding, Fix, Kind
 from onnxscope.graph import Node
-from onnxscope.runtime import ExecutionError, Failure
+from onnxscope.runtime import ExecutionError
+from onnxscope.runtime.ort import Reason
 from onnxscope.verification import RUNS, Outputs
 
-_NAMED_NODE = re.compile(
-    r"Name:'(.+?)' Status|Node \((.+?)\) Op|with name '(.+?)'|of node \((.+?)\)"
-)
-_NAMED_OP = re.compile(
-    r"(?:No Op registered|an implementation) for (\w+)|:(\S+)\(-?\d+\) is not a registered"
-)
 _COARSE_DTYPES = re.compile(r"float16|float8|int[248]$")
 # How far outputs may move, as a share of their largest value, before that is a finding.
 _FINE_TOLERANCE, _COARSE_TOLERANCE = 1e-2, 0.25
@@ -34,7 +29,7 @@ def explain(context: Context, *, is_random: bool) -> Iterator[Finding]:
         harm = (
             "refuses the model"
             if untouched.stage == "load"
-            else f"fails: {str(untouched).partition('. Validate')[0]}"
+            else f"fails: {untouched.reason.summary or untouched}"
         )
         yield declarations.harmful(context, wrong, harm) or _own_failure(context, untouched)
         return
@@ -91,15 +86,15 @@ def _mismatch(context: Context, output: str, message: str, cause: str) -> Findin
 
 def _own_failure(context: Context, error: ExecutionError) -> Finding:
     """The user's own session fails, although every node that we ran did not."""
-    if "same node name" in error.raw:
+    if error.reason.kind == "duplicate_node_name":
         for finding in duplicate_node_names(context.graph):
             return finding
-    node = _named_node(context, error.raw)
-    failure = Failure(stage=error.stage, message=str(error), node=node, raw=error.raw)
+    node = _named_node(context, error.reason)
+    failure = error.as_failure(node)
     if (
         refusal := load_errors.explain_node(context, failure)
         if node
-        else load_errors.explain_model(context, error.raw)
+        else load_errors.explain_model(context, error.reason)
     ):
         return refusal
     only_optimized = context.unoptimized.passes(())
@@ -138,12 +133,11 @@ def note_if_hidden(context: Context, finding: Finding) -> Finding:
 def failing_node(context: Context) -> Node | None:
     """The node that the user's own run names, if it fails."""
     error = context.untouched
-    return _named_node(context, error.raw) if isinstance(error, ExecutionError) else None
+    return _named_node(context, error.reason) if isinstance(error, ExecutionError) else None
 
 
-def _named_node(context: Context, raw: str) -> Node | None:
-    names = [name for match in _NAMED_NODE.findall(raw) for name in match if name]
-    ops = [op for match in _NAMED_OP.findall(raw) for op in match if op]
+def _named_node(context: Context, reason: Reason) -> Node | None:
+    names, ops = reason.nodes, reason.op_types
     nodes = [node for node in context.graph.walk() if node.name in names or node.op_type in ops]
     unreached = [node for node in nodes if context.run.status(node) != "ran"]
     return (unreached or nodes)[-1] if nodes else None

@@ -4,7 +4,6 @@ from .executor import AnySession as AnySession
 from .float16_converter import to_float16 as to_float16
 from .isolation import start_worker as start_worker
 from .kernels import VERSION as VERSION
-from .kernels import Refusal as Refusal
 from .kernels import defines as defines
 from .kernels import kernels_for as kernels_for
 from .kernels import loads_when_optimized as loads_when_optimized
@@ -14,3 +13,4 @@ from .messages import clean as clean
 from .optimizers import find_culprits as find_culprits
 from .optimizers import optimized_graph as optimized_graph
 from .ort_values import is_exotic as is_exotic
+from .reasons import Reason as Reason

@@ -1,10 +1,9 @@
 """What the installed onnxruntime has kernels for. Sessions are opened here, and never run."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, Literal
+from typing import Any
 
 import onnxruntime as ort
 
@@ -13,26 +12,13 @@ from onnxscope.runtime.failure import ExecutionError
 from onnxscope.runtime.options import Options
 from onnxscope.runtime.ort.executor import open_model, open_session
 from onnxscope.runtime.ort.ort_values import parse_type
+from onnxscope.runtime.ort.reasons import Reason
 from onnxscope.runtime.ort.session import Job
 from onnxscope.transforms import OLD_IR_VERSION, Runnable, lone_node, no_nodes
 
 VERSION: str = ort.__version__
 
 _OLD_OPSET = 13
-_NO_KERNEL = re.compile(r"Could not find an implementation|Failed to find kernel|Kernel not found")
-_UNKNOWN_OP = re.compile(r"No Op registered|not a registered function/op|is deprecated")
-_OPSET_LIMIT = re.compile(r"support for domain (\S+) is till opset (\d+)")
-_IR_LIMIT = re.compile(r"max supported IR version: (\d+)")
-
-
-@dataclass(frozen=True, slots=True)
-class Refusal:
-    """Why onnxruntime would not load something. A version that is too new has a `limit`."""
-
-    reason: Literal["opset", "ir_version", "unknown_op", "no_kernel", "other"]
-    message: str
-    domain: str = ""
-    limit: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,17 +52,17 @@ def defines(domain: str, op_type: str, *, at: int | None = None) -> bool:
     return first is not None and (at is None or first <= at)
 
 
-def refusals_of_versions(graph: Graph, options: Options) -> list[Refusal]:
+def refusals_of_versions(graph: Graph, options: Options) -> list[Reason]:
     """Of the IR version and of each opset. onnxruntime itself stops at the first."""
     probes = [no_nodes(graph.ir_version, {"": _OLD_OPSET})]
     probes += [no_nodes(OLD_IR_VERSION, {"": _OLD_OPSET, d: v}) for d, v in graph.opsets.items()]
     refusals = (_refusal(probe, options) for probe in probes)
-    return [refusal for refusal in refusals if refusal and refusal.limit is not None]
+    return [error.reason for error in refusals if error and error.reason.limit is not None]
 
 
 def refusal_of_node(
     node: Node, types: Sequence[ValueType], limits: Mapping[str, int], options: Options
-) -> Refusal | None:
+) -> ExecutionError | None:
     """Load one node alone, with no opset above its limit.
 
     The list of kernels cannot answer this: onnxruntime also expands an operator's function, and
@@ -95,18 +81,11 @@ def loads_when_optimized(graph: Graph, options: Options) -> bool:
     return True
 
 
-def _refusal(runnable: Runnable, options: Options) -> Refusal | None:
+def _refusal(runnable: Runnable, options: Options) -> ExecutionError | None:
     try:
         open_session(Job(runnable, options))
     except ExecutionError as error:
-        if found := _OPSET_LIMIT.search(error.raw):
-            domain = "" if found[1] == "ai.onnx" else found[1]
-            return Refusal("opset", str(error), domain, int(found[2]))
-        if found := _IR_LIMIT.search(error.raw):
-            return Refusal("ir_version", str(error), limit=int(found[1]))
-        if _UNKNOWN_OP.search(error.raw):
-            return Refusal("unknown_op", str(error))
-        return Refusal("no_kernel" if _NO_KERNEL.search(error.raw) else "other", str(error))
+        return error
     return None
 
 

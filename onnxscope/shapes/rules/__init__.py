@@ -17,7 +17,7 @@ from onnxscope.shapes.rules import (
     windows,
 )
 from onnxscope.shapes.rules.control_flow import call
-from onnxscope.shapes.rules.fallback import ask_onnx
+from onnxscope.shapes.rules.fallback import ask_onnx, onnx_refuses
 
 __all__ = [
     "ask_onnx",
@@ -31,6 +31,7 @@ __all__ = [
     "layout",
     "matrices",
     "microsoft",
+    "onnx_refuses",
     "reductions",
     "sequences",
     "signals",

@@ -15,12 +15,10 @@ def ask_onnx(step: Step, failure: str | None) -> list[Facts]:
     """onnx passes symbols through by name, and computes with the dims that are integers."""
     node, inference = step.node, step.inference
     dims: dict[str, Dim] = {}
-    types = [_named(facts, dims) for facts in step.inputs]
     found: list[ValueType | None] = [None] * len(node.outputs)
     try:
         if not node.bodies:
-            data = {at: f.numbers() for at, f in enumerate(step.inputs) if f.is_constant}
-            found = infer_with_onnx(node, types, data)
+            found = _infer(step, dims)
     except Exception as error:  # onnx raises several unrelated kinds.
         if node.schema is not None:
             failure = failure or str(error).strip().partition("\n")[0][:200]
@@ -38,6 +36,20 @@ def ask_onnx(step: Step, failure: str | None) -> list[Facts]:
         if node.outputs[output] and results[output].kind == "tensor":
             results[output] = _completed(step, output, results[output], dtype)
     return results
+
+
+def onnx_refuses(step: Step) -> bool:
+    """Whether onnx knows the op, and finds this node invalid."""
+    try:
+        _infer(step, {})
+    except Exception:
+        return step.node.schema is not None
+    return False
+
+
+def _infer(step: Step, dims: dict[str, Dim]) -> list[ValueType | None]:
+    data = {at: facts.numbers() for at, facts in enumerate(step.inputs) if facts.is_constant}
+    return infer_with_onnx(step.node, [_named(facts, dims) for facts in step.inputs], data)
 
 
 def _named(facts: Facts, dims: dict[str, Dim]) -> ValueType:

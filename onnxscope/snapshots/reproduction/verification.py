@@ -5,9 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+from onnxscope.phrases import HIDDEN
 from onnxscope.runtime import ExecutionError, run_untouched
 from onnxscope.runtime.ort import clean
-from onnxscope.snapshots.redaction import HIDDEN
 from onnxscope.snapshots.reproduction.candidates import Candidate
 from onnxscope.snapshots.reproduction.folder import SCRIPT
 from onnxscope.snapshots.reproduction.script import MISMATCH, NON_FINITE
