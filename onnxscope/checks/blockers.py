@@ -80,7 +80,7 @@ class Blocker:
         finding, fix = self.finding, self.finding.fix
         sources = tuple(s for s in finding.sources if (s.kind, s.name) != ("node", finding.node))
         if fix and self.prepared in ("gone", "fewer"):
-            fix = Fix(fix.text.partition(": `onnxscope shapes")[0], outcome=fix.outcome)
+            fix = Fix(finding.facts.get("remedy", fix.text), outcome=fix.outcome)
         details = tuple(row for row in finding.details if row[0] != _BASIS)
         return replace(finding, sources=sources, fix=fix, details=details)
 

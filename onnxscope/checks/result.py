@@ -121,8 +121,9 @@ class Check(Displayable):
             if examples := self.preparation.examples:
                 yield "", Span(f"choose your own size for {join_words(examples)}", "muted")
             yield from (("new", message) for message in self.preparation.new)
-        said = {text for blocker in self.blockers for _, text in blocker.finding.details}
-        unsaid = [caveat for caveat in self.caveats if caveat.partition(": ")[2] not in said]
+        notes = {text for blocker in self.blockers for _, text in blocker.finding.details}
+        said = {f"{use.name}: {note}" for use in self.inventory.operators for note in notes}
+        unsaid = [caveat for caveat in self.caveats if caveat not in said]
         yield from (("" if at else "notes", Span(text, "muted")) for at, text in enumerate(unsaid))
 
     def _for_target(self) -> str:

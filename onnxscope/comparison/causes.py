@@ -10,15 +10,15 @@ from onnxscope.comparison.references.optimization import optimizer_finding
 from onnxscope.comparison.references.preparation import Sides
 from onnxscope.comparison.wording import decibel_text, extent_text, worst_element_text
 from onnxscope.display import count, join_words
-from onnxscope.findings import Finding, Fix, Kind, Source, errors_first
+from onnxscope.findings import Finding, Fix, Source, errors_first
 from onnxscope.graph import Node
+from onnxscope.phrases import Phrase, phrase, public
 from onnxscope.runtime import Failure, may_be_random
 from onnxscope.verification import Metrics, Tolerance, is_float
 
 _MOST_NODE_FINDINGS = 3
 _SMALL_GROUP = 12
 _PAIR_BY_HAND = "pair them by hand, with `mapping` or --map MODEL_TENSOR=REFERENCE_TENSOR"
-_FAILURE_KINDS: dict[str, Kind] = {"feed": "bad_feed", "crash": "crash", "graph": "invalid_model"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +58,10 @@ def _mismatches(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(
             kind="mismatch",
             severity="error",
-            message=f"the two sides were given different inputs: {_state(fed[0])}",
+            message=phrase(
+                "the two sides were given different inputs: {state}",
+                state=_state(fed[0].tensor, fed[0]),
+            ),
             sources=tuple(
                 Source("input", d.tensor, d.worst_index, value=d.worst_value) for d in fed
             ),
@@ -85,7 +88,7 @@ def _mismatches(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(
             kind="mismatch",
             severity="error",
-            message=_state(wrong[0]),
+            message=_state(wrong[0].tensor, wrong[0]),
             cause=cause,
             details=tuple(_worst_element(wrong[0], wrong[0].tensor)),
             **(node.place(graph.address(wrong[0].tensor).iterations) if node else {}),
@@ -103,11 +106,13 @@ def _blamed(evidence: Evidence, blame: Blame) -> Finding:
     details = list(_worst_element(blame.own, blame.tensor))
     is_wide = len(group) > _SMALL_GROUP and not changes
     if is_wide:
-        message = f"{blame.tensor} {extent_text(blame.own)}"
+        message = _state(blame.tensor, blame.own)
         where = f"somewhere in the {count(len(group), 'node')} above it"
         details.append(("arises", f"{where}: the reference has no value between them"))
     else:
-        message = f"on the reference's own inputs, its result {extent_text(blame.own)}"
+        message = phrase(
+            "on the reference's own inputs, its result {extent}", extent=extent_text(blame.own)
+        )
         others = [other.label for other in group if other is not node]
         details += [("with", join_words(others, most=3))] if others else []
     if blame.pattern and changes:  # Otherwise it is the cause.
@@ -184,13 +189,17 @@ def _leak(evidence: Evidence, first: Difference) -> Finding:
         message="a row's result depends on the rest of the batch, or on its padding",
         cause=cause,
         sources=(node.as_source(),) if node else (),
-        details=(("first", _state(first)), *_worst_element(first, first.tensor), *ends[:2]),
+        details=(
+            ("first", _state(first.tensor, first)),
+            *_worst_element(first, first.tensor),
+            *ends[:2],
+        ),
         **(node.place(graph.address(first.tensor).iterations) if node else {}),
     )
 
 
-def _state(found: Difference) -> str:
-    return f"{found.tensor} {extent_text(found)}"
+def _state(tensor: str, metrics: Metrics) -> Phrase:
+    return phrase("{tensor} {extent}", tensor=public(tensor), extent=extent_text(metrics))
 
 
 def _worst_element(metrics: Metrics, name: str) -> Iterator[tuple[str, str]]:
@@ -207,7 +216,7 @@ def _failures(evidence: Evidence, *, is_first: bool) -> Iterator[Finding]:
         at = failure.node.id if failure.node else None
         changes = [change for change in _real_changes(evidence) if at and change.node == at]
         yield Finding(
-            kind=_FAILURE_KINDS.get(failure.stage, "runtime_error"),
+            kind=failure.as_finding().kind,
             severity="error",
             message=f"the model fails: {failure.message}",
             cause="; ".join(change.text for change in changes[:3]) or None,
@@ -220,7 +229,7 @@ def _failures(evidence: Evidence, *, is_first: bool) -> Iterator[Finding]:
         ):
             yield optimizer
         yield Finding(
-            kind=_FAILURE_KINDS.get(failure.stage, "runtime_error"),
+            kind=failure.as_finding().kind,
             severity="error",
             message=f"the reference fails{_where(failure)}: {failure.message}",
         )

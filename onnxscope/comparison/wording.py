@@ -3,26 +3,37 @@
 import math
 
 from onnxscope.display import count, element_text, number_text
+from onnxscope.phrases import Phrase, phrase, public
 from onnxscope.verification import Metrics
 
 
-def decibel_text(snr_db: float) -> str:
-    return "exact" if snr_db == math.inf else f"{snr_db:.1f} dB"
+def decibel_text(snr_db: float) -> Phrase:
+    return (
+        phrase("exact") if snr_db == math.inf else phrase("{snr_db:.1f} dB", snr_db=public(snr_db))
+    )
 
 
-def extent_text(metrics: Metrics) -> str:
+def extent_text(metrics: Metrics) -> Phrase:
     """Words that follow a tensor's name: `differs in 3 of 224 elements (11.0 dB)`."""
     if metrics.problem:
-        return f"has {metrics.problem}" if "shape" in metrics.problem else f"is {metrics.problem}"
-    elements = count(metrics.size, "element")
-    if metrics.non_finite:
-        return f"differs by a NaN or an infinity in {metrics.non_finite:,} of {elements}"
+        return phrase("differs: {problem}", problem=metrics.problem)
     if metrics.identical:
-        return "is identical"
-    level = f" ({decibel_text(metrics.snr_db)})" if math.isfinite(metrics.snr_db) else ""
-    if metrics.match:
-        return f"is within tolerance{level}"
-    return f"differs in {metrics.mismatched:,} of {elements}{level}"
+        return phrase("is identical")
+    share = phrase(
+        "{wrong:,} of {elements}",
+        wrong=public(metrics.non_finite or metrics.mismatched),
+        elements=public(count(metrics.size, "element")),
+    )
+    if metrics.non_finite:
+        return phrase("differs by a NaN or an infinity in {share}", share=share)
+    text = (
+        phrase("is within tolerance")
+        if metrics.match
+        else phrase("differs in {share}", share=share)
+    )
+    if not math.isfinite(metrics.snr_db):
+        return text
+    return phrase("{text} ({level})", text=text, level=decibel_text(metrics.snr_db))
 
 
 def worst_element_text(metrics: Metrics, name: str) -> str:

@@ -60,8 +60,8 @@ class Cause:
         )
 
 
-def causes(analysis: Analysis) -> tuple[Cause, ...]:
-    """Input dims first, and otherwise in running order."""
+def causes(analysis: Analysis, *, still: bool = False) -> tuple[Cause, ...]:
+    """Input dims first, and otherwise in running order. `still` words them as left by a binding."""
     lost = _lost_tensors(analysis)
     keys: dict[str, _Key] = {}
     for name, symbol in analysis.symbols.items():
@@ -82,7 +82,7 @@ def causes(analysis: Analysis) -> tuple[Cause, ...]:
     explained: dict[_Key, list[str]] = {}
     for name, key in keys.items():
         explained.setdefault(key, []).append(name)
-    found = [_cause(analysis, key, explained.get(key, []), n) for key, n in affected.items()]
+    found = [_cause(analysis, key, explained.get(key, []), n, still) for key, n in affected.items()]
     return tuple(sorted(found, key=lambda cause: cause.node is not None))
 
 
@@ -114,14 +114,14 @@ def _lost_tensors(analysis: Analysis) -> dict[str, _Key]:
     return lost
 
 
-def _cause(analysis: Analysis, key: _Key, symbols: list[str], number: int) -> Cause:
+def _cause(analysis: Analysis, key: _Key, symbols: list[str], number: int, still: bool) -> Cause:
     (origin, name), graph = key, analysis.graph
     affects = f"affects {count(number, 'tensor')}"
     node, advice = None, None
     if origin == "input":
         symbol = analysis.symbols[name]
         tensor, spelling = symbol.tensor, symbol.declared or name
-        message = f"`{spelling}` is unbound and {affects}"
+        message = f"`{spelling}` is {'still ' if still else ''}unbound and {affects}"
         advice = f"add `--set {shell_word(spelling if '=' not in spelling else name)}=N`"
     elif name in analysis.facts and any(given.id == name for given in graph.inputs):
         origin, tensor = "input", name

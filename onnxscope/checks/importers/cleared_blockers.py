@@ -7,6 +7,7 @@ from typing import Any
 from onnxscope.checks.blockers import Blocker, Objection, Prepared, finding_of, grouped
 from onnxscope.display import count, shell_word
 from onnxscope.findings import Fix
+from onnxscope.phrases import phrase, public
 from onnxscope.shapes import Analysis, prepared_graph
 
 Judge = Callable[[Analysis], list[Objection]]
@@ -118,9 +119,10 @@ def _blocker(
     fate: Prepared = "fewer" if remaining else "gone"
     outcome = f"it still affects {count(remaining, 'node')}" if remaining else "this is gone"
     verb = "reduce it" if remaining else "remove it"
-    text = f"{_remedy(first, preparation)} to {verb}: `{preparation.command}`"
+    remedy = f"{_remedy(first, preparation)} to {verb}"
     if first.rule == "static_shape" and first.advice:
-        text = f"{first.advice}: `{preparation.command}`"
+        remedy = first.advice
+    text = phrase("{remedy}: `{command}`", remedy=public(remedy), command=preparation.command)
     fix = Fix(text, outcome=f"in the prepared model, {outcome}")
     return Blocker(first.rule, finding_of(group, basis, fix), fate)
 

@@ -32,11 +32,9 @@ def dim_objections(importer: Importer) -> Iterator[Objection]:
 def _not_static(importer: Importer) -> Iterator[Objection]:
     graph, analysis = importer.graph, importer.analysis
     needs = f"{importer.name} is listed as needing static shapes"
-    for cause in causes(analysis):
+    for cause in causes(analysis, still=bool(analysis.binding)):
         node = graph.node(cause.node) if cause.node else None
         message, advice = cause.message, cause.advice
-        if cause.origin == "input" and analysis.binding:
-            message = message.replace(" is unbound", " is still unbound")
         if cause.origin == "data":
             advice = "keep this part out of the model, or pad its result to a fixed size"
         yield Objection(

@@ -20,6 +20,7 @@ from onnxscope.graph.analysis import (
     SOFTMAX_OPS,
     op_set,
 )
+from onnxscope.phrases import phrase, public
 from onnxscope.provenance import Element, Step, Trace, Tracer, TrailEnds
 from onnxscope.verification import Outputs
 
@@ -104,7 +105,7 @@ def _follow(context: Context, start: Element, severity: Severity, effect: str) -
         kind="non_finite",
         severity=severity,
         **step.node.place(step.iterations),
-        message=f"{birth.what} makes {_word(value)}",
+        message=phrase("{what} makes {result}", what=birth.what, result=public(_word(value))),
         cause=birth.cause,
         details=(
             (

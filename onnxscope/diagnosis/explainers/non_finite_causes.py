@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import ml_dtypes
 
 from onnxscope.display import number_text, shape_text
+from onnxscope.phrases import Phrase, phrase, public
 from onnxscope.provenance import Element, Lead, Step, Tracer, TrailEnds, weightiest
 
 _EPSILON = "add a small epsilon, or clamp its input"
@@ -20,7 +21,9 @@ _SIGNS = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "Pow": "**"}
 
 @dataclass(frozen=True, slots=True)
 class Birth:
-    what: str
+    """What a node did to make a NaN or an Inf, and the operand (`lead`) that made it do so."""
+
+    what: Phrase
     advice: str
     lead: Lead | None
     cause: str | None = None
@@ -31,30 +34,34 @@ def birth_at(tracer: Tracer, step: Step, element: Element) -> Birth:
     try:
         leads = list(Tracer(step.values.run).leads(element))
     except TrailEnds:
-        return Birth("this op", "look at its inputs for zeros or very large values", None)
+        return Birth(phrase("this op"), "look at its inputs for zeros or very large values", None)
     values = [step.values.of(lead) for lead in leads]
     texts = [number_text(value) for value in values]
     formula = f" {_SIGNS[op]} ".join(texts) if op in _SIGNS else None
     if "Softmax" in op and values[0] == -math.inf:
         cause = f"every score in its row, around {shape_text(element.index)}, is masked with -inf"
         return Birth(
-            "a fully masked row",
+            phrase("a fully masked row"),
             "keep at least one position unmasked, or mask with a large finite number",
             leads[0],
             cause,
         )
     if op in ("Log", "ReduceLogSum") and values[0] <= 0:
-        return Birth(f"the log of {texts[0] if values[0] else 0}", _EPSILON, leads[0])
+        return Birth(phrase("the log of {operand}", operand=values[0] or 0), _EPSILON, leads[0])
     if op == "Sqrt" or (op == "Pow" and values[0] < 0 and math.isnan(step.values.of(element))):
-        return Birth(f"a root of the negative number {texts[0]}", "clamp its input at 0", leads[0])
+        return Birth(
+            phrase("a root of the negative number {operand}", operand=values[0]),
+            "clamp its input at 0",
+            leads[0],
+        )
     if op in ("Div", "Reciprocal", "Mod") and values[-1] == 0:
-        what = "0 / 0" if values == [0, 0] else "a division by 0"
+        what = phrase("0 / 0") if values == [0, 0] else phrase("a division by 0")
         return Birth(what, "add a small epsilon to the divisor", leads[-1])
     if op == "Pow" and values[0] == 0:
-        return Birth(f"0 to the power {texts[1]}", _EPSILON, leads[0])
+        return Birth(phrase("0 to the power {operand}", operand=values[1]), _EPSILON, leads[0])
     if op in _DOMAINS:
         return Birth(
-            f"{op.lower()} of {texts[0]}",
+            phrase("{function} of {operand}", function=public(op.lower()), operand=values[0]),
             f"clamp its input: it is defined for {_DOMAINS[op]}",
             leads[0],
         )
@@ -66,7 +73,7 @@ def birth_at(tracer: Tracer, step: Step, element: Element) -> Birth:
         finite = [lead for lead in leads if lead not in infinite]
         advice = "mask with Where, or with a large finite number"
         return Birth(
-            formula or "an infinite operand",
+            phrase("{formula}", formula=formula) if formula else phrase("an infinite operand"),
             advice,
             (finite or infinite)[0],
             "a mask's infinity meets arithmetic",
@@ -75,10 +82,12 @@ def birth_at(tracer: Tracer, step: Step, element: Element) -> Birth:
         op == "BatchNormalization"
         and step.values.of(variance := step.input(4).at(element.index[1:2])) < 0
     ):
-        return Birth("a root of a negative variance", "check its running statistics", variance)
+        return Birth(
+            phrase("a root of a negative variance"), "check its running statistics", variance
+        )
     if "Normalization" in op and math.isnan(step.values.of(element)):
         return Birth(
-            "normalising by a variance that is 0, negative or too large",
+            phrase("normalising by a variance that is 0, negative or too large"),
             "check its epsilon and its statistics",
             leads[0],
         )
@@ -98,7 +107,7 @@ def birth_at(tracer: Tracer, step: Step, element: Element) -> Birth:
         else "scale or clamp its input"
     )
     return Birth(
-        f"{dtype.name} overflow",
+        phrase("{overflowed} overflow", overflowed=public(dtype.name)),
         advice,
         lead,
         f"{operation} is past the largest {dtype.name}, {largest}",

@@ -32,7 +32,10 @@ class DebuggerControls(Feature):
         debugger = self._debugger
         self._shown = self._position()
         points = [{"text": str(p), "node": p.node and p.node.id} for p in debugger.breakpoints]
-        return {**debugger.to_dict(), "breakpoints": points}
+        has_failed = debugger.has_run and any(
+            f.node is debugger.node for f in debugger.run.failures
+        )
+        return {**debugger.to_dict(), "breakpoints": points, "has_failed": has_failed}
 
     @request
     def move(self, how: str, node: str | None = None) -> None:

@@ -70,7 +70,7 @@ export default function debuggerControls(app, feature) {
 function marks(state) {
   const points = state.breakpoints.filter((point) => point.node);
   const nodes = new Map(points.map(({ node }) => [node, { tone: "warning", badge: "break" }]));
-  if (state.node_id && !state.reason.startsWith("failed")) {
+  if (state.node_id && !state.has_failed) {
     nodes.set(state.node_id, { tone: "good", badge: state.has_run ? "just ran" : "next" });
   }
   return Object.fromEntries(nodes);
