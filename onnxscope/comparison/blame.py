@@ -174,7 +174,7 @@ class Blamer:
             own = self._gauge.measure(address, value, reference)
             actual = real_slot(self._ours.run, address).read()
             inherited = measure(
-                actual, value, least_magnitude=own.magnitude, masks=True
+                actual, value, least_magnitude=own.magnitude, masks=address.id in self._gauge.masked
             ).scaled_snr_db
         lead = self._lead(group)
         rounding = coarsest(self._gauge.precision(address.id), FLOAT32).own_snr_db

@@ -19,6 +19,7 @@ from onnxscope.verification import (
     coarsest,
     is_float,
     magnitude_of,
+    masked_tensors,
     measure,
     metric_fields,
     precision_of,
@@ -70,7 +71,7 @@ class Gauge:
         self._ours, self._alignment, self._tolerance = ours, alignment, tolerance
         self._precisions = path_precisions(ours)
         self._their_precisions = path_precisions(alignment.theirs) if alignment.theirs else {}
-        self._outputs = {tensor.id for tensor in ours.graph.outputs}
+        self.masked = masked_tensors(ours.graph)
         self._magnitudes: dict[Address, float] = {}
 
     def precision(self, id: str) -> Precision:
@@ -85,7 +86,7 @@ class Gauge:
             self._tolerance,
             precision=self.precision(address.id),
             least_magnitude=self._least_magnitude(address),
-            masks=address.id not in self._outputs,
+            masks=address.id in self.masked,
             where=covered(reference),
         )
         self._magnitudes.setdefault(address, metrics.magnitude)

@@ -20,7 +20,7 @@ from onnxscope.findings import SCHEMA, Finding
 from onnxscope.graph import Address, Graph
 from onnxscope.inputs import Value
 from onnxscope.runtime import Run, Slot
-from onnxscope.verification import Array, decibels, error_of, is_float
+from onnxscope.verification import Array, decibels, error_of, is_float, masked_tensors
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,7 +143,8 @@ class Comparison(Displayable):
         ):
             why = f"it has {found.problem}" if found.problem else "it is no tensor of numbers"
             raise NotFoundError(f"{str(address)!r} has no difference to show: {why}.")
-        return error_of(value, reference, masks=address.id not in self.outputs, rtol=found.rtol)
+        masks = address.id in masked_tensors(self.graph)
+        return error_of(value, reference, masks=masks, rtol=found.rtol)
 
     def describe(self, *, top: int | None = None) -> Sequence[Block]:
         """At most 50 lines; or with `top`, that many rows in each table."""

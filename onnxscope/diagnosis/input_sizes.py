@@ -1,18 +1,17 @@
 """Fixes that change the sizes of the inputs."""
 
 import re
-import time
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from onnxscope.diagnosis.context import Context
 from onnxscope.findings import Edit
+from onnxscope.verification import Evidence
 
 Edits = tuple[Edit, ...]
 
 _NAME = re.compile(r"[^\W\d]\w*")
-_SEARCH_SECONDS = 10
 
 
 def dim_name(context: Context, input: str, axis: int) -> str | None:
@@ -47,23 +46,23 @@ def resizings(context: Context, input: str, axis: int, size: int) -> list[Edits]
     return [_edits(declared), _edits(declared | equal)] if equal else [_edits(declared)]
 
 
-def working_resizing(context: Context, input: str, axis: int, size: int) -> Edits | None:
+def working_resizing(context: Context, input: str, axis: int, size: int) -> Evidence | None:
     ways = resizings(context, input, axis, size)
-    return next((way for way in ways if context.trials.passes(way)), None)
+    return next(filter(None, map(context.trials.attempt, ways)), None)
 
 
 def largest_that_works(
     context: Context, input: str, axis: int, guess: int
-) -> tuple[int, Edits] | None:
-    """For an axis that is too long. `guess` is tried first, and then the size is halved in on."""
+) -> tuple[int, Evidence] | None:
+    """For an axis that is too long. `guess` is tried first, and then the range is bisected."""
     works, fails, found = 0, context.feeds[input].shape[axis], None
     sizes = [guess, guess + 1]
     while fails - works > 1:
         size = sizes.pop(0) if sizes else (works + fails) // 2
         if not works < size < fails:
             continue
-        if edits := working_resizing(context, input, axis, size):
-            works, found = size, (size, edits)
+        if evidence := working_resizing(context, input, axis, size):
+            works, found = size, (size, evidence)
         else:
             fails = size
     return found
@@ -71,14 +70,11 @@ def largest_that_works(
 
 def nearest_that_works(
     context: Context, input: str, axis: int, hints: Sequence[int] = ()
-) -> tuple[int, Edits] | None:
-    """By trial alone, for when inference cannot say. It gives up after a few seconds."""
-    deadline = time.monotonic() + _SEARCH_SECONDS
-    for size in dict.fromkeys(_sizes_around(context.feeds[input].shape[axis], hints)):
-        if time.monotonic() > deadline:
-            break
-        if size > 0 and (edits := working_resizing(context, input, axis, size)):
-            return size, edits
+) -> tuple[int, Evidence] | None:
+    """Find a size by trial, where inference cannot. It tries the hints and at most 22 others."""
+    for size in _sizes_around(context.feeds[input].shape[axis], hints):
+        if size > 0 and (evidence := working_resizing(context, input, axis, size)):
+            return size, evidence
     return None
 
 

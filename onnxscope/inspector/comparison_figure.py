@@ -10,9 +10,7 @@ from plotly.subplots import make_subplots
 from onnxscope.comparison import Comparison, extent_text
 from onnxscope.inspector import arrays
 from onnxscope.inspector.figures import Axes, axis_layout, choose_slice, heatmap_traces, slice_text
-
-# A mask's fill would leave no colour for anything else.
-_FILL = -1e9
+from onnxscope.verification import HUGE_FILL
 
 
 def comparison_figure(
@@ -61,7 +59,8 @@ def comparison_figure(
 def _color_axis(figure: graph_objects.Figure, name: str, *, x: float) -> dict[str, object]:
     cells = [np.ravel(t.z) for t in figure.data if getattr(t, "coloraxis", None) == name]
     shown = np.concatenate([np.zeros(0), *cells])
-    shown = shown[np.isfinite(shown) & ((shown > _FILL) | (name == "coloraxis2"))]
+    # A mask's fill would leave no color for anything else.
+    shown = shown[np.isfinite(shown) & ((shown > HUGE_FILL) | (name == "coloraxis2"))]
     low, high = (float(shown.min()), float(shown.max())) if shown.size else (0.0, 0.0)
     bar = {"x": x, "thickness": 10, "xpad": 4, "exponentformat": "e"}
     if name == "coloraxis" and not low < 0 < high:

@@ -6,12 +6,9 @@ from dataclasses import replace
 from onnxscope.graph import Graph
 from onnxscope.repairs.export_edits import GraphChange, as_meant
 from onnxscope.runtime import Options
-from onnxscope.transforms import Feeds, apply_edits, with_seeds, without_declarations
-from onnxscope.verification import Outputs, Trials, measure
-
-
-class Unverified(Exception):
-    """A mended model did not do what it should. The message says what it did."""
+from onnxscope.transforms import Feeds, apply_edits, without_declarations
+from onnxscope.verification import Outputs, compare_outputs, seeded_outputs
+from onnxscope.verification import Unverified as Unverified
 
 
 class Oracle:
@@ -30,17 +27,14 @@ class Oracle:
         """Raises ExecutionError."""
         edits, meant = as_meant(self._graph_changes, feeds)
         graph, _ = apply_edits(self._original, {}, edits)
-        return self.open(without_declarations(graph))(meant)
+        return self.run(without_declarations(graph), meant)
+
+    def run(self, graph: Graph, feeds: Feeds) -> Outputs:
+        return seeded_outputs(graph, feeds, self._options)
 
     def open(self, graph: Graph) -> Callable[[Feeds], Outputs]:
-        """Each call has a session of its own, in which seeded random nodes draw alike."""
-        seeded = with_seeds(graph)
-        return lambda feeds: Trials(seeded, feeds, self._options).outputs()
+        return lambda feeds: self.run(graph, feeds)
 
 
 def require_agreement(outputs: Outputs, expected: Outputs, where: str) -> None:
-    for name, value in expected.items():
-        metrics = measure(outputs[name], value)
-        if not metrics.match:
-            how = metrics.problem or f"differs from the original's by up to {metrics.max_abs:.3g}"
-            raise Unverified(f"{where}, {name} {'has ' if metrics.problem else ''}{how}")
+    compare_outputs(outputs, expected).require(where)

@@ -6,28 +6,35 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxscope.display import count, join_words, shape_text
-from onnxscope.graph import Graph
+from onnxscope.graph import Graph, has_non_finite
 from onnxscope.inputs import Value, shapes_of
-from onnxscope.repairs.agreement import Oracle, Unverified, require_agreement
+from onnxscope.repairs.agreement import Oracle
 from onnxscope.repairs.export_edits import GraphChange
 from onnxscope.shapes import Analysis, Sizes, generate_inputs
-from onnxscope.shapes.frozen_dims import FreedReshapes, free_reshapes, still_baked, traced_sizes
+from onnxscope.shapes.frozen_dims import (
+    FreedReshapes,
+    free_reshapes,
+    frozen_constants_of,
+    traced_sizes,
+)
 from onnxscope.transforms import Feeds
+from onnxscope.verification import Unverified, compare_outputs
 
 _MOST_TRIED_ALONE = 4
 
 
 @dataclass(frozen=True, slots=True)
 class FreedDim:
-    """The model worked only at `working`. With the amendment, `others` should work too.
+    """An edit that frees frozen dims, and the sizes at which to check it.
 
-    `stuck` are the dims that could not move, whether or not they are freed.
+    The original runs only at `working`; the edited model should run at `others` too. `frozen`
+    names every dim that could not change, including those that the edit does not free.
     """
 
     graph_change: GraphChange
     working: Sizes
     others: tuple[Sizes, ...]
-    stuck: tuple[str, ...]
+    frozen: tuple[str, ...]
 
     @property
     def freed(self) -> list[str]:
@@ -35,18 +42,18 @@ class FreedDim:
 
 
 def free_dims(analysis: Analysis, feeds: Feeds | None) -> FreedDim | None:
-    """Free as many dims as Reshapes alone hold. `feeds` say at which sizes the model is needed."""
+    """Free the dims that are frozen only in Reshape targets, at least for the sizes of `feeds`."""
     fed = fed_sizes(analysis, feeds or {})
     if (working := traced_sizes(analysis, fed)) is None:
         return None
-    stuck = [name for name in working if _is_stuck(analysis, working, name)]
-    alone = [[name] for name in stuck[:_MOST_TRIED_ALONE]] if len(stuck) > 1 else []
-    for names in [stuck, *alone] if stuck else []:
+    frozen = [name for name in working if _is_frozen(analysis, working, name)]
+    alone = [[name] for name in frozen[:_MOST_TRIED_ALONE]] if len(frozen) > 1 else []
+    for names in [frozen, *alone] if frozen else []:
         for others in _other_sizes(working, names, fed):
             found = free_reshapes(analysis, working, others[0])
             if found.edits and not any(map(found.analysis.violated, others)):
                 graph_change = _graph_change(analysis, found, working, names)
-                return FreedDim(graph_change, working, others, tuple(stuck))
+                return FreedDim(graph_change, working, others, tuple(frozen))
     return None
 
 
@@ -55,42 +62,44 @@ def fed_sizes(analysis: Analysis, feeds: Feeds) -> Sizes:
 
 
 def verify_freed_dims(
-    oracle: Oracle, mended: Graph, unfrozen: FreedDim, given: Feeds
+    oracle: Oracle, mended: Graph, freed_dim: FreedDim, given: Feeds
 ) -> tuple[list[str], list[str]]:
-    """What was seen to hold, and what could not be checked. Raises Unverified or ExecutionError."""
-    analysis, working = Analysis(mended), unfrozen.working
-    # A -1 for one dim may take up another, so that it runs at sizes for which it is wrong.
-    held = {name: working[name] for name in unfrozen.stuck if name not in unfrozen.freed}
+    """Run the mended model at the export's sizes and at others.
+
+    Returns a sentence for each check that passed, and cautions about what could not be checked.
+    Raises Unverified or ExecutionError if a check fails.
+    """
+    analysis, working = Analysis(mended), freed_dim.working
+    # A -1 meant for one dim can absorb another, so the model may run at sizes where it is wrong.
+    held = {name: working[name] for name in freed_dim.frozen if name not in freed_dim.freed}
     if any(held.get(name, size) != size for name, size in fed_sizes(analysis, given).items()):
-        raise Unverified(f"it still needs {_spelt(analysis, held)}")
+        raise Unverified(f"it still needs {_sizes_text(analysis, held)}")
     for name in working:
-        if name not in unfrozen.stuck and _is_stuck(analysis, working, name):
+        if name not in freed_dim.frozen and _is_frozen(analysis, working, name):
             raise Unverified(f"{_name(analysis, name)} is no longer dynamic")
-    session = oracle.open(mended)
     feeds = generate_inputs(analysis, working)
-    require_agreement(session(feeds), oracle.expected(feeds), f"at {_spelt(analysis, working)}")
-    for sizes in unfrozen.others:
-        outputs = session(generate_inputs(analysis, sizes))
-        if not all(map(_is_finite, outputs.values())) and all(
-            map(_is_finite, session(feeds).values())
-        ):
-            raise Unverified(f"at {_spelt(analysis, sizes)}, its outputs are not finite")
+    outputs = oracle.run(mended, feeds)
+    compare_outputs(outputs, oracle.expected(feeds)).require(f"at {_sizes_text(analysis, working)}")
+    for sizes in freed_dim.others:
+        resized = oracle.run(mended, generate_inputs(analysis, sizes))
+        if has_non_finite(dict(resized)) and not has_non_finite(dict(outputs)):
+            raise Unverified(f"at {_sizes_text(analysis, sizes)}, its outputs are not finite")
     seen = [
-        f"at {_spelt(analysis, working)}, where the original works, the outputs are unchanged",
-        f"it runs at {' and at '.join(_spelt(analysis, sizes) for sizes in unfrozen.others)}",
+        f"at {_sizes_text(analysis, working)}, where the original works, the outputs are unchanged",
+        f"it runs at {' and at '.join(_sizes_text(analysis, sizes) for sizes in freed_dim.others)}",
     ]
     unchecked = {}
-    for name in unfrozen.freed:
-        spelling = _name(analysis, name)
+    for name in freed_dim.freed:
+        label = _name(analysis, name)
         if _keeps_rows_apart(oracle, mended, analysis, working, name):
-            seen.append(f"along {spelling}, each row gives what the original gives for it")
+            seen.append(f"along {label}, each row gives what the original gives for it")
         elif working[name] == 1:
             raise Unverified(
-                f"{spelling} was 1 at export, so the file does not say where it "
+                f"{label} was 1 at export, so the file does not say where it "
                 "belongs in each Reshape, and rows do not come out as they do alone"
             )
-        elif node := next(still_baked(analysis, working, name), None):
-            raise Unverified(f"{spelling}={working[name]} is also baked into {node.label}")
+        elif node := next(frozen_constants_of(analysis, working, name), None):
+            raise Unverified(f"{label}={working[name]} is also baked into {node.label}")
         else:
             unchecked[name] = working[name]
     return seen, list(_cautions(analysis, held, unchecked))
@@ -98,15 +107,15 @@ def verify_freed_dims(
 
 def _cautions(analysis: Analysis, held: Sizes, unchecked: Sizes) -> Iterator[str]:
     if held:
-        yield f"It still needs {_spelt(analysis, held)}."
+        yield f"It still needs {_sizes_text(analysis, held)}."
     if unchecked:
         yield (
-            f"Beyond {_spelt(analysis, unchecked)}, the original has no values to check it against. "
+            f"Beyond {_sizes_text(analysis, unchecked)}, the original has no values to check it against. "
             "Compare it with the source model at another size."
         )
 
 
-def _is_stuck(analysis: Analysis, working: Sizes, name: str) -> bool:
+def _is_frozen(analysis: Analysis, working: Sizes, name: str) -> bool:
     size = working[name]
     others = {size + 1, 2 * size, 3 * size, size - 1, size // 2} - {0, size}
     nearest = (analysis.violated({**working, name: other}) for other in sorted(others))
@@ -114,7 +123,7 @@ def _is_stuck(analysis: Analysis, working: Sizes, name: str) -> bool:
 
 
 def _other_sizes(working: Sizes, names: Sequence[str], fed: Sizes) -> Iterator[tuple[Sizes, ...]]:
-    """Two settings at a time. The dims move unequally, so that none can stand in for another."""
+    """Sizes at which to test an edit. Each dim changes differently, so that a mix-up shows."""
 
     def moved(sizes: Sequence[int]) -> Sizes:
         return {**working, **dict(zip(names, sizes, strict=True))}
@@ -122,7 +131,7 @@ def _other_sizes(working: Sizes, names: Sequence[str], fed: Sizes) -> Iterator[t
     old = list(enumerate(working[name] for name in names))
     yield moved([size + 1 + 2 * at for at, size in old]), moved([2 * size + 1 for _, size in old])
     yield moved([size * (2 + at) for at, size in old]), moved([size * (3 + at) for at, size in old])
-    # A table may end at the export's size.
+    # Smaller sizes too, since a position table may end at the export's size.
     smaller = moved([size - 1 if size > 2 else size + 1 for _, size in old])
     yield smaller, moved([max(size // 2, 1) if size > 3 else size + 2 for _, size in old])
     if all(fed.get(name, working[name]) != working[name] for name in names):
@@ -132,9 +141,9 @@ def _other_sizes(working: Sizes, names: Sequence[str], fed: Sizes) -> Iterator[t
 def _graph_change(
     analysis: Analysis, found: FreedReshapes, working: Sizes, names: list[str]
 ) -> GraphChange:
-    first, frozen = found.edits[0], {name: working[name] for name in names}
+    first, sizes = found.edits[0], {name: working[name] for name in names}
     text = (
-        f"freed {count(len(found.edits), 'Reshape')} from {_spelt(analysis, frozen)}; "
+        f"freed {count(len(found.edits), 'Reshape')} from {_sizes_text(analysis, sizes)}; "
         f"{analysis.graph.node(first.target).label} now has the target "
         f"{shape_text(first.arguments['shape'])}"
     )
@@ -167,21 +176,12 @@ def _keeps_rows_apart(
     feeds = halves[0] | joined(halves)
     halves[1] = halves[0] | {id: halves[1][id] for id in joined(halves)}
     expected = joined([oracle.expected(half) for half in halves])
-    try:
-        require_agreement(oracle.open(mended)(feeds), expected, "")
-    except Unverified:
-        return False
-    return bool(expected)
-
-
-def _is_finite(value: Value) -> bool:
-    is_float = isinstance(value, np.ndarray) and value.dtype.kind == "f"
-    return not is_float or bool(np.isfinite(value).all())
+    return bool(expected and compare_outputs(oracle.run(mended, feeds), expected))
 
 
 def _name(analysis: Analysis, name: str) -> str:
     return analysis.symbols[name].declared or name
 
 
-def _spelt(analysis: Analysis, sizes: Sizes) -> str:
+def _sizes_text(analysis: Analysis, sizes: Sizes) -> str:
     return join_words(f"{_name(analysis, name)}={size}" for name, size in sizes.items())

@@ -1,7 +1,7 @@
 """Runs a sample at plain speed, and diagnoses it only if something shows."""
 
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -14,10 +14,16 @@ from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Finding
 from onnxscope.graph import Graph, dtype_name, numpy_dtype
 from onnxscope.inputs import Value, check_feeds, read_inputs
-from onnxscope.runtime import ExecutionError, Options, open_model
-from onnxscope.runtime.ort import AnySession
+from onnxscope.runtime import ExecutionError
 from onnxscope.sweeps.plan import Feeds, Plan
-from onnxscope.verification import EXACT, coarsest, is_float, measure, precision_of
+from onnxscope.verification import (
+    EXACT,
+    CachedSession,
+    Outputs,
+    coarsest,
+    compare_outputs,
+    precision_of,
+)
 
 _MOST_REMEMBERED = 1000
 # Capturing shares one arena and one budget, so threads take turns at it.
@@ -32,42 +38,20 @@ class Verdict:
     shown_by: Literal["diagnosis", "comparison"] | None
 
 
-class _Model:
-    """A session that stays open. One that does not load refuses every sample."""
-
-    def __init__(self, graph: Graph, options: Options) -> None:
-        self._session: AnySession | None = None
-        self.refusal: ExecutionError | None = None
-        # Only a Loop can run for ever, and need the thread that lets Ctrl-C stop it.
-        self._brief = all(node.op_type != "Loop" for node in graph.walk())
-        try:
-            self._session = open_model(graph, options)
-        except ExecutionError as error:
-            self.refusal = error
-        self.names = self._session.names if self._session else []
-        types = self._session.types if self._session else []
-        self.floats = [
-            at for at, type in enumerate(types) if type.kind == "tensor" and is_float(type.dtype)
-        ]
-
-    def run(self, feeds: Feeds) -> list[Value]:
-        if self._session is None:
-            assert self.refusal
-            raise ExecutionError(self.refusal.stage, self.refusal.raw)
-        return self._session.run(feeds, brief=self._brief)
-
-
 class Judge:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         options = replace(plan.options, optimization=plan.level)
-        self._model = _Model(plan.graph, options)
-        self._reference = plan.reference and _Model(plan.reference, options)
+        self._model = CachedSession(plan.graph, options)
+        self._reference = plan.reference and CachedSession(plan.reference, options)
+        # Only a Loop can run for ever, and need the thread that lets Ctrl-C stop it.
+        graphs = filter(None, (plan.graph, plan.reference))
+        self._brief = all(node.op_type != "Loop" for graph in graphs for node in graph.walk())
         self._precision = EXACT
         self._matches = {}
         if plan.reference:
             dtypes = {*_stored_dtypes(plan.graph), *_stored_dtypes(plan.reference)}
-            self._precision = coarsest(EXACT, *map(precision_of, dtypes))
+            self._precision = coarsest(*map(precision_of, dtypes))
             self._matches = pair_ends(plan.graph.outputs, plan.reference.outputs)
         # What holds whatever the values are: a refusal of the model, or of these dtypes and shapes.
         self._refusals: dict[Hashable, Verdict] = {}
@@ -76,11 +60,11 @@ class Judge:
     def verdict(self, feeds: Feeds) -> Verdict | None:
         """None for a sample that passes."""
         try:
-            outputs = self._model.run(feeds)
+            outputs = self._model.run(feeds, brief=self._brief)
         except ExecutionError as error:
             return self._of_failure(feeds, error)
-        for at in self._model.floats:
-            if 0 in np.isfinite(outputs[at]).tobytes():  # On small arrays, 3x as fast as all().
+        for id in self._model.float_outputs:
+            if 0 in np.isfinite(outputs[id]).tobytes():  # On small arrays, 3x as fast as all().
                 if verdict := self._of_non_finite(feeds, outputs):
                     return verdict
                 break
@@ -106,12 +90,11 @@ class Judge:
             self._refusals[problems] = verdict
         return verdict
 
-    def _of_non_finite(self, feeds: Feeds, outputs: Sequence[Value]) -> Verdict | None:
-        names = self._model.names
+    def _of_non_finite(self, feeds: Feeds, outputs: Outputs) -> Verdict | None:
         seen = {
-            names[at]: kinds for at in self._model.floats if (kinds := _non_finite(outputs[at]))
+            id: kinds for id in self._model.float_outputs if (kinds := _non_finite(outputs[id]))
         }
-        places = (np.isfinite(outputs[at]).tobytes() for at in self._model.floats)
+        places = (np.isfinite(outputs[id]).tobytes() for id in self._model.float_outputs)
         pattern = hash((*seen.items(), *places))
         if pattern in self._intended_infinities:
             return None
@@ -134,19 +117,15 @@ class Judge:
         )
         return Verdict(finding, "diagnosis")
 
-    def _agrees(self, feeds: Feeds, outputs: Sequence[Value]) -> bool:
+    def _agrees(self, feeds: Feeds, outputs: Outputs) -> bool:
         plan, reference = self._plan, self._reference
         assert plan.reference and reference
         try:
-            results = reference.run(feeds_for(plan.reference, plan.graph, feeds))
+            results = reference.run(feeds_for(plan.reference, plan.graph, feeds), brief=self._brief)
         except ExecutionError:
             return False
-        ours = dict(zip(self._model.names, outputs, strict=True))
-        theirs = dict(zip(reference.names, results, strict=True))
-        return all(
-            measure(ours[id], theirs[matched.name], plan.tolerance, precision=self._precision).match
-            for id, matched in self._matches.items()
-        )
+        expected = {id: results[matched.name] for id, matched in self._matches.items()}
+        return bool(compare_outputs(outputs, expected, plan.tolerance, self._precision))
 
     def _of_departure(self, feeds: Feeds) -> Verdict | None:
         try:

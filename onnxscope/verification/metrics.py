@@ -1,7 +1,6 @@
 """How far one value is from another."""
 
 import math
-import numbers
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -10,72 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxscope.display import jsonable, shape_text
-from onnxscope.errors import OnnxscopeError
-from onnxscope.graph import dtype_name
+from onnxscope.graph import dtype_name, is_float
 from onnxscope.inputs import Value
+from onnxscope.verification.masks import ANY_FILL, BERT_FILL, HUGE_FILL, is_mask_fill
+from onnxscope.verification.tolerances import (
+    EXACT,
+    ROUNDING,
+    Precision,
+    Tolerance,
+    coarsest,
+    precision_of,
+)
 
 Array = NDArray[Any]
 # Work is done in float64, a piece at a time, so that it takes no memory to speak of.
 _CHUNK = 1 << 15
-_MASKED_BELOW, _SURELY_MASKED_BELOW, _BERT_MASK = -9e3, -1e9, -1e4
 _FILL_OVER_THE_REST = 50
-
-
-@dataclass(frozen=True, slots=True)
-class Precision:
-    """What rounding does in a dtype: to a whole model (`rtol`), and in one node (`own_snr_db`)."""
-
-    rtol: float
-    least_atol: float
-    own_snr_db: float
-
-
-FLOAT32 = Precision(1e-4, 1e-9, 90.0)
-_FLOAT8 = Precision(0.25, 1e-2, 18.0)
-_PRECISIONS = {
-    "float64": Precision(1e-9, 1e-15, 200.0),
-    "float32": FLOAT32,
-    "float16": Precision(2e-2, 1e-4, 46.0),
-    "bfloat16": Precision(1e-1, 1e-9, 30.0),
-}
-EXACT = Precision(0.0, 0.0, math.inf)
-
-
-def is_float(dtype: str | None) -> bool:
-    return dtype is not None and "float" in dtype
-
-
-def precision_of(dtype: str | None) -> Precision:
-    return _PRECISIONS.get(dtype or "", _FLOAT8) if is_float(dtype) else EXACT
-
-
-def coarsest(*precisions: Precision) -> Precision:
-    return max(precisions, key=lambda precision: precision.rtol)
-
-
-@dataclass(frozen=True, slots=True)
-class Tolerance:
-    """An element agrees if `|value - reference| <= atol + rtol * |reference|`.
-
-    None takes the precision's: its `rtol`, and as `atol` that share of the tensor's magnitude.
-    """
-
-    rtol: float | None = None
-    atol: float | None = None
-
-    def __post_init__(self) -> None:
-        for name, limit in (("rtol", self.rtol), ("atol", self.atol)):
-            if limit is None:
-                continue
-            if not (isinstance(limit, numbers.Real) and limit >= 0):
-                raise OnnxscopeError(f"{name} must be a number, zero or more, not {limit!r}.")
-            object.__setattr__(self, name, float(limit))
-
-    def limits(self, precision: Precision, magnitude: float) -> tuple[float, float]:
-        rtol = precision.rtol if self.rtol is None else self.rtol
-        if self.atol is not None:
-            return rtol, self.atol
-        return rtol, max(min(rtol, precision.rtol) * magnitude, precision.least_atol * (rtol > 0))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -140,7 +89,7 @@ def decibels(signal: float, noise: float) -> float:
 def measure(
     value: Value,
     reference: Value,
-    tolerance: Tolerance = Tolerance(),
+    tolerance: Tolerance = ROUNDING,
     *,
     precision: Precision = EXACT,
     least_magnitude: float = 0.0,
@@ -149,8 +98,8 @@ def measure(
 ) -> Metrics:
     """Compare two values of any kind.
 
-    `precision` is the coarsest on the way to them. With `masks`, the huge negative numbers that
-    fill an attention mask all count as the same. `where` picks the elements to compare.
+    `precision` is the coarsest on the way to them. Set `masks` for a tensor of `masked_tensors`,
+    whose fills then all count as the same. `where` picks the elements to compare.
     """
     if not (isinstance(value, np.ndarray) and isinstance(reference, np.ndarray)):
         return _measure_containers(value, reference, tolerance, precision)
@@ -180,7 +129,7 @@ def incomparable(problem: str, size: int = 0) -> Metrics:
 
 
 def magnitude_of(value: Value) -> float:
-    """The root mean square of the finite elements, but for a fill."""
+    """The root mean square of the finite elements, without a huge fill value."""
     if not isinstance(value, np.ndarray) or value.dtype.hasobject or not value.size:
         return 0.0
     with np.errstate(all="ignore"):
@@ -215,8 +164,8 @@ def _power(reference: Array, where: Array | None, masks: bool) -> float:
     for piece in _pieces(reference if where is None else reference[where]):
         piece = piece.astype(np.float64)
         power = sum_of_products(piece, piece)
-        if not power < _MASKED_BELOW**2:
-            piece = piece[np.isfinite(piece) & ~(_is_mask_fill(piece) & masks)]
+        if not power < ANY_FILL**2:
+            piece = piece[np.isfinite(piece) & ~(is_mask_fill(piece) & masks)]
             power = sum_of_products(piece, piece)
         total += power
     return min(total, np.finfo(np.float64).max)
@@ -225,19 +174,19 @@ def _power(reference: Array, where: Array | None, masks: bool) -> float:
 def _typical(values: Array, power: float, size: int) -> float:
     """The root mean square. A huge fill is left out, or it would excuse any error beside it."""
     plain = math.sqrt(power / max(size, 1))
-    if power < _MASKED_BELOW**2:
+    if power < ANY_FILL**2:
         return plain
     rest = largest = 0.0
     least_fill, greatest_fill = math.inf, -math.inf
     for piece in _pieces(values):
         piece = piece.astype(np.float64)
         sizes = np.abs(piece)
-        small = sizes[sizes < -_MASKED_BELOW]
+        small = sizes[sizes < -ANY_FILL]
         rest, largest = rest + sum_of_products(small, small), small.max(initial=largest)
-        fills = piece[(sizes >= -_MASKED_BELOW) & (sizes < -_SURELY_MASKED_BELOW)]
+        fills = piece[(sizes >= -ANY_FILL) & (sizes < -HUGE_FILL)]
         least_fill = fills.min(initial=least_fill)
         greatest_fill = fills.max(initial=greatest_fill)
-    fill = min(abs(least_fill), -_SURELY_MASKED_BELOW)
+    fill = min(abs(least_fill), -HUGE_FILL)
     is_one_value = greatest_fill - least_fill <= fill / 20
     stands_apart = 0 < largest * _FILL_OVER_THE_REST < fill
     return math.sqrt(rest / max(size, 1)) if is_one_value and stands_apart else plain
@@ -246,12 +195,8 @@ def _typical(values: Array, power: float, size: int) -> float:
 def _noise_beside_fill(error: Array, reference: Array, magnitude: float) -> float:
     """The error's power. What `magnitude` leaves out counts by its error relative to itself."""
     sizes = np.abs(reference)
-    scaled = error * np.where(sizes >= max(-_MASKED_BELOW, magnitude), magnitude / sizes, 1.0)
+    scaled = error * np.where(sizes >= max(-ANY_FILL, magnitude), magnitude / sizes, 1.0)
     return sum_of_products(scaled, scaled)
-
-
-def _is_mask_fill(values: Array) -> Array:
-    return (values <= _SURELY_MASKED_BELOW) | (np.abs(values - _BERT_MASK) < 100)
 
 
 def _measure_numbers(
@@ -280,7 +225,7 @@ def _measure_numbers(
         if precision is EXACT:  # float64 cannot tell large integers apart.
             error[(error == 0) & (got != wanted)] = 1
         lone = None
-        if not sum_of_products(ours, ours) + sum_of_products(theirs, theirs) < _MASKED_BELOW**2:
+        if not sum_of_products(ours, ours) + sum_of_products(theirs, theirs) < ANY_FILL**2:
             lone = _set_aside(ours, theirs, error, masks, rtol)
         product += sum_of_products(error, theirs)
         power = sum_of_products(error, error)
@@ -329,8 +274,8 @@ def _set_aside(ours: Array, theirs: Array, error: Array, masks: bool, rtol: floa
     same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
     if masks:
         low = np.minimum(np.where(np.isfinite(ours), ours, 0), theirs)
-        alike = (low <= _SURELY_MASKED_BELOW) | (np.abs(error) <= -rtol * _BERT_MASK)
-        filled = (np.maximum(ours, theirs) <= _MASKED_BELOW) & _is_mask_fill(low) & alike
+        alike = (low <= HUGE_FILL) | (np.abs(error) <= -rtol * BERT_FILL)
+        filled = (np.maximum(ours, theirs) <= ANY_FILL) & is_mask_fill(low) & alike
         special, same = special | filled, same | filled
     error[special] = theirs[special] = 0
     return special & ~same

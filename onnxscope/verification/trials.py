@@ -1,66 +1,100 @@
-"""The one verifier: it applies a fix, and runs the whole model as its user would."""
+"""Tries a fix on the whole model, as its user would run it. Only this marks a Fix verified."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from onnxscope.findings import Edit, Fix
-from onnxscope.graph import Graph
-from onnxscope.inputs import Value
+from onnxscope.graph import Graph, is_float
 from onnxscope.runtime import ExecutionError, Options, open_model
 from onnxscope.runtime.ort import AnySession
 from onnxscope.transforms import Feeds, apply_edits
+from onnxscope.verification.equivalence import Agreement, Outputs, compare_outputs
 
-Outputs = Mapping[str, Value]
-Check = Callable[[Outputs], bool]
-RUNS = "the model runs"
+Check = Callable[[Outputs], Agreement | bool]
+RUNS, NOT_ENOUGH = "the model runs", "that alone is not enough"
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """What trying a fix showed. It is true if the model ran and passed the check, if there was one.
+
+    `feeds` are the user's inputs before the `edits`, from which one can tell what an edit drops.
+    """
+
+    ran: bool
+    check: Agreement | bool | None = None
+    edits: tuple[Edit, ...] = ()
+    feeds: Feeds | None = None
+
+    def __bool__(self) -> bool:
+        return self.ran and (self.check is None or bool(self.check))
+
+    def fix(self, text: str, outcome: str = RUNS, otherwise: str | None = NOT_ENOUGH) -> Fix:
+        """The fix that was tried. Its outcome is `outcome` if it worked, and else `otherwise`."""
+        return Fix(text, bool(self), self.edits, outcome if self else otherwise)
+
+
+class CachedSession:
+    """A session that stays open. If the model does not load, every run raises that `refusal`."""
+
+    def __init__(self, graph: Graph, options: Options) -> None:
+        self._session: AnySession | None = None
+        self.refusal: ExecutionError | None = None
+        try:
+            self._session = open_model(graph, options)
+        except ExecutionError as error:
+            self.refusal = error
+        typed = zip(self._session.names, self._session.types, strict=True) if self._session else ()
+        self.float_outputs = [id for id, t in typed if t.kind == "tensor" and is_float(t.dtype)]
+
+    def run(self, feeds: Feeds, *, brief: bool = False) -> Outputs:
+        if self._session is None:
+            assert self.refusal
+            raise ExecutionError(self.refusal.stage, self.refusal.raw)
+        return dict(zip(self._session.names, self._session.run(feeds, brief=brief), strict=True))
 
 
 class Trials:
-    """Runs of one model, untouched, with and without edits. `options` say how it is optimised."""
+    """Runs of one model, with and without edits. `options` say how it is optimized."""
 
     def __init__(self, graph: Graph, feeds: Feeds, options: Options) -> None:
         self.graph, self.feeds, self.options = graph, feeds, options
-        self._session: AnySession | ExecutionError | None = None
 
-    def outputs(self, edits: Sequence[Edit] = ()) -> dict[str, Value]:
-        """Raises ExecutionError."""
-        return next(iter(self.repeated(edits, 1)))
+    def outputs(self) -> Outputs:
+        """The outputs without any edit. Raises ExecutionError."""
+        return self._session.run(self.feeds)
 
-    def repeated(self, edits: Sequence[Edit], times: int) -> list[dict[str, Value]]:
-        """The outputs of several runs of one session."""
-        graph, feeds = apply_edits(self.graph, self.feeds, edits)
-        session = self._own_session() if graph is self.graph else open_model(graph, self.options)
-        return [dict(zip(session.names, session.run(feeds), strict=True)) for _ in range(times)]
-
-    def passes(self, edits: Sequence[Edit], check: Check | None = None) -> bool:
+    def attempt(
+        self, edits: Sequence[Edit] = (), check: Check | None = None, *, twice: bool = False
+    ) -> Evidence:
+        """Run with the edits. With `twice`, the check is that a second run gives the same."""
         try:
-            outputs = self.outputs(edits)
+            graph, feeds = apply_edits(self.graph, self.feeds, edits)
+            session = self._session if graph is self.graph else CachedSession(graph, self.options)
+            outputs = session.run(feeds)
+            # Only a second run of the same session draws new random numbers.
+            again = compare_outputs(session.run(feeds), outputs) if twice else None
         except ExecutionError:
-            return False
-        return check is None or check(outputs)
+            return Evidence(False, None, tuple(edits), self.feeds)
+        return Evidence(True, check(outputs) if check else again, tuple(edits), self.feeds)
+
+    def passes(self, edits: Sequence[Edit]) -> bool:
+        return bool(self.attempt(edits))
+
+    def verify(self, fix: Fix, check: Check | None = None, outcome: str = RUNS) -> Fix:
+        """The fix, with what trying it showed."""
+        return self.attempt(fix.edits, check).fix(fix.text, outcome) if fix.edits else fix
 
     def first_that_works(
         self, fixes: Iterable[Fix], check: Check | None = None, outcome: str = RUNS
     ) -> Fix | None:
-        for fix in fixes:
-            if fix.edits and self.passes(fix.edits, check):
-                return replace(fix, verified=True, outcome=outcome)
-        return None
+        tried = (self.verify(fix, check, outcome) for fix in fixes)
+        return next((fix for fix in tried if fix.verified), None)
 
-    def verify(self, fix: Fix, check: Check | None = None, outcome: str = RUNS) -> Fix:
-        """The fix, with what trying it showed."""
-        if not fix.edits:
-            return fix
-        return self.first_that_works([fix], check, outcome) or replace(
-            fix, outcome="that alone is not enough"
-        )
+    def repeated(self, edits: Sequence[Edit], times: int) -> list[Outputs]:
+        return [self.outputs() for _ in range(times)]
 
-    def _own_session(self) -> AnySession:
-        if self._session is None:
-            try:
-                self._session = open_model(self.graph, self.options)
-            except ExecutionError as error:
-                self._session = error
-        if isinstance(self._session, ExecutionError):
-            raise self._session
-        return self._session
+    @cached_property
+    def _session(self) -> CachedSession:
+        return CachedSession(self.graph, self.options)

@@ -6,7 +6,7 @@ import pytest
 
 from onnxscope.comparison.patterns import pattern_of
 from onnxscope.errors import OnnxscopeError
-from onnxscope.verification.metrics import FLOAT32, Tolerance, error_of, measure
+from onnxscope.verification import FLOAT32, Tolerance, error_of, measure
 
 NOISE = np.random.default_rng(0).normal(size=(2, 6, 6)).astype(np.float32)
 

@@ -7,10 +7,9 @@ import numpy as np
 
 from onnxscope.inputs import Value
 from onnxscope.runtime import Slot
-from onnxscope.verification import Array, is_float
+from onnxscope.verification import BERT_FILL, Array, is_float, is_mask_fill
 
 _ELEMENTS = 256
-_LARGEST = 1e4  # A mask's fill would drown every other element.
 
 
 @lru_cache(maxsize=256)
@@ -23,10 +22,10 @@ def sketch(value: Value) -> Array | None:
         return None
     flat = value.reshape(-1)
     sample = (flat[_positions(flat.size)] if flat.size > _ELEMENTS else flat).astype(np.float64)
-    if not np.abs(sample).max(initial=0) < _LARGEST:
+    if not np.abs(sample).max(initial=0) < -BERT_FILL:  # A fill would drown every other element.
         sample = np.nan_to_num(sample, nan=0.12345, posinf=1e30, neginf=-1e30)
         if is_float(value.dtype.name):
-            sample[(sample <= -1e9) | (np.abs(sample + _LARGEST) < 100)] = -1
+            sample[is_mask_fill(sample)] = -1
         sample = sample.clip(-1e30, 1e30)
     return sample
 

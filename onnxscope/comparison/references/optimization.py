@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from onnxscope.display import join_words
 from onnxscope.errors import ModelError
-from onnxscope.findings import Finding, Fix
+from onnxscope.findings import Finding
 from onnxscope.graph import Address
 from onnxscope.inputs import Value, type_of
 from onnxscope.runtime import ExecutionError, Failure, Run, Slot, may_be_random, run_untouched
 from onnxscope.runtime.capture import capture
 from onnxscope.runtime.ort import find_culprits, optimized_graph
 from onnxscope.runtime.store import Store, keep_value
-from onnxscope.verification import Tolerance, coarsest, measure, precision_of
+from onnxscope.verification import Evidence, Tolerance, compare_outputs, precision_of_run
 
 
 def as_optimized(run: Run) -> tuple[Run, frozenset[str]]:
@@ -54,13 +54,10 @@ def optimizer_finding(run: Run, tolerance: Tolerance, whose: str) -> Finding | N
     """Which optimizers take a run's outputs away from those of a plain one, if any do."""
     if run.options.optimization == "none":
         return None
-    precision = coarsest(*(precision_of(slot.type.dtype) for slot in run.slots.values()))
+    precision = precision_of_run(run)
 
     def agree(outputs: dict[str, Value], plain: dict[str, Value]) -> bool:
-        return all(
-            measure(outputs[id], value, tolerance, precision=precision).match
-            for id, value in plain.items()
-        )
+        return bool(compare_outputs(outputs, plain, tolerance, precision))
 
     culprits = find_culprits(run.graph, run.inputs, run.options, agree)
     if culprits is None:
@@ -74,10 +71,10 @@ def optimizer_finding(run: Run, tolerance: Tolerance, whose: str) -> Finding | N
         cause=f"the optimizer{'s' * (len(names) > 1)} {join_words(names, most=8)}"
         if names
         else None,
-        fix=Fix(
+        # The search has run both settings, and found that they agree.
+        fix=Evidence(ran=True, check=True).fix(
             f"pass disabled_optimizers={names} to InferenceSession, or {lower}" if names else lower,
-            verified=True,
-            outcome=outcome,
+            outcome,
         ),
         details=(("level", culprits.level),),
     )

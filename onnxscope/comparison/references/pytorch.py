@@ -12,10 +12,10 @@ from onnxscope.comparison.references.pytorch_scopes import SAME_VALUE, Scopes
 from onnxscope.comparison.references.pytorch_weights import weight_changes
 from onnxscope.display import count, join_words
 from onnxscope.errors import NotFoundError, did_you_mean
-from onnxscope.findings import Finding, Fix
+from onnxscope.findings import Finding
 from onnxscope.graph import Address
 from onnxscope.runtime.store import Store
-from onnxscope.verification import Tolerance, coarsest, measure, precision_of
+from onnxscope.verification import Evidence, Tolerance, compare_outputs, measure, precision_of_run
 
 
 class ModuleReference:
@@ -83,29 +83,26 @@ class ModuleReference:
             if at in before
         ):
             return None
-        precision = coarsest(*(precision_of(slot.type.dtype) for slot in run.slots.values()))
-        results = [
-            measure(run[id], calm.outputs[place].read(), tolerance, precision=precision)
-            for id, place in self._outputs(calm)
-        ]
-        mended = bool(results) and all(result.match for result in results)
-        largest = max((result.max_abs or 0 for result in results), default=0)
+        expected = {id: calm.outputs[place].read() for id, place in self._outputs(calm)}
+        outputs = {id: run[id] for id in expected}
+        agreement = compare_outputs(outputs, expected, tolerance, precision_of_run(run))
+        mended = Evidence(ran=bool(expected), check=agreement)
+        largest = max((found.max_abs or 0 for found in agreement.metrics.values()), default=0)
         kinds = [type(part).__name__ for part in training]
         active = [kind for kind in kinds if "Dropout" in kind or "BatchNorm" in kind]
         which = join_words(
             count(active.count(kind), f"{kind} module") for kind in dict.fromkeys(active)
         )
-        result = "match, within" if mended else "still differ, by up to"
         return Finding(
             kind="mismatch",
             severity="error",
             message="the PyTorch reference is in training mode"
             + (", and the export is fine" if mended else ""),
             cause=f"training mode changes what it computes{f': it has {which}' if which else ''}",
-            fix=Fix(
+            fix=mended.fix(
                 "call .eval() on the module before comparing",
-                verified=mended,
-                outcome=f"in eval mode the outputs {result} {largest:.2g}",
+                f"in eval mode the outputs match, within {largest:.2g}",
+                f"in eval mode the outputs still differ, by up to {largest:.2g}",
             ),
         )
 

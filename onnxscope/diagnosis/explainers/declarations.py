@@ -1,7 +1,7 @@
 """invalid_model: declared types that the run contradicts, and whether that does harm."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from onnxscope.diagnosis.context import Context
 from onnxscope.display import count, join_words
@@ -66,19 +66,19 @@ def harmful(
     context: Context, found: Sequence[Contradiction], harm: str, check: Check | None = None
 ) -> Finding | None:
     """The finding, if correcting the declarations is what mends the user's own run."""
-    if not found or not context.as_user.passes([c.edit for c in found], check):
+    if not found or not (evidence := context.as_user.attempt([c.edit for c in found], check)):
         return None
     suspects = sorted(found, key=lambda contradiction: not contradiction.certain)
     alone = (
         c
         for c in suspects[:_MOST_TRIED_ALONE]
-        if len(found) == 1 or context.as_user.passes([c.edit], check)
+        if len(found) == 1 or context.as_user.attempt([c.edit], check)
     )
     first = next(alone, suspects[0])
     ordered = [first, *(c for c in suspects if c is not first)]
     outcome = RUNS if check is None else "the outputs are right"
     cause = f"onnxruntime trusts the declaration, and {harm}. With every tensor exposed it runs"
-    return _finding(ordered, "error", cause, replace(_fix(ordered), verified=True, outcome=outcome))
+    return _finding(ordered, "error", cause, evidence.fix(_fix(ordered).text, outcome))
 
 
 def _contradiction(

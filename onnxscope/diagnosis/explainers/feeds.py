@@ -15,6 +15,7 @@ from onnxscope.findings import Edit, Finding, Fix, Source
 from onnxscope.graph import Graph, ValueType
 from onnxscope.inputs import FeedProblem, check_feeds
 from onnxscope.transforms import Feeds, apply_edits
+from onnxscope.verification import RUNS, Evidence
 
 _NOT_NAMES = {"?", "*", "-1", "None", "none", "unk", "unknown", "dynamic"}
 _MOST_PERMUTED_AXES = 5
@@ -46,12 +47,12 @@ def explain(context: Context) -> list[Finding]:
     misshapen = {problem.name for problem in problems if problem.kind in ("rank", "size")}
     slips += _shared_dims(graph, {n: v for n, v in renamed.items() if n not in misshapen})
     edits = [edit for slip in slips for edit in slip.fix.edits]
-    runs = bool(slips) and all(slip.fix.edits for slip in slips) and _runs_with(context, edits)
+    evidence = _attempt(context, edits) if slips and all(s.fix.edits for s in slips) else None
     habits: dict[object, list[Slip]] = {}
     for slip in slips:
         habits.setdefault(slip.habit or slip.message, []).append(slip)
     slips = list(map(_merged, habits.values()))
-    outcome = "the model runs" if len(slips) == 1 else "with all of these, the model runs"
+    outcome = RUNS if len(slips) == 1 else f"with all of these, {RUNS}"
     return [
         Finding(
             kind="bad_feed",
@@ -59,7 +60,9 @@ def explain(context: Context) -> list[Finding]:
             message=slip.message,
             cause=slip.cause,
             sources=slip.sources,
-            fix=replace(slip.fix, verified=True, outcome=outcome) if runs else slip.fix,
+            fix=replace(evidence, edits=slip.fix.edits).fix(slip.fix.text, outcome)
+            if evidence
+            else slip.fix,
         )
         for slip in slips
     ]
@@ -79,9 +82,9 @@ def _merged(slips: list[Slip]) -> Slip:
     )
 
 
-def _runs_with(context: Context, edits: list[Edit]) -> bool:
+def _attempt(context: Context, edits: list[Edit]) -> Evidence | None:
     graph, feeds = apply_edits(context.graph, context.feeds, edits)
-    return not any(_shared_dims(graph, feeds)) and context.as_user.passes(edits)
+    return None if any(_shared_dims(graph, feeds)) else context.as_user.attempt(edits)
 
 
 def _renames(graph: Graph, feeds: Feeds) -> dict[str, str]:

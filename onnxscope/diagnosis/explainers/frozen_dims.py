@@ -25,7 +25,7 @@ from onnxscope.shapes.frozen_dims import free_reshapes
 _EXPORT_AGAIN = "read that size from the tensor's shape, and export again"
 
 
-def baked_size(
+def blame_frozen_dim(
     context: Context, clash: Clash, remedy: Remedy | None, axes: Sequence[DimOrigin]
 ) -> Blame | None:
     graph, analysis = context.graph, context.analysis
@@ -80,9 +80,9 @@ def _pinning_constant(
         if isinstance(dim, int) or not any(is_dynamic_input(context.run, o) for o in origins):
             if any(is_learned(context.graph, origin) for origin in origins):
                 return None
-            baked = [origin for origin in origins if origin.kind in ("constant", "weight")]
-            baked = [origin for origin in baked if not _splits_a_weight(context, clash, origin)]
-            return min(baked, key=lambda o: not (remedy and o.value == remedy.size), default=None)
+            frozen = [origin for origin in origins if origin.kind in ("constant", "weight")]
+            frozen = [origin for origin in frozen if not _splits_a_weight(context, clash, origin)]
+            return min(frozen, key=lambda o: not (remedy and o.value == remedy.size), default=None)
     return None
 
 
@@ -121,8 +121,8 @@ def _constant_of(
 ) -> DimOrigin | None:
     trace = context.tracer.extents.at(clash.failure.iterations)
     requested = trace.facts[reshape.inputs[1]].values or ()
-    baked = [o for dim in requested for o in trace.origins_of(dim) if o.kind == "constant"]
-    found = min(baked, key=lambda o: not (remedy and o.value == remedy.size), default=None)
+    frozen = [o for dim in requested for o in trace.origins_of(dim) if o.kind == "constant"]
+    found = min(frozen, key=lambda o: not (remedy and o.value == remedy.size), default=None)
     on_the_way = (
         o for o in clash.origins if found and (o.tensor, o.index) == (found.tensor, found.index)
     )

@@ -119,9 +119,9 @@ def _too_long(context: Context, indexing: Indexing, length: Trace, size: Trace) 
     if found is None:
         cause = f"the index grows with {where}, which has length {fed:,}"
         return Blame(length, cause, others=size.sources[:1])
-    limit, edits = found
+    limit, evidence = found
     cause = f"{where} has length {fed:,}, and this table limits it to {limit:,}"
-    fix = Fix(f"shorten that axis to at most {limit:,}", True, edits, f"at {limit:,}, {RUNS}")
+    fix = evidence.fix(f"shorten that axis to at most {limit:,}", f"at {limit:,}, {RUNS}")
     return Blame(length, cause, fix, size.sources[:1])
 
 
@@ -145,11 +145,13 @@ def _too_short(context: Context, indexing: Indexing, index: Trace, size: Trace) 
     cause = (
         f"the model reads position {indexing.value}, but {where} has only length {source.value:,}"
     )
-    edits = working_resizing(context, source.name, source.axis, needed)
-    fix = edits and Fix(
-        f"lengthen that axis to at least {needed:,}", True, edits, f"at {needed:,}, {RUNS}"
-    )
-    return Blame(size, cause, fix or None, index.sources[:1])
+    return Blame(size, cause, _lengthened(context, source, needed), index.sources[:1])
+
+
+def _lengthened(context: Context, source: Source, size: int, text: str = "") -> Fix | None:
+    evidence = working_resizing(context, source.name, source.axis or 0, size)
+    text = text or f"lengthen that axis to at least {size:,}"
+    return evidence.fix(text, f"at {size:,}, {RUNS}") if evidence else None
 
 
 def _table_too_short(indexing: Indexing, index: Trace, size: Trace) -> Blame:
@@ -165,37 +167,13 @@ def _table_too_short(indexing: Indexing, index: Trace, size: Trace) -> Blame:
 
 def _empty_table(context: Context, size: Trace) -> Blame:
     source = size.source
-    if source.kind == "input_dim" and source.axis is not None and source.value == 0:
-        edits = working_resizing(context, source.name, source.axis, 1)
-        fix = Fix(
-            "feed at least one element on that axis",
-            bool(edits),
-            edits or (),
-            (edits and f"at 1, {RUNS}") or None,
-        )
-        return Blame(
-            size,
-            f"the table is empty because {axis_text(context, source.name, source.axis)} is",
-            fix,
-        )
     if source.kind == "input_dim" and source.axis is not None:
-        tries = (
-            (n, working_resizing(context, source.name, source.axis, n))
-            for n in range(source.value + 1, source.value + 5)
-        )
-        found = next(
-            (
-                Fix(f"lengthen that axis to at least {n}", True, e, f"at {n}, {RUNS}")
-                for n, e in tries
-                if e
-            ),
-            None,
-        )
-        return Blame(
-            size,
-            f"the table is empty because {axis_text(context, source.name, source.axis)} is too short",
-            found,
-        )
+        cause = f"the table is empty because {axis_text(context, source.name, source.axis)} is"
+        if source.value == 0:
+            text = "feed at least one element on that axis"
+            return Blame(size, cause, _lengthened(context, source, 1, text) or Fix(text))
+        fixes = (_lengthened(context, source, source.value + more) for more in range(1, 5))
+        return Blame(size, f"{cause} too short", next(filter(None, fixes), None))
     if source.kind == "node":
         cause = f"the table is empty because {source.name} gave nothing for these inputs"
         return Blame(size, cause, Fix("handle the empty case before indexing"))

@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from onnxscope.checks.model import random_findings
 from onnxscope.diagnosis.context import Context
-from onnxscope.findings import Finding, Fix
+from onnxscope.findings import Finding
 from onnxscope.provenance import Step
-from onnxscope.runtime import ExecutionError, may_be_random
+from onnxscope.runtime import may_be_random
 
 
 def explain(context: Context) -> Iterator[Finding]:
@@ -22,11 +20,10 @@ def explain(context: Context) -> Iterator[Finding]:
     ]
     for finding in random_findings(drawing):
         fix = finding.fix
-        yield (
-            replace(finding, fix=_verified(context, fix))
-            if fix and fix.edits and not context.run.failure
-            else finding
-        )
+        if fix and fix.edits and not context.run.failure:
+            evidence = context.unoptimized.attempt(fix.edits, twice=True)
+            fix = evidence.fix(fix.text, "with the flag off, two runs agree", None)
+        yield replace(finding, fix=fix)
 
 
 def _draws(step: Step) -> bool:
@@ -34,18 +31,3 @@ def _draws(step: Step) -> bool:
         return True
     has_ratio = not step.node.input(1) or bool(step.input(1).array.any())
     return has_ratio and bool(step.input(2).array.any())
-
-
-def _verified(context: Context, fix: Fix) -> Fix:
-    try:
-        # Only a second run of one session shows a new draw.
-        first, second = context.unoptimized.repeated(fix.edits, 2)
-    except ExecutionError:
-        return fix
-    if all(
-        np.array_equal(first[name], second[name])
-        for name in first
-        if isinstance(first[name], np.ndarray)
-    ):
-        return replace(fix, verified=True, outcome="with the flag off, two runs agree")
-    return fix

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from onnxscope.diagnosis import input_sizes
 from onnxscope.diagnosis.context import Context
-from onnxscope.diagnosis.explainers.frozen_dims import baked_size
+from onnxscope.diagnosis.explainers.frozen_dims import blame_frozen_dim
 from onnxscope.diagnosis.explainers.size_conflicts import (
     PINNING,
     Blame,
@@ -22,7 +22,6 @@ from onnxscope.display import join_words, shape_text
 from onnxscope.findings import Edit, Fix
 from onnxscope.provenance import is_dynamic_input
 from onnxscope.shapes import DimOrigin, source_of
-from onnxscope.verification import RUNS
 
 
 def blame_for(context: Context, clash: Clash) -> Blame:
@@ -35,7 +34,9 @@ def blame_for(context: Context, clash: Clash) -> Blame:
     if not axes:
         return _fault_of_the_model(context, clash)
     remedy = find_remedy(context, clash, axes)
-    return baked_size(context, clash, remedy, axes) or _wrong_size(context, clash, remedy, axes)
+    return blame_frozen_dim(context, clash, remedy, axes) or _wrong_size(
+        context, clash, remedy, axes
+    )
 
 
 def _dynamic_axes(context: Context, clash: Clash) -> list[DimOrigin]:
@@ -70,13 +71,12 @@ def _wrong_size(
         f"{axis_text(context, axis.tensor, axis.axis or 0)} has size {axis.value:,}, and {needed}"
     )
     shape = list(context.input_shapes[axis.tensor])
-    for edit in remedy.edits:
+    for edit in remedy.evidence.edits:
         if edit.target == axis.tensor:
             shape[edit.arguments["axis"]] = edit.arguments["size"]
     nearest = ", the nearest that works" if remedy.is_nearest else ""
     text = f"give that axis size {size:,}{nearest}: {axis.tensor} {shape_text(shape)}"
-    outcome = RUNS if remedy.verified else "that alone is not enough"
-    return blame_on(context, axis, clash, cause, Fix(text, remedy.verified, remedy.edits, outcome))
+    return blame_on(context, axis, clash, cause, remedy.evidence.fix(text))
 
 
 def _broken_limit(context: Context, axis: DimOrigin) -> str | None:

@@ -8,20 +8,19 @@ from dataclasses import dataclass, replace
 from onnxscope.diagnosis import input_sizes
 from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.size_conflicts import PINNING, Clash
-from onnxscope.diagnosis.input_sizes import Edits
 from onnxscope.shapes import Constraint, DimOrigin, Side, sizes_near
+from onnxscope.verification import Evidence
 
 _MOST_PROBED_AXES = 3
 
 
 @dataclass(frozen=True, slots=True)
 class Remedy:
-    """At `size`, with these edits, the axis is no longer in the way. `sizes` are inference's symbols."""
+    """A size for an input axis, and what running with it showed. `sizes` are inference's symbols."""
 
     axis: DimOrigin
     size: int
-    edits: Edits
-    verified: bool
+    evidence: Evidence
     sizes: Mapping[str, int] | None = None
     is_nearest: bool = True
 
@@ -34,23 +33,23 @@ def symbol_of(context: Context, origin: DimOrigin) -> str | None:
 
 def find_remedy(context: Context, clash: Clash, axes: Sequence[DimOrigin]) -> Remedy | None:
     inferred: list[Remedy] = []
-    for remedy in _inferred_remedies(context, clash, axes):
-        if any(remedy.sizes == tried.sizes for tried in inferred):
-            continue
-        inferred.append(remedy)
-        if context.trials.passes(remedy.edits):
-            return replace(remedy, verified=True)
+    for axis, size, sizes, is_nearest in _inferred_sizes(context, clash, axes):
+        if all(sizes != tried.sizes for tried in inferred):
+            evidence = context.trials.attempt(input_sizes.edits_for_sizes(context, sizes))
+            inferred.append(Remedy(axis, size, evidence, sizes, is_nearest))
+            if evidence:
+                return inferred[-1]
     sides = (clash.constraint.left, clash.constraint.right) if clash.constraint else ()
     hints = [int(side.dim) for side in sides if isinstance(side.dim, int)]
     for axis in ([remedy.axis for remedy in inferred[:1]] or axes)[:_MOST_PROBED_AXES]:
         if found := input_sizes.nearest_that_works(context, axis.tensor, axis.axis or 0, hints):
-            return Remedy(axis, *found, verified=True)
+            return Remedy(axis, *found)
     return inferred[0] if inferred else None
 
 
-def _inferred_remedies(
+def _inferred_sizes(
     context: Context, clash: Clash, axes: Sequence[DimOrigin]
-) -> Iterator[Remedy]:
+) -> Iterator[tuple[DimOrigin, int, Mapping[str, int], bool]]:
     """Change one dim; failing that, several, as when both height and width are off."""
     analysis, fed = context.analysis, context.sizes
     symbols = {name: axis for axis in axes if (name := symbol_of(context, axis))}
@@ -59,8 +58,7 @@ def _inferred_remedies(
         square = {**fed, name: fed[other]}
         is_pair = axis.tensor == partner.tensor and axis.axis and partner.axis
         if is_pair and _pins_a_product(clash) and not analysis.violated(square):
-            edits = input_sizes.edits_for_sizes(context, square)
-            yield Remedy(axis, fed[other], edits, False, square, is_nearest=False)
+            yield axis, fed[other], square, False
     strict = _strict_constraints(context, clash)
     for constraints in (strict, analysis.input_constraints):
         alone = [sizes_near(fed, constraints, fed.keys() - {name}) for name in symbols]
@@ -71,8 +69,7 @@ def _inferred_remedies(
             )
         for sizes in found:
             if changed := [name for name in symbols if sizes[name] != fed[name]]:
-                edits = input_sizes.edits_for_sizes(context, sizes)
-                yield Remedy(symbols[changed[0]], sizes[changed[0]], edits, False, sizes)
+                yield symbols[changed[0]], sizes[changed[0]], sizes, True
 
 
 def _strict_constraints(context: Context, clash: Clash) -> list[Constraint]:

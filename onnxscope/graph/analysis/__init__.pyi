@@ -22,9 +22,11 @@ from .ops import QUANTIZE_OPS as QUANTIZE_OPS
 from .ops import RANKING_OPS as RANKING_OPS
 from .ops import RECURRENT_OPS as RECURRENT_OPS
 from .ops import REPEAT_OPS as REPEAT_OPS
+from .ops import SCATTER_OPS as SCATTER_OPS
 from .ops import SHAPE_OPS as SHAPE_OPS
 from .ops import SOFTMAX_OPS as SOFTMAX_OPS
 from .ops import op_set as op_set
+from .ops import operand_role as operand_role
 from .ops import operands as operands
 from .roles import Lookup as Lookup
 from .roles import belongs_to as belongs_to
@@ -36,6 +38,7 @@ from .traversal import downstream as downstream
 from .traversal import edges_into as edges_into
 from .traversal import postorder as postorder
 from .traversal import reachable as reachable
+from .traversal import upstream as upstream
 from .usage import tensors_that_matter as tensors_that_matter
 from .usage import unused_inputs as unused_inputs
 from .weight_flow import MOST_SETTING_ELEMENTS as MOST_SETTING_ELEMENTS

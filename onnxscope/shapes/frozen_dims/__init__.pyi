@@ -1,4 +1,4 @@
-from .frozen_constants import still_baked as still_baked
+from .frozen_constants import frozen_constants_of as frozen_constants_of
 from .reshape_search import FreedReshapes as FreedReshapes
 from .reshape_search import free_reshapes as free_reshapes
 from .reshape_search import same_node as same_node

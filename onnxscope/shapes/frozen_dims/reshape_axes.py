@@ -1,7 +1,7 @@
-"""Carries the dynamic sizes of a Reshape's data through to the axes of its result.
+"""Works out which output axes of a Reshape receive the dynamic sizes of its input.
 
-A Reshape keeps the row-major order of its elements. So the data's shape is one row of factors,
-and the result's axes, at the sizes that work, say where that row is cut.
+A Reshape keeps its elements in row-major order. So the input shape is a sequence of factors, and
+the output shape at the export's sizes says where that sequence is cut into axes.
 """
 
 import math
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Varying:
-    """A size that follows `axis` of `tensor`, and is `working` where the model works."""
+    """A dynamic size, read from `axis` of `tensor`: `working` at export, and `wanted` now."""
 
     name: str
     tensor: str
@@ -30,21 +30,21 @@ def wanted_shape(layout: Layout) -> tuple[int, ...]:
 
 
 def layouts(factors: Sequence[Factor], result: Sequence[int]) -> Iterator[Layout]:
-    """Each way to deal the factors out to axes of these sizes, the likeliest first.
+    """Each way to group the factors into axes of these sizes, the likeliest first.
 
     There are several only where a dynamic size is 1, since that fits anywhere.
     """
     if result:
         row = tuple(factor for factor in factors if factor != 1)
-        yield from _dealt(row, tuple(result), (), result[0])
+        yield from _groupings(row, tuple(result), (), result[0])
 
 
-def _dealt(row: Axis, sizes: tuple[int, ...], axis: Axis, room: int) -> Iterator[Layout]:
-    """`axis` is being filled to `sizes[0]`, and still lacks the factor `room`."""
+def _groupings(row: Axis, sizes: tuple[int, ...], axis: Axis, room: int) -> Iterator[Layout]:
+    """Group the factors in `row`. The current `axis` reaches `sizes[0]` when multiplied by `room`."""
 
     def closed() -> Iterator[Layout]:
         if sizes[1:]:
-            yield from ((axis, *rest) for rest in _dealt(row, sizes[1:], (), sizes[1]))
+            yield from ((axis, *rest) for rest in _groupings(row, sizes[1:], (), sizes[1]))
         elif not row:
             yield (axis,)
 
@@ -55,14 +55,15 @@ def _dealt(row: Axis, sizes: tuple[int, ...], axis: Axis, room: int) -> Iterator
     size = first if isinstance(first, int) else first.working
     if room > 1:
         if room % size == 0:
-            yield from _dealt(rest, sizes, (*axis, first), room // size)
+            yield from _groupings(rest, sizes, (*axis, first), room // size)
         elif isinstance(first, int) and first % room == 0:
-            yield from _dealt((first // room, *rest), sizes, (*axis, room), 1)
+            yield from _groupings((first // room, *rest), sizes, (*axis, room), 1)
     elif size > 1:
         yield from closed()
     else:
-        # It would rather have an axis of its own, or lead the next; but the last holds features.
+        # A dynamic size of 1 prefers its own axis, then the front of the next one. It joins the
+        # last axis least readily, since that holds the features.
         stays = (sizes[0] == 1 and not axis) or (len(sizes) == 2 and sizes[1] > 1)
-        ways = [_dealt(rest, sizes, (*axis, first), 1), closed()]
+        ways = [_groupings(rest, sizes, (*axis, first), 1), closed()]
         for way in ways if stays else reversed(ways):
             yield from way

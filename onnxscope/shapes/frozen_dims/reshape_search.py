@@ -1,8 +1,7 @@
-"""Rewrites the Reshape targets into which an export baked a size that should follow the inputs."""
+"""Rewrites the Reshape targets in which an export froze a size that should follow the inputs."""
 
 import itertools
 import math
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -23,8 +22,9 @@ from onnxscope.transforms import Target, with_reshape_targets
 Sizes = Mapping[str, int]
 Shape = tuple[int, ...]
 Dims = Sequence[object]
-Spelling = tuple[tuple[str, int], ...]
-_SEARCH_SECONDS, _SECONDS_FOR_EACH_NODE = 10, 0.002
+SizeHint = tuple[tuple[str, int], ...]
+# Each edit costs one shape inference of the whole model, so a small model is allowed more of them.
+_LEAST_INFERENCES, _MOST_NODES_INFERRED = 32, 200_000
 _MOST_ATTEMPTS = 24
 _MOST_GUESSES = 16
 _MOST_LAYOUTS = 4
@@ -45,9 +45,9 @@ class FreedReshapes:
 
 
 def free_reshapes(analysis: Analysis, working: Sizes, wanted: Sizes) -> FreedReshapes:
-    """Mend one Reshape after another, until inference has no objection to the wanted sizes.
+    """Edit one Reshape after another, until the `wanted` sizes violate no shape constraint.
 
-    Every shape stays as it was at the `working` sizes. If an objection is left, the result is the
+    Every shape stays as it was at the `working` sizes. If a violation is left, the result is the
     attempt that came furthest.
     """
     if not analysis.violated(wanted):
@@ -56,16 +56,16 @@ def free_reshapes(analysis: Analysis, working: Sizes, wanted: Sizes) -> FreedRes
 
 
 def traced_sizes(analysis: Analysis, near: Sizes) -> dict[str, int] | None:
-    """The sizes that work and are likeliest to be the export's own; of those, the nearest.
+    """Guess the input sizes at which the model was exported. Ties go to those closest to `near`.
 
-    A Reshape pins only the product of its sizes. Read at another split of it, the targets would
-    be freed in the wrong places, and the result would still run.
+    A Reshape fixes only the product of its sizes. With a wrong guess of the factors, the targets
+    would be freed in the wrong places, and the result would still run.
     """
-    evidence = _spelt_sizes(analysis)
+    evidence = _size_hints(analysis)
     found = [analysis.nearest_sizes(near)]
     for guess in list(dict.fromkeys(itertools.chain(*evidence)))[:_MOST_GUESSES]:
         sizes = analysis.nearest_sizes({**near, **dict(guess)}, fixed=dict(guess))
-        # A target may spell the product of two dims. That leaves 1 for the second, unspelt.
+        # A number in a target may be the product of two dims. Skip a guess that forces one to 1.
         rest = (name for name, size in (sizes or {}).items() if size == 1 != near.get(name))
         if all(name in dict(guess) or analysis.limits[name].max == 1 for name in rest):
             found.append(sizes)
@@ -76,16 +76,16 @@ def traced_sizes(analysis: Analysis, near: Sizes) -> dict[str, int] | None:
     return max(filter(None, found), key=support, default=None)
 
 
-def _spelt_sizes(analysis: Analysis) -> list[list[Spelling]]:
-    """Where the file has numbers for bounded input dims, the surest kind of evidence first.
+def _size_hints(analysis: Analysis) -> list[list[SizeHint]]:
+    """The sizes that the file suggests for bounded input dims, in three lists, the surest first.
 
-    Those are declarations; targets that restore some Reshape's data; and the axes that a Reshape
-    may keep at either end.
+    They come from declared shapes, from targets that restore the input shape of another Reshape,
+    and from the leading or trailing axes that a Reshape may leave unchanged.
     """
     graph, facts = analysis.graph, analysis.facts
     bounded = {name for name, limits in analysis.limits.items() if limits.max is not None}
 
-    def spellings(pairs: Iterable[tuple[Dims, Dims]]) -> list[Spelling]:
+    def hints(pairs: Iterable[tuple[Dims, Dims]]) -> list[SizeHint]:
         axes = (itertools.takewhile(_may_be_equal, zip(*pair, strict=False)) for pair in pairs)
         rows = (
             tuple((str(d), size) for d, size in row if isinstance(size, int) and str(d) in bounded)
@@ -104,7 +104,7 @@ def _spelt_sizes(analysis: Analysis) -> list[list[Spelling]]:
     )
     leading = ((data[:end], result) for data, result in own for end in range(len(data), 0, -1))
     trailing = ((data[::-1], result[::-1]) for data, result in own)
-    return list(map(spellings, (declared, restored, itertools.chain(leading, trailing))))
+    return list(map(hints, (declared, restored, itertools.chain(leading, trailing))))
 
 
 def _may_be_equal(dims: Dims) -> bool:
@@ -133,19 +133,17 @@ class _Search:
         self._splits: set[str] = set()
         for tensor in graph.inputs:
             self._axes(analysis, tensor.id)
-        self._deadline = (
-            time.thread_time() + _SEARCH_SECONDS + _SECONDS_FOR_EACH_NODE * len(self._places)
-        )
+        self._inferences_left = _LEAST_INFERENCES + _MOST_NODES_INFERRED // (len(self._places) or 1)
 
     def run(self) -> FreedReshapes:
         best: tuple[float, dict[str, Target], Analysis] = (-1, {}, self._first)
         attempts: list[dict[object, int]] = [{}]
         for _ in range(_MOST_ATTEMPTS):
-            if not attempts or best[0] == math.inf or time.thread_time() > self._deadline:
+            if not attempts or best[0] == math.inf or not self._inferences_left:
                 break
             choices = attempts.pop()
             targets, analysis, options = self._attempt(choices)
-            reached = self._first_objection(analysis)
+            reached = self._first_violation(analysis)
             if reached > best[0]:
                 best = reached, targets, analysis
             # Leave the choices before it as they are, so that no attempt is made twice.
@@ -167,9 +165,9 @@ class _Search:
         """The targets, their inference, and how many layouts each kind of Reshape offered."""
         targets: dict[str, Target] = {}
         options: dict[object, int] = {}
-        analysis, limit = self._first, self._first_objection(self._first)
+        analysis, limit = self._first, self._first_violation(self._first)
         for id, kind in self._kinds.items():
-            if self._places[id] > limit or time.thread_time() > self._deadline:
+            if self._places[id] > limit or not self._inferences_left:
                 break
             node = self._graph.node(id)
             found = self._layouts(analysis, node, is_edited=id in targets)
@@ -182,29 +180,30 @@ class _Search:
                 targets[id] = target
                 if kind not in options and self._reads_only_inputs(target):
                     later = (i for i, k in self._kinds.items() if k == kind and i not in targets)
-                    targets |= {i: target for i in later if self._is_baked_like(i, id)}
+                    targets |= {i: target for i in later if self._is_frozen_like(i, id)}
                 analysis = Analysis(with_reshape_targets(self._graph, targets))
-                limit = self._first_objection(analysis)
+                self._inferences_left -= 1
+                limit = self._first_violation(analysis)
             options.setdefault(kind, len(found))
             for dim, axis in zip(analysis.facts[node.outputs[0]].shape or (), layout, strict=False):
                 if not isinstance(dim, int) and len(axis) > 1:
                     self._factors[str(dim)] = axis
         return targets, analysis, options
 
-    def _first_objection(self, analysis: Analysis) -> float:
+    def _first_violation(self, analysis: Analysis) -> float:
         nodes = (analysis.graph.node(c.node) for c in analysis.violated(self._wanted))
         matches = (same_node(node, self._graph) for node in nodes)
         return min(
             (self._places[matched.id] if matched else 0 for matched in matches), default=math.inf
         )
 
-    def _is_baked_like(self, id: str, other: str) -> bool:
+    def _is_frozen_like(self, id: str, other: str) -> bool:
         requests = (self._first.facts[self._graph.node(i).inputs[1]].values for i in (id, other))
         one, two = (values and tuple(map(str, values)) for values in requests)
         return one == two and self._places[id] > self._places[other]
 
     def _layouts(self, analysis: Analysis, node: Node, *, is_edited: bool) -> list[Layout]:
-        """What the result may be. One that already fits comes first, unless it hides a size."""
+        """The possible output layouts. A target that fits is kept, unless its -1 absorbs a dim."""
         axes = self._axes(analysis, node.inputs[0])
         result = _shape(self._first, node.outputs[0], self._working)
         if axes is None or result is None:
@@ -223,7 +222,7 @@ class _Search:
         return found or self._stretched(axes, node, result)
 
     def _stretched(self, axes: Layout, node: Node, result: Shape) -> list[Layout]:
-        """A dynamic size that is split: a part with an input dim's size varies, or else the first."""
+        """Guess which part of a split dynamic axis varies: one sized like an input dim, or the first."""
         grown = math.prod(wanted_shape(axes)), math.prod(result)
         old = _shape(self._first, node.inputs[0], self._working) or ()
         changed = [at for at, size in enumerate(wanted_shape(axes)) if size != old[at]]
@@ -259,7 +258,7 @@ class _Search:
         )
 
     def _target(self, analysis: Analysis, node: Node, layout: Layout) -> Target | None:
-        """0 and -1 where they are enough; else sizes that are read from other tensors' shapes."""
+        """The new target. It uses 0 and -1 if they suffice, or else reads other tensors' shapes."""
         data = self._axes(analysis, node.inputs[0]) or ()
         shape: list[int | str] = []
         sizes: dict[str, list[Any]] = {}
@@ -283,7 +282,7 @@ class _Search:
 
 
 def same_node(node: Node, graph: Graph) -> Node | None:
-    """In another version of the model. Without a name, a node's id moves as others are added."""
+    """The node in another version of the model, found by its output, since unnamed ids shift."""
     made = next(filter(None, node.outputs), "")
     return graph.producer(made) if graph.has_tensor(made) else None
 
@@ -298,7 +297,7 @@ def _shape(analysis: Analysis, id: str, sizes: Sizes) -> Shape | None:
 
 
 def _kept(axes: Layout, old: Shape, sizes: Shape) -> list[Axis]:
-    """Axes of these sizes. While they repeat the `old` ones, they are those, and stay dynamic."""
+    """Axes of these sizes. The leading ones that equal the `old` shape stay dynamic."""
     same = [axis for at, axis in enumerate(axes, 1) if old[:at] == sizes[:at]]
     return [*same, *((size,) for size in sizes[len(same) :])]
 
@@ -308,7 +307,7 @@ def _number(factor: Factor) -> Factor:
 
 
 def _orders(axes: Layout) -> Iterator[Sequence[Sequence[Any]]]:
-    """The factors as they were merged; then, since that may be another tensor's order, others."""
+    """The orders in which each axis may hold its factors, starting with the recorded one."""
     if max(map(len, axes), default=0) > _MOST_PERMUTED:
         return iter([axes])
     return itertools.islice(itertools.product(*map(itertools.permutations, axes)), 64)
@@ -332,7 +331,7 @@ def _sources(target: Target) -> set[str]:
 
 
 def _can_read(node: Node, id: str) -> bool:
-    """A body sees the tensors around it. A function sees only its own."""
+    """Whether a tensor is in a node's scope. A subgraph sees outer tensors; a function does not."""
     home, graph = node.graph.tensor(id).graph, node.graph
     while graph is not home and graph.owner and not graph.owner.is_call:
         graph = graph.owner.graph

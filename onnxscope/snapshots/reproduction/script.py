@@ -2,10 +2,11 @@
 
 import re
 
-from onnxscope.graph import ValueType, is_float
+from onnxscope.graph import ValueType
 from onnxscope.runtime.ort import is_exotic
 from onnxscope.snapshots.reproduction.candidates import Candidate
 from onnxscope.snapshots.reproduction.targets import Target
+from onnxscope.verification import FLOAT32, coarsest, precision_of
 
 _LEVELS = {
     "none": "ORT_DISABLE_ALL",
@@ -111,8 +112,6 @@ _PURPOSES = {
     "mismatch": "Holds the model's outputs against those of a reference.",
     "outputs": "Holds the model's outputs against those that were captured.",
 }
-_TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 2e-2}
-_COARSE_TOLERANCE = 1e-1
 
 
 def script_for(target: Target, candidate: Candidate) -> str:
@@ -156,8 +155,7 @@ def script_for(target: Target, candidate: Candidate) -> str:
 
 def _tolerance(types: list[ValueType]) -> tuple[float, float]:
     """Another machine rounds in other places."""
-    floats = [type.dtype for type in types if type.dtype and is_float(type.dtype)]
-    rtol = max((_TOLERANCES.get(dtype, _COARSE_TOLERANCE) for dtype in floats), default=1e-4)
+    rtol = coarsest(*(precision_of(type.dtype) for type in types)).rtol or FLOAT32.rtol
     return rtol, rtol / 10
 
 
