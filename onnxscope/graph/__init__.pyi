@@ -4,6 +4,7 @@ from .attribute_defaults import attributes_with_defaults as attributes_with_defa
 from .elements import FUNCTION_BODY as FUNCTION_BODY
 from .elements import Fault as Fault
 from .elements import Node as Node
+from .elements import Op as Op
 from .elements import Stored as Stored
 from .elements import Tensor as Tensor
 from .elements import schema_of as schema_of

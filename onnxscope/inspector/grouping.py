@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 
 from onnxscope.graph import Node
-from onnxscope.graph.analysis import postorder, reachable
+from onnxscope.graph.analysis import CAST_OPS, MOVE_OPS, SHAPE_OPS, op_set, postorder, reachable
 from onnxscope.inspector.outline import Box
 
 Sources = dict[Box, list[Box]]
@@ -19,10 +19,7 @@ _LARGEST_LEVEL = 80
 _TALLEST_STACK = 200
 _GROUP_SIZES = (16, 44)
 _SHAPE_ARITHMETIC_WEIGHT = 0.4
-_PLUMBING = {
-    *("Add", "Cast", "Concat", "Expand", "Gather", "Identity", "Mul", "Reshape", "Shape"),
-    *("Slice", "Squeeze", "Transpose", "Unsqueeze", "ConstantOfShape", "Equal"),
-}
+_PLUMBING = MOVE_OPS | CAST_OPS | SHAPE_OPS | op_set("Add ConstantOfShape Equal Mul")
 
 
 def grouped(boxes: list[Box], arithmetic: set[Node]) -> list[Box]:
@@ -104,7 +101,7 @@ def _gather_loose_nodes(boxes: list[Box], arithmetic: set[Node]) -> list[Box]:
     cluster = {box: [box] for box in loose}
     for box in _upstream_first(sources):
         # Measuring a module's output is no reason to start another group.
-        measures = box.node is not None and box.node.op_type == "Shape"
+        measures = box.node is not None and box.node.standard_op == "Shape"
         inherited = () if measures else (modules_above.get(s, ()) for s in sources[box])
         above = frozenset[Box]().union(*inherited)
         modules_above[box] = above if box in is_loose else above | {box}
@@ -177,5 +174,6 @@ def _group(children: list[Box], arithmetic: set[Node]) -> Box:
         if box.kind == "module" and sum(1 for _ in box.nodes()) * 2 > len(nodes):
             return Box("group", f"{box.label}, …", children)
     ops = Counter(node.op_type for node in [n for n in nodes if n not in arithmetic] or nodes)
-    telling = sorted(ops, key=lambda op: (op in _PLUMBING, -ops[op]))
+    plumbing = {node.op_type for node in nodes if node in _PLUMBING}
+    telling = sorted(ops, key=lambda op: (op in plumbing, -ops[op]))
     return Box("group", ", ".join(telling[:2]) + (", …" if len(ops) > 2 else ""), children)

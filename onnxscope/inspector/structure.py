@@ -10,7 +10,7 @@ import numpy as np
 
 from onnxscope.display import jsonable, number_text, shape_text
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph import Graph, Node, Tensor, ValueType
+from onnxscope.graph import Graph, Node, Tensor, ValueType, is_float
 from onnxscope.graph.analysis import shape_arithmetic_nodes, wiring_of
 from onnxscope.inspector.grouping import grouped
 from onnxscope.inspector.outline import Box, module_tree
@@ -183,7 +183,7 @@ class _Writer:
             entry["constantNode"] = tensor.producer.id
         stored = None if self.hide_weights else tensor.stored
         # Sizes and scalars are part of the structure. A learned bias is data, however short.
-        is_learned = tensor.kind == "initializer" and "float" in str(declared)
+        is_learned = tensor.kind == "initializer" and bool(declared and is_float(declared.dtype))
         most = 1 if is_learned else _MOST_INLINE_ELEMENTS
         if stored is not None and math.prod(stored.dims) <= most:
             with suppress(OnnxscopeError):  # The graph's faults name what cannot be read.

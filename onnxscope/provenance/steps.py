@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxscope.graph import Address, Iterations, Node
+from onnxscope.graph import Address, Iterations, Node, Op
+from onnxscope.graph.analysis import OpSet, op_set
 from onnxscope.runtime import Run
 
 Index = tuple[int, ...]
@@ -123,10 +124,14 @@ class Step:
 Rule = Callable[[Step, Index], Sequence[Lead]]
 
 
-class RuleTable(dict[str, Rule]):
-    def register(self, op_types: str) -> Callable[[Rule], Rule]:
+class RuleTable(dict[Op, Rule]):
+    def register(self, *families: OpSet | str) -> Callable[[Rule], Rule]:
+        """Register a rule for sets of ops. A string names ops of the default domain."""
+
         def add(rule: Rule) -> Rule:
-            self.update(dict.fromkeys(op_types.split(), rule))
+            for family in families:
+                ops = (op_set(family) if isinstance(family, str) else family).ops
+                self.update(dict.fromkeys(ops, rule))
             return rule
 
         return add

@@ -21,7 +21,6 @@ from onnxscope.provenance.result import Hop, Trace
 from onnxscope.provenance.steps import Element, Extent, Lead, Step, Values, element_rules
 from onnxscope.runtime import Run
 
-_KNOWN_DOMAINS = ("", "ai.onnx.ml", "com.microsoft")
 _MOST_CONTRIBUTORS = 300
 
 
@@ -125,15 +124,15 @@ class Tracer:
         node = step.node
         if node.bodies:
             return subgraphs.into_body(step, index)
-        rule = element_rules.get(node.op_type) if node.domain in _KNOWN_DOMAINS else None
+        rule = element_rules.get(node.op)
         if rule is None:
-            if node.op_type == "ConstantOfShape":
+            if node.standard_op == "ConstantOfShape":
                 return []
             raise TrailEnds(f"the trail ends here: there is no rule for {node.op_type}")
         leads = rule(step, index)
         if self._to_inputs:
             varying = [lead for lead in leads if not self._is_filler(lead)]
-            if not varying and node.op_type == "Where":
+            if not varying and node.standard_op == "Where":
                 varying = [step.data.broadcast_to(index)]
             return varying or leads
         return leads

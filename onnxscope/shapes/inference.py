@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxscope.errors import ModelError
 from onnxscope.graph import Graph, Node, summarize_stored
+from onnxscope.graph.analysis import operands
 from onnxscope.graph.io import MissingWeightError
 from onnxscope.incomplete import BUGS, report_incomplete
 from onnxscope.shapes import rules
@@ -16,7 +17,7 @@ from onnxscope.shapes.algebra import Dim, Expr, bare, raise_least
 from onnxscope.shapes.constraints import Constraint, Relation, Side, decide
 from onnxscope.shapes.dependence import Dependence
 from onnxscope.shapes.facts import MOST_VALUES, Facts
-from onnxscope.shapes.step import RULES, SIZE_OPERANDS, Step, UndecidedError
+from onnxscope.shapes.step import RULES, Step, UndecidedError
 from onnxscope.shapes.symbols import Origin, SymbolTable
 
 _NOTHING = Facts()
@@ -51,7 +52,12 @@ class Inference:
         tensors = graph.index.tensors
         for node in graph.nodes:
             outputs = node.outputs
-            if node.op_type == "Constant" and outputs and outputs[0] and tensors[outputs[0]].stored:
+            if (
+                node.standard_op == "Constant"
+                and outputs
+                and outputs[0]
+                and tensors[outputs[0]].stored
+            ):
                 self._set_stored(outputs[0])
                 continue
             results = self._apply(Step(self, node, [facts.get(id, _NOTHING) for id in node.inputs]))
@@ -82,11 +88,10 @@ class Inference:
     ) -> Dim:
         """A symbol for an axis of a node's output. Match nodes share theirs."""
         if origin is None:
-            operands = [node.input(at) for at in SIZE_OPERANDS.get(node.op_type, ())]
-            is_data = not node.domain and any(
-                map(self.dependence.on_values, filter(None, operands))
-            )
-            origin = "data" if is_data else "no_rule"
+            sizes = operands(node, "size")
+            if node.standard_op in ("SequenceAt", "SequenceErase"):  # Items differ in shape.
+                sizes = operands(node, "index")
+            origin = "data" if any(map(self.dependence.on_values, sizes)) else "no_rule"
         key = node.graph, self.dependence.fingerprint(node), output, axis
         if origin == "data" and key in self._born:
             return self._born[key]

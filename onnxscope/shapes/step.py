@@ -12,27 +12,20 @@ if TYPE_CHECKING:
     from onnxscope.shapes.inference import Inference
 
 Rule = Callable[["Step"], Facts | Sequence[Facts]]
-MICROSOFT = "com.microsoft"
 
 RULES: dict[tuple[str, str], Rule] = {}
-# The operands whose values give an op its output's size.
-SIZE_OPERANDS: dict[str, tuple[int, ...]] = {}
 
 
 class UndecidedError(Exception):
     """A rule cannot go on. onnx's own inference is then asked what it can tell."""
 
 
-def rule(
-    op_types: str, *, domain: str = "", sized_by: tuple[int, ...] = ()
-) -> Callable[[Rule], Rule]:
+def rule(op_types: str, *, domain: str = "") -> Callable[[Rule], Rule]:
     """Register a rule for a family of ops. It may give None for a dim that it cannot work out."""
 
     def register(function: Rule) -> Rule:
         for op_type in op_types.split():
             RULES[domain, op_type] = function
-            if sized_by:
-                SIZE_OPERANDS[op_type] = sized_by
         return function
 
     return register

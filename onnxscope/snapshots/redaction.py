@@ -6,7 +6,7 @@ from typing import Any
 
 from onnxscope.comparison import Comparison
 from onnxscope.findings import Finding, Source
-from onnxscope.graph import Node
+from onnxscope.graph import Node, is_float
 from onnxscope.phrases import Phrase, without_values
 from onnxscope.runtime import Failure
 from onnxscope.snapshots.snapshot import Snapshot, slots_of
@@ -145,4 +145,4 @@ class Redactor:
 
 def _may_hold_integers(dtype: str | None) -> bool:
     """Whether its values may be written as integers or as text."""
-    return dtype is None or not ("float" in dtype or dtype == "bool")
+    return dtype is None or not (is_float(dtype) or dtype == "bool")

@@ -7,23 +7,20 @@ import numpy as np
 from onnxscope.diagnosis.context import Context
 from onnxscope.display import number_text, shape_text
 from onnxscope.findings import Finding
+from onnxscope.graph import is_float
+from onnxscope.graph.analysis import OPERAND_ROLES, REPEAT_OPS, op_set
 from onnxscope.provenance import Lead, Step
 from onnxscope.runtime import Failure
 
 _MOST_LISTED = 8
-_OPERANDS = {
+_NONZERO_OPERANDS = {
     "Range": (2, "step"),
     "Slice": (4, "step"),
     "Div": (1, "divisor"),
     "Mod": (1, "divisor"),
-    "ConstantOfShape": (0, "size"),
-    "Expand": (1, "size"),
-    "Reshape": (1, "size"),
-    "Resize": (3, "size"),
-    "Split": (1, "size"),
-    "Tile": (1, "size"),
-    "TopK": (1, "size"),
 }
+# Their last size operand holds lengths. Bounds, pads and axes, unlike lengths, may be negative.
+_SIZED_OPS = REPEAT_OPS | op_set("ConstantOfShape Reshape Resize Split TopK")
 _LEAST_SIZES = {"Reshape": -1, "Resize": 1}
 
 
@@ -54,7 +51,7 @@ def operand_details(failure: Failure) -> tuple[tuple[str, str], ...]:
         slot = failure.operands[id]
         if (
             _is_short(slot.type.shape)
-            and "float" not in (slot.type.dtype or "")
+            and not is_float(slot.type.dtype)
             and failure.stage != "graph"
         ):
             value = slot.read()
@@ -71,11 +68,11 @@ def _is_short(shape: tuple[object, ...] | None) -> bool:
 
 def refused_value(step: Step) -> tuple[Lead, str] | None:
     """The one element, or the empty axis, that an op is known to refuse."""
-    node, op = step.node, step.node.op_type
-    if node.domain:
-        return None
-    if op in _OPERANDS and node.input(_OPERANDS[op][0]):
-        position, word = _OPERANDS[op]
+    node, op = step.node, step.node.standard_op
+    position, word = _NONZERO_OPERANDS.get(op, (0, "size"))
+    if node in _SIZED_OPS:
+        position = len(OPERAND_ROLES[node.op]) - 1
+    if (op in _NONZERO_OPERANDS or node in _SIZED_OPS) and node.input(position):
         operand = step.input(position)
         if word == "size":
             bad = operand.array < _LEAST_SIZES.get(op, 0)

@@ -35,7 +35,7 @@ def explain(context: Context, failure: Failure) -> Finding | None:
             (f"{side.dim} from", _births(context, side, origins))
             for side, origins in zip((constraint.left, constraint.right), sides, strict=True)
             # A count of elements is a product, whose factors the sources list more clearly.
-            if origins and not (node.op_type == "Reshape" and side.axis is None)
+            if origins and not (node.standard_op == "Reshape" and side.axis is None)
         )
     elif failure.reason.about_shapes:  # The op's rule records no constraint.
         axes = [
@@ -64,7 +64,7 @@ def explain(context: Context, failure: Failure) -> Finding | None:
 
 
 def _message(failure: Failure, node: Node, constraint: Constraint) -> str:
-    if node.op_type == "Reshape" and constraint.relation in ("same_count", "multiple_of"):
+    if node.standard_op == "Reshape" and constraint.relation in ("same_count", "multiple_of"):
         data, target = (failure.operands.get(node.input(position)) for position in (0, 1))
         if data and target:
             return f"{shape_text(data.type.shape)} cannot be reshaped to {shape_text(target.read().tolist())}"
@@ -92,7 +92,7 @@ def _side_text(node: Node, constraint: Constraint, side: Side) -> str:
         return f"axis {side.axis} of {role} is {side.dim}"
     if side.element is not None:
         return f"{role}[{side.element}] is {side.dim}"
-    if node.op_type == "Split" and side.tensor == node.input(1):
+    if node.standard_op == "Split" and side.tensor == node.input(1):
         return f"the sizes in {role} add up to {side.dim}"
     return f"the {constraint.subject} of {role} is {side.dim}"
 

@@ -25,6 +25,8 @@ from .ops import REPEAT_OPS as REPEAT_OPS
 from .ops import SCATTER_OPS as SCATTER_OPS
 from .ops import SHAPE_OPS as SHAPE_OPS
 from .ops import SOFTMAX_OPS as SOFTMAX_OPS
+from .ops import UNARY_OPS as UNARY_OPS
+from .ops import OpSet as OpSet
 from .ops import op_set as op_set
 from .ops import operand_role as operand_role
 from .ops import operands as operands

@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from onnxscope.graph.analysis import BROADCAST_OPS, DEQUANTIZE_OPS, QUANTIZE_OPS, UNARY_OPS, op_set
 from onnxscope.provenance.steps import Element, Index, Step, element_rules
 
 
 @element_rules.register(
-    """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast CastLike Ceil Celu Cos Cosh
-    DequantizeLinear Elu Erf Exp FastGelu Floor Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log
-    Mish Neg Not QuantizeLinear QuickGelu Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh
-    Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu LabelEncoder CategoryMapper Scaler
-    Binarizer"""
+    UNARY_OPS - op_set("Clip"),
+    QUANTIZE_OPS - op_set("DynamicQuantizeLinear"),
+    DEQUANTIZE_OPS,
+    op_set(ml="Binarizer CategoryMapper LabelEncoder Scaler"),
 )
 def _unary(step: Step, index: Index) -> list[Element]:
     return [step.data.at(index)]
@@ -22,8 +22,7 @@ def _first_output_is_unary(step: Step, index: Index) -> list[Element]:
 
 
 @element_rules.register(
-    """Add Sub Div Mod Pow Sum Mean PRelu BiasGelu BitShift BitwiseAnd BitwiseOr BitwiseXor
-    Equal Greater GreaterOrEqual Less LessOrEqual Xor"""
+    BROADCAST_OPS - op_set("And Max Min Mul Or Where"), op_set("PRelu", microsoft="BiasGelu")
 )
 def _every_operand(step: Step, index: Index) -> list[Element]:
     return [operand.broadcast_to(index) for operand in step.inputs]

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from onnxscope.graph.analysis import op_set
 from onnxscope.provenance.steps import Element, Index, Step, element_rules, replaced
 
 
-@element_rules.register("Reshape Flatten Squeeze Unsqueeze")
+@element_rules.register(op_set("Reshape Flatten Squeeze Unsqueeze", microsoft="ExpandDims"))
 def _same_flat_position(step: Step, index: Index) -> list[Element]:
     # Row-major order survives these ops, so the observed shapes are enough.
     return [step.data.at_flat(np.ravel_multi_index(index, step.result.shape))]
@@ -78,7 +79,7 @@ def _gather_elements(step: Step, index: Index) -> list[Element]:
     return [step.data.at(replaced(index, axis, row))]
 
 
-@element_rules.register("GatherND")
+@element_rules.register(op_set("GatherND", microsoft="GatherND"))
 def _gather_nd(step: Step, index: Index) -> list[Element]:
     indices, batch = step.input(1), step.node.attribute("batch_dims", 0)
     leading = len(indices.shape) - 1

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from onnxscope.graph.analysis import op_set
 from onnxscope.provenance.steps import Index, Lead, Step, element_rules
 
 
@@ -16,7 +17,7 @@ def _size(step: Step, index: Index) -> list[Lead]:
     return [step.data.extent(axis) for axis in range(len(step.data.shape))]
 
 
-@element_rules.register("Range")
+@element_rules.register(op_set("Range", microsoft="Range"))
 def _range(step: Step, index: Index) -> list[Lead]:
     # The first element is the start. A later one is there because the limit lets it be.
     return [step.input(1 if index[0] else 0).at_flat(0)]
@@ -33,7 +34,7 @@ def _one_hot(step: Step, index: Index) -> list[Lead]:
     return [step.data.at(index[:axis] + index[axis + 1 :])]
 
 
-@element_rules.register("Unique")
+@element_rules.register(op_set("Unique", microsoft="Unique"))
 def _unique(step: Step, index: Index) -> list[Lead]:
     if step.node.attribute("axis") is not None:
         return [step.data.extent(step.axis(0))] if step.position else []

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxscope.graph.analysis import op_set, operands
 from onnxscope.provenance.steps import Element, Index, Step, element_rules
 from onnxscope.runtime import ExecutionError, run_nodes
 
-_DATA_OPERANDS = {"Pad": (0, 2), "Scatter": (0, 2), "ScatterElements": (0, 2), "ScatterND": (0, 2)}
 _EXACT_IN_FLOAT32 = 2**24
 
 
 @element_rules.register(
-    "CenterCropPad Compress DepthToSpace Pad ReverseSequence SpaceToDepth Trilu "
-    "Scatter ScatterElements ScatterND Resize Upsample"
+    "CenterCropPad Compress DepthToSpace ReverseSequence SpaceToDepth Resize Upsample",
+    op_set("Pad Trilu Scatter ScatterElements ScatterND", microsoft="Pad Trilu"),
 )
 def _moved(step: Step, index: Index) -> list[Element]:
     node = step.node
@@ -26,18 +26,18 @@ def _moved(step: Step, index: Index) -> list[Element]:
     if node.op_type in ("Resize", "Upsample") and node.attribute("mode", "nearest") != "nearest":
         sizes = zip(index, step.data.shape, step.result.shape, strict=True)
         return [step.data.at([(i + 0.5) * old / new for i, old, new in sizes])]  # The nearest.
-    ids = dict.fromkeys(filter(None, map(node.input, _DATA_OPERANDS.get(node.op_type, (0,)))))
-    operands = [step.operand(id) for id in ids]
-    firsts = np.cumsum([1, *(math.prod(operand.shape) for operand in operands)])  # 0 is a filler.
+    ids = dict.fromkeys(operands(node, "data"))
+    data = [step.operand(id) for id in ids]
+    firsts = np.cumsum([1, *(math.prod(operand.shape) for operand in data)])  # 0 is a filler.
     tags = {
         id: first + np.arange(math.prod(operand.shape)).reshape(operand.shape)
-        for id, operand, first in zip(ids, operands, firsts, strict=False)
+        for id, operand, first in zip(ids, data, firsts, strict=False)
     }
     moved = _run_with(step, tags, int(firsts[-1]))
     if moved is None or not 1 <= moved[index] < firsts[-1]:
         return []
     which = int(np.searchsorted(firsts, moved[index], side="right")) - 1
-    found = operands[which].at_flat(int(moved[index]) - firsts[which])
+    found = data[which].at_flat(int(moved[index]) - firsts[which])
     # A filler given as an attribute can look like a tag.
     return [found] if repr(step.values.of(found)) == repr(step.result.array.item(*index)) else []
 

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from onnxscope.graph.analysis import MICROSOFT
 from onnxscope.shapes.algebra import Dim, floordiv, maximum
 from onnxscope.shapes.facts import Facts
-from onnxscope.shapes.step import MICROSOFT, Step, UndecidedError, rule
+from onnxscope.shapes.step import Step, UndecidedError, rule
 
 
 def _by_head(step: Step, position: int, heads: Any) -> tuple[Dim, ...]:

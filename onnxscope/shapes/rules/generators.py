@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 
 from onnxscope.graph import dtype_name
+from onnxscope.graph.analysis import MICROSOFT
 from onnxscope.shapes.algebra import Dim, ceildiv, lower, maximum, product, upper
 from onnxscope.shapes.algebra.reals import Ratio
 from onnxscope.shapes.constraints import Side
 from onnxscope.shapes.facts import Facts, counting, is_integer, is_small
 from onnxscope.shapes.rules.elementwise import dtype_of
-from onnxscope.shapes.step import MICROSOFT, Step, UndecidedError, rule
+from onnxscope.shapes.step import Step, UndecidedError, rule
 
 
-@rule("ConstantOfShape", sized_by=(0,))
+@rule("ConstantOfShape")
 def _constant_of_shape(step: Step) -> Facts:
     shape, stored = tuple(step.values(0) or ()), step.node.attribute("value")
     for element, dim in enumerate(shape):
@@ -28,7 +29,7 @@ def _constant_of_shape(step: Step) -> Facts:
     return Facts(dtype, shape, None, (filler, filler) if is_integer(dtype) else None)
 
 
-@rule("Range", sized_by=(0, 1, 2))
+@rule("Range")
 @rule("Range", domain=MICROSOFT)
 def _range(step: Step) -> Facts:
     start, limit, delta = step.scalar(0), step.scalar(1), step.scalar(2, 1)
@@ -63,7 +64,7 @@ def _multinomial(step: Step) -> Facts:
     return Facts(dtype_of(step.attribute("dtype", 6)), shape)
 
 
-@rule("AffineGrid", sized_by=(1,))
+@rule("AffineGrid")
 def _affine_grid(step: Step) -> Facts:
     batch, _, *sizes = step.values(1) or ()
     return Facts(step.dtype, (batch, *sizes, len(sizes)))

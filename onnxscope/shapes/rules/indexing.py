@@ -102,7 +102,7 @@ def _scatter_elements(step: Step) -> Facts:
     return Facts(data.dtype, data.shape)
 
 
-@rule("OneHot", sized_by=(1,))
+@rule("OneHot")
 def _one_hot(step: Step) -> Facts:
     shape, depth = list(step.shape()), step.scalar(1)
     depth = scalars.cast(depth, "int64") if isinstance(depth, float | Ratio) else depth
@@ -110,7 +110,7 @@ def _one_hot(step: Step) -> Facts:
     return Facts(step.inputs[2].dtype, tuple(shape))
 
 
-@rule("TopK", sized_by=(1,))
+@rule("TopK")
 def _top_k(step: Step) -> list[Facts]:
     shape = list(step.shape())
     axis, k = (

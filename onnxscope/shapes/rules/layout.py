@@ -35,7 +35,7 @@ def _size(step: Step) -> Facts:
     return Facts("int64", (), None if shape is None else (product(shape),))
 
 
-@rule("Reshape", sized_by=(1,))
+@rule("Reshape")
 def _reshape(step: Step) -> Facts:
     data, given = step.inputs[0], step.values(1, "shape")
     if given is None:
@@ -87,7 +87,7 @@ def _flatten(step: Step) -> Facts:
     return _reshaped(step.inputs[0], (product(shape[:axis]), product(shape[axis:])))
 
 
-@rule("Squeeze", sized_by=(1,))
+@rule("Squeeze")
 def _squeeze(step: Step) -> Facts:
     shape, given = step.shape(), step.integers(1, "axes")
     if given:
@@ -101,7 +101,7 @@ def _squeeze(step: Step) -> Facts:
     return _reshaped(step.inputs[0], [dim for axis, dim in enumerate(shape) if axis not in axes])
 
 
-@rule("Unsqueeze", sized_by=(1,))
+@rule("Unsqueeze")
 def _unsqueeze(step: Step) -> Facts:
     data, shape, given = step.inputs[0], list(step.shape()), step.integers(1, "axes") or ()
     rank = len(shape) + len(given)
@@ -151,7 +151,7 @@ def _concat(step: Step) -> Facts:
     return of_array(dtype, tuple(result), np.concatenate(arrays, axis))
 
 
-@rule("Expand", sized_by=(1,))
+@rule("Expand")
 def _expand(step: Step) -> Facts:
     data, target = step.inputs[0], [as_dim(value) for value in step.values(1) or ()]
     shape = step.broadcast((0, step.shape()), (1, target), by_value=1)
@@ -161,7 +161,7 @@ def _expand(step: Step) -> Facts:
     return Facts(data.dtype, shape, None, data.extremes)
 
 
-@rule("Tile", sized_by=(1,))
+@rule("Tile")
 def _tile(step: Step) -> Facts:
     data = step.inputs[0]
     repeats: Any = step.values(1) if is_small(step.inputs[1].shape) else [None] * len(step.shape())
@@ -173,7 +173,7 @@ def _tile(step: Step) -> Facts:
     return Facts(data.dtype, shape, None, data.extremes)
 
 
-@rule("Pad", sized_by=(1, 3))
+@rule("Pad")
 def _pad(step: Step) -> Facts:
     data, shape = step.inputs[0], step.shape()
     given = step.integers(3)
@@ -229,7 +229,7 @@ def _space_to_depth(step: Step) -> Facts:
     return Facts(step.dtype, (batch, channels * block * block, *smaller))
 
 
-@rule("CenterCropPad", sized_by=(1,))
+@rule("CenterCropPad")
 def _center_crop(step: Step) -> Facts:
     shape: list[Any] = list(step.shape())
     for axis, size in zip(

@@ -3,10 +3,11 @@
 from collections import Counter
 from typing import Any
 
+from onnxscope.graph.analysis import MICROSOFT
 from onnxscope.shapes.algebra import broadcast
 from onnxscope.shapes.constraints import Side
 from onnxscope.shapes.facts import Facts, Shape
-from onnxscope.shapes.step import MICROSOFT, Step, UndecidedError, rule
+from onnxscope.shapes.step import Step, UndecidedError, rule
 
 
 def product_shape(step: Step, left: int = 0, right: int = 1) -> Shape | None:

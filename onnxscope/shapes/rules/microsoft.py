@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 
+from onnxscope.graph.analysis import MICROSOFT
 from onnxscope.shapes.algebra import floordiv
 from onnxscope.shapes.constraints import Side
 from onnxscope.shapes.facts import Facts
 from onnxscope.shapes.rules.elementwise import broadcast_operands, dequantize, quantize, same_type
 from onnxscope.shapes.rules.indexing import gather_nd
 from onnxscope.shapes.rules.matrices import gemm_shape, product_shape
-from onnxscope.shapes.step import MICROSOFT, RULES, Step, UndecidedError, rule
+from onnxscope.shapes.step import RULES, Step, UndecidedError, rule
 
 rule(
     "BiasAdd BiasGelu BiasSoftmax FastGelu Gelu GroupNorm Inverse LongformerAttention MoE "

@@ -50,7 +50,7 @@ def _insert(step: Step) -> Facts:
     return Facts(kind="sequence", element=element, length=length)
 
 
-@rule("SequenceErase", sized_by=(1,))
+@rule("SequenceErase")
 def _erase(step: Step) -> Facts:
     sequence, at = step.inputs[0], step.scalar(1, -1)
     if sequence.items is not None and isinstance(at, int):
@@ -61,7 +61,7 @@ def _erase(step: Step) -> Facts:
     return Facts(kind="sequence", element=sequence.element, length=length)
 
 
-@rule("SequenceAt", sized_by=(1,))
+@rule("SequenceAt")
 def _at(step: Step) -> Facts:
     items, at = step.inputs[0].items, step.scalar(1)
     if items is not None and isinstance(at, int):
@@ -79,7 +79,7 @@ def _length(step: Step) -> Facts:
     return Facts("int64", (), (_known_length(step),))
 
 
-@rule("SplitToSequence", sized_by=(1,))
+@rule("SplitToSequence")
 def _split(step: Step) -> Facts:
     data, shape = step.inputs[0], step.shape()
     axis = step.axis(step.attribute("axis", 0), len(shape))

@@ -13,7 +13,7 @@ def _one_side(length: Any) -> Any:
     return None if length is None else floordiv(length, 2) + 1
 
 
-@rule("STFT", sized_by=(1, 3))
+@rule("STFT")
 def _stft(step: Step) -> Facts:
     batch, length = step.ranked(0, 2, 3)[:2]
     hop, frame = step.scalar(1), step.shape(2)[0] if step.has(2) else step.scalar(3)
@@ -26,7 +26,7 @@ def _stft(step: Step) -> Facts:
     return Facts(step.dtype, (batch, frames, bins, 2))
 
 
-@rule("DFT", sized_by=(1, 2))
+@rule("DFT")
 def _dft(step: Step) -> Facts:
     shape: list[Any] = list(step.ranked(0, 2))
     axis = step.scalar(2, -2) if step.opset >= 20 else step.attribute("axis", 1)
@@ -41,12 +41,12 @@ def _dft(step: Step) -> Facts:
     return Facts(step.dtype, tuple(shape))
 
 
-@rule("BlackmanWindow HammingWindow HannWindow", sized_by=(0,))
+@rule("BlackmanWindow HammingWindow HannWindow")
 def _window(step: Step) -> Facts:
     return Facts(dtype_of(step.attribute("output_datatype", 1)), (step.scalar(0),))
 
 
-@rule("MelWeightMatrix", sized_by=(0, 1))
+@rule("MelWeightMatrix")
 def _mel_weights(step: Step) -> Facts:
     shape = _one_side(step.scalar(1)), step.scalar(0)
     return Facts(dtype_of(step.attribute("output_datatype", 1)), shape)

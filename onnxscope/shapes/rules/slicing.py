@@ -23,7 +23,7 @@ from onnxscope.shapes.step import Step, UndecidedError, rule
 _ENDLESS = 2**31 - 1
 
 
-@rule("Slice", sized_by=(1, 2, 3, 4))
+@rule("Slice")
 def _slice(step: Step) -> Facts:
     data, shape = step.inputs[0], step.shape()
     starts, ends = step.values(1, "starts") or (), step.values(2, "ends") or ()
@@ -83,7 +83,7 @@ def _index(given: Dim, size: Dim, least: Dim, most: Dim) -> Dim:
     return from_end if upper(given) < 0 else select(less(given, 0), from_end, minimum(given, most))
 
 
-@rule("Split", sized_by=(1,))
+@rule("Split")
 def _split(step: Step) -> list[Facts]:
     shape, count = step.shape(), len(step.node.outputs)
     axis = step.axis(step.attribute("axis", 0), len(shape))

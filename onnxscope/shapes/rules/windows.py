@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from onnxscope.graph.analysis import MICROSOFT
 from onnxscope.shapes.algebra import (
     Dim,
     ceildiv,
@@ -15,7 +16,7 @@ from onnxscope.shapes.algebra import (
 from onnxscope.shapes.algebra.reals import scaled
 from onnxscope.shapes.constraints import Side
 from onnxscope.shapes.facts import Facts, Shape
-from onnxscope.shapes.step import MICROSOFT, Step, UndecidedError, rule
+from onnxscope.shapes.step import Step, UndecidedError, rule
 
 
 def _geometry(step: Step, kernel: Sequence[Dim]) -> list[tuple[Dim, int, int, int]]:
@@ -114,7 +115,7 @@ def _pool(step: Step) -> list[Facts]:
     return [Facts(step.dtype, tuple(shape)), Facts("int64", tuple(shape))]
 
 
-@rule("MaxUnpool", sized_by=(2,))
+@rule("MaxUnpool")
 def _unpool(step: Step) -> Facts:
     if step.has(2):
         return Facts(step.dtype, tuple(step.values(2) or ()))
@@ -124,8 +125,8 @@ def _unpool(step: Step) -> Facts:
     return Facts(step.dtype, (batch, channels, *result))
 
 
-@rule("Resize", sized_by=(1, 2, 3))
-@rule("Upsample", sized_by=(1,))
+@rule("Resize")
+@rule("Upsample")
 def _resize(step: Step) -> Facts:
     shape: list[Any] = list(step.shape())
     axes = [step.axis(axis, len(shape)) for axis in step.attribute("axes") or range(len(shape))]
@@ -162,7 +163,7 @@ def _regions(step: Step) -> Facts:
     return Facts(step.dtype, (step.ranked(1, 2, 2)[0], step.ranked(0, 4, 4)[1], *sizes))
 
 
-@rule("Col2Im", sized_by=(1, 2))
+@rule("Col2Im")
 def _col2im(step: Step) -> Facts:
     (batch, rows, _), block = step.ranked(0, 3, 3), step.values(2) or ()
     channels: Any = None if None in block else floordiv(rows, product(block))
