@@ -14,7 +14,7 @@ from onnxscope.errors import NotFoundError
 from onnxscope.findings import Frame, Source
 from onnxscope.graph import scopes
 from onnxscope.graph.address import Address, Iterations
-from onnxscope.graph.io.weights import MissingWeightError, densify
+from onnxscope.graph.io.weights import MissingWeightError, densify, stored_bytes
 from onnxscope.graph.value_types import ValueType, dtype_name, numpy_dtype
 
 if TYPE_CHECKING:
@@ -105,6 +105,15 @@ class Node(Displayable):
             for attribute in self.proto.attribute
             if attribute.type not in (attribute.GRAPH, attribute.GRAPHS, attribute.UNDEFINED)
         }
+
+    @property
+    def attribute_names(self) -> list[str]:
+        """The names of the attributes in the file. No value is read."""
+        return [attribute.name for attribute in self.proto.attribute]
+
+    def has_attributes_of(self, other: "Node") -> bool:
+        """Whether the file gives both nodes the very same attributes. Defaults do not count."""
+        return self.proto.attribute == other.proto.attribute
 
     def attribute(self, name: str, default: Any = None) -> Any:
         found = next((a for a in self.proto.attribute if a.name == name and a.type), None)
@@ -235,6 +244,23 @@ class Tensor:
             stored.data_type if isinstance(stored, onnx.TensorProto) else stored.values.data_type
         )
         return ValueType(dtype_name(numpy_dtype(element)), tuple(stored.dims))
+
+    @property
+    def stored_shape(self) -> tuple[int, ...] | None:
+        """The shape of its value in the file; None if the file holds none."""
+        return None if self.stored is None else tuple(self.stored.dims)
+
+    @property
+    def stored_bytes(self) -> int:
+        """The size of its value in the file, without a sparse tensor's indices."""
+        stored = (
+            self.stored.values if isinstance(self.stored, onnx.SparseTensorProto) else self.stored
+        )
+        return 0 if stored is None else stored_bytes(stored)
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.stored, onnx.SparseTensorProto)
 
     @property
     def origin(self) -> "Tensor":

@@ -112,6 +112,21 @@ class Graph(Displayable):
         return self if self.parent is None else self.parent.root
 
     @property
+    def all_nodes(self) -> Mapping[str, Node]:
+        """The whole model's nodes by id, those in subgraphs and functions too."""
+        return MappingProxyType(self.index.nodes)
+
+    @property
+    def all_tensors(self) -> Mapping[str, Tensor]:
+        """The whole model's tensors by id. `tensors` has only this graph's own."""
+        return MappingProxyType(self.index.tensors)
+
+    @property
+    def producers(self) -> Mapping[str, Node]:
+        """For each tensor of the whole model that a node makes, that node."""
+        return MappingProxyType(self.index.producers)
+
+    @property
     def faults(self) -> tuple[Fault, ...]:
         """The breaks in the whole model's structure."""
         return tuple(self.index.faults)

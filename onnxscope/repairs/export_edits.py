@@ -1,25 +1,23 @@
-"""The edits that mend a model's own faults. Each keeps what the model was meant to compute."""
+"""Chooses the graph edits that repair a faulty export, keeping what it was meant to compute."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
-
-import onnx
 
 from onnxscope.display import count, join_words, jsonable
 from onnxscope.findings import Edit, Finding
 from onnxscope.graph import Graph, ValueType
 from onnxscope.shapes import Analysis, contradictions
 from onnxscope.shapes.frozen_dims import same_node
-from onnxscope.transforms import Feeds, apply_edits, with_inputs_exchanged
+from onnxscope.transforms import Feeds, is_same_op_at, newest_opset
 
 Kind = Literal["swapped_inputs", "declaration", "dropout", "baked_size", "version"]
-_MOST_SPELT = 3
+_MOST_LISTED = 3
 
 
 @dataclass(frozen=True, slots=True)
 class GraphChange:
-    """One fault that was mended: in words, and as the edits of the graph."""
+    """One fault that was repaired: in words, and as the edits of the graph."""
 
     kind: Kind
     text: str
@@ -44,7 +42,7 @@ def graph_change_for(graph: Graph, finding: Finding) -> GraphChange | None:
             # A flag that is fed is the user's to set.
             flags = (graph.tensor(graph.node(e.target).input(2)).origin for e in edits)
             stuck = tuple(e for e, flag in zip(edits, flags, strict=True) if flag.kind != "input")
-            names = join_words((graph.node(edit.target).label for edit in stuck), most=_MOST_SPELT)
+            names = join_words((graph.node(edit.target).label for edit in stuck), most=_MOST_LISTED)
             text = f"turned off training mode in {count(len(stuck), 'Dropout')}: {names}"
             return GraphChange("dropout", text, stuck) if stuck else None
         case "set_ir_version":
@@ -73,15 +71,8 @@ def wrong_declarations(analysis: Analysis) -> GraphChange | None:
     return _declared(analysis.graph, edits) if edits else None
 
 
-def changed_graph(graph: Graph, graph_change: GraphChange) -> Graph:
-    if graph_change.kind == "swapped_inputs":
-        edit = graph_change.edits[0]
-        return with_inputs_exchanged(graph, edit.target, edit.arguments["other"])
-    return apply_edits(graph, {}, graph_change.edits)[0]
-
-
 def restated(graph_change: GraphChange, graph: Graph, original: Graph) -> GraphChange:
-    """An amendment of `graph`, with the ids that its Dropouts have in the original."""
+    """A change to `graph`, with the ids that its Dropouts have in the original."""
     if graph_change.kind != "dropout":
         return graph_change
     matches = ((e, same_node(graph.node(e.target), original)) for e in graph_change.edits)
@@ -91,7 +82,7 @@ def restated(graph_change: GraphChange, graph: Graph, original: Graph) -> GraphC
 
 
 def as_meant(graph_changes: Sequence[GraphChange], feeds: Feeds) -> tuple[list[Edit], Feeds]:
-    """The edits and the inputs with which the original computes what the mended model should."""
+    """The edits and the inputs with which the original computes what the repaired model should."""
     edits: list[Edit] = []
     swapped = dict(feeds)
     for graph_change in reversed(graph_changes):
@@ -105,21 +96,20 @@ def as_meant(graph_changes: Sequence[GraphChange], feeds: Feeds) -> tuple[list[E
 
 def _is_only_a_stamp(graph: Graph, edit: Edit) -> bool:
     """Whether onnx knows the model's opset, and no op of the model changed since the older one."""
-    known = onnx.defs.onnx_opset_version()
-    schemas = (node.schema for node in graph.walk() if not node.domain and not node.is_call)
-    is_known = not edit.target and graph.opsets.get("", 0) <= known
-    return is_known and all(s and s.since_version <= edit.arguments["version"] for s in schemas)
+    is_known = not edit.target and graph.opsets.get("", 0) <= (newest_opset("") or 0)
+    standard = (node for node in graph.walk() if not node.domain)
+    return is_known and all(is_same_op_at(node, edit.arguments["version"]) for node in standard)
 
 
 def _declared(graph: Graph, edits: Sequence[Edit]) -> GraphChange:
-    def spelt(edit: Edit) -> str:
+    def text_of(edit: Edit) -> str:
         tensor, new = graph.tensor(edit.target), edit.arguments["type"]
         old = tensor.graph.declarations.get(tensor.name)
         return f"{tensor.name} as {ValueType.from_dict(new) if new else 'open'}, not {old}"
 
-    rest = edits[_MOST_SPELT:]
+    rest = edits[_MOST_LISTED:]
     more = f"; and corrected {count(len(rest), 'more declaration')}" if rest else ""
-    text = f"declared {'; '.join(map(spelt, edits[:_MOST_SPELT]))}{more}"
+    text = f"declared {'; '.join(map(text_of, edits[:_MOST_LISTED]))}{more}"
     return GraphChange("declaration", text, tuple(edits))
 
 
@@ -147,11 +137,11 @@ def _corrected(analysis: Analysis, id: str, declared: ValueType) -> ValueType:
         )
     names = {name: analysis.symbols[name] for name in analysis.limits}
 
-    def spelt(dim: int | str | None) -> int | str | None:
+    def declarable(dim: int | str | None) -> int | str | None:
         if not isinstance(dim, str) or dim not in names:
             return dim if isinstance(dim, int) else None
         symbol = names[dim]
         shape = getattr(analysis.graph.tensor(symbol.tensor).declared, "shape", None)
         return shape[symbol.axis] if shape and symbol.axis is not None else None
 
-    return replace(inferred, shape=tuple(map(spelt, inferred.shape)))
+    return replace(inferred, shape=tuple(map(declarable, inferred.shape)))

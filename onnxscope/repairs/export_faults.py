@@ -14,7 +14,6 @@ from onnxscope.repairs.agreement import Oracle, Unverified, require_agreement
 from onnxscope.repairs.export_edits import (
     GraphChange,
     as_meant,
-    changed_graph,
     graph_change_for,
     restated,
     wrong_declarations,
@@ -24,7 +23,7 @@ from onnxscope.repairs.result import Repair
 from onnxscope.runtime import ExecutionError, Options
 from onnxscope.runtime.capture import capture
 from onnxscope.shapes import Analysis, frozen_findings
-from onnxscope.transforms import INPUT_ACTIONS, Feeds, full_check, without_leftovers
+from onnxscope.transforms import INPUT_ACTIONS, Feeds, apply_edits, full_check, without_leftovers
 from onnxscope.verification import Trials
 
 _MOST_ROUNDS = 12
@@ -70,7 +69,7 @@ def mend(original: Graph, feeds: Feeds | None, options: Options) -> RepairedExpo
         if change is None:
             break
         changes.append(restated(change, graph, original))
-        graph = without_leftovers(changed_graph(graph, change), graph)
+        graph = without_leftovers(apply_edits(graph, {}, change.edits)[0], graph)
         ran, report = report.ok, _diagnose(graph, feeds, options)
         if feeds and change.kind == "swapped_inputs" and ran and not report.ok:
             _, feeds = as_meant([change], feeds)  # The caller had swapped them to make up for it.

@@ -11,7 +11,7 @@ from onnxscope.transforms.rewriting import edited, find_node
 
 
 def with_float_captures(graph: Graph, owners: Collection[str], floats: Collection[str]) -> Graph:
-    """The bodies of these nodes stayed in float, so what they read of `floats` is cast back."""
+    """The subgraphs of these nodes stayed in float, so what they read of `floats` is cast back."""
     names = Names.of(graph)
 
     def change(model: onnx.ModelProto) -> None:

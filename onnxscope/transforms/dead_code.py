@@ -1,38 +1,46 @@
-"""Drops what an edit left unread."""
+"""Finds and removes what no output of a graph needs."""
+
+from collections.abc import Iterable, Iterator, Sequence
 
 import onnx
 
-from onnxscope.graph import Graph
-from onnxscope.transforms.rewriting import edited
+from onnxscope.graph import Graph, subgraphs
+from onnxscope.graph.analysis import reachable
+from onnxscope.transforms.rewriting import edited, remove_where
+
+
+def live_names(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> set[str]:
+    """The names of `outputs`, and of all that the nodes needed for them read and make."""
+    producers = {name: node for node in nodes for name in node.output}
+
+    def neighbors(name: str) -> Iterable[str]:
+        node = producers.get(name)
+        return filter(None, (*_reads(node), *node.output)) if node else ()
+
+    return set(reachable(filter(None, outputs), neighbors))
 
 
 def without_leftovers(graph: Graph, before: Graph) -> Graph:
-    """Without the top-level nodes and initializers that the outputs needed `before`, and no longer do."""
-    unused = _needed(before) - _needed(graph) - {t.name for t in (*graph.inputs, *graph.defaults)}
+    """Remove the top-level nodes and initializers that were live `before` an edit, and are not now.
+
+    What was dead all along is not ours to remove, so it stays, with all that it reads.
+    """
+    was_live = live_names(before.proto.node, (tensor.name for tensor in before.outputs))
+    kept = {tensor.name for tensor in graph.tensors.values()} - was_live
+    kept.update(tensor.name for tensor in (*graph.inputs, *graph.defaults, *graph.outputs))
+    dead = was_live - live_names(graph.proto.node, kept)
 
     def change(model: onnx.ModelProto) -> None:
-        main = model.graph
-        for at in reversed(range(len(main.node))):
-            made = [name for name in main.node[at].output if name]
-            if made and unused.issuperset(made):
-                del main.node[at]
-        for items in (main.initializer, main.value_info):
-            for at in reversed(range(len(items))):
-                if items[at].name in unused:
-                    del items[at]
+        remove_where(model.graph.node, lambda node: not dead.isdisjoint(node.output))
+        for items in (model.graph.initializer, model.graph.value_info):
+            remove_where(items, lambda item: item.name in dead)
 
-    # What was dead all along may still read them, and is not ours to remove.
-    for node in reversed(graph.nodes):
-        if not unused.issuperset(graph.tensor(id).name for id in node.outputs if id):
-            unused.difference_update(
-                graph.tensor(id).name for id in (*node.reads, *node.outputs) if id
-            )
-    return edited(graph, change) if unused else graph
+    return edited(graph, change) if dead else graph
 
 
-def _needed(graph: Graph) -> set[str]:
-    ids = {tensor.id for tensor in graph.outputs}
-    for node in reversed(graph.nodes):
-        if not ids.isdisjoint(node.outputs):
-            ids.update(filter(None, (*node.reads, *node.outputs)))
-    return {graph.tensor(id).name for id in ids}
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    yield from node.input
+    for _, subgraph in subgraphs(node):
+        yield from (output.name for output in subgraph.output)
+        for inner in subgraph.node:
+            yield from _reads(inner)

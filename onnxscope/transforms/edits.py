@@ -1,102 +1,212 @@
-"""Carries out the edits of a Fix, on the inputs or on the graph. docs/reports.md lists them."""
+"""The table of actions: every edit that a command emits. docs/reports.md lists them.
+
+To add one, write a function with its name under `on_array`, `on_feeds`, `on_model` or `on_graph`,
+and add it to that list. Its keyword parameters are the edit's arguments.
+"""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
 
+from onnxscope.errors import OnnxscopeError, did_you_mean
 from onnxscope.findings import Edit
 from onnxscope.graph import Graph, ValueType
+from onnxscope.graph.io import copy_proto
 from onnxscope.inputs import Value
-from onnxscope.transforms import rewriting
+from onnxscope.transforms.names import rename_reads
 from onnxscope.transforms.reshape_targets import with_reshape_targets
+from onnxscope.transforms.rewriting import find_graph, find_node, reindexed, remove_where
 
 Feeds = Mapping[str, Value]
+Array = NDArray[Any]
 
 
-def _set_elements(
-    array: NDArray[Any], indices: Sequence[Sequence[int]], value: Any
-) -> NDArray[Any]:
-    changed = array.copy()
-    for index in indices:
-        changed[tuple(index)] = value
-    return changed
+@dataclass(frozen=True, slots=True)
+class Action:
+    """One kind of edit. `apply` takes what it acts on and a run of such edits, and gives a copy."""
+
+    acts_on: Literal["feeds", "graph"]
+    apply: Callable[[Any, Sequence[Edit]], Any]
 
 
-def _replace_non_finite(array: NDArray[Any], value: float) -> NDArray[Any]:
+ACTIONS: dict[str, Action] = {}
+
+
+def apply_edits(
+    graph: Graph, feeds: Feeds, edits: Sequence[Edit]
+) -> tuple[Graph, dict[str, Value]]:
+    """The edited graph and feeds. Those given are not changed.
+
+    Consecutive edits of one action are made together, so their ids all refer to the same graph.
+    """
+    state: dict[str, Any] = {"graph": graph, "feeds": dict(feeds)}
+    for name, group in itertools.groupby(edits, lambda edit: edit.action):
+        if (action := ACTIONS.get(name)) is None:
+            raise OnnxscopeError(f"There is no edit named {name!r}.{did_you_mean(name, ACTIONS)}")
+        state[action.acts_on] = action.apply(state[action.acts_on], list(group))
+    return state["graph"], state["feeds"]
+
+
+def on_feeds(change: Callable[..., None], name: str = "") -> None:
+    """Register `change(feeds, target, **arguments)`, which edits the dict but never its arrays."""
+
+    def apply(feeds: Feeds, edits: Sequence[Edit]) -> Feeds:
+        copy = dict(feeds)
+        for edit in edits:
+            change(copy, edit.target, **edit.arguments)
+        return copy
+
+    ACTIONS[name or change.__name__] = Action("feeds", apply)
+
+
+def on_array(compute: Callable[..., Array]) -> None:
+    """Register `compute(array, **arguments)`, which gives the new value of one feed."""
+
+    def change(feeds: dict[str, Value], target: str, /, **arguments: Any) -> None:
+        feeds[target] = np.array(compute(feeds[target], **arguments), order="C")
+
+    on_feeds(change, compute.__name__)
+
+
+def on_model(change: Callable[..., None]) -> None:
+    """Register `change(model, graph, target, **arguments)`, which edits a copy of the protobuf."""
+
+    def apply(graph: Graph, edits: Sequence[Edit]) -> Graph:
+        model = copy_proto(graph)
+        for edit in edits:
+            change(model, graph, edit.target, **edit.arguments)
+        return reindexed(graph, model)
+
+    ACTIONS[change.__name__] = Action("graph", apply)
+
+
+def on_graph(apply: Callable[[Graph, Sequence[Edit]], Graph]) -> None:
+    """Register `apply(graph, edits)`, for an action that must see all its edits at once."""
+    ACTIONS[apply.__name__] = Action("graph", apply)
+
+
+@on_array
+def cast(array: Array, dtype: str) -> Array:
+    return array.astype(dtype)
+
+
+@on_array
+def clip(array: Array, min: float, max: float) -> Array:
+    return np.clip(array, min, max).astype(array.dtype)
+
+
+@on_array
+def replace_non_finite(array: Array, value: float) -> Array:
     return np.where(np.isfinite(array), array, array.dtype.type(value))
 
 
-def _resize(array: NDArray[Any], axis: int, size: int) -> NDArray[Any]:
+@on_array
+def reshape(array: Array, shape: Sequence[int]) -> Array:
+    return array.reshape(shape)
+
+
+@on_array
+def resize(array: Array, axis: int, size: int) -> Array:
     """Crop an axis, or lengthen it by repeating it."""
     if array.shape[axis] == 0:
         return np.ones((*array.shape[:axis], size, *array.shape[axis + 1 :]), array.dtype)
     return array.take(np.arange(size), axis, mode="wrap")
 
 
-_ARRAY_EDITS: dict[str, Callable[..., NDArray[Any]]] = {
-    "cast": lambda array, dtype: array.astype(dtype),
-    "clip": lambda array, min, max: np.clip(array, min, max).astype(array.dtype),
-    "replace_non_finite": _replace_non_finite,
-    "reshape": lambda array, shape: array.reshape(shape),
-    "resize": _resize,
-    "set_elements": _set_elements,
-    "transpose": lambda array, order: array.transpose(order),
-}
-INPUT_ACTIONS = frozenset({*_ARRAY_EDITS, "swap_inputs", "rename_input", "drop_input"})
+@on_array
+def set_elements(array: Array, indices: Sequence[Sequence[int]], value: Any) -> Array:
+    changed = array.copy()
+    for index in indices:
+        changed[tuple(index)] = value
+    return changed
 
 
-def apply_edits(
-    graph: Graph, feeds: Feeds, edits: Sequence[Edit]
-) -> tuple[Graph, dict[str, Value]]:
-    """The edited model and inputs. Those given are not changed."""
-    edited = dict(feeds)
-    for action, group in itertools.groupby(edits, lambda edit: edit.action):
-        if action in INPUT_ACTIONS:
-            for edit in group:
-                _edit_inputs(edited, edit)
-        else:
-            graph = _edit_graph(graph, action, list(group))
-    return graph, edited
+@on_array
+def transpose(array: Array, order: Sequence[int]) -> Array:
+    return array.transpose(order)
 
 
-def _edit_inputs(feeds: dict[str, Value], edit: Edit) -> None:
-    name, arguments = edit.target, edit.arguments
-    match edit.action:
-        case "swap_inputs":
-            feeds[name], feeds[arguments["other"]] = feeds[arguments["other"]], feeds[name]
-        case "rename_input":
-            feeds[arguments["name"]] = feeds.pop(name)
-        case "drop_input":
-            del feeds[name]
-        case action:
-            feeds[name] = np.array(_ARRAY_EDITS[action](feeds[name], **arguments), order="C")
+@on_feeds
+def drop_input(feeds: dict[str, Value], target: str) -> None:
+    del feeds[target]
 
 
-def _edit_graph(graph: Graph, action: str, edits: Sequence[Edit]) -> Graph:
-    if action == "stop_dropout":
-        return rewriting.without_training_flags(graph, [edit.target for edit in edits])
-    if action == "set_reshape_target":
-        return with_reshape_targets(graph, {edit.target: edit.arguments for edit in edits})
-    if action == "declare":
-        types = {
-            e.target: e.arguments["type"] and ValueType.from_dict(e.arguments["type"])
-            for e in edits
-        }
-        return rewriting.with_declarations(graph, types)
-    for edit in edits:
-        match action:
-            case "set_constant":
-                dtype = graph.tensor(edit.target).value().dtype
-                graph = rewriting.with_constant(
-                    graph, edit.target, np.array(edit.arguments["value"], dtype)
-                )
-            case "set_opset":
-                graph = rewriting.with_opset(graph, edit.target, edit.arguments["version"])
-            case "set_ir_version":
-                graph = rewriting.with_ir_version(graph, edit.arguments["version"])
-            case _:
-                raise ValueError(f"unknown edit {action!r}")
-    return graph
+@on_feeds
+def rename_input(feeds: dict[str, Value], target: str, name: str) -> None:
+    feeds[name] = feeds.pop(target)
+
+
+@on_feeds
+def swap_inputs(feeds: dict[str, Value], target: str, other: str, evidence: str = "") -> None:
+    feeds[target], feeds[other] = feeds[other], feeds[target]
+
+
+@on_model
+def declare(model: onnx.ModelProto, graph: Graph, id: str, type: dict[str, Any] | None) -> None:
+    """Declare a tensor's type anew. None leaves it open."""
+    tensor = graph.tensor(id)
+    holder = find_graph(model, tensor.graph)
+    interface = [*holder.input, *holder.output] if isinstance(holder, onnx.GraphProto) else []
+    for info in (*interface, *holder.value_info):
+        if info.name == tensor.name:
+            info.ClearField("type")
+            if type:
+                info.type.CopyFrom(ValueType.from_dict(type).to_proto())
+    remove_where(holder.value_info, lambda info: not info.HasField("type"))
+
+
+@on_model
+def exchange_input_names(model: onnx.ModelProto, graph: Graph, target: str, other: str) -> None:
+    """Two inputs take each other's name. Each keeps its position, its type and its readers."""
+    names, main = {target: other, other: target}, model.graph
+    for info in (*main.input, *main.output, *main.value_info):
+        info.name = names.get(info.name, info.name)
+    for node in main.node:
+        rename_reads(node, names)
+
+
+@on_model
+def set_constant(model: onnx.ModelProto, graph: Graph, id: str, value: Any) -> None:
+    """Give an initializer, or a Constant node's output, another value of the same dtype."""
+    tensor = graph.tensor(id).origin
+    replacement = onnx.numpy_helper.from_array(np.array(value, tensor.value().dtype), tensor.name)
+    holder = find_graph(model, tensor.graph)
+    if tensor.producer:
+        attributes = find_node(model, tensor.producer).attribute
+        attributes[0].CopyFrom(onnx.helper.make_attribute("value", replacement))
+    elif isinstance(holder, onnx.GraphProto):
+        remove_where(holder.initializer, lambda proto: proto.name == tensor.name)
+        remove_where(holder.sparse_initializer, lambda proto: proto.values.name == tensor.name)
+        holder.initializer.append(replacement)
+    remove_where(holder.value_info, lambda info: info.name == tensor.name)
+
+
+@on_model
+def set_ir_version(model: onnx.ModelProto, graph: Graph, target: str, version: int) -> None:
+    model.ir_version = version
+
+
+@on_model
+def set_opset(model: onnx.ModelProto, graph: Graph, domain: str, version: int) -> None:
+    """Stamp another opset on the same nodes. It converts nothing."""
+    for opset in (*model.opset_import, *(o for f in model.functions for o in f.opset_import)):
+        if (opset.domain or "ai.onnx") == (domain or "ai.onnx"):
+            opset.version = version
+
+
+@on_model
+def stop_dropout(model: onnx.ModelProto, graph: Graph, id: str) -> None:
+    del find_node(model, graph.node(id)).input[2:]
+
+
+@on_graph
+def set_reshape_target(graph: Graph, edits: Sequence[Edit]) -> Graph:
+    return with_reshape_targets(graph, {edit.target: edit.arguments for edit in edits})
+
+
+INPUT_ACTIONS = frozenset(name for name, action in ACTIONS.items() if action.acts_on == "feeds")

@@ -20,10 +20,11 @@ from onnxscope.graph import (
     tensors_of_function,
     tensors_of_model,
 )
-from onnxscope.graph.io import EXTERNAL, stored_bytes
+from onnxscope.graph.io import EXTERNAL, copy_proto, stored_bytes
 
 # Smaller tensors stay inside the model: shape inference reads them before weights are handed over.
 SEPARATE_BYTES = 65_536
+OLD_IR_VERSION = 10  # Every supported onnxruntime reads it.
 NODE_PREFIX = "onnxscope_node_"
 # onnxruntime wants the file that a handed-over weight refers to to exist. This one is empty.
 PLACEHOLDER = (Path(__file__).parents[1] / "py.typed").resolve()
@@ -103,9 +104,26 @@ def runnable_segment(
     return Runnable(model.SerializeToString(), weights)
 
 
-def runnable_probe(graph: Graph) -> Runnable:
-    """A model that does nothing, with this graph's IR version and opsets."""
-    model = _empty_model(graph, (), {})
+def lone_node(node: Node, types: Sequence[ValueType], opsets: Mapping[str, int]) -> Runnable:
+    """A model of one node without subgraphs. All its operands are inputs, so no weight is read."""
+    model = _blank_model(OLD_IR_VERSION, opsets)
+    copy = model.graph.node.add()
+    copy.CopyFrom(node.proto)
+    copy.input[:] = [id and f"input_{at}" for at, id in enumerate(node.inputs)]
+    copy.output[:] = [id and f"output_{at}" for at, id in enumerate(node.outputs)]
+    for stored in tensors_of_attributes(copy.attribute):
+        node.graph.weights.inline(stored)
+    for name, given in zip(copy.input, types, strict=True):
+        if name:
+            model.graph.input.add(name=name).type.CopyFrom(given.to_proto())
+    for name in filter(None, copy.output):
+        model.graph.output.add(name=name)
+    return Runnable(model.SerializeToString(), {})
+
+
+def no_nodes(ir_version: int, opsets: Mapping[str, int]) -> Runnable:
+    """A model that does nothing, to ask a runtime whether it accepts these versions."""
+    model = _blank_model(ir_version, opsets)
     value = onnx.helper.make_tensor_value_info("value", onnx.TensorProto.FLOAT, [])
     model.graph.input.append(value)
     model.graph.output.append(value)
@@ -114,8 +132,7 @@ def runnable_probe(graph: Graph) -> Runnable:
 
 def runnable_model(graph: Graph) -> Runnable:
     """The whole model as its file has it, with its own names, outputs and declarations."""
-    model = onnx.ModelProto()
-    model.CopyFrom(graph.index.proto)
+    model = copy_proto(graph)
     weights: dict[str, NDArray[Any]] = {}
     by_name = {tensor.name: tensor for tensor in graph.initializers}
     for proto in model.graph.initializer:
@@ -157,14 +174,16 @@ _HOLDS_TENSORS = frozenset(
 )
 
 
+def _blank_model(ir_version: int, opsets: Mapping[str, int]) -> onnx.ModelProto:
+    imports = [onnx.helper.make_opsetid(*pair) for pair in opsets.items()]
+    ir_version = max(ir_version, 4)  # Before IR 4, an initializer had to be an input too.
+    return onnx.ModelProto(ir_version=ir_version, opset_import=imports, graph={"name": "segment"})
+
+
 def _empty_model(
     graph: Graph, nodes: Sequence[Node], inputs: Mapping[Tensor, ValueType]
 ) -> onnx.ModelProto:
-    # Before IR 4, an initializer had to be an input too.
-    model = onnx.ModelProto(ir_version=max(graph.ir_version, 4))
-    model.graph.name = "segment"
-    for domain, version in graph.opsets.items():
-        model.opset_import.add(domain=domain, version=version)
+    model = _blank_model(graph.ir_version, graph.opsets)
     if graph.index.functions and any(node.bodies for node in nodes):
         model.functions.extend(graph.index.proto.functions)
     for tensor, declared in inputs.items():

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 import onnx
 
 from onnxscope.graph import Graph, subgraphs
-from onnxscope.transforms.rewriting import edited, find_node
+from onnxscope.graph.io import copy_proto
+from onnxscope.transforms.rewriting import find_node, reindexed
 
 
 class Names:
@@ -31,37 +32,29 @@ class Names:
 
 
 def rename_reads(node: onnx.NodeProto, names: Mapping[str, str]) -> None:
-    """Rename what a node reads, also from inside its bodies."""
+    """Rename what a node reads, also from inside its subgraphs."""
     node.input[:] = [names.get(name, name) for name in node.input]
-    for _, body in subgraphs(node):
-        own = {item.name for item in (*body.input, *body.initializer)}  # type: ignore[attr-defined]
-        own.update(name for inner in body.node for name in inner.output)
+    for _, subgraph in subgraphs(node):
+        own = {item.name for item in (*subgraph.input, *subgraph.initializer)}  # type: ignore[attr-defined]
+        own.update(name for inner in subgraph.node for name in inner.output)
         outer = {old: new for old, new in names.items() if old not in own}
-        for inner in body.node:
+        for inner in subgraph.node:
             rename_reads(inner, outer)
-        for output in body.output:
+        for output in subgraph.output:
             output.name = outer.get(output.name, output.name)
 
 
-def with_inputs_exchanged(graph: Graph, one: str, other: str) -> Graph:
-    """Two inputs take each other's name. Each keeps its position, its type and its readers."""
-    names = {one: other, other: one}
-
-    def change(model: onnx.ModelProto) -> None:
-        main = model.graph
-        for info in (*main.input, *main.output, *main.value_info):
-            info.name = names.get(info.name, info.name)
-        for node in main.node:
-            rename_reads(node, names)
-
-    return edited(graph, change)
+def with_reads_renamed(graph: Graph, names: Mapping[str, str]) -> Graph:
+    """The model in which each reader of one of these top-level tensors reads another instead."""
+    model = copy_proto(graph)
+    for node in model.graph.node:
+        rename_reads(node, names)
+    return reindexed(graph, model)
 
 
 def with_ids_as_names(graph: Graph, nodes: Iterable[str]) -> Graph:
     """Name these nodes by their ids, so that a tool which picks nodes by name can find them."""
-
-    def change(model: onnx.ModelProto) -> None:
-        for id in nodes:
-            find_node(model, graph.node(id)).name = id
-
-    return edited(graph, change)
+    model = copy_proto(graph)
+    for id in nodes:
+        find_node(model, graph.node(id)).name = id
+    return reindexed(graph, model)

@@ -8,8 +8,9 @@ import onnx
 from onnx import helper, numpy_helper
 
 from onnxscope.graph import Graph, all_graphs
+from onnxscope.graph.analysis import downstream
 from onnxscope.transforms.names import Names
-from onnxscope.transforms.rewriting import edited, find_graph, find_node
+from onnxscope.transforms.rewriting import edited, find_graph, find_node, remove_where
 
 Target = Mapping[str, Any]
 
@@ -20,7 +21,8 @@ def with_reshape_targets(graph: Graph, targets: Mapping[str, Target]) -> Graph:
     Text in a shape is a key of the target's `sizes`. Its entry lists the factors of that size:
     numbers, and `[tensor id, axis]`. Declarations downstream are dropped: they hold the old sizes.
     """
-    stale = _downstream(graph, targets)
+    reshaped = (graph.node(id).outputs[0] for id in targets)
+    stale = {graph.tensor(id).name for id in downstream(graph, reshaped)}
     names = Names.of(graph)
 
     def change(model: onnx.ModelProto) -> None:
@@ -32,28 +34,15 @@ def with_reshape_targets(graph: Graph, targets: Mapping[str, Target]) -> Graph:
         for holder, proto, target in places.values():
             made = _target_nodes(graph, f"{proto.output[0]}_target", target, names)
             proto.input[1] = made[-1].output[0]
-            for at in [at for at, a in enumerate(proto.attribute) if a.name == "allowzero"]:
-                del proto.attribute[at]
+            remove_where(proto.attribute, lambda attribute: attribute.name == "allowzero")
             position = next(at for at, other in enumerate(holder.node) if other is proto)
             for new in reversed(made):
                 holder.node.insert(position, new)
         holders: list[Any] = [*all_graphs(model), *model.functions]
         for holder in holders:
-            kept = [info for info in holder.value_info if info.name not in stale]
-            del holder.value_info[:]
-            holder.value_info.extend(kept)
+            remove_where(holder.value_info, lambda info: info.name in stale)
 
     return edited(graph, change)
-
-
-def _downstream(graph: Graph, targets: Mapping[str, Target]) -> set[str]:
-    owners = {frame.node_id for id in targets for frame in graph.node(id).frames()}
-    ids: set[str] = set()
-    for node in graph.walk():
-        if node.id in targets or node.id in owners or not ids.isdisjoint(node.reads):
-            ids.update(filter(None, node.outputs))
-            ids.update(tensor.id for body in node.bodies.values() for tensor in body.inputs)
-    return {graph.tensor(id).name for id in ids}
 
 
 def _target_nodes(graph: Graph, stem: str, target: Target, names: Names) -> list[onnx.NodeProto]:

@@ -7,18 +7,10 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from onnxscope.graph import (
-    Graph,
-    Node,
-    Tensor,
-    element_type,
-    tensors_of_attributes,
-    tensors_of_function,
-    tensors_of_model,
-)
-from onnxscope.graph.io import EXTERNAL, stored_bytes
+from onnxscope.graph import Graph, Node, element_type, tensors_of_attributes, tensors_of_function
+from onnxscope.graph.io import file_size as file_size
 from onnxscope.transforms.names import Names, rename_reads
-from onnxscope.transforms.rewriting import edited
+from onnxscope.transforms.rewriting import edited, remove_where
 
 # A tensor of the result: whose it is ("own", "donor" or "read"), and its id there.
 _Key = tuple[str, str]
@@ -43,20 +35,6 @@ def grafted(
     return edited(graph, _Graft(graph, donor, replaced, read).write)
 
 
-def file_size(graph: Graph) -> int:
-    """The bytes that the model takes when saved, to within a few for each weight."""
-    size = graph.index.proto.ByteSize()
-    for proto in tensors_of_model(graph.index.proto):
-        if proto.data_location == EXTERNAL:
-            size += stored_bytes(proto) - sum(e.ByteSize() for e in proto.external_data)
-    return size
-
-
-def tensor_bytes(tensor: Tensor) -> int:
-    stored = tensor.stored
-    return 0 if stored is None else stored_bytes(getattr(stored, "values", stored))  # type: ignore[arg-type]
-
-
 class _Graft:
     def __init__(
         self, graph: Graph, donor: Graph, replaced: Mapping[str, Link], read: Mapping[str, Link]
@@ -70,6 +48,11 @@ class _Graft:
     def write(self, model: onnx.ModelProto) -> None:
         own, main = self._graphs["own"], model.graph
         del main.node[:]
+        kept = {tensor.name for tensor in own.inputs}
+        kept.update(own.tensor(id).name for side, id in self._order if side == "own")
+        # onnxruntime's quantizer leaves the weights that it replaced among the inputs.
+        for items in (main.initializer, main.input, main.value_info):
+            remove_where(items, lambda item: item.name not in kept)
         written: set[Node] = set()
         node_names = Names(n.name for n in map(self._maker, self._order) if n and n.graph is own)
         for key in self._order:
@@ -81,14 +64,6 @@ class _Graft:
                 self._write_node(model, key[0], node, node_names)
             elif key[0] == "donor" and node is None:
                 main.initializer.append(self._donated(key))
-        # onnxruntime's quantizer leaves the weights that it replaced among the inputs.
-        fed = {tensor.name for tensor in own.inputs}
-        kept = fed | {own.tensor(id).name for side, id in self._order if side == "own"}
-        donated = len(main.initializer) - len(own.index.proto.graph.initializer)
-        for items, last in ((main.initializer, donated), (main.input, 0), (main.value_info, 0)):
-            for at in reversed(range(len(items) - last)):
-                if items[at].name not in kept:
-                    del items[at]
         model.ir_version = max(model.ir_version, self._graphs["donor"].ir_version, 4)
 
     def _key(self, side: str, id: str) -> _Key:

@@ -20,8 +20,11 @@ from onnxscope.graph import (
     numpy_dtype,
     tensors_of_attributes,
 )
-from onnxscope.graph.io import MOST_INLINE_BYTES, is_emptied, stored_bytes
+from onnxscope.graph.analysis import reachable
+from onnxscope.graph.io import MOST_INLINE_BYTES, copy_proto, is_emptied, stored_bytes
 from onnxscope.transforms.extract import cut
+from onnxscope.transforms.names import Names
+from onnxscope.transforms.rewriting import remove_where
 from onnxscope.transforms.strip_weights import drop_free_text
 
 LARGE_TABLE_BYTES = 1024
@@ -43,9 +46,7 @@ def standalone_model(
     If `generated`, a ConstantOfShape makes them, so that they take no room in the file.
     """
     source = nodes[0].graph
-    part = cut(nodes, {**inputs, **zeros}, outputs)
-    model = onnx.ModelProto()
-    model.CopyFrom(part.index.proto)
+    model = copy_proto(cut(nodes, {**inputs, **zeros}, outputs))
     model.producer_name, model.graph.name = "onnxscope", "reproduction"
     del model.graph.input[len(inputs) :]
     for node, proto in zip(nodes, model.graph.node, strict=True):
@@ -67,7 +68,7 @@ def standalone_model(
 
 
 def without_tables(graph: Graph, *, outermost: bool) -> Iterator[tuple[Graph, tuple[str, ...]]]:
-    """The model with zeros for what it stores in bodies, functions and attributes, and their names.
+    """The model with zeros for what it stores in subgraphs, functions and attributes, and their names.
 
     First for every large table, then for those that hold no indices, and then only for what a
     snapshot left out. With `outermost`, the main graph's initializers count too.
@@ -81,8 +82,7 @@ def without_tables(graph: Graph, *, outermost: bool) -> Iterator[tuple[Graph, tu
     ):
         if sum(_size(tables[at][1]) for at in chosen) > MOST_INLINE_BYTES:
             continue
-        model = onnx.ModelProto()
-        model.CopyFrom(graph.index.proto)
+        model = copy_proto(graph)
         copies = list(_tables(model, outermost))
         for at in chosen:
             _fill_with_zeros(copies[at][1])
@@ -92,8 +92,8 @@ def without_tables(graph: Graph, *, outermost: bool) -> Iterator[tuple[Graph, tu
 
 
 def _tables(model: onnx.ModelProto, outermost: bool) -> Iterator[tuple[str, onnx.TensorProto]]:
-    for body in list(all_graphs(model))[0 if outermost else 1 :]:
-        yield from ((proto.name, proto) for proto in body.initializer)
+    for subgraph in list(all_graphs(model))[0 if outermost else 1 :]:
+        yield from ((proto.name, proto) for proto in subgraph.initializer)
     for nodes in (model.graph.node, *(function.node for function in model.functions)):
         for node in all_nodes(nodes):
             for attribute in (a for a in node.attribute if a.type in (a.TENSOR, a.TENSORS)):
@@ -139,9 +139,7 @@ def _add_zeros(
     if not generated or shape.prod() <= len(shape) + 1:
         graph.initializer.append(numpy_helper.from_array(np.zeros(shape, dtype), name))
         return
-    shape_name = f"{name}.shape"
-    while source.has_tensor(shape_name):
-        shape_name += "_"
+    shape_name = Names.of(source).fresh(f"{name}.shape")
     graph.initializer.append(numpy_helper.from_array(shape, shape_name))
     zero = numpy_helper.from_array(np.zeros(1, dtype))
     graph.node.insert(0, helper.make_node("ConstantOfShape", [shape_name], [name], value=zero))
@@ -150,14 +148,12 @@ def _add_zeros(
 def _drop_unused(model: onnx.ModelProto) -> None:
     """Functions that no node calls, and the opsets of domains that no node is from."""
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-    called, domains, unvisited = set(), {"", "ai.onnx"}, list(all_nodes(model.graph.node))
-    while unvisited:
-        node = unvisited.pop()
-        domains.add(node.domain)
-        if (key := function_key(node)) in functions and key not in called:
-            called.add(key)
-            unvisited += all_nodes(functions[key].node)
-    for key in functions.keys() - called:
-        model.functions.remove(functions[key])
-    for opset in [opset for opset in model.opset_import if opset.domain not in domains]:
-        model.opset_import.remove(opset)
+
+    def called_by(nodes: Sequence[onnx.NodeProto]) -> set[tuple[str, str, str]]:
+        return functions.keys() & map(function_key, all_nodes(nodes))
+
+    called = set(reachable(called_by(model.graph.node), lambda key: called_by(functions[key].node)))
+    remove_where(model.functions, lambda f: (f.domain, f.name, f.overload) not in called)
+    nodes = all_nodes([*model.graph.node, *(node for f in model.functions for node in f.node)])
+    domains = {"", "ai.onnx", *(node.domain for node in nodes)}
+    remove_where(model.opset_import, lambda opset: opset.domain not in domains)

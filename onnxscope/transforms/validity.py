@@ -1,15 +1,21 @@
-"""Holds a node against its operator's definition, and cuts it out to ask a runtime about it."""
+"""Checks a node against its operator's definition, and a model with onnx's checker."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import onnx
 
-from onnxscope.graph import Graph, Node, Tensor, ValueType, element_type, tensors_of_attributes
-from onnxscope.transforms.extract import Runnable
+from onnxscope.graph import (
+    Graph,
+    Node,
+    ValueType,
+    element_type,
+    schema_of,
+    tensors_of_model,
+)
+from onnxscope.graph.io import copy_proto, stored_bytes
 
-OLD_IR_VERSION = 10  # Every supported onnxruntime reads it.
-
+_MOST_CHECKED_BYTES = 1 << 16
 _Attribute = onnx.AttributeProto
 _OPTION = onnx.defs.OpSchema.FormalParameterOption
 
@@ -59,44 +65,47 @@ def is_in_running_order(graph: Graph) -> bool:
     )
 
 
-def written_attributes(node: Node) -> set[str]:
-    """The names of those in the file. No value is read."""
-    return {attribute.name for attribute in node.proto.attribute}
+def full_check(graph: Graph) -> str | None:
+    """Why onnx's full check refuses the model, if it does. Large weights are not read for it."""
+    model = copy_proto(graph)
+    main = model.graph
+    listed = {info.name for info in main.input}
+    for position in reversed(range(len(main.initializer))):
+        weight = main.initializer[position]
+        if stored_bytes(weight) > _MOST_CHECKED_BYTES:
+            if weight.name not in listed:
+                main.input.append(
+                    onnx.helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims)
+                )
+            del main.initializer[position]
+    for stored in tensors_of_model(model):
+        graph.weights.inline(stored)
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
+        return " ".join(str(error).split())[:400]
+    return None
 
 
-def is_sparse(tensor: Tensor) -> bool:
-    return isinstance(tensor.stored, onnx.SparseTensorProto)
+def is_same_op_at(node: Node, opset: int) -> bool:
+    """Whether a node computes the same when this opset is stamped on its domain.
+
+    A later version of an op with the same inputs, attributes and defaults only accepts more.
+    """
+    if opset == node.opset or node.is_call:
+        return True
+    here, there = node.schema, schema_of(node.op_type, opset, node.domain)
+    if here is None or there is None or there.deprecated:
+        return False
+    is_later = there.since_version > here.since_version
+    return (
+        _formals(here) == _formals(there) if is_later else there.since_version == here.since_version
+    )
 
 
-def lone_node(node: Node, types: Sequence[ValueType], opsets: Mapping[str, int]) -> Runnable:
-    """A model of one node without bodies. All its operands are inputs, so no weight is read."""
-    model = _blank(OLD_IR_VERSION, opsets)
-    copy = model.graph.node.add()
-    copy.CopyFrom(node.proto)
-    copy.input[:] = [id and f"input_{at}" for at, id in enumerate(node.inputs)]
-    copy.output[:] = [id and f"output_{at}" for at, id in enumerate(node.outputs)]
-    for stored in tensors_of_attributes(copy.attribute):
-        node.graph.weights.inline(stored)
-    for name, given in zip(copy.input, types, strict=True):
-        if name:
-            model.graph.input.add(name=name).type.CopyFrom(given.to_proto())
-    for name in filter(None, copy.output):
-        model.graph.output.add(name=name)
-    return Runnable(model.SerializeToString(), {})
-
-
-def no_nodes(ir_version: int, opsets: Mapping[str, int]) -> Runnable:
-    """A model that has these versions, and does nothing."""
-    model = _blank(ir_version, opsets)
-    value = onnx.helper.make_tensor_value_info("value", onnx.TensorProto.FLOAT, [])
-    model.graph.input.append(value)
-    model.graph.output.append(value)
-    return Runnable(model.SerializeToString(), {})
-
-
-def _blank(ir_version: int, opsets: Mapping[str, int]) -> onnx.ModelProto:
-    imports = [onnx.helper.make_opsetid(*pair) for pair in opsets.items()]
-    return onnx.ModelProto(ir_version=ir_version, opset_import=imports, graph={"name": "probe"})
+def _formals(schema: onnx.defs.OpSchema) -> object:
+    defaults = {name: str(attribute.default_value) for name, attribute in schema.attributes.items()}
+    return [parameter.name for parameter in schema.inputs], defaults
 
 
 def _type_text(dtype: str) -> str:

@@ -5,8 +5,9 @@ import onnx
 import pytest
 
 import onnxscope
+from onnxscope.findings import Edit
 from onnxscope.graph.io.writing import to_proto
-from onnxscope.transforms.names import with_inputs_exchanged
+from onnxscope.transforms import apply_edits
 from tests.support.commands import onnxscope_command, onnxscope_json
 from tests.support.models import case_files, export_inputs, export_path, parse, plain_run
 
@@ -79,7 +80,8 @@ def test_inputs_are_exchanged_also_where_a_body_reads_them():
         y = If(flag) <then_branch = t () => (float[1] p) { p = Sub(a, b) },
                       else_branch = e () => (float[1] q) { q = Neg(a) }> }"""
 
-    exchanged = with_inputs_exchanged(onnxscope.load(parse(text, flag=True)), "a", "b")
+    edit = Edit("exchange_input_names", "a", {"other": "b"})
+    exchanged, _ = apply_edits(onnxscope.load(parse(text, flag=True)), {}, [edit])
 
     assert plain_run(to_proto(exchanged), {"a": np.float32([1]), "b": np.float32([5])})["y"] == 4
 

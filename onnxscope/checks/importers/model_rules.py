@@ -7,12 +7,11 @@ from onnxscope.checks.importers.importer import Importer, is_outside, range_text
 from onnxscope.checks.model.training import drops_at_random
 from onnxscope.findings import Source
 from onnxscope.graph import Node, Tensor
-from onnxscope.transforms import is_sparse
 
 
 def model_objections(importer: Importer) -> Iterator[Objection]:
     yield from _opsets(importer)
-    for tensor in importer.graph.index.tensors.values():
+    for tensor in importer.graph.all_tensors.values():
         if not tensor.bound_to:
             yield from _of_tensor(importer, tensor)
     if importer.rules.get("graph_output_may_feed_node") is False:
@@ -58,7 +57,7 @@ def _of_tensor(importer: Importer, tensor: Tensor) -> Iterator[Objection]:
         problems.append(("dtype", f"{found.dtype} is not in {name}'s list of dtypes"))
     if "max_rank" in rules and len(found.shape or ()) > rules["max_rank"]:
         problems.append(("rank", f"{name} lists no tensors of a rank above {rules['max_rank']}"))
-    if rules.get("sparse_tensors") is False and is_sparse(tensor):
+    if rules.get("sparse_tensors") is False and tensor.is_sparse:
         problems.append(("structure", f"{name} is listed as refusing sparse tensors"))
     for rule, message in problems:
         node = _node_of(tensor)

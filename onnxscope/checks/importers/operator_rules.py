@@ -11,7 +11,6 @@ from onnxscope.checks.importers.profiles import Entry
 from onnxscope.display import count, join_words
 from onnxscope.findings import Source
 from onnxscope.graph import Node, attributes_with_defaults, dtype_name, numpy_dtype
-from onnxscope.transforms import written_attributes
 
 # Where the data is not the first input: its position, or None for the output.
 _DATA_INPUTS = {"Where": 1, "OneHot": 2, "Loop": 2} | dict.fromkeys(
@@ -97,7 +96,7 @@ def _attributes(importer: Importer, node: Node, entry: Entry) -> Iterator[Object
         return
     # A Constant's value would be read for nothing.
     values = {} if node.op_type == "Constant" else attributes_with_defaults(node)
-    written = written_attributes(node)
+    written = node.attribute_names
     problems = {}
     for name, allowed in entry.get("attributes", {}).items():
         value = values.get(name)

@@ -14,6 +14,7 @@ from .ops import DEQUANTIZE_OPS as DEQUANTIZE_OPS
 from .ops import GATHER_OPS as GATHER_OPS
 from .ops import LAYOUT_OPS as LAYOUT_OPS
 from .ops import MATMUL_OPS as MATMUL_OPS
+from .ops import MAYBE_RANDOM_OPS as MAYBE_RANDOM_OPS
 from .ops import MICROSOFT as MICROSOFT
 from .ops import MOVE_OPS as MOVE_OPS
 from .ops import NORMALIZATION_OPS as NORMALIZATION_OPS
@@ -39,6 +40,7 @@ from .shape_arithmetic import shape_arithmetic_nodes as shape_arithmetic_nodes
 from .traversal import downstream as downstream
 from .traversal import edges_into as edges_into
 from .traversal import postorder as postorder
+from .traversal import needed_nodes as needed_nodes
 from .traversal import reachable as reachable
 from .traversal import upstream as upstream
 from .usage import tensors_that_matter as tensors_that_matter

@@ -33,6 +33,8 @@ from .wire import TruncatedError as TruncatedError
 from .wire import fields as fields
 from .wire import is_model as is_model
 from .writing import MOST_INLINE_BYTES as MOST_INLINE_BYTES
+from .writing import copy_proto as copy_proto
+from .writing import file_size as file_size
 from .writing import replacing as replacing
 from .writing import to_proto as to_proto
 from .writing import write_model as write_model

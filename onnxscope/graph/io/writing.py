@@ -19,18 +19,33 @@ MOST_INLINE_BYTES = 1_900_000_000
 _SMALLEST_EXTERNAL_BYTES = 1024
 
 
-def to_proto(graph: Graph) -> onnx.ModelProto:
-    """A copy of the whole model, with every weight inside it."""
+def copy_proto(graph: Graph) -> onnx.ModelProto:
+    """A copy of the model's protobuf, in which large tensors are only references."""
     model = onnx.ModelProto()
     model.CopyFrom(graph.index.proto)
+    return model
+
+
+def to_proto(graph: Graph) -> onnx.ModelProto:
+    """A copy of the whole model, with every weight inside it."""
+    model = copy_proto(graph)
     for proto in tensors_of_model(model):
         graph.weights.inline(proto)
     return model
 
 
+def file_size(graph: Graph) -> int:
+    """The bytes that the model takes when saved, to within a few for each weight."""
+    size = graph.index.proto.ByteSize()
+    for proto in tensors_of_model(graph.index.proto):
+        if proto.data_location == EXTERNAL:
+            size += stored_bytes(proto) - sum(e.ByteSize() for e in proto.external_data)
+    return size
+
+
 def write_model(graph: Graph, path: Path) -> None:
     """Save the model. Over 2 GB, its weights go to a `.data` file beside it."""
-    if sum(map(stored_bytes, tensors_of_model(graph.index.proto))) <= MOST_INLINE_BYTES:
+    if file_size(graph) <= MOST_INLINE_BYTES:
         with replacing(path) as file:
             file.write(to_proto(graph).SerializeToString())
         return
@@ -41,8 +56,7 @@ def write_model(graph: Graph, path: Path) -> None:
 
 def with_external_data(graph: Graph, data: BinaryIO, location: str) -> onnx.ModelProto:
     """Stream the weights into `data` one at a time, and return the model that refers to them."""
-    model = onnx.ModelProto()
-    model.CopyFrom(graph.index.proto)
+    model = copy_proto(graph)
     offset = 0
     for proto in tensors_of_model(model):
         if stored_bytes(proto) < _SMALLEST_EXTERNAL_BYTES:

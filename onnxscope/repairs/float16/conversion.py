@@ -10,7 +10,7 @@ import numpy as np
 from onnxscope.display import Block, Heading, Paragraph, Span, Table, Text, count, jsonable
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph, Node, load
-from onnxscope.graph.io import MOST_INLINE_BYTES, to_proto
+from onnxscope.graph.io import MOST_INLINE_BYTES, file_size, to_proto
 from onnxscope.repairs.agreement import Unverified
 from onnxscope.repairs.float16.ranges import OutOfRange, Ranges
 from onnxscope.repairs.mixed_precision.result import argument_text, block_list
@@ -20,7 +20,6 @@ from onnxscope.runtime.capture import capture
 from onnxscope.runtime.ort import to_float16
 from onnxscope.transforms import (
     Feeds,
-    file_size,
     with_float_captures,
     with_ids_as_names,
     without_round_trips,
@@ -147,8 +146,8 @@ def _verify(half: Graph, run: Run, ranges: Ranges) -> Iterator[str]:
 def _newly_infinite(narrow: Run, ranges: Ranges) -> Iterator[str]:
     """A mask may hold an infinity in float32 too, and so may the converter's casts of it."""
     excused = {found.tensor.name for found in ranges.by_id.values() if not found.is_finite}
-    casts = (n.proto for n in narrow.graph.walk() if n.standard_op == "Cast")
-    pairs = [{cast.input[0], cast.output[0]} for cast in casts]
+    casts = (n for n in narrow.graph.walk() if n.standard_op == "Cast")
+    pairs = [{n.graph.tensor(id).name for id in (*n.inputs, *n.outputs)} for n in casts]
     excused = excused.union(*(pair for pair in pairs if pair & excused))
     for address, slot in narrow.slots.items():
         is_half = slot.type.kind == "tensor" and slot.type.dtype == "float16"

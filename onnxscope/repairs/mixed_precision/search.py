@@ -11,13 +11,14 @@ from onnxscope.comparison.matching import pair_ends
 from onnxscope.display import ProgressBar, count
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph, Node, element_type, is_float
+from onnxscope.graph.io import file_size
 from onnxscope.inputs import Value
 from onnxscope.repairs.mixed_precision.ranking import Move, ranked_moves
 from onnxscope.repairs.mixed_precision.result import MixedPrecision, Stage, block_list
 from onnxscope.repairs.mixed_precision.splice_points import SplicePoints
 from onnxscope.repairs.result import require_success
 from onnxscope.runtime import ExecutionError, Options, RunOptions, may_be_random, run_untouched
-from onnxscope.transforms import Feeds, file_size
+from onnxscope.transforms import Feeds
 from onnxscope.verification import measure
 
 # By the number of batches restored, the model's bytes and SNR.
@@ -32,8 +33,8 @@ def mix(
     keyword = _keyword(graph, reference)
     # onnxruntime's optimizer is known to crash on some float16 models.
     guarded: RunOptions = {**options, "isolate": True}
-    gauge = _Gauge(graph, reference, feeds, guarded if keyword == "node_block_list" else options)
-    first = Stage(nodes=(), bytes=file_size(graph), snr_db=gauge.snr_db(graph, target))
+    meter = _SnrMeter(graph, reference, feeds, guarded if keyword == "node_block_list" else options)
+    first = Stage(nodes=(), bytes=file_size(graph), snr_db=meter.snr_db(graph, target))
     result = MixedPrecision(
         original=graph,
         graph=None,
@@ -45,14 +46,14 @@ def mix(
         stages=(first,),
     )
     if first.snr_db >= target:
-        return replace(result, graph=graph, verification=(gauge.verdict(first),))
+        return replace(result, graph=graph, verification=(meter.verdict(first),))
     comparison = _effects(graph, reference, feeds, options)
     splice_points = SplicePoints(comparison)
     moves = list(ranked_moves(splice_points, comparison.blame, first.bytes))
     batches = [move.splice_points for move in moves]
     if rest := frozenset(splice_points.restorable).difference(*batches):
         batches.append(rest)
-    measured = _search(splice_points, batches, gauge, target)
+    measured = _search(splice_points, batches, meter, target)
     stages = (first, *_stages(splice_points, batches, moves, measured))
     last = stages[-1]
     if last.snr_db < target:
@@ -70,12 +71,12 @@ def mix(
         f"{last.snr_db:.1f} dB, at {share:.2f}x the size of {reference.name}",
         stages=stages,
         nodes=tuple(_names_for(keyword, nodes, splice_points)),
-        verification=(gauge.verdict(last),),
+        verification=(meter.verdict(last),),
         notes=tuple(_notes(keyword, [n for n in nodes if not splice_points.is_constant(n)], share)),
     )
 
 
-class _Gauge:
+class _SnrMeter:
     """The SNR of the worst output, in a session such as the user's.
 
     Optimizers fuse quantized ops, and so change their rounding. Unless the user chose a level, a
@@ -142,16 +143,16 @@ def _effects(graph: Graph, reference: Graph, feeds: Feeds, options: RunOptions) 
 
 
 def _search(
-    splice_points: SplicePoints, batches: Sequence[frozenset[str]], gauge: _Gauge, target: float
+    splice_points: SplicePoints, batches: Sequence[frozenset[str]], meter: _SnrMeter, target: float
 ) -> Measured:
     """Real mixed models, ever larger, up to the first that reaches the target."""
     stride = math.ceil(len(batches) / _MOST_STRIDES) or 1
     measured: Measured = {}
-    with ProgressBar("Restoring", None, enabled=gauge.progress) as bar:
+    with ProgressBar("Restoring", None, enabled=meter.progress) as bar:
 
         def reaches(number: int) -> bool:
             mixed = splice_points.mixed(frozenset().union(*batches[:number]))
-            measured[number] = file_size(mixed), gauge.snr_db(mixed, target)
+            measured[number] = file_size(mixed), meter.snr_db(mixed, target)
             bar.done, bar.note = len(measured), f"{measured[number][1]:.1f} of {target:g} dB"
             return measured[number][1] >= target
 
@@ -212,7 +213,7 @@ def _keyword(graph: Graph, reference: Graph) -> str:
 
 def _narrowing(graph: Graph) -> Mapping[str, int]:
     words = ("Quantize", "Dequantize", "QLinear", "Integer", "NBits", "QGemm", "QAttention")
-    dtypes = (getattr(tensor.declared, "dtype", None) for tensor in graph.index.tensors.values())
+    dtypes = (getattr(tensor.declared, "dtype", None) for tensor in graph.all_tensors.values())
     casts = sum(n.standard_op == "Cast" and n.attribute("to") in _HALVES for n in graph.walk())
     return {
         "nodes_to_exclude": sum(any(word in n.op_type for word in words) for n in graph.walk()),

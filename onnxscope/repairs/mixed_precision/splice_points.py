@@ -8,13 +8,11 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
-from onnx import ModelProto
-
 from onnxscope.comparison import Comparison
 from onnxscope.comparison.matching import Structure, pair_ends
-from onnxscope.graph import Graph, Node, schema_of
-from onnxscope.graph.analysis import SHAPE_OPS
-from onnxscope.transforms import Link, edited, grafted, rename_reads, tensor_bytes
+from onnxscope.graph import Graph, Node
+from onnxscope.graph.analysis import SHAPE_OPS, needed_nodes, reachable
+from onnxscope.transforms import Link, grafted, is_same_op_at, with_reads_renamed
 from onnxscope.verification import is_float
 
 Restored = Collection[str]
@@ -36,26 +34,26 @@ class SplicePoint:
 
 
 class SplicePoints:
-    """`splice points` are keyed by the reference's tensor id."""
+    """`splice_points` are keyed by the reference's tensor id."""
 
     def __init__(self, comparison: Comparison) -> None:
         assert comparison.reference_run is not None
         self._ours, self._theirs = Structure(comparison.run), Structure(comparison.reference_run)
         self.graph, self.reference = self._ours.graph, self._theirs.graph
         self._matches = {id: found.reference for id, found in comparison.tensors.items()}
-        for ends in ("inputs", "outputs"):
-            pairs = pair_ends(getattr(self.graph, ends), getattr(self.reference, ends))
+        for side in ("inputs", "outputs"):
+            pairs = pair_ends(getattr(self.graph, side), getattr(self.reference, side))
             self._matches |= {id: matched.name for id, matched in pairs.items()}
         self.splice_points: dict[str, SplicePoint] = {}
         self._splice_point_of: dict[str, str] = {}
         self._find()
         self._places = {node: at for at, node in enumerate(self.reference.nodes)}
-        for id, splice_point in self.splice_points.items():
-            self._trace(id, splice_point)
+        for id, point in self.splice_points.items():
+            self._trace(id, point)
         self.restorable = {
             id
-            for id, splice_point in self.splice_points.items()
-            if splice_point.nodes and all(map(self._means_the_same, splice_point.nodes))
+            for id, point in self.splice_points.items()
+            if point.nodes and all(map(self._means_the_same, point.nodes))
         }
         self._donor = self._without_idle_casts()
         self._sharing_a_scale = cache(self._group_by_scale)
@@ -68,14 +66,14 @@ class SplicePoints:
             owner = owner.graph.owner
         wanted: set[str] = set()
         for id in self._first_splice_points_from(owner.outputs if owner else [found.id]):
-            splice_point = self._splice_point_of[id]
-            if id in self.splice_points[splice_point].rounded:
-                for other in self._sharing_a_scale().get(self._scale(id), [splice_point]):
+            point = self._splice_point_of[id]
+            if id in self.splice_points[point].rounded:
+                for other in self._sharing_a_scale().get(self._scale(id), [point]):
                     wanted |= {other, *self.splice_points[other].readers}
             elif self._is_narrowing(id):
-                wanted |= {splice_point, *self.splice_points[splice_point].readers}
+                wanted |= {point, *self.splice_points[point].readers}
             else:
-                wanted.add(splice_point)
+                wanted.add(point)
         return frozenset(wanted & self.restorable)
 
     def mixed(self, restored: Restored) -> Graph:
@@ -85,23 +83,17 @@ class SplicePoints:
         """
         replaced: dict[str, Link] = {}
         read: dict[str, Link] = {}
-        for id, splice_point in self.splice_points.items():
-            is_input = not splice_point.nodes
-            sides = splice_point.readers if is_input else {id, *splice_point.readers}
-            is_rounded = bool(splice_point.rounded) and not (
-                sides and all(s in restored for s in sides)
-            )
+        for id, point in self.splice_points.items():
+            is_input = not point.nodes
+            sides = point.readers if is_input else {id, *point.readers}
+            is_rounded = bool(point.rounded) and not (sides and all(s in restored for s in sides))
             if id in restored:
-                ends = (
-                    splice_point.copies
-                    if is_rounded
-                    else splice_point.copies + splice_point.rounded
-                )
+                owns = point.copies if is_rounded else point.copies + point.rounded
                 replaced |= {
-                    end: Link(id, self._cast(end, id, self._ours.dtype(end))) for end in ends
+                    own: Link(id, self._cast(own, id, self._ours.dtype(own))) for own in owns
                 }
             if is_rounded or id not in restored:
-                held = splice_point.rounded if is_rounded else splice_point.copies
+                held = point.rounded if is_rounded else point.copies
                 source = min(held, key=lambda own: self._cast(own, id, "other") is not None)
                 read[id] = Link(source, self._cast(source, id, self._theirs.dtype(id)))
         return grafted(self.graph, self._donor, replaced, read)
@@ -130,12 +122,7 @@ class SplicePoints:
             if is_idle and (data in self.splice_points or result not in self.splice_points):
                 sources[result] = sources.get(data, data)
         names = {reference.tensor(a).name: reference.tensor(b).name for a, b in sources.items()}
-
-        def change(model: ModelProto) -> None:
-            for node in model.graph.node:
-                rename_reads(node, names)
-
-        return edited(reference, change) if names else reference
+        return with_reads_renamed(reference, names) if names else reference
 
     def _find(self) -> None:
         made = (id for node in self.graph.nodes for id in node.outputs if id)
@@ -146,24 +133,23 @@ class SplicePoints:
             )
             if matched is None or not self._can_join(id, matched):
                 continue
-            splice_point = self.splice_points.setdefault(matched, SplicePoint())
+            point = self.splice_points.setdefault(matched, SplicePoint())
             if source and self._splice_point_of.get(source) != matched:
                 # The quantizer folds a Relu into the range. Its input then stands for its output.
                 self._leave(source)
-                splice_point.copies.append(source)
+                point.copies.append(source)
                 self._splice_point_of[source] = matched
-            is_rounded = source or self._ours.carried.get(id) in splice_point.rounded
-            (splice_point.rounded if is_rounded else splice_point.copies).append(id)
+            is_rounded = source or self._ours.carried.get(id) in point.rounded
+            (point.rounded if is_rounded else point.copies).append(id)
             self._splice_point_of[id] = matched
 
     def _leave(self, id: str) -> None:
         if (matched := self._splice_point_of.pop(id, None)) is not None:
-            splice_point = self.splice_points[matched]
-            splice_point.copies[:], splice_point.rounded[:] = (
-                [other for other in held if other != id]
-                for held in (splice_point.copies, splice_point.rounded)
+            point = self.splice_points[matched]
+            point.copies[:], point.rounded[:] = (
+                [other for other in held if other != id] for held in (point.copies, point.rounded)
             )
-            if not splice_point.copies:
+            if not point.copies:
                 del self.splice_points[matched]
 
     def _can_join(self, id: str, matched: str) -> bool:
@@ -186,50 +172,30 @@ class SplicePoints:
             id = node.inputs[0]
         return id
 
-    def _trace(self, id: str, splice_point: SplicePoint) -> None:
-        last = self.reference.producer(id)
-        unvisited = [last] if last else []
-        while unvisited:
-            node = unvisited.pop()
-            if node in splice_point.nodes:
-                continue
-            splice_point.nodes.append(node)
+    def _trace(self, id: str, point: SplicePoint) -> None:
+        """Find the nodes and weights that make a splice point from the nearest ones above it."""
+        point.nodes += needed_nodes(self.reference, [id], self.splice_points)
+        for node in point.nodes:
             for tensor in map(self.reference.tensor, node.reads):
                 if tensor.id in self.splice_points:
-                    splice_point.reads.add(tensor.id)
+                    point.reads.add(tensor.id)
                     if node not in SHAPE_OPS:
                         self.splice_points[tensor.id].readers.add(id)
-                    continue
-                if tensor.stored is not None:
-                    splice_point.weights[tensor.id] = tensor_bytes(tensor)
-                unvisited += filter(None, [tensor.producer])
-            for inner in {n.graph for body in node.bodies.values() for n in body.walk()}:
-                splice_point.weights |= {t.id: tensor_bytes(t) for t in inner.initializers}
+                elif tensor.stored is not None:
+                    point.weights[tensor.id] = tensor.stored_bytes
+            for inner in {n.graph for subgraph in node.bodies.values() for n in subgraph.walk()}:
+                point.weights |= {t.id: t.stored_bytes for t in inner.initializers}
 
     def _means_the_same(self, node: Node) -> bool:
         """A converter may have raised the opset, and an op may have changed since."""
-        opset = self.graph.opsets.get(node.domain, node.opset)
-        there = schema_of(node.op_type, opset, node.domain)
-        if opset == node.opset or not (node.schema and there):
-            return True
-        signatures = (
-            (
-                [i.name for i in schema.inputs],
-                {a: str(v.default_value) for a, v in schema.attributes.items()},
-            )
-            for schema in (node.schema, there)
-        )
-        return next(signatures) == next(signatures)
+        return is_same_op_at(node, self.graph.opsets.get(node.domain) or node.opset or 0)
 
     def _first_splice_points_from(self, ids: Iterable[str]) -> Iterator[str]:
-        unvisited, seen = list(filter(None, ids)), set[str]()
-        while unvisited:
-            id = unvisited.pop()
-            if id in self._splice_point_of:
-                yield id
-            elif id not in seen:
-                seen.add(id)
-                unvisited += [o for n in self.graph.consumers(id) for o in n.outputs if o]
+        def results(id: str) -> list[str]:
+            readers = () if id in self._splice_point_of else self.graph.consumers(id)
+            return [output for node in readers for output in node.outputs if output]
+
+        return (id for id in reachable(filter(None, ids), results) if id in self._splice_point_of)
 
     def _is_narrowing(self, id: str) -> bool:
         """A Cast that a converter added: only its readers can do without it."""
@@ -246,7 +212,7 @@ class SplicePoints:
 
     def _group_by_scale(self) -> dict[object, list[str]]:
         groups: dict[object, list[str]] = {}
-        for id, splice_point in self.splice_points.items():
-            for scale in dict.fromkeys(map(self._scale, splice_point.rounded)):
+        for id, point in self.splice_points.items():
+            for scale in dict.fromkeys(map(self._scale, point.rounded)):
                 groups.setdefault(scale, []).append(id)
         return groups

@@ -17,7 +17,7 @@ from onnxscope.runtime.randomness import is_repeatable
 from onnxscope.runtime.store.replay import CapturedSlot, new_recipe
 from onnxscope.runtime.store.slots import Slot
 from onnxscope.runtime.store.value_store import Keep, Store, size_of
-from onnxscope.transforms import runnable_probe
+from onnxscope.transforms import no_nodes
 
 _MOST_OPEN_SESSIONS = 32
 _FEWEST_TO_JUDGE_BY = 16
@@ -76,7 +76,7 @@ class SegmentRunner:
     def refusal_of_model(self, graph: Graph) -> ExecutionError | None:
         """Why onnxruntime would refuse any model with this graph's IR version and opsets."""
         try:
-            open_session(Job(runnable_probe(graph), self._options))
+            open_session(Job(no_nodes(graph.ir_version, graph.opsets), self._options))
         except ExecutionError as error:
             return error
         return None
