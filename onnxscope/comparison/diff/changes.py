@@ -1,4 +1,4 @@
-"""What differs between two models' files: weights, attributes, ops and structure."""
+"""What differs between two models whose tensors were matched by running both."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -7,21 +7,25 @@ from typing import Any, Literal
 
 import numpy as np
 
+from onnxscope.comparison.diff.node_comparison import (
+    attribute_differences,
+    is_same_value,
+    op_version,
+    operand_key,
+)
 from onnxscope.comparison.matching.canonical_graph import Structure
 from onnxscope.comparison.matching.pairs import Match
 from onnxscope.comparison.patterns import pattern_of
 from onnxscope.comparison.quantization import Dequantized, real_slot
 from onnxscope.comparison.wording import decibel_text
 from onnxscope.display import element_text, jsonable, number_text
-from onnxscope.graph import Address, Node, attributes_with_defaults
-from onnxscope.graph.analysis import op_set
+from onnxscope.graph import Address, Node
 from onnxscope.graph.io import MissingWeightError
 from onnxscope.inputs import Value
 from onnxscope.runtime import may_be_random
 from onnxscope.verification import FLOAT32, coarsest, measure, precision_of
 
 ChangeKind = Literal["weight", "attribute", "op", "inputs", "added", "removed"]
-_COMMUTATIVE = op_set("Add And Equal Max Mean Min Mul Or Sum Xor")
 _MOST_LISTED = 6
 _LEAST_FLOAT16 = 2e-7  # Converters raise a smaller weight, such as an epsilon, to about this.
 
@@ -118,12 +122,12 @@ class ChangeFinder:
         return list(map(self._theirs.original, self._theirs.variables(other)))
 
     def _of_node(self, node: Node, other: Node, id: str, other_id: str) -> Iterator[Change]:
-        ours, theirs, ends = self._ours, self._theirs, (node.id, other.id)
+        ours, theirs, ids = self._ours, self._theirs, (node.id, other.id)
         if node.op_type == other.op_type:
             yield from _attribute_changes(node, other)
             yield from self._rewiring(node, other, id, other_id)
         elif ours.op(id) != theirs.op(other_id):
-            yield Change("op", *ends, f"the op is {node.op_type}, not {other.op_type}")
+            yield Change("op", *ids, f"the op is {node.op_type}, not {other.op_type}")
             return
         constants = [
             [operand for operand in side.operands(made) if operand in side.constant]
@@ -146,11 +150,10 @@ class ChangeFinder:
             read and (read in self._ours.constant or self._matched(read)) for read in node.inputs
         ]
         their_literal = [read in self._theirs.constant or read for read in other.inputs]
-        if literal == their_literal:
+        if operand_key(node, literal) == operand_key(other, their_literal):
             return
         if Counter(literal) == Counter(their_literal):
-            if node not in _COMMUTATIVE:
-                yield Change("inputs", node.id, other.id, "its inputs are in another order")
+            yield Change("inputs", node.id, other.id, "its inputs are in another order")
             return
         reads, their_reads = self._variables(id), self._their_variables(other_id)
         if None in reads:
@@ -170,7 +173,9 @@ class ChangeFinder:
         slots = real_slot(ours.run, Address(id)), real_slot(theirs.run, Address(other))
         encoded, plain = sorted(slots, key=lambda slot: not isinstance(slot, Dequantized))
         try:
-            if ours.dtype(id) == theirs.dtype(other) and _same(ours.run[id], theirs.run[other]):
+            if ours.dtype(id) == theirs.dtype(other) and is_same_value(
+                ours.run[id], theirs.run[other]
+            ):
                 return None
             if isinstance(encoded, Dequantized) and not isinstance(plain, Dequantized):
                 snr_db = encoded.rounding_snr_db(plain.read())
@@ -192,7 +197,7 @@ class ChangeFinder:
             return False
         if may_be_random(node):
             return False  # It may draw differently in each run.
-        if node.domain != other.domain or _version(node) != _version(other):
+        if node.domain != other.domain or op_version(node) != op_version(other):
             return False
         inner = (n for body in node.bodies.values() for n in body.nodes if not n.is_constant)
         return all(n.id in self.unchanged for n in inner) and all(
@@ -218,7 +223,7 @@ def weight_change(name: str, value: Value, reference: Value) -> Change | None:
     rounding = is_tiny or metrics.snr_db > coarser.own_snr_db + (10 if narrowed else 30)
     index = None
     if max(value.size, reference.size) <= _MOST_LISTED:
-        text = f"{name} is {_spelt(value)}, not {_spelt(reference)}"
+        text = f"{name} is {_value_text(value)}, not {_value_text(reference)}"
     elif rounding:
         text = f"{name} is rounded ({metrics.snr_db:.1f} dB)"
     elif pattern := pattern_of(value, reference, precision):
@@ -236,18 +241,11 @@ def weight_change(name: str, value: Value, reference: Value) -> Change | None:
 
 
 def _attribute_changes(node: Node, other: Node) -> Iterator[Change]:
-    if node.proto.attribute == other.proto.attribute and node.opset == other.opset:
-        return
-    ours, theirs = attributes_with_defaults(node), attributes_with_defaults(other)
-    for name in dict.fromkeys([*ours, *theirs]):
-        moved_to_an_input = _version(node) != _version(other) and not (
-            name in ours and name in theirs
-        )
-        if not moved_to_an_input and not _same(ours.get(name), theirs.get(name)):
-            values = [_spelt(side[name]) if name in side else "unset" for side in (ours, theirs)]
-            text = f"the attribute {name} is {', not '.join(values)}"
-            narrowed = name in ("to", "value") and _is_narrowing(ours.get(name), theirs.get(name))
-            yield Change("attribute", node.id, other.id, text, name, rounding=narrowed)
+    for name, ours, theirs in attribute_differences(node, other):
+        values = ["unset" if value is None else _value_text(value) for value in (ours, theirs)]
+        text = f"the attribute {name} is {', not '.join(values)}"
+        narrowed = name in ("to", "value") and _is_narrowing(ours, theirs)
+        yield Change("attribute", node.id, other.id, text, name, rounding=narrowed)
 
 
 def _is_narrowing(one: Any, other: Any) -> bool:
@@ -258,10 +256,6 @@ def _is_narrowing(one: Any, other: Any) -> bool:
     return isinstance(one, int) and isinstance(other, int) and one in floats and other in floats
 
 
-def _version(node: Node) -> int | None:
-    return node.schema.since_version if node.schema else node.opset
-
-
 def _origin(side: Structure, id: str) -> str:
     return side.graph.tensor(id).origin.id
 
@@ -270,15 +264,7 @@ def _is_stored(side: Structure, id: str) -> bool:
     return bool(id) and side.graph.tensor(id).origin.stored is not None
 
 
-def _same(one: Any, other: Any) -> bool:
-    if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
-        if one.shape != other.shape or one.dtype != other.dtype:
-            return False
-        return bool((one == other).all()) or measure(one, other).identical
-    return type(one) is type(other) and repr(one) == repr(other)
-
-
-def _spelt(value: Any) -> str:
+def _value_text(value: Any) -> str:
     if isinstance(value, np.ndarray | tuple):
         items = np.asarray(value)
         if items.ndim == 0:

@@ -1,17 +1,18 @@
 """The nodes that were added, removed, changed or fused between two graphs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from onnxscope.comparison.diff.node_comparison import attribute_differences, is_same_value
 from onnxscope.comparison.diff.node_pairing import Pairing
 from onnxscope.comparison.matching.alignment import pair_ends
-from onnxscope.graph import Graph, Node, Tensor, attributes_with_defaults
-from onnxscope.graph.analysis import CAST_OPS, LAYOUT_OPS, Dependence, dependence_of
+from onnxscope.graph import Graph, Node, Tensor
+from onnxscope.graph.analysis import CAST_OPS, LAYOUT_OPS, Dependence, dependence_of, reachable
 from onnxscope.graph.io import MissingWeightError
 
-_MOST_SPELT = 8
+_MOST_LISTED = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,9 +51,9 @@ def diff_graphs(
     paired = set(pairing.nodes.values())
     added = [n for n in new.walk() if not n.is_constant and n not in pairing.nodes]
     removed = [n for n in old.walk() if not n.is_constant and n not in paired]
-    judge = _Judge(pairing, optimized, format_values)
+    writer = _ChangeWriter(pairing, optimized, format_values)
     changes = (
-        (n, tuple(judge.changes(n, pairing.nodes[n]))) for n in new.walk() if n in pairing.nodes
+        (n, tuple(writer.changes(n, pairing.nodes[n]))) for n in new.walk() if n in pairing.nodes
     )
     levels = dependence_of(old)
     folded = {n for n in removed if all(levels[id] < Dependence.VALUES for id in n.outputs if id)}
@@ -66,17 +67,14 @@ def diff_graphs(
         changed={node: texts for node, texts in changes if texts},
         replacements=tuple(_replacements(added, set(removed) - folded, matches, old)),
         folded=frozenset(folded),
-        ends=tuple(_end_changes(new, old)),
+        ends=tuple(_interface_changes(new, old)),
     )
 
 
-class _Judge:
+class _ChangeWriter:
     def __init__(self, pairing: Pairing, optimized: bool, format_values: bool) -> None:
-        self._tensors, self._optimized, self._format_values = (
-            pairing.tensors,
-            optimized,
-            format_values,
-        )
+        self._pairing, self._tensors = pairing, pairing.tensors
+        self._optimized, self._format_values = optimized, format_values
         self._kept = set(pairing.tensors.values())
         self._weights: dict[tuple[Tensor, Tensor], str | None] = {}
 
@@ -84,21 +82,17 @@ class _Judge:
         if (node.domain, node.op_type) != (other.domain, other.op_type):
             yield f"the op is {node.op_type}, and was {other.op_type}"
             return
-        if node.proto.attribute != other.proto.attribute:
-            ours, theirs = attributes_with_defaults(node), attributes_with_defaults(other)
-            for name in dict.fromkeys([*ours, *theirs]):
-                if not _same(ours.get(name), theirs.get(name)):
-                    yield self._differs(name, ours.get(name), theirs.get(name))
+        for difference in attribute_differences(node, other):
+            yield self._differs(*difference)
         roles = max(node.input_names, other.input_names, key=len)
-        for at, role in enumerate(roles):
-            if text := self._operand(role, node, other, at):
-                yield text
+        for role, (id, other_id) in zip(roles, self._pairing.operands(node, other), strict=True):
+            if id and other_id:
+                if text := self._operand(role, node.graph.tensor(id), other.graph.tensor(other_id)):
+                    yield text
+            elif id or other_id:
+                yield f"{role} is {'new' if id else 'gone'}"
 
-    def _operand(self, role: str, node: Node, other: Node, at: int) -> str | None:
-        if not (node.input(at) and other.input(at)):
-            is_same = node.input(at) == other.input(at)
-            return None if is_same else f"{role} is {'new' if node.input(at) else 'gone'}"
-        ours, theirs = node.graph.tensor(node.inputs[at]), other.graph.tensor(other.inputs[at])
+    def _operand(self, role: str, ours: Tensor, theirs: Tensor) -> str | None:
         match ours.stored is not None, theirs.stored is not None:
             case True, True:
                 if (ours, theirs) not in self._weights:
@@ -121,7 +115,7 @@ class _Judge:
             values = ours.value(), theirs.value()
         except MissingWeightError:
             return None
-        if _same(*values):
+        if is_same_value(*values):
             return None
         if values[0].dtype != values[1].dtype:
             return f"{ours.name} is {ours.declared}, and was {theirs.declared}"
@@ -129,34 +123,22 @@ class _Judge:
 
     def _differs(self, name: str, *values: object) -> str:
         arrays = [value for value in values if isinstance(value, np.ndarray)]
-        if (arrays and not self._format_values) or any(np.size(v) > _MOST_SPELT for v in values):  # type: ignore[arg-type]
+        if (arrays and not self._format_values) or any(np.size(v) > _MOST_LISTED for v in values):  # type: ignore[arg-type]
             return f"{name} has other values"
         ours, theirs = ("unset" if v is None else np.asarray(v).tolist() for v in values)
         return f"{name} is {ours}, and was {theirs}"
 
 
 def _is_small(*tensors: Tensor) -> bool:
-    return all(np.prod(getattr(t.stored, "dims", ())) <= _MOST_SPELT for t in tensors)
-
-
-def _same(one: object, other: object) -> bool:
-    if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
-        if (one.dtype, one.shape) != (other.dtype, other.shape):
-            return False
-        return (
-            one.tolist() == other.tolist()
-            if one.dtype.hasobject
-            else one.tobytes() == other.tobytes()
-        )
-    return type(one) is type(other) and repr(one) == repr(other)
+    return all(np.prod(t.stored_shape or ()) <= _MOST_LISTED for t in tensors)
 
 
 def _matches(new: Graph, old: Graph, pairing: Pairing, optimized: bool) -> dict[str, str]:
     """For the tensors of `new`, those of `old` that stand in the same place."""
     matches = {id: matched.name for id, matched in pair_ends(new.outputs, old.outputs).items()}
     for node, other in pairing.nodes.items():
-        matches |= {a: b for a, b in zip(node.inputs, other.inputs, strict=False) if a and b}
-    shared = new.index.producers.keys() & old.index.producers.keys()
+        matches |= {a: b for a, b in pairing.operands(node, other) if a and b}
+    shared = new.producers.keys() & old.producers.keys()
     if optimized or all(matches.get(id, id) == id for id in shared & pairing.tensors.keys()):
         matches |= {id: id for id in shared}
     for node in new.walk() if optimized else ():
@@ -173,28 +155,25 @@ def _replacements(
     unclaimed, kept = set(added), set(matches.values())
     order = {node: at for nodes in (added, old.walk()) for at, node in enumerate(nodes)}
 
-    def above(
-        starts: list[Node], free: set[Node], stops: Mapping[str, str] | set[str]
-    ) -> list[Node]:
-        found = []
-        while starts:
-            if (node := starts.pop()) in free:
-                free.remove(node)
-                found.append(node)
-                makers = (node.graph.producer(id) for id in node.reads if id not in stops)
-                starts += filter(None, makers)
+    def above(starts: Iterable[Node | None], free: set[Node], stops: Container[str]) -> list[Node]:
+        def makers(node: Node) -> list[Node]:
+            found = (node.graph.producer(id) for id in node.reads if id not in stops)
+            return [maker for maker in found if maker in free]
+
+        found = list(reachable([node for node in starts if node in free], makers))
+        free.difference_update(found)
         return sorted(found, key=order.__getitem__)
 
     for node in added:
-        ends = [old.producer(matches[id]) for id in node.outputs if id in matches]
-        if was := above([end for end in ends if end], removed, kept):
+        counterparts = (old.producer(matches[id]) for id in node.outputs if id in matches)
+        if was := above(counterparts, removed, kept):
             now = above([node], unclaimed, matches) or [node]
             workers = [n for n in now if n not in LAYOUT_OPS | CAST_OPS] or now
             lead = max(workers, key=lambda n: (bool(n.domain), len(n.inputs)))
             yield Replacement(lead, tuple(now), tuple(was))
 
 
-def _end_changes(new: Graph, old: Graph) -> Iterator[str]:
+def _interface_changes(new: Graph, old: Graph) -> Iterator[str]:
     for word, ours, theirs in (
         ("input", new.inputs, old.inputs),
         ("output", new.outputs, old.outputs),

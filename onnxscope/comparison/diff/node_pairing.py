@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
+from itertools import zip_longest
 
+from onnxscope.comparison.diff.node_comparison import COMMUTATIVE_OPS, operand_key
 from onnxscope.comparison.matching.alignment import pair_ends
 from onnxscope.graph import Graph, Node
 from onnxscope.graph.io import MissingWeightError
@@ -26,22 +28,36 @@ class Pairing:
         self._share_names = share_names
         self._pair_graphs(new, old)
 
+    def operands(self, node: Node, other: Node) -> list[tuple[str, str]]:
+        """The inputs of two nodes side by side, like with like if the op ignores their order."""
+        ours, theirs = list(node.inputs), list(other.inputs)
+        if node in COMMUTATIVE_OPS and node.op == other.op and len(ours) == len(theirs):
+            keys = [_is_weight(node, id) or self.tensors.get(id) for id in ours]
+            for at, key in enumerate(keys):
+                found = [_is_weight(other, id) or id for id in theirs]
+                free = (i for i, own in enumerate(keys) if found[i] == key and own != key)
+                swap = at if found[at] == key else next(free, at)
+                theirs[at], theirs[swap] = theirs[swap], theirs[at]
+        return list(zip_longest(ours, theirs, fillvalue=""))
+
     def _pair_graphs(self, new: Graph, old: Graph) -> None:
         self.tensors |= {
             id: matched.name for id, matched in pair_ends(new.inputs, old.inputs).items()
         }
         ours, theirs = working_nodes(new), working_nodes(old)
         if self._share_names:
-            self._pair_by(lambda node: (node.op_type, *node.proto.output), ours, theirs)
+            self._pair_by(lambda node: (node.op_type, _names(node, node.outputs)), ours, theirs)
             self._pair_by(lambda node: node.name and (node.op_type, node.name), ours, theirs)
         else:
-            spelt = set(map(_spelling, theirs))
-            if 2 * sum(_spelling(node) in spelt for node in ours) >= min(len(ours), len(theirs)):
-                self._pair_by(_spelling, ours, theirs)
+            written = set(map(_as_written, theirs))
+            if 2 * sum(_as_written(node) in written for node in ours) >= min(
+                len(ours), len(theirs)
+            ):
+                self._pair_by(_as_written, ours, theirs)
             self._pair_downwards(ours, theirs, with_ops=True)
             self._pair_upwards(new, old)
             self._pair_by(lambda node: node.name and (node.op_type, node.name), ours, theirs)
-            self._pair_by(_stored_names, ours, theirs)
+            self._pair_by(_initializer_names, ours, theirs)
             self._pair_downwards(ours, theirs, with_ops=True)
             self._pair_upwards(new, old)
             self._pair_downwards(ours, theirs, with_ops=False)
@@ -74,7 +90,8 @@ class Pairing:
         """Nodes that read the same tensors. With another op, their readers must be paired too."""
 
         def key(node: Node, reads: Sequence[str | None]) -> Hashable:
-            return (with_ops and node.op_type, *reads) if reads else None
+            operands = operand_key(node, reads) if with_ops else tuple(reads)
+            return (with_ops and node.op_type, operands) if reads else None
 
         waiting = self._unpaired(lambda other: key(other, variables(other)), theirs)
         for node in (node for node in ours if node not in self.nodes):
@@ -95,18 +112,20 @@ class Pairing:
 
     def _pair_upwards(self, new: Graph, old: Graph) -> None:
         """Nodes of one op that make the same operand of paired nodes."""
-        ends = [(id, matched.name) for id, matched in pair_ends(new.outputs, old.outputs).items()]
+        pending = [
+            (id, matched.name) for id, matched in pair_ends(new.outputs, old.outputs).items()
+        ]
         for node in new.nodes:
             if other := self.nodes.get(node):
-                ends += zip(node.inputs, other.inputs, strict=False)
-        while ends:
-            id, other_id = ends.pop()
-            ours, theirs = new.index.producers.get(id), old.index.producers.get(other_id)
+                pending += self.operands(node, other)
+        while pending:
+            id, other_id = pending.pop()
+            ours, theirs = new.producers.get(id), old.producers.get(other_id)
             if not (ours and theirs) or ours.is_constant or ours.op_type != theirs.op_type:
                 continue
             if ours not in self.nodes and theirs not in self._taken:
                 self._pair(ours, theirs)
-                ends += zip(ours.inputs, theirs.inputs, strict=False)
+                pending += self.operands(ours, theirs)
 
 
 def working_nodes(graph: Graph) -> list[Node]:
@@ -114,14 +133,22 @@ def working_nodes(graph: Graph) -> list[Node]:
 
 
 def variables(node: Node) -> list[str]:
-    return [id for id in node.inputs if id and node.graph.tensor(id).stored is None]
+    return [id for id in node.inputs if id and not _is_weight(node, id)]
 
 
-def _spelling(node: Node) -> Hashable:
-    return node.op_type, node.name, tuple(node.proto.input), tuple(node.proto.output)
+def _is_weight(node: Node, id: str) -> bool:
+    return bool(id) and node.graph.tensor(id).stored is not None
 
 
-def _stored_names(node: Node) -> Hashable:
+def _as_written(node: Node) -> Hashable:
+    return node.op_type, node.name, _names(node, node.inputs), _names(node, node.outputs)
+
+
+def _names(node: Node, ids: Sequence[str]) -> tuple[str, ...]:
+    return tuple(id and node.graph.tensor(id).name for id in ids)
+
+
+def _initializer_names(node: Node) -> Hashable:
     """A weight keeps its module's name from one export to the next."""
     tensors = (node.graph.tensor(id) for id in node.inputs if id)
     names = [tensor.name for tensor in tensors if tensor.kind == "initializer"]
@@ -131,17 +158,17 @@ def _stored_names(node: Node) -> Hashable:
 def _likeness(node: Node, other: Node) -> tuple[bool, ...]:
     """To choose among siblings that read the same tensors."""
     return (
-        _settings(node) == _settings(other),
-        _stored_names(node) == _stored_names(other),
+        node.has_attributes_of(other) and _small_weights(node) == _small_weights(other),
+        _initializer_names(node) == _initializer_names(other),
         bool(node.name) and node.name == other.name,
     )
 
 
-def _settings(node: Node) -> object:
-    """Its attributes, and the small constants that take their place, such as axes."""
-    tensors = (node.graph.tensor(id) for id in node.inputs if id)
-    small = [t for t in tensors if t.stored is not None and math.prod(t.stored.dims) <= _SMALL]
+def _small_weights(node: Node) -> object:
+    """The values of the small constants that do an attribute's job, such as axes."""
+    tensors = (node.graph.tensor(id) for id in node.inputs if _is_weight(node, id))
+    small = [tensor for tensor in tensors if math.prod(tensor.stored_shape or ()) <= _SMALL]
     try:
-        return list(node.proto.attribute), [tensor.value().tolist() for tensor in small]
+        return [tensor.value().tolist() for tensor in small]
     except MissingWeightError:
         return None
