@@ -1,13 +1,14 @@
 """Runs the nodes that make a tensor again, on the reference's inputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
 from onnxscope.comparison.quantization import Dequantized, real_slot
 from onnxscope.graph import Address, Node, element_type, numpy_dtype
-from onnxscope.graph.analysis import SHAPE_OPS
+from onnxscope.graph.analysis import SHAPE_OPS, reachable
 from onnxscope.inputs import Value
 from onnxscope.runtime import ExecutionError, Run, Slot, may_be_random, run_nodes
 from onnxscope.transforms import boundary
@@ -55,9 +56,10 @@ class Rerunner:
         last = graph.producer(address.id)
         if last is None:
             return None
-        nodes, unvisited, anchors = {last}, [last], {}
-        while unvisited:
-            for id in unvisited.pop().reads:
+        anchors = {}
+
+        def makers(node: Node) -> Iterator[Node]:
+            for id in node.reads:
                 tensor = graph.tensor(id)
                 if tensor.stored is not None or id in anchors:
                     continue
@@ -70,14 +72,15 @@ class Rerunner:
                     anchors[id] = anchor
                     continue
                 maker = tensor.producer
-                if maker is None or maker in nodes or maker.graph is not last.graph:
+                if maker is None or maker.graph is not last.graph:
                     continue
                 if at in self._run and (maker in SHAPE_OPS or may_be_random(maker)):
                     continue
-                nodes.add(maker)
-                unvisited.append(maker)
-            if most is not None and len(nodes) > most:
-                return None
+                yield maker
+
+        nodes = list(islice(reachable([last], makers), None if most is None else most + 1))
+        if most is not None and len(nodes) > most:
+            return None
         ordered = sorted(nodes, key=self._order.__getitem__)
         changed, stale = {id for id, anchor in anchors.items() if anchor.differs}, []
         for node in ordered if changed else ():

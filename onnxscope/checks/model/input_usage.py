@@ -14,6 +14,7 @@ from onnxscope.graph.analysis import (
     SOFTMAX_OPS,
     Lookup,
     belongs_to,
+    final_uses,
     lookups_by,
     op_set,
     role_of,
@@ -112,20 +113,8 @@ def _use_meant_for(id: str, other: str, lookup: Lookup, lookups: dict[str, list[
 
 
 def _softmax_masked_by(graph: Graph, id: str) -> Node | None:
-    seen, unvisited = {id}, [id]
-    for current in unvisited:
-        for node in graph.consumers(current):
-            if node in SOFTMAX_OPS | ATTENTION_OPS:
-                return node
-            reached: list[str] = []
-            if node.is_call:
-                inputs = (tensor for body in node.bodies.values() for tensor in body.inputs)
-                reached = [tensor.id for tensor in inputs if tensor.bound_to == current]
-            elif node in _BUILD_A_MASK:
-                reached = list(filter(None, node.outputs))
-            unvisited += [other for other in reached if other not in seen]
-            seen.update(reached)
-    return None
+    uses = final_uses(graph, id, lambda node, _: node in _BUILD_A_MASK)
+    return next((node for node, _ in uses if node in SOFTMAX_OPS | ATTENTION_OPS), None)
 
 
 def _indexes(id: str, lookup: Lookup) -> str:

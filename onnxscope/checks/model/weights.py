@@ -22,6 +22,7 @@ from onnxscope.graph.analysis import (
     NORMALIZATION_OPS,
     RANKING_OPS,
     RECURRENT_OPS,
+    final_uses,
     op_set,
 )
 from onnxscope.graph.io import MissingWeightError, is_left_out
@@ -145,16 +146,4 @@ def _has_one_finite_value(array: NDArray[Any], finite: NDArray[np.bool_]) -> boo
 
 def _uses(tensor: Tensor) -> Iterator[tuple[Node, int]]:
     """The nodes that compute with a tensor's values, and the position at which each takes them."""
-    seen, unvisited = {tensor.id}, [tensor.id]
-    while unvisited:
-        id = unvisited.pop()
-        for node in tensor.graph.consumers(id):
-            reached: list[str] = []
-            if node.is_call:
-                reached = [t.id for b in node.bodies.values() for t in b.inputs if t.bound_to == id]
-            elif node in _PASS_THROUGH:
-                reached = list(filter(None, node.outputs))
-            else:
-                yield node, node.inputs.index(id)
-            unvisited += [other for other in reached if other not in seen]
-            seen.update(reached)
+    return final_uses(tensor.graph, tensor.id, lambda node, _: node in _PASS_THROUGH)

@@ -9,7 +9,7 @@ from onnxscope.comparison.quantization import (
     rescaling,
 )
 from onnxscope.graph import FUNCTION_BODY, Address, Graph, Node, dtype_name, numpy_dtype
-from onnxscope.graph.analysis import CONVERSION_OPS, QUANTIZE_OPS, operands
+from onnxscope.graph.analysis import CONVERSION_OPS, QUANTIZE_OPS, constant_ids, operands, wiring_of
 from onnxscope.runtime import Run, may_be_random
 from onnxscope.verification import is_float
 
@@ -28,27 +28,25 @@ _CARRIERS = QUANTIZE_OPS | CONVERSION_OPS
 class Structure:
     """A run's graph, with casts, quantization and function calls looked through.
 
-    A carrier's output is its input in another encoding, and its `root` is the tensor that the
-    chain started from. `internal` tensors are the workings of a quantized op.
+    `carried` maps the output of a node that only re-encodes a value, such as a Cast, to its input.
+    `root` follows that map to the tensor that the value started as. `internal` tensors are the
+    intermediate steps of a quantized op.
     """
 
     def __init__(self, run: Run) -> None:
         self.run, self.graph = run, run.graph
-        self.nodes = [node for node in _bodies_first(run.graph) if not node.is_constant]
+        self.nodes = [node for node in _subgraphs_first(run.graph) if not node.is_constant]
         self.first: dict[str, Address] = {}
         for address in run.slots:
             self.first.setdefault(address.id, address)
         self.carried: dict[str, str] = {}
         self.internal: set[str] = set()
-        self.constant: set[str] = set()
+        self.constant = constant_ids(run.graph)
         self._cores: dict[str, Node] = {}
-        tensors = self.graph.index.tensors
-        self.constant.update(id for id, t in tensors.items() if t.origin.stored is not None)
         for node in self.nodes:
-            if node.inputs and not node.bodies and self.constant.issuperset(node.reads):
-                self.constant.update(node.outputs)
-            if node.is_call and node.bodies:
-                self._note_call(node)
+            if node.is_call:
+                copies = wiring_of(node.bodies[FUNCTION_BODY]).copies()
+                self.carried |= {target: source for source, target in copies}
             elif node.standard_op in INTEGER_OPS:
                 self._note_integer_op(node)
             elif node in _CARRIERS and node.input(0) and self._carries(node):
@@ -103,7 +101,7 @@ class Structure:
 
     @cached_property
     def readers(self) -> Mapping[str, list[str]]:
-        """Of each root, the results that are made from it or from a duplicate of it."""
+        """By tensor id, the `results` that read it. Tensors with the same value share a list."""
         found: dict[str, list[str]] = {}
         for id in self.results:
             for operand in dict.fromkeys(map(self.original, self.operands(id))):
@@ -122,7 +120,7 @@ class Structure:
 
     @cached_property
     def _duplicates(self) -> dict[str, str]:
-        """Exporters compute the same thing, such as a Shape, many times over."""
+        """Maps each recomputed tensor to its first copy. Exporters repeat a Shape many times."""
         duplicates: dict[str, str] = {}
         firsts: dict[object, Node] = {}
 
@@ -211,12 +209,6 @@ class Structure:
         # After a failure, the source's dtype is unknown.
         return source == target or (is_float(target) and (source is None or is_float(source)))
 
-    def _note_call(self, node: Node) -> None:
-        body = node.bodies[FUNCTION_BODY]
-        self.carried |= {tensor.id: tensor.bound_to for tensor in body.inputs if tensor.bound_to}
-        results = zip(node.outputs, body.outputs, strict=False)
-        self.carried |= {id: tensor.id for id, tensor in results if id}
-
     def _note_integer_op(self, node: Node) -> None:
         if (tail := rescaling(node)) is None:
             return
@@ -233,10 +225,10 @@ class Structure:
         return bool(maker and maker.standard_op == "Reshape" and self.constant >= set(maker.reads))
 
 
-def _bodies_first(graph: Graph) -> list[Node]:
+def _subgraphs_first(graph: Graph) -> list[Node]:
     nodes: list[Node] = []
     for node in graph.nodes:
-        for body in node.bodies.values():
-            nodes += _bodies_first(body)
+        for subgraph in node.bodies.values():
+            nodes += _subgraphs_first(subgraph)
         nodes.append(node)
     return nodes

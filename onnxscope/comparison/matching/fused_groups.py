@@ -8,12 +8,14 @@ tensors, the two graphs are back in step.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 from onnxscope.comparison.matching.canonical_graph import Structure
 from onnxscope.comparison.matching.closeness import Probe
 from onnxscope.comparison.matching.pairs import How, Match
 from onnxscope.comparison.matching.value_samples import is_distinctive, sketch
 from onnxscope.comparison.quantization import real_slot
+from onnxscope.graph.analysis import reachable
 from onnxscope.verification import Array, is_float
 
 _LOOK_AHEAD = 6
@@ -246,24 +248,23 @@ class FusedGroupMatcher:
 
         Then nothing is wrong here: the reference takes other steps to the same result.
         """
-        ours, probe, below = self._ours, self._probe, [id]
-        for above in below:
-            for reader in ours.readers.get(above, ()):
-                if reader in below or not is_float(ours.dtype(reader)) or reader not in ours.first:
-                    continue
-                if len(below) > _LOOK_AHEAD:
-                    return False
-                below.append(reader)
-                sample, shape = probe.forced(reader)
-                if sample is not None and is_distinctive(sample):
-                    # Stricter than elsewhere, since a real fault may fade within a few nodes.
-                    same = probe.their_sketches.near(sample, shape, probe.noise / 4)
-                    matched = self._matches.get(reader)
-                    if any(
-                        is_repeat or self._is_free(o) or (matched and o == matched.name)
-                        for o in same
-                    ):
-                        return True
+        ours, probe = self._ours, self._probe
+
+        def readers(id: str) -> list[str]:
+            return [
+                r for r in ours.readers.get(id, ()) if is_float(ours.dtype(r)) and r in ours.first
+            ]
+
+        for reader in islice(reachable([id], readers), 1, _LOOK_AHEAD + 1):
+            sample, shape = probe.forced(reader)
+            if sample is not None and is_distinctive(sample):
+                # Stricter than elsewhere, since a real fault may fade within a few nodes.
+                same = probe.their_sketches.near(sample, shape, probe.noise / 4)
+                matched = self._matches.get(reader)
+                if any(
+                    is_repeat or self._is_free(o) or (matched and o == matched.name) for o in same
+                ):
+                    return True
         return False
 
     def _same_weights(self, id: str) -> Iterator[str]:

@@ -40,6 +40,7 @@ from .shape_arithmetic import shape_arithmetic_nodes as shape_arithmetic_nodes
 from .traversal import downstream as downstream
 from .traversal import edges_into as edges_into
 from .traversal import needed_nodes as needed_nodes
+from .traversal import final_uses as final_uses
 from .traversal import postorder as postorder
 from .traversal import reachable as reachable
 from .traversal import upstream as upstream

@@ -4,8 +4,10 @@ import re
 from dataclasses import dataclass
 
 from onnxscope.graph import Graph, Node, Tensor
-from onnxscope.graph.analysis.ops import CAST_OPS, CONVERSION_OPS, MOVE_OPS, operands
+from onnxscope.graph.analysis.ops import CAST_OPS, CONVERSION_OPS, MOVE_OPS, operand_role
+from onnxscope.graph.analysis.traversal import final_uses
 
+_KEEP_VALUES = MOVE_OPS | CAST_OPS
 _MOST_CONVERSIONS = 3
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 # Words that stand for the same thing in the names of inputs and of tables.
@@ -53,22 +55,12 @@ def lookup_of(node: Node) -> Lookup | None:
 
 def lookups_by(graph: Graph, id: str) -> list[Lookup]:
     """The tables that a tensor's own values index, unchanged."""
-    found, seen, unvisited = [], {id}, [id]
-    while unvisited:
-        current = unvisited.pop()
-        for node in graph.consumers(current):
-            reached: tuple[str, ...] = ()
-            if node.input(1) == current and (lookup := lookup_of(node)):
-                found.append(lookup)
-            elif node.is_call:
-                reached = tuple(
-                    t.id for b in node.bodies.values() for t in b.inputs if t.bound_to == current
-                )
-            elif node in MOVE_OPS | CAST_OPS and current in operands(node, "data"):
-                reached = node.outputs
-            unvisited += [other for other in reached if other and other not in seen]
-            seen.update(reached)
-    return found
+
+    def keeps_values(node: Node, position: int) -> bool:
+        return node in _KEEP_VALUES and operand_role(node, position) == "data"
+
+    indexed = (node for node, position in final_uses(graph, id, keeps_values) if position == 1)
+    return list(filter(None, map(lookup_of, indexed)))
 
 
 def belongs_to(lookup: Lookup, name: str) -> bool | None:

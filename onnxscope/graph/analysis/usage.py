@@ -19,7 +19,7 @@ from onnxscope.graph.analysis.ops import (
     operand_role,
     operands,
 )
-from onnxscope.graph.elements import FUNCTION_BODY
+from onnxscope.graph.analysis.traversal import edges_into, reachable
 
 # Ops whose output's shape depends on no operand's values, other than those of size operands.
 _SHAPED_BY_SHAPES = (
@@ -31,13 +31,14 @@ _SHAPED_BY_SHAPES = (
 
 def tensors_that_matter(graph: Graph) -> set[str]:
     """The ids of the tensors whose values, not only whose shapes, may change an output."""
-    needs = {(tensor.id, True) for tensor in graph.outputs}  # (id, whether its values are needed)
-    unvisited = list(needs)
-    while unvisited:
-        for need in _needs_of(graph, *unvisited.pop()):
-            if need[0] and need not in needs:
-                needs.add(need)
-                unvisited.append(need)
+    # A need is a tensor's id, and whether its values are needed or only its shape.
+    needs = reachable(
+        [(tensor.id, True) for tensor in graph.outputs],
+        lambda need: [
+            (source, _needs_values(node, at, need[1]) if node else need[1])
+            for source, node, at in edges_into(graph, need[0])
+        ],
+    )
     return {id for id, of_values in needs if of_values}
 
 
@@ -64,21 +65,6 @@ def unused_inputs(graph: Graph, matter: set[str]) -> Iterator[Finding]:
                 "if it should matter, look for where forward() drops it, or where tracing froze it"
             ),
             related=tuple(node.id for node in tensor.consumers),
-        )
-
-
-def _needs_of(graph: Graph, id: str, of_values: bool) -> Iterator[tuple[str, bool]]:
-    tensor = graph.tensor(id)
-    node = tensor.producer
-    if tensor.bound_to:
-        yield tensor.bound_to, of_values
-    elif node and node.is_call:
-        results, at = node.bodies[FUNCTION_BODY].outputs, node.outputs.index(id)
-        yield from ((result.id, of_values) for result in results[at : at + 1])
-    elif node:
-        yield from ((result.id, True) for body in node.bodies.values() for result in body.outputs)
-        yield from (
-            (read, _needs_values(node, at, of_values)) for at, read in enumerate(node.inputs)
         )
 
 

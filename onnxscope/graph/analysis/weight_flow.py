@@ -19,6 +19,7 @@ from onnxscope.graph.analysis.ops import (
     operand_role,
     operands,
 )
+from onnxscope.graph.analysis.traversal import downstream
 from onnxscope.graph.elements import Node, Tensor
 from onnxscope.graph.graph import Graph
 
@@ -75,19 +76,17 @@ def copies_of(graph: Graph, sources: Iterable[str]) -> set[str]:
     A row of an embedding table is such a copy. Its sum with another value is not.
     """
     found, dependence = set(sources), dependence_of(graph)
-    nodes = list(graph.walk())
-    found.update(id for node in nodes if _reveals_attributes(node) for id in node.outputs if id)
-    size = -1
-    while size != len(found):  # A Loop carries values backward.
-        size = len(found)
-        for node in nodes:
-            if node.bodies:
-                found.update(to for source, to in _passages(node) if to and source in found)
-            elif node not in SHAPE_OPS and not found.isdisjoint(node.inputs):
-                outputs = [id for id in node.outputs if id]
-                is_fixed = all(dependence[id] < Dependence.VALUES for id in outputs)
-                if is_fixed or _copies(node, found):
-                    found.update(outputs)
+    found.update(id for n in graph.walk() if _reveals_attributes(n) for id in n.outputs if id)
+
+    def passes_on(node: Node, _position: int) -> bool:
+        if node.bodies or node in SHAPE_OPS:
+            return False
+        is_fixed = all(dependence[id] < Dependence.VALUES for id in node.outputs if id)
+        return is_fixed or _copies(node, found)
+
+    # One at a time, since a node with several operands is judged by those found so far.
+    for id in downstream(graph, found, passes_on):
+        found.add(id)
     return found
 
 
@@ -134,22 +133,3 @@ def _copies(node: Node, found: set[str]) -> bool:
         # An embedding is scaled, and added to another, before anything else is done to it.
         return all(id in found for id in node.inputs)
     return node in _COPYING and not found.isdisjoint(operands(node, "data", "index", "scale"))
-
-
-def _passages(node: Node) -> Iterable[tuple[str, str]]:
-    """Each pair of tensors between which a value passes into a body, around it, or out of it."""
-    for body in node.bodies.values():
-        inputs, outputs = [t.id for t in body.inputs], [t.id for t in body.outputs]
-        if node.standard_op == "Loop" and not node.is_call:
-            yield from zip(node.inputs[1:], inputs[1:], strict=False)
-            yield from zip(outputs, inputs[1:], strict=False)
-            yield from zip(outputs[1:], node.outputs, strict=False)
-            yield from zip(node.inputs[2:], node.outputs, strict=False)  # With no iteration.
-            continue
-        is_scan = node.standard_op == "Scan" and not node.is_call
-        passed = node.inputs[-len(inputs) :] if is_scan else node.inputs
-        yield from zip(passed, inputs, strict=False)
-        yield from zip(outputs, node.outputs, strict=False)
-        if is_scan:
-            states = inputs[: len(inputs) - node.attribute("num_scan_inputs", 0)]
-            yield from zip(outputs, states, strict=False)

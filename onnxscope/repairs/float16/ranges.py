@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from onnxscope.display import ProgressBar, jsonable
 from onnxscope.graph import Address, Graph, Tensor
-from onnxscope.graph.analysis import CAST_OPS, MOVE_OPS, op_set
+from onnxscope.graph.analysis import CAST_OPS, MOVE_OPS, op_set, upstream
 from onnxscope.inputs import Value
 from onnxscope.runtime import Run
 
@@ -97,20 +97,19 @@ class Ranges:
 
         Constants are left out: the converters keep them from reaching zero.
         """
-        unvisited = [
-            n.input(_POLES[n.op_type]) for n in self.graph.walk() if n.standard_op in _POLES
-        ]
-        seen: set[str] = set()
-        while unvisited:
-            found = self.by_id.get(id := unvisited.pop())
-            if found is None or id in seen or found.tensor.stored is not None:
-                continue
-            seen.add(id)
-            maker = found.tensor.producer
-            if maker and (found.too_small or maker in _KEEPS_ZERO):
-                unvisited += maker.inputs
-        small = (r for id, r in self.by_id.items() if id in seen and r.too_small)
-        return (r.report(r.least, r.too_small) for r in small)
+        poles = (n for n in self.graph.walk() if n.standard_op in _POLES)
+        small = {id: r for id, r in self.by_id.items() if r.too_small and r.tensor.stored is None}
+        reached = set(
+            upstream(
+                self.graph,
+                [node.input(_POLES[node.op_type]) for node in poles],
+                lambda node, at: (
+                    self.graph.tensor(node.inputs[at]).origin.id in self.by_id
+                    and (node in _KEEPS_ZERO or not small.keys().isdisjoint(node.outputs))
+                ),
+            )
+        )
+        return (r.report(r.least, r.too_small) for id, r in small.items() if id in reached)
 
     def near_misses(self) -> list[Range]:
         """The values that other inputs may take out of range."""
