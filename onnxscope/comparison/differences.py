@@ -9,6 +9,7 @@ from onnxscope.comparison.matching.pairs import Alignment, covered
 from onnxscope.comparison.quantization import Dequantized, real_slot
 from onnxscope.display import ProgressBar
 from onnxscope.graph import Address
+from onnxscope.graph.analysis import CONVERSION_OPS, LAYOUT_OPS, QUANTIZE_OPS, REPEAT_OPS, op_set
 from onnxscope.inputs import Value
 from onnxscope.runtime import Slot
 from onnxscope.verification import (
@@ -30,10 +31,8 @@ _SHARE_OF_OPERANDS = {
     **dict.fromkeys(("ReduceMean", "ReduceSum", "GlobalAveragePool"), 1.0),
     **dict.fromkeys(("Add", "Sub", "Sum"), 0.01),
 }
-_KEEPS_MAGNITUDE = frozenset(
-    "Cast DequantizeLinear Expand Flatten Identity Neg QuantizeLinear Reshape Squeeze Transpose "
-    "Unsqueeze".split()
-)
+# A slice or a gather is left out: it may pick only the small elements.
+_KEEPS_MAGNITUDE = LAYOUT_OPS | REPEAT_OPS | CONVERSION_OPS | QUANTIZE_OPS | op_set("Neg")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
@@ -98,9 +97,9 @@ class Gauge:
         if node is None or not node.input(0) or not is_float(self._ours.dtype(node.inputs[0])):
             return 0.0
         reads = [graph.tensor(id).at(address.iterations) for id in node.reads]
-        if node.op_type in _KEEPS_MAGNITUDE:
+        if node in _KEEPS_MAGNITUDE:
             return self._magnitudes.get(reads[0], 0.0)
-        share = _SHARE_OF_OPERANDS.get(node.op_type, 0.0)
+        share = _SHARE_OF_OPERANDS.get(node.standard_op, 0.0)
         if share == 1 and reads[0] not in self._magnitudes and reads[0] in run:
             return magnitude_of(run[reads[0]])
         reads = reads[:1] if share == 1 else reads

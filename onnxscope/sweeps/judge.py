@@ -46,7 +46,7 @@ class Judge:
         self._reference = plan.reference and CachedSession(plan.reference, options)
         # Only a Loop can run for ever, and need the thread that lets Ctrl-C stop it.
         graphs = filter(None, (plan.graph, plan.reference))
-        self._brief = all(node.op_type != "Loop" for graph in graphs for node in graph.walk())
+        self._brief = all(node.standard_op != "Loop" for graph in graphs for node in graph.walk())
         self._precision = EXACT
         self._matches = {}
         if plan.reference:

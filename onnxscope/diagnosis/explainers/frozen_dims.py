@@ -90,7 +90,7 @@ def _splits_a_weight(context: Context, clash: Clash, origin: DimOrigin) -> bool:
     """A count of heads is a constant too, but it divides a learned width and froze nothing."""
     trace = context.tracer.extents.at(clash.failure.iterations)
     makers = (context.graph.producer(id) for id in origin.path)
-    reshape = next((node for node in makers if node and node.op_type == "Reshape"), None)
+    reshape = next((node for node in makers if node and node.standard_op == "Reshape"), None)
     if reshape is None:
         return False
     data, result = (trace.facts[id].shape or () for id in (reshape.inputs[0], reshape.outputs[0]))

@@ -27,7 +27,7 @@ def explain(context: Context) -> Iterator[Finding]:
 
 
 def _draws(step: Step) -> bool:
-    if step.node.op_type != "Dropout":
+    if step.node.standard_op != "Dropout":
         return True
     has_ratio = not step.node.input(1) or bool(step.input(1).array.any())
     return has_ratio and bool(step.input(2).array.any())

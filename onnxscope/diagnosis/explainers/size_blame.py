@@ -138,7 +138,7 @@ def _squeezed_away(context: Context, clash: Clash) -> Blame | None:
     squeezes = [
         n
         for n in clash.node.graph.nodes
-        if n.op_type == "Squeeze" and not (n.input(1) or n.attribute("axes"))
+        if n.standard_op == "Squeeze" and not (n.input(1) or n.attribute("axes"))
     ]
     upstream = set(graph.ancestors(clash.node)) if squeezes else set()
     for node in (node for node in squeezes if node in upstream):

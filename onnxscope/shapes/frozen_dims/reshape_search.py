@@ -288,7 +288,7 @@ def same_node(node: Node, graph: Graph) -> Node | None:
 
 
 def _is_reshape(node: Node) -> bool:
-    return node.op_type == "Reshape" and not node.domain and bool(node.input(1))
+    return node.standard_op == "Reshape" and bool(node.input(1))
 
 
 def _shape(analysis: Analysis, id: str, sizes: Sizes) -> Shape | None:
