@@ -1,3 +1,4 @@
+from .equivalence import Agreement as Agreement
 from .equivalence import Outputs as Outputs
 from .equivalence import Unverified as Unverified
 from .equivalence import compare_outputs as compare_outputs
@@ -17,6 +18,8 @@ from .metrics import metric_fields as metric_fields
 from .metrics import sum_of_products as sum_of_products
 from .tolerances import EXACT as EXACT
 from .tolerances import FLOAT32 as FLOAT32
+from .tolerances import OPTIMIZED as OPTIMIZED
+from .tolerances import OPTIMIZED_LOW_PRECISION as OPTIMIZED_LOW_PRECISION
 from .tolerances import Precision as Precision
 from .tolerances import Tolerance as Tolerance
 from .tolerances import coarsest as coarsest

@@ -79,9 +79,6 @@ class Trials:
             return Evidence(False, None, tuple(edits), self.feeds)
         return Evidence(True, check(outputs) if check else again, tuple(edits), self.feeds)
 
-    def passes(self, edits: Sequence[Edit]) -> bool:
-        return bool(self.attempt(edits))
-
     def verify(self, fix: Fix, check: Check | None = None, outcome: str = RUNS) -> Fix:
         """The fix, with what trying it showed."""
         return self.attempt(fix.edits, check).fix(fix.text, outcome) if fix.edits else fix

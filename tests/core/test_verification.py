@@ -8,6 +8,8 @@ import onnx.parser
 import pytest
 
 import onnxscope
+from onnxscope.diagnosis.context import Context
+from onnxscope.diagnosis.explainers import whole_model_run
 from onnxscope.runtime import Options
 from onnxscope.shapes import Analysis
 from onnxscope.shapes.verification import verify
@@ -87,3 +89,11 @@ def test_fills_count_as_the_same_only_on_their_way_to_a_softmax(masking, reader)
     comparison = onnxscope.compare(ours, theirs, feeds)
     assert comparison.tensors["s"].identical == (reader == "Softmax")
     assert comparison.error("s").any() == (reader != "Softmax")
+
+
+@pytest.mark.parametrize(("error", "is_noted"), [(1e-6, False), (0.05, True)])
+def test_diagnose_notes_what_the_others_call_a_mismatch(error, is_noted):
+    context = Context(onnxscope.run(giving(0), FEEDS))
+    context.untouched = onnxscope.run(giving(error), FEEDS).outputs
+    assert not list(whole_model_run.explain(context, is_random=False))
+    assert any("y differs by up to 0.05" in note for note in context.notes) == is_noted

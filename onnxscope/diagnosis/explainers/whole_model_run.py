@@ -1,25 +1,29 @@
 """Holds the instrumented run against the user's own, and says where the two disagree."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
 
 from onnxscope.checks.model import duplicate_node_names
 from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers import declarations, load_errors
-from onnxscope.display import number_text, shape_text
 from onnxscope.findings import Finding, Fix, Kind
 from onnxscope.graph import Node
 from onnxscope.runtime import ExecutionError
 from onnxscope.runtime.ort import Reason
-from onnxscope.verification import RUNS, Outputs
+from onnxscope.verification import (
+    EXACT,
+    OPTIMIZED,
+    OPTIMIZED_LOW_PRECISION,
+    RUNS,
+    Agreement,
+    Outputs,
+    Precision,
+    compare_outputs,
+    precision_of_run,
+)
 
 _COARSE_DTYPES = re.compile(r"float16|float8|int[248]$")
-# How far outputs may move, as a share of their largest value, before that is a finding.
-_FINE_TOLERANCE, _COARSE_TOLERANCE = 1e-2, 0.25
 
 
 def explain(context: Context, *, is_random: bool) -> Iterator[Finding]:
@@ -33,42 +37,39 @@ def explain(context: Context, *, is_random: bool) -> Iterator[Finding]:
         )
         yield declarations.harmful(context, wrong, harm) or _own_failure(context, untouched)
         return
-    tolerance = _tolerance(context)
-    ours = context.run.outputs
-    change = None if is_random else _largest_change(ours, untouched)
-    if change and change[0] > tolerance:
-
-        def agrees(outputs: Outputs) -> bool:
-            return (_largest_change(ours, outputs) or (0,))[0] <= tolerance
-
-        if finding := declarations.harmful(
-            context, wrong, f"gives a wrong result: {change[2]}", agrees
-        ):
-            yield finding
-            return
-        yield _mismatch(
-            context,
-            change[1],
-            f"with onnxruntime's default optimisations, {change[2]}",
-            "an optimiser changes the result",
-        )
-    elif change and change[0] > _FINE_TOLERANCE / 100:
-        context.notes.append(f"With onnxruntime's default optimisations, {change[2]}.")
-    yield from _float16_shift(context, tolerance)
+    if not is_random and not (
+        change := _compare(context, untouched, precision_of_run(context.run))
+    ):
+        if id := _harmed_output(context, untouched):
+            harm = f"gives a wrong result: {change.text(id)}"
+            if finding := declarations.harmful(
+                context, wrong, harm, lambda outputs: not _harmed_output(context, outputs)
+            ):
+                yield finding
+                return
+            message = f"with onnxruntime's default optimisations, {change.text(id)}"
+            yield _mismatch(context, id, message, "an optimiser changes the result")
+        else:
+            text = change.text(change.mismatched[0])
+            context.notes.append(f"With onnxruntime's default optimisations, {text}.")
+    yield from _float16_shift(context)
     yield from declarations.harmless(wrong)
 
 
-def _float16_shift(context: Context, tolerance: float) -> Iterator[Finding]:
+def _float16_shift(context: Context) -> Iterator[Finding]:
     shifted = {id: slot.read() for id, slot in context.run.shifted.items()}
-    if change := _largest_change(context.run.outputs, shifted):
-        cause = "onnxruntime computes chains of float16 ops in float32, and capturing rounds between them"
-        if change[0] > tolerance:
-            cause += "; a runtime that really computes in float16 may go wrong in the same way"
-            yield _mismatch(context, change[1], f"with every tensor captured, {change[2]}", cause)
-        else:
-            context.notes.append(
-                f"With every tensor captured, {change[2]}: {cause}. The outputs shown are a plain run's."
-            )
+    change = _compare(context, shifted)
+    cause = (
+        "onnxruntime computes chains of float16 ops in float32, and capturing rounds between them"
+    )
+    if id := _harmed_output(context, shifted):
+        cause += "; a runtime that really computes in float16 may go wrong in the same way"
+        yield _mismatch(context, id, f"with every tensor captured, {change.text(id)}", cause)
+    elif id := next((id for id, found in change.metrics.items() if not found.identical), None):
+        context.notes.append(
+            f"With every tensor captured, {change.text(id)}: {cause}. "
+            "The outputs shown are a plain run's."
+        )
 
 
 def _mismatch(context: Context, output: str, message: str, cause: str) -> Finding:
@@ -97,7 +98,8 @@ def _own_failure(context: Context, error: ExecutionError) -> Finding:
         else load_errors.explain_model(context, error.reason)
     ):
         return refusal
-    only_optimized = context.unoptimized.passes(())
+    only_optimized = context.unoptimized.attempt()
+    lower = "lower the session's graph_optimization_level"
     kind: Kind = (
         "invalid_model" if error.stage == "load" and not only_optimized else "runtime_error"
     )
@@ -110,13 +112,7 @@ def _own_failure(context: Context, error: ExecutionError) -> Finding:
         if only_optimized
         else "it fails only as a whole: each node that these inputs reach runs",
         sources=(node.as_source(),) if node else (),
-        fix=Fix(
-            "lower the session's graph_optimization_level",
-            True,
-            outcome=f"at ORT_DISABLE_ALL, {RUNS}",
-        )
-        if only_optimized
-        else None,
+        fix=only_optimized.fix(lower, f"at ORT_DISABLE_ALL, {RUNS}") if only_optimized else None,
     )
 
 
@@ -143,50 +139,19 @@ def _named_node(context: Context, reason: Reason) -> Node | None:
     return (unreached or nodes)[-1] if nodes else None
 
 
-def _tolerance(context: Context) -> float:
-    dtypes = {slot.type.dtype or "" for slot in context.run.slots.values()}
-    is_coarse = any(map(_COARSE_DTYPES.search, dtypes)) or any(
-        n.op_type == "MatMulNBits" for n in context.graph.nodes
+def _compare(context: Context, outputs: Outputs, precision: Precision = EXACT) -> Agreement:
+    captured = {id: value for id, value in context.run.outputs.items() if id in outputs}
+    return compare_outputs(outputs, captured, precision=precision)
+
+
+def _harmed_output(context: Context, outputs: Outputs) -> str | None:
+    """The first output that is further from the captured one than an optimizer may move it."""
+    is_coarse = any(n.op_type == "MatMulNBits" for n in context.graph.nodes) or any(
+        _COARSE_DTYPES.search(slot.type.dtype or "") for slot in context.run.slots.values()
     )
-    return _COARSE_TOLERANCE if is_coarse else _FINE_TOLERANCE
-
-
-def _largest_change(
-    ours: Mapping[str, Any], theirs: Mapping[str, Any]
-) -> tuple[float, str, str] | None:
-    """Its size as a share of the output's scale, the output, and the change in words."""
-    pairs = [
-        (id, ours[id], other)
-        for id, other in theirs.items()
-        if isinstance(other, np.ndarray) and id in ours
-    ]
-    changes = [(*change, id) for id, one, other in pairs if (change := _change(id, one, other))]
-    size, text, id = max(changes, default=(0.0, "", ""))
-    return (size, id, text) if changes else None
-
-
-def _change(id: str, one: Any, other: Any) -> tuple[float, str] | None:
-    if one.shape != other.shape:
-        return np.inf, f"{id} has shape {shape_text(other.shape)}, not {shape_text(one.shape)}"
-    if np.array_equal(one, other):
-        return None
-    if "float" not in one.dtype.name:
-        return float(
-            np.mean(one != other)
-        ), f"{np.count_nonzero(one != other):,} of the {one.size:,} elements of {id} differ"
-    one, other = one.astype(np.float32, copy=False), other.astype(np.float32, copy=False)
-    finite = np.isfinite(one)
-    if (finite != np.isfinite(other)).any():
-        return np.inf, f"{id} is NaN or Inf in other places"
-    with np.errstate(all="ignore"):
-        largest = float(np.abs(one - other).max(where=finite, initial=0))
-    scale = float(np.abs(one).max(where=finite, initial=0))
-    # An output that is all rounding noise has no scale of its own.
-    return (
-        (
-            largest / max(scale, 1e-3),
-            f"{id} differs by up to {number_text(float(f'{largest:.2g}'))}",
-        )
-        if largest
-        else None
-    )
+    limit = OPTIMIZED_LOW_PRECISION if is_coarse else OPTIMIZED
+    for id, found in _compare(context, outputs, limit).metrics.items():
+        # Integers are compared exactly, but rounding alone flips a few results of an ArgMax.
+        if found.problem or found.mismatched > (0 if found.rtol else limit.rtol * found.size):
+            return id
+    return None

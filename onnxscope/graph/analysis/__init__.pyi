@@ -39,8 +39,8 @@ from .roles import role_of as role_of
 from .shape_arithmetic import shape_arithmetic_nodes as shape_arithmetic_nodes
 from .traversal import downstream as downstream
 from .traversal import edges_into as edges_into
-from .traversal import needed_nodes as needed_nodes
 from .traversal import final_uses as final_uses
+from .traversal import needed_nodes as needed_nodes
 from .traversal import postorder as postorder
 from .traversal import reachable as reachable
 from .traversal import upstream as upstream
