@@ -33,6 +33,7 @@ from onnxscope.verification import (
 _MOST_ITERATIONS = 32
 _MOST_PATTERNS = 5
 _NOT_WORTH_LISTING_DB = 110.0
+# Parts of names, so that fused and quantized variants count. They only choose a group's label.
 _HEAVY = ("MatMul", "Conv", "Gemm", "Attention", "LSTM", "GRU", "Norm", "Softmax")
 
 

@@ -176,7 +176,7 @@ def _from_consumers(run: Run, id: str, depth: int = 0) -> Encoding | None:
 def quantized_operands(node: Node) -> tuple[int, ...]:
     """The positions of the quantized operands, each followed by its scale and zero point."""
     roles = () if node in QUANTIZE_OPS else OPERAND_ROLES.get(node.op, ())
-    # QGemm's bias, at 6, is followed by the output's scale.
+    # Positions 0 and 3 only: QGemm's bias, at 6, is followed by the output's scale.
     return tuple(at for at in (0, 3) if roles[at : at + 2] == ("data", "scale"))
 
 

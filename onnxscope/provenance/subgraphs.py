@@ -10,9 +10,9 @@ def into_body(step: Step, index: Index) -> list[Element]:
     node, position, iterations = step.node, step.position, step.iterations
     if node.is_call:
         subgraph = node.bodies[FUNCTION_BODY]
-    elif node.op_type == "If":
+    elif node.standard_op == "If":
         subgraph = node.bodies["then_branch" if step.data.array.item() else "else_branch"]
-    elif node.op_type in ("Loop", "Scan"):
+    elif node.standard_op in ("Loop", "Scan"):
         subgraph = node.bodies["body"]
     else:
         return []
@@ -20,7 +20,9 @@ def into_body(step: Step, index: Index) -> list[Element]:
     if subgraph.loop_depth > node.graph.loop_depth:
         count, carried = _iteration_count(step.values, subgraph, iterations), len(wiring.initial)
         if not count:
-            unchanged = wiring.initial[position : position + 1] if node.op_type == "Loop" else ()
+            unchanged = (
+                wiring.initial[position : position + 1] if node.standard_op == "Loop" else ()
+            )
             return [Element(subgraph.tensor(id).at(iterations), index) for id in unchanged]
         iteration = count - 1
         if position >= carried:
@@ -55,7 +57,7 @@ def out_of_body(
 
 
 def trip_count(values: Values, loop: Node, iterations: Iterations) -> list[Element]:
-    if loop.op_type != "Loop" or not loop.input(0):
+    if loop.standard_op != "Loop" or not loop.input(0):
         return []
     return [Step(loop, iterations, 0, values).data.at_flat(0)]
 

@@ -7,7 +7,7 @@ share a symbol? Few nodes need either answer, so both are worked out on demand.
 from collections.abc import Hashable, Mapping
 
 from onnxscope.graph import Graph, Node, plain_attributes
-from onnxscope.graph.analysis import RANDOM_OPS, depends_on_values
+from onnxscope.graph.analysis import MAYBE_RANDOM_OPS, depends_on_values
 from onnxscope.shapes.facts import Facts
 
 _IDLE_IF_SAME_TYPE = ("Identity", "Expand", "Reshape", "Cast")
@@ -35,18 +35,18 @@ class Dependence:
         if any(map(self.on_values, filter(None, node.inputs[1:]))):
             return True
         source = self._graph.tensor(node.inputs[0]).origin.producer
-        while source and source.op_type in ("SequenceInsert", "SequenceErase", "Identity"):
+        while source and source.standard_op in ("SequenceInsert", "SequenceErase", "Identity"):
             source = self._graph.tensor(source.inputs[0]).origin.producer
         if source is None or source.bodies:
             return source is not None or node.graph.loop_depth > 0
-        is_split = source.op_type == "SplitToSequence" and source.input(1) != ""
+        is_split = source.standard_op == "SplitToSequence" and source.input(1) != ""
         return is_split and self.on_values(source.inputs[1])
 
     def fingerprint(self, node: Node, depth: int = _MOST_DEPTH) -> Hashable:
         """Equal for two nodes only if they compute the same values."""
         attributes = plain_attributes(node)
         is_opaque = node.bodies or node.domain or len(attributes) != len(node.proto.attribute)
-        if is_opaque or not depth or node.op_type in (*RANDOM_OPS, "Dropout"):
+        if is_opaque or not depth or node in MAYBE_RANDOM_OPS:
             return node.id
         operands = tuple(self._of_tensor(id, depth - 1) for id in node.inputs)
         return node.op_type, repr(attributes), len(node.outputs), operands
@@ -61,7 +61,7 @@ class Dependence:
         if self._is_known(id):
             return facts.dtype, facts.shape, facts.values
         for _ in range(_MOST_DEPTH):
-            if not node or node.domain or node.op_type not in _IDLE_IF_SAME_TYPE:
+            if not node or node.standard_op not in _IDLE_IF_SAME_TYPE:
                 break
             source = self._facts.get(node.input(0), Facts())
             if facts.shape is None or (source.dtype, source.shape) != (facts.dtype, facts.shape):

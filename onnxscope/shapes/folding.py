@@ -6,8 +6,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from onnxscope.graph import Graph, Node, ValueType
-from onnxscope.graph.analysis import RANDOM_OPS, constant_ids
+from onnxscope.graph import Graph, Node, ValueType, is_float
+from onnxscope.graph.analysis import DEQUANTIZE_OPS, MAYBE_RANDOM_OPS, QUANTIZE_OPS, constant_ids
 from onnxscope.runtime import ExecutionError, Options, run_nodes
 from onnxscope.shapes.analysis import Analysis
 from onnxscope.shapes.facts import MOST_VALUES, Facts
@@ -17,14 +17,14 @@ from onnxscope.transforms import rebuilt
 # Folding more would store masks and tables that are cheaper to compute.
 _MOST_ELEMENTS = 1 << 16
 _FOLDED_DTYPES = ("bool", "int32", "int64", "float32", "float64")
-_NEVER_FOLDED = frozenset({*RANDOM_OPS, "Dropout", "QuantizeLinear", "DequantizeLinear"})
+_NEVER_FOLDED = MAYBE_RANDOM_OPS | QUANTIZE_OPS | DEQUANTIZE_OPS
 
 
 def constant_tensors(analysis: Analysis) -> set[str]:
     """The ids of the tensors that an importer can fold, once dims are bound, and of initializers."""
     graph = analysis.graph
     known = {id for id, facts in analysis.facts.items() if facts.is_constant}
-    unfolded = (n for n in graph.walk() if n.bodies or n.domain or n.op_type == "Dropout")
+    unfolded = (n for n in graph.walk() if n.bodies or n.domain or n.standard_op == "Dropout")
     return constant_ids(graph, known, [id for node in unfolded for id in node.outputs])
 
 
@@ -61,7 +61,7 @@ def _folded(analysis: Analysis) -> dict[str, NDArray[Any]]:
         if tensor.stored is None:
             return tensor.id in values
         facts = analysis.facts[tensor.id]
-        is_weight = (facts.dtype or "").startswith("float") and _size(facts) > MOST_VALUES
+        is_weight = is_float(facts.dtype) and _size(facts) > MOST_VALUES
         return _is_foldable(facts) and not is_weight
 
     for node in graph.walk():
@@ -71,7 +71,7 @@ def _folded(analysis: Analysis) -> dict[str, NDArray[Any]]:
         if all(facts.is_constant for facts in made.values()):
             values.update((id, facts.numbers()) for id, facts in made.items())
         elif (
-            not (node.domain or node.bodies or node.op_type in _NEVER_FOLDED)
+            not (node.domain or node.bodies or node in _NEVER_FOLDED)
             and all(map(_is_foldable, made.values()))
             and all(map(is_available, node.reads))
         ):

@@ -53,7 +53,7 @@ def masked_tensors(graph: Graph) -> set[str]:
 
 
 def _starts_a_mask(tensor: Tensor) -> bool:
-    if tensor.producer and tensor.producer.op_type == "ConstantOfShape":
+    if tensor.producer and tensor.producer.standard_op == "ConstantOfShape":
         value = tensor.producer.attribute("value", np.zeros(1))
     elif tensor.stored is None:
         return tensor in tensor.graph.root.inputs and role_of(tensor.name) == "mask"

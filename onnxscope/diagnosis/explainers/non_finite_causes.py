@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import ml_dtypes
 
 from onnxscope.display import number_text, shape_text
+from onnxscope.graph.analysis import NORMALIZATION_OPS, SOFTMAX_OPS, op_set
 from onnxscope.phrases import Phrase, phrase, public
 from onnxscope.provenance import Element, Lead, Step, Tracer, TrailEnds, weightiest
 
@@ -16,6 +17,11 @@ _DOMAINS = {
     "Atanh": "between -1 and 1",
     "Acosh": "1 and above",
 }
+_NORMALIZATIONS = NORMALIZATION_OPS | op_set(
+    "LpNormalization MeanVarianceNormalization",
+    microsoft="""EmbedLayerNormalization QEmbedLayerNormalization SkipLayerNormalization
+    SkipSimplifiedLayerNormalization""",
+)
 _SIGNS = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "Pow": "**"}
 
 
@@ -30,7 +36,7 @@ class Birth:
 
 
 def birth_at(tracer: Tracer, step: Step, element: Element) -> Birth:
-    op = step.node.op_type
+    op = step.node.standard_op
     try:
         leads = list(Tracer(step.values.run).leads(element))
     except TrailEnds:
@@ -38,7 +44,7 @@ def birth_at(tracer: Tracer, step: Step, element: Element) -> Birth:
     values = [step.values.of(lead) for lead in leads]
     texts = [number_text(value) for value in values]
     formula = f" {_SIGNS[op]} ".join(texts) if op in _SIGNS else None
-    if "Softmax" in op and values[0] == -math.inf:
+    if step.node in SOFTMAX_OPS and values[0] == -math.inf:
         cause = f"every score in its row, around {shape_text(element.index)}, is masked with -inf"
         return Birth(
             phrase("a fully masked row"),
@@ -85,7 +91,7 @@ def birth_at(tracer: Tracer, step: Step, element: Element) -> Birth:
         return Birth(
             phrase("a root of a negative variance"), "check its running statistics", variance
         )
-    if "Normalization" in op and math.isnan(step.values.of(element)):
+    if step.node in _NORMALIZATIONS and math.isnan(step.values.of(element)):
         return Birth(
             phrase("normalising by a variance that is 0, negative or too large"),
             "check its epsilon and its statistics",

@@ -1,4 +1,3 @@
-from .dependence import RANDOM_OPS as RANDOM_OPS
 from .dependence import Dependence as Dependence
 from .dependence import constant_ids as constant_ids
 from .dependence import dependence_of as dependence_of
@@ -20,6 +19,7 @@ from .ops import MOVE_OPS as MOVE_OPS
 from .ops import NORMALIZATION_OPS as NORMALIZATION_OPS
 from .ops import OPERAND_ROLES as OPERAND_ROLES
 from .ops import QUANTIZE_OPS as QUANTIZE_OPS
+from .ops import RANDOM_OPS as RANDOM_OPS
 from .ops import RANKING_OPS as RANKING_OPS
 from .ops import RECURRENT_OPS as RECURRENT_OPS
 from .ops import REPEAT_OPS as REPEAT_OPS

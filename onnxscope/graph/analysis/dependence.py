@@ -4,20 +4,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from enum import IntEnum
 from weakref import WeakKeyDictionary
 
+from onnxscope.graph.analysis.ops import RANDOM_OPS, SHAPE_OPS
 from onnxscope.graph.analysis.traversal import downstream, edges_into, reachable
 from onnxscope.graph.elements import Node, Tensor
 from onnxscope.graph.graph import Graph
-
-RANDOM_OPS = frozenset(
-    {
-        "Bernoulli",
-        "Multinomial",
-        "RandomNormal",
-        "RandomNormalLike",
-        "RandomUniform",
-        "RandomUniformLike",
-    }
-)
 
 
 class Dependence(IntEnum):
@@ -78,13 +68,13 @@ def _levels(graph: Graph, known: Collection[str], opaque: Iterable[str]) -> dict
 
 
 def _reads_values(node: Node, _position: int) -> bool:
-    return node.op_type not in ("Shape", "Size")
+    return node not in SHAPE_OPS
 
 
 def _is_arbitrary(tensor: Tensor) -> bool:
     """Whether it is fed, drawn at random or missing, so that the graph does not decide it."""
     if tensor.kind == "computed":
-        return tensor.graph.index.producers[tensor.id].op_type in RANDOM_OPS
+        return tensor.graph.index.producers[tensor.id] in RANDOM_OPS
     return tensor.kind == "missing" or (tensor.kind == "input" and tensor.graph.parent is None)
 
 

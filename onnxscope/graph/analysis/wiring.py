@@ -69,12 +69,12 @@ def wiring_of(subgraph: Graph) -> Wiring:
     counter, results = "", node.outputs
     if node.is_call:
         controls = []
-    elif node.op_type == "Loop" and not node.domain:
+    elif node.standard_op == "Loop":
         # (trip count, condition, carried...) enter; (condition, carried..., scanned...) leave.
         counter, initial, fed_back = "".join(inputs[:1]), passed[2:], ["", *outputs]
         controls = operands[:2] + [(id, 1) for id in outputs[:1]]
         outputs, results = outputs[1:], ("", *results)
-    elif node.op_type == "Scan" and not node.domain:
+    elif node.standard_op == "Scan":
         # (carried..., scanned...) enter and leave. In opset 8, the sequence lengths come first.
         first = int((node.opset or 0) < 9)
         scanned = node.attribute("num_scan_inputs", 0)
@@ -82,7 +82,7 @@ def wiring_of(subgraph: Graph) -> Wiring:
         passed = passed[first:]
         initial, fed_back = passed[:carried], outputs[:carried]
         controls = operands[:first] + operands[first + carried :]
-    elif node.op_type in ("If", "SequenceMap") and not node.domain:
+    elif node.standard_op in ("If", "SequenceMap"):
         controls = operands[:1]
     else:  # Of an unknown op, anything may decide anything.
         controls = operands + [(id, 0) for id in outputs]

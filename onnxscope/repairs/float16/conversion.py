@@ -5,11 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from onnxscope.display import Block, Heading, Paragraph, Span, Table, Text, count, jsonable
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph import Graph, Node, load
+from onnxscope.graph import Graph, Node, has_non_finite, load
 from onnxscope.graph.io import MOST_INLINE_BYTES, file_size, to_proto
 from onnxscope.repairs.agreement import Unverified
 from onnxscope.repairs.float16.ranges import OutOfRange, Ranges
@@ -152,7 +150,7 @@ def _newly_infinite(narrow: Run, ranges: Ranges) -> Iterator[str]:
     for address, slot in narrow.slots.items():
         is_half = slot.type.kind == "tensor" and slot.type.dtype == "float16"
         is_checked = is_half and narrow.graph.tensor(address.id).name not in excused
-        if is_checked and not np.isfinite(slot.read()).all():
+        if is_checked and has_non_finite(slot.read()):
             yield str(address)
 
 

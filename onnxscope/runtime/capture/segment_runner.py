@@ -110,7 +110,7 @@ class SegmentRunner:
 
     def _seed(self, node: Node, iterations: Iterations) -> float | None:
         """onnxruntime seeds a node by its position, so nodes cut out alone would all draw alike."""
-        if node.op_type not in RANDOM_OPS or node.domain or node.attribute("seed") is not None:
+        if node not in RANDOM_OPS or node.domain or node.attribute("seed") is not None:
             return None
         return float(
             zlib.crc32(repr((self._random_nodes.index(node), iterations)).encode()) % 2**24
@@ -118,7 +118,7 @@ class SegmentRunner:
 
     @cached_property
     def _random_nodes(self) -> list[Node]:
-        return [node for node in self._graph.walk() if node.op_type in RANDOM_OPS]
+        return [node for node in self._graph.walk() if node in RANDOM_OPS]
 
     def _note_open(self, segment: Segment) -> None:
         self._open[segment] = self._open.pop(segment, None)

@@ -25,23 +25,23 @@ def frozen_constants_of(analysis: Analysis, working: Sizes, name: str) -> Iterat
     def elements(id: str) -> int:
         return math.prod(size or 0 for size in analysis.shape_at(id, working) or ())
 
-    for node in (node for node in analysis.graph.walk() if not node.domain):
+    for node in analysis.graph.walk():
         data, producer = (
             node.input(0),
             analysis.graph.producer(node.input(0)) if node.inputs else None,
         )
-        if node.op_type == "Slice":
+        if node.standard_op == "Slice":
             ends = numbers(node.input(2))
             axes = numbers(node.input(3)) or range(len(ends))
             if any(
                 dynamic_axes(data).get(int(a)) == end for a, end in zip(axes, ends, strict=False)
             ):
                 yield node
-        elif node.op_type == "Gather":
+        elif node.standard_op == "Gather":
             size = dynamic_axes(data).get(node.attribute("axis", 0), 0)
             if size > 1 and size - 1 in numbers(node.input(1)):
                 yield node
-        elif node.op_type == "Div" and producer and producer.op_type == "ReduceSum":
+        elif node.standard_op == "Div" and producer and producer.standard_op == "ReduceSum":
             terms = elements(producer.inputs[0]) / (elements(data) or math.inf)
             is_summed = len(dynamic_axes(producer.inputs[0])) > len(dynamic_axes(data))
             if is_summed and numbers(node.input(1)) == (terms,):
