@@ -148,8 +148,8 @@ def _parameters(graph: Graph) -> Iterator[tuple[tuple[str, ...], int]]:
     """Initializers, and the large float constants in which some exporters keep weights."""
     order = {node: at for at, node in enumerate(graph.walk())}
     found = []
-    for tensor in graph.index.tensors.values():
-        size = 0 if tensor.stored is None else math.prod(tensor.stored.dims)
+    for tensor in graph.all_tensors.values():
+        size = 0 if tensor.stored_shape is None else math.prod(tensor.stored_shape)
         dtype = tensor.declared.dtype if tensor.declared else None
         if tensor.kind == "initializer" or (size > MOST_VALUES and is_float(dtype)):
             first = min(tensor.consumers, key=lambda n: (not n.scope, order[n]), default=None)

@@ -43,7 +43,7 @@ def _run_state(subject: Subject, run: Run) -> dict[str, Any]:
     outermost = [node for node in nodes if node.graph is run.graph]
     return {
         "types": type_entries(types),
-        "observed": [observed.get(id, -1) for id in subject.graph.index.tensors],
+        "observed": [observed.get(id, -1) for id in subject.graph.all_tensors],
         "failed": [id for id, status in statuses if status == "failed"],
         "notRun": [id for id, status in statuses if status == "not run"],
         "isComplete": not run.failures and all(run.status(n) == "ran" for n in outermost),

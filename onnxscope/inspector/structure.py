@@ -46,17 +46,17 @@ def structure_of(graph: Graph, *, hide_weights: bool = False) -> Json:
 class _Writer:
     def __init__(self, graph: Graph, hide_weights: bool) -> None:
         self.graph, self.hide_weights = graph, hide_weights
-        self.tensors = {id: number for number, id in enumerate(graph.index.tensors)} | {"": ABSENT}
+        self.tensors = {id: number for number, id in enumerate(graph.all_tensors)} | {"": ABSENT}
         self.arithmetic = shape_arithmetic_nodes(graph)
         self.types, self.lines, self.op_numbers = Table(), Table(), Table()
         self.ops: list[Json] = []
         self.items: list[Json] = []
-        self.taken = {*graph.index.nodes, *graph.index.tensors}
+        self.taken = {*graph.all_nodes, *graph.all_tensors}
 
     def write(self) -> Json:
         graph = self.graph
         self._add_graph(graph, self._add("module", ABSENT, "/", label=graph.name), "")
-        tensors = [self._tensor(tensor) for tensor in graph.index.tensors.values()]
+        tensors = [self._tensor(tensor) for tensor in graph.all_tensors.values()]
         return {
             "name": graph.name,
             "about": {
@@ -64,7 +64,7 @@ class _Writer:
                 "opsets": ", ".join(f"{d or 'ai.onnx'} {v}" for d, v in graph.opsets.items()),
                 "IR version": str(graph.ir_version),
             },
-            "nodeCount": len(graph.index.nodes),
+            "nodeCount": len(graph.all_nodes),
             "items": self.items,
             "tensors": tensors,
             "types": type_entries(self.types),
@@ -181,11 +181,11 @@ class _Writer:
             entry["type"] = self.types.number(declared)
         if tensor.kind == "constant" and tensor.producer:
             entry["constantNode"] = tensor.producer.id
-        stored = None if self.hide_weights else tensor.stored
+        shape = None if self.hide_weights else tensor.stored_shape
         # Sizes and scalars are part of the structure. A learned bias is data, however short.
         is_learned = tensor.kind == "initializer" and bool(declared and is_float(declared.dtype))
         most = 1 if is_learned else _MOST_INLINE_ELEMENTS
-        if stored is not None and math.prod(stored.dims) <= most:
+        if shape is not None and math.prod(shape) <= most:
             with suppress(OnnxscopeError):  # The graph's faults name what cannot be read.
                 entry["text"] = _inline_text(tensor.value())
         return entry

@@ -55,7 +55,7 @@ class Inspector(anywidget.AnyWidget):
             return wanted
         if (module := f"{wanted.strip('/')}/") in self._item_ids:
             return module
-        hint = did_you_mean(wanted, [*self._item_ids, *graph.index.tensors])
+        hint = did_you_mean(wanted, [*self._item_ids, *graph.all_tensors])
         raise NotFoundError(f"The model has no node, tensor or module {wanted!r}.{hint}")
 
     def _send_state(self) -> None:

@@ -69,7 +69,7 @@ class Analysis:
         }
         shared: dict[object, ValueType] = {}
         types, nothing = {}, Facts()
-        for id in self.graph.index.tensors:
+        for id in self.graph.all_tensors:
             facts = self.facts.get(id, nothing)
             key = (facts.dtype, facts.shape) if facts.kind == "tensor" else id
             if key not in shared:

@@ -49,7 +49,7 @@ class Inference:
             self.set(tensor.id, given, None)
         for tensor in graph.initializers:
             self._set_stored(tensor.id)
-        tensors = graph.index.tensors
+        tensors = graph.all_tensors
         for node in graph.nodes:
             outputs = node.outputs
             if (
@@ -154,7 +154,7 @@ class Inference:
         return replace(facts, shape=tuple(dims), values=None)
 
     def _set_stored(self, id: str) -> None:
-        tensor = self.graph.index.tensors[id]
+        tensor = self.graph.all_tensors[id]
         try:
             facts = Facts(*summarize_stored(tensor, MOST_VALUES))
         except (MissingWeightError, ModelError):

@@ -31,11 +31,11 @@ def withheld(snapshot: Snapshot, *, weights: bool, values: bool) -> Snapshot:
     original = snapshot.graph
     hidden_weights = set() if weights else weight_ids(original)
     graph = original if weights else without_weights(original)
-    stored = {t.id for t in original.index.tensors.values() if t.origin.stored is not None}
+    stored = {t.id for t in original.all_tensors.values() if t.origin.stored is not None}
     if values:
         hidden = copies_of(original, hidden_weights | _repeating_rows(snapshot, hidden_weights))
     else:
-        hidden = (set(original.index.tensors) - stored) | copies_of(original, hidden_weights)
+        hidden = (set(original.all_tensors) - stored) | copies_of(original, hidden_weights)
 
     def change(address: Address, slot: Slot) -> Slot:
         if not slot.available:

@@ -45,7 +45,7 @@ def selected(snapshot: Snapshot, tensors: Tensors) -> Snapshot:
 def full_bytes(snapshot: Snapshot) -> int:
     """The size of all weights and values, before compression."""
     slots = {id(slot): slot for _, _, slot in slots_of(snapshot)}.values()
-    weights = sum(map(entry_bytes, snapshot.graph.index.tensors.values()))
+    weights = sum(map(entry_bytes, snapshot.graph.all_tensors.values()))
     return weights + sum(_cost(slot, snapshot.graph) for slot in slots)
 
 
@@ -81,7 +81,7 @@ def fitted(snapshot: Snapshot, room: int) -> tuple[Snapshot, set[Tensor]]:
     take_values(first)
     for address in first:
         take_weights([graph.tensor(address.id).origin] if graph.has_tensor(address.id) else [])
-    take_weights(graph.index.tensors.values())
+    take_weights(graph.all_tensors.values())
     take_values(at_address)
 
     def choose(address: Address, slot: Slot) -> Slot:

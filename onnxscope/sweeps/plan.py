@@ -11,12 +11,12 @@ from google.protobuf.message import EncodeError
 from onnxscope.comparison import Comparison, compare
 from onnxscope.diagnosis import Report, examine
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph import Graph, load, tensors_of_model
+from onnxscope.graph import Graph, load
 from onnxscope.graph.io import (
     MOST_INLINE_BYTES,
     MissingWeightError,
+    file_size,
     load_named,
-    stored_bytes,
     to_proto,
 )
 from onnxscope.inputs import Value
@@ -73,7 +73,7 @@ class Plan:
 
 def _packed(graph: Graph) -> tuple[bytes, str] | Path:
     """A model that does not fit in one protobuf goes by its path, which workers must share."""
-    if sum(map(stored_bytes, tensors_of_model(graph.index.proto))) <= MOST_INLINE_BYTES:
+    if file_size(graph) <= MOST_INLINE_BYTES:
         try:
             return to_proto(graph).SerializeToString(), graph.name
         except (MissingWeightError, EncodeError):

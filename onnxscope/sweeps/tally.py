@@ -39,7 +39,7 @@ class Tally:
         self.failed(at, name, None, Verdict(finding, None))
 
     def failed(self, at: int, name: str | None, feeds: Feeds | None, verdict: Verdict) -> None:
-        key = _cause_of(verdict, self.plan.graph.index.tensors if verdict.shown_by else ())
+        key = _cause_of(verdict, self.plan.graph.all_tensors if verdict.shown_by else ())
         cause = self._causes.get(key)
         if cause is None or at < cause.first:
             kept = None if feeds is None else read_inputs(feeds, self.plan.graph)

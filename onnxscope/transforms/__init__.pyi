@@ -16,7 +16,7 @@ from .extract import runnable_model as runnable_model
 from .extract import runnable_segment as runnable_segment
 from .names import with_ids_as_names as with_ids_as_names
 from .names import with_reads_renamed as with_reads_renamed
-from .reshape_targets import Target as Target
+from .reshape_targets import ReshapeTarget as ReshapeTarget
 from .reshape_targets import with_reshape_targets as with_reshape_targets
 from .rewriting import without_declarations as without_declarations
 from .seeds import with_seeds as with_seeds

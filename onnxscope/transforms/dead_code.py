@@ -6,7 +6,8 @@ import onnx
 
 from onnxscope.graph import Graph, subgraphs
 from onnxscope.graph.analysis import reachable
-from onnxscope.transforms.rewriting import edited, remove_where
+from onnxscope.graph.io import copy_proto
+from onnxscope.transforms.rewriting import reindexed, remove_where
 
 
 def live_names(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> set[str]:
@@ -29,13 +30,13 @@ def without_leftovers(graph: Graph, before: Graph) -> Graph:
     kept = {tensor.name for tensor in graph.tensors.values()} - was_live
     kept.update(tensor.name for tensor in (*graph.inputs, *graph.defaults, *graph.outputs))
     dead = was_live - live_names(graph.proto.node, kept)
-
-    def change(model: onnx.ModelProto) -> None:
-        remove_where(model.graph.node, lambda node: not dead.isdisjoint(node.output))
-        for items in (model.graph.initializer, model.graph.value_info):
-            remove_where(items, lambda item: item.name in dead)
-
-    return edited(graph, change) if dead else graph
+    if not dead:
+        return graph
+    model = copy_proto(graph)
+    remove_where(model.graph.node, lambda node: not dead.isdisjoint(node.output))
+    for items in (model.graph.initializer, model.graph.value_info):
+        remove_where(items, lambda item: item.name in dead)
+    return reindexed(graph, model)
 
 
 def _reads(node: onnx.NodeProto) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Helpers for rewriting a copy of a model. The new Graph shares the old one's weights."""
+"""Helpers for a rewrite, which changes `copy_proto(graph)` and returns it `reindexed`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,15 +19,8 @@ from onnxscope.graph.io import copy_proto
 Holder = onnx.GraphProto | onnx.FunctionProto
 
 
-def edited(graph: Graph, change: Callable[[onnx.ModelProto], None]) -> Graph:
-    """Apply `change` to a copy of the protobuf, in which large tensors are only references."""
-    model = copy_proto(graph)
-    change(model)
-    return reindexed(graph, model)
-
-
 def reindexed(graph: Graph, model: onnx.ModelProto) -> Graph:
-    """The Graph of an edited copy of `graph`'s protobuf."""
+    """The Graph of an edited copy of `graph`'s protobuf. It shares the weights."""
     return index_model(model, graph.weights, None, graph.root.name)
 
 

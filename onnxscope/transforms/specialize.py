@@ -17,9 +17,10 @@ from onnxscope.graph import (
     function_key,
     subgraphs,
 )
+from onnxscope.graph.io import copy_proto
 from onnxscope.transforms.dead_code import live_names
 from onnxscope.transforms.names import Names
-from onnxscope.transforms.rewriting import edited
+from onnxscope.transforms.rewriting import reindexed
 from onnxscope.transforms.validity import is_same_op_at
 
 _INITIALIZERS_NEED_NOT_BE_INPUTS = 4
@@ -36,17 +37,15 @@ def rebuilt(
     Function calls are inlined, and so is the subgraph that `branches` names for an If. What no output
     needs is dropped. Tensors are named by their ids, which are unique across subgraphs.
     """
-
-    def change(model: onnx.ModelProto) -> None:
-        writer = _Writer(graph, types, constants, branches)
-        model.graph.CopyFrom(writer.write(graph))
-        model.ir_version = max(model.ir_version, _INITIALIZERS_NEED_NOT_BE_INPUTS)
-        added = writer.opsets.keys() - graph.opsets.keys()
-        model.opset_import.extend(helper.make_opsetid(d, writer.opsets[d]) for d in sorted(added))
-        if not any(function_key(n) in graph.index.functions for n in all_nodes(model.graph.node)):
-            del model.functions[:]
-
-    return edited(graph, change)
+    model = copy_proto(graph)
+    writer = _Writer(graph, types, constants, branches)
+    model.graph.CopyFrom(writer.write(graph))
+    model.ir_version = max(model.ir_version, _INITIALIZERS_NEED_NOT_BE_INPUTS)
+    added = writer.opsets.keys() - graph.opsets.keys()
+    model.opset_import.extend(helper.make_opsetid(d, writer.opsets[d]) for d in sorted(added))
+    if not any(function_key(n) in graph.index.functions for n in all_nodes(model.graph.node)):
+        del model.functions[:]
+    return reindexed(graph, model)
 
 
 class _Writer:

@@ -8,9 +8,10 @@ import onnx
 from onnx import helper, numpy_helper
 
 from onnxscope.graph import Graph, Node, element_type, tensors_of_attributes, tensors_of_function
+from onnxscope.graph.io import copy_proto
 from onnxscope.graph.io import file_size as file_size
 from onnxscope.transforms.names import Names, rename_reads
-from onnxscope.transforms.rewriting import edited, remove_where
+from onnxscope.transforms.rewriting import reindexed, remove_where
 
 # A tensor of the result: whose it is ("own", "donor" or "read"), and its id there.
 _Key = tuple[str, str]
@@ -32,7 +33,9 @@ def grafted(
     The donor computes those with its own nodes and weights, from the tensors that `read` links
     back to `graph`. What no output needs is left out.
     """
-    return edited(graph, _Graft(graph, donor, replaced, read).write)
+    model = copy_proto(graph)
+    _Graft(graph, donor, replaced, read).write(model)
+    return reindexed(graph, model)
 
 
 class _Graft:

@@ -15,7 +15,14 @@ from onnxscope.graph import (
     tensors_of_attributes,
 )
 from onnxscope.graph.analysis import MOST_SETTING_ELEMENTS, weight_ids
-from onnxscope.graph.io import ArchivedWeights, MissingWeightError, is_left_out, leave_out
+from onnxscope.graph.io import (
+    ArchivedWeights,
+    MissingWeightError,
+    copy_proto,
+    is_left_out,
+    leave_out,
+)
+from onnxscope.transforms.rewriting import remove_where
 
 _Attribute = onnx.AttributeProto
 _MARK = "onnxscope.without_weights"
@@ -31,10 +38,9 @@ def without_weights(graph: Graph) -> Graph:
     """Leave out weights, attributes that may be learned, and free text, which may quote either."""
     weights = weight_ids(graph)
     stored = [tensor for tensor in graph.index.tensors.values() if tensor.stored is not None]
-    # The protobuf knows only names, which bodies may share.
+    # The protobuf knows only names, which subgraphs may share.
     settings = {t.name for t in stored} - {t.name for t in stored if t.id in weights}
-    model = onnx.ModelProto()
-    model.CopyFrom(graph.index.proto)
+    model = copy_proto(graph)
     model.ClearField("training_info")
     model.DiscardUnknownFields()
     drop_free_text(model, keep=(_SCOPES,))
@@ -46,10 +52,10 @@ def without_weights(graph: Graph) -> Graph:
         else:
             leave_out(proto)
 
-    for body in all_graphs(model):
-        for proto in body.initializer:
+    for subgraph in all_graphs(model):
+        for proto in subgraph.initializer:
             strip(proto, proto.name)
-        for sparse in body.sparse_initializer:
+        for sparse in subgraph.sparse_initializer:
             leave_out(sparse.values)
             leave_out(sparse.indices)
     for nodes in (model.graph.node, *(function.node for function in model.functions)):
@@ -134,8 +140,7 @@ def drop_free_text(message: Message, keep: Collection[str] = ()) -> None:
         if field.name == "doc_string":
             message.ClearField(field.name)
         elif field.name == "metadata_props":
-            for entry in [entry for entry in value if entry.key not in keep]:
-                value.remove(entry)
+            remove_where(value, lambda entry: entry.key not in keep)
         elif field.message_type is not None and field.name != "type":
             for inner in [value] if isinstance(value, Message) else value:
                 drop_free_text(inner, keep)

@@ -50,7 +50,7 @@ def weight_findings(graph: Graph, matter: set[str]) -> Iterator[Finding]:
     """One for the weights that must spoil an output, and one for those that may."""
     groups: dict[Severity, list[_NonFiniteWeight]] = {}
     unreadable = {fault.tensor for fault in graph.faults}
-    for tensor in graph.index.tensors.values():
+    for tensor in graph.all_tensors.values():
         if tensor.stored is None or tensor.id not in matter or tensor.id in unreadable:
             continue
         if is_left_out(tensor):  # By a snapshot, which is no fault of the model.

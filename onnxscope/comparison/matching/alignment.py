@@ -93,7 +93,7 @@ def _mapped(
 
 def _named(ours: Structure, theirs: Structure) -> dict[str, str]:
     """The tensors that both graphs compute under one name, unless that is mostly coincidence."""
-    made = theirs.graph.index.producers
+    made = theirs.graph.producers
     shared = [
         id for node in ours.nodes for id in node.outputs if id in made and not made[id].is_constant
     ]

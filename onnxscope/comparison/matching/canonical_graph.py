@@ -136,7 +136,7 @@ class Structure:
             if not (node.bodies or may_be_random(node)):
                 reads = tuple(map(key, node.inputs))
                 first = firsts.setdefault((node.graph, node.op_type, reads), node)
-                if first is not node and first.proto.attribute == node.proto.attribute:
+                if first is not node and first.has_attributes_of(node):
                     pairs = zip(node.outputs, first.outputs, strict=False)
                     duplicates |= {id: other for id, other in pairs if id and other}
         return duplicates
@@ -150,7 +150,7 @@ class Structure:
         tensor still has at least one of its two hashes.
         """
         ids = [id for node in self.nodes for id in node.outputs if id]
-        producers = self.graph.index.producers
+        producers = self.graph.producers
         return self._signatures(
             ids, lambda id: producers[id].op_type, lambda id: producers[id].inputs, inputs, outputs
         )
@@ -160,7 +160,7 @@ class Structure:
     ) -> tuple[Signatures, Signatures]:
         """The same without the ops, so that both hashes outlast a changed op."""
         ids = [id for node in self.nodes for id in node.outputs if id]
-        producers = self.graph.index.producers
+        producers = self.graph.producers
         return self._signatures(
             ids, lambda _: None, lambda id: producers[id].inputs, inputs, outputs
         )
@@ -181,7 +181,7 @@ class Structure:
         outputs: Sequence[str],
         root: Callable[[str], str] = str,
     ) -> tuple[Signatures, Signatures]:
-        producers = self.graph.index.producers
+        producers = self.graph.producers
         above = {id: hash(("input", at)) for at, id in enumerate(inputs)}
         for node in self.nodes:
             for name, body in node.bodies.items():

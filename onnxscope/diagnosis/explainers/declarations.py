@@ -13,7 +13,7 @@ _MOST_TRIED_ALONE = 6
 
 
 @dataclass(frozen=True, slots=True)
-class Contradiction:
+class WrongDeclaration:
     """It is not `certain` if all that it breaks is a dim's name that no input has."""
 
     tensor: Tensor
@@ -28,7 +28,7 @@ class Contradiction:
         return Edit("declare", self.tensor.id, {"type": self.corrected.to_dict()})
 
 
-def contradictions(context: Context) -> list[Contradiction]:
+def contradictions(context: Context) -> list[WrongDeclaration]:
     graph, run = context.graph, context.run
     sizes: dict[str, Dim] = {}
     for tensor in graph.inputs:
@@ -56,14 +56,14 @@ def contradictions(context: Context) -> list[Contradiction]:
     return found
 
 
-def harmless(found: Sequence[Contradiction]) -> Iterator[Finding]:
+def harmless(found: Sequence[WrongDeclaration]) -> Iterator[Finding]:
     if certain := [contradiction for contradiction in found if contradiction.certain]:
         cause = "it does no harm in this run, but a tool that trusts declarations may fail on it"
         yield _finding(certain, "warning", cause, _fix(certain))
 
 
 def harmful(
-    context: Context, found: Sequence[Contradiction], harm: str, check: Check | None = None
+    context: Context, found: Sequence[WrongDeclaration], harm: str, check: Check | None = None
 ) -> Finding | None:
     """The finding, if correcting the declarations is what mends the user's own run."""
     if not found or not (evidence := context.as_user.attempt([c.edit for c in found], check)):
@@ -87,7 +87,7 @@ def _contradiction(
     observed: ValueType,
     sizes: dict[str, Dim],
     of_inputs: set[str],
-) -> Contradiction | None:
+) -> WrongDeclaration | None:
     if observed.kind != "tensor" or observed.shape is None:
         return None
     dims, names = declared.shape, []
@@ -108,19 +108,21 @@ def _contradiction(
         return None
     # PyTorch declares a value that grows in a loop with its final size, as a matter of course.
     certain &= tensor.graph.loop_depth == 0
-    return Contradiction(
+    return WrongDeclaration(
         tensor, declared, observed, corrected, join_words(dict.fromkeys(names)), certain
     )
 
 
-def _fix(found: Sequence[Contradiction]) -> Fix:
+def _fix(found: Sequence[WrongDeclaration]) -> Fix:
     return Fix(
         f"correct or remove {'that declaration' if len(found) == 1 else 'those declarations'}",
         edits=tuple(c.edit for c in found),
     )
 
 
-def _finding(found: Sequence[Contradiction], severity: Severity, cause: str, fix: Fix) -> Finding:
+def _finding(
+    found: Sequence[WrongDeclaration], severity: Severity, cause: str, fix: Fix
+) -> Finding:
     first, *rest = found
     tensor, where = first.tensor, f", where {first.bindings}" if first.bindings else ""
     return Finding(

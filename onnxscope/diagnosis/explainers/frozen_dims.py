@@ -8,8 +8,8 @@ from dataclasses import replace
 from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.size_conflicts import (
     PINNING,
-    Blame,
     Clash,
+    SizeCause,
     blame_on,
     is_learned,
 )
@@ -27,7 +27,7 @@ _EXPORT_AGAIN = "read that size from the tensor's shape, and export again"
 
 def blame_frozen_dim(
     context: Context, clash: Clash, remedy: Remedy | None, axes: Sequence[DimOrigin]
-) -> Blame | None:
+) -> SizeCause | None:
     graph, analysis = context.graph, context.analysis
     objection = next(
         (

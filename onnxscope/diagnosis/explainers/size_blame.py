@@ -11,8 +11,8 @@ from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.frozen_dims import blame_frozen_dim
 from onnxscope.diagnosis.explainers.size_conflicts import (
     PINNING,
-    Blame,
     Clash,
+    SizeCause,
     blame_on,
     is_learned,
 )
@@ -24,7 +24,7 @@ from onnxscope.provenance import is_dynamic_input
 from onnxscope.shapes import DimOrigin, source_of
 
 
-def blame_for(context: Context, clash: Clash) -> Blame:
+def blame_for(context: Context, clash: Clash) -> SizeCause:
     axes = _dynamic_axes(context, clash)
     if squeezed := _squeezed_away(context, clash):
         return squeezed
@@ -54,7 +54,7 @@ def _dynamic_axes(context: Context, clash: Clash) -> list[DimOrigin]:
 
 def _wrong_size(
     context: Context, clash: Clash, remedy: Remedy | None, axes: Sequence[DimOrigin]
-) -> Blame:
+) -> SizeCause:
     for axis in [remedy.axis] if remedy else axes:
         if fix := context.trials.first_that_works(_transpositions(context, clash, axis, remedy)):
             order = fix.edits[0].arguments["order"]
@@ -132,7 +132,7 @@ def _other_value(context: Context, clash: Clash, origin: DimOrigin) -> Fix | Non
     )
 
 
-def _squeezed_away(context: Context, clash: Clash) -> Blame | None:
+def _squeezed_away(context: Context, clash: Clash) -> SizeCause | None:
     """A Squeeze without axes also drops a dynamic axis, whenever that happens to be 1."""
     graph, trace = context.graph, context.tracer.extents.at(clash.failure.iterations)
     squeezes = [
@@ -157,16 +157,16 @@ def _squeezed_away(context: Context, clash: Clash) -> Blame | None:
                     "when that is 1; at 2 the model runs"
                 )
                 fix = Fix("give squeeze() the axis to drop, and export again")
-                return Blame(
+                return SizeCause(
                     [node.as_source(), source_of(graph, dynamic[0])], node.outputs, cause, fix
                 )
     return None
 
 
-def _fault_of_the_model(context: Context, clash: Clash) -> Blame:
+def _fault_of_the_model(context: Context, clash: Clash) -> SizeCause:
     """No input's size has a part in it."""
     if not clash.origins:
-        return Blame([clash.node.as_source()])
+        return SizeCause([clash.node.as_source()])
     by_values = [origin for origin in clash.origins if origin.kind == "data"]
     pins = clash.constraint is not None and clash.constraint.relation in PINNING
 

@@ -30,7 +30,7 @@ class Clash:
 
 
 @dataclass(frozen=True, slots=True)
-class Blame:
+class SizeCause:
     sources: Sequence[Source]
     path: tuple[str, ...] = ()
     cause: str | None = None
@@ -39,14 +39,16 @@ class Blame:
 
 def blame_on(
     context: Context, first: DimOrigin, clash: Clash, cause: str | None, fix: Fix | None
-) -> Blame:
+) -> SizeCause:
     opposite = clash.right if first in clash.left else clash.left
     rest = likeliest_first(context.run, opposite)[:1] + likeliest_first(context.run, clash.origins)
     origins = [
         first,
         *(origin for origin in rest if origin.tensor != first.tensor or origin.axis != first.axis),
     ]
-    return Blame([source_of(context.graph, origin) for origin in origins], first.path, cause, fix)
+    return SizeCause(
+        [source_of(context.graph, origin) for origin in origins], first.path, cause, fix
+    )
 
 
 def is_learned(graph: Graph, origin: DimOrigin) -> bool:

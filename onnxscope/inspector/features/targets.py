@@ -53,7 +53,7 @@ class Targets(Feature):
         return Checker(self.subject.graph, next(dims, None))
 
     def _is_recorded(self) -> bool:
-        is_small = len(self.subject.graph.index.nodes) <= _MOST_NODES_UNASKED
+        is_small = len(self.subject.graph.all_nodes) <= _MOST_NODES_UNASKED
         return is_small or self.subject.first(Check) is not None
 
 

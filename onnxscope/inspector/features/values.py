@@ -64,7 +64,7 @@ class Values(Feature):
             recording.add_value(tensor.id, priority=1)
         for key in run or ():
             recording.add_value(key)
-        for tensor in graph.index.tensors.values():
+        for tensor in graph.all_tensors.values():
             if tensor.origin.stored is not None:
                 recording.add_value(tensor.id)
             elif run is not None and tensor.graph.loop_depth:

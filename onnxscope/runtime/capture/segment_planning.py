@@ -110,12 +110,12 @@ def _sort(node: Node) -> Hashable:
 
 
 def _stored_shapes(node: Node) -> tuple[tuple[int, ...], ...]:
-    stored = (node.graph.tensor(id).stored for id in node.inputs if id)
-    return tuple([tuple(proto.dims) for proto in stored if proto is not None])
+    shapes = (node.graph.tensor(id).stored_shape for id in node.inputs if id)
+    return tuple([shape for shape in shapes if shape is not None])
 
 
 def _makers(node: Node) -> tuple[str | None, ...]:
-    producers = node.graph.index.producers
+    producers = node.graph.producers
     return tuple([producers[id].op_type if id in producers else None for id in node.inputs])
 
 

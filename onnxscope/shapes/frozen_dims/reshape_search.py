@@ -17,7 +17,7 @@ from onnxscope.shapes.frozen_dims.reshape_axes import (
     layouts,
     wanted_shape,
 )
-from onnxscope.transforms import Target, with_reshape_targets
+from onnxscope.transforms import ReshapeTarget, with_reshape_targets
 
 Sizes = Mapping[str, int]
 Shape = tuple[int, ...]
@@ -136,7 +136,7 @@ class _Search:
         self._inferences_left = _LEAST_INFERENCES + _MOST_NODES_INFERRED // (len(self._places) or 1)
 
     def run(self) -> FreedReshapes:
-        best: tuple[float, dict[str, Target], Analysis] = (-1, {}, self._first)
+        best: tuple[float, dict[str, ReshapeTarget], Analysis] = (-1, {}, self._first)
         attempts: list[dict[object, int]] = [{}]
         for _ in range(_MOST_ATTEMPTS):
             if not attempts or best[0] == math.inf or not self._inferences_left:
@@ -161,9 +161,9 @@ class _Search:
 
     def _attempt(
         self, choices: Mapping[object, int]
-    ) -> tuple[dict[str, Target], Analysis, dict[object, int]]:
+    ) -> tuple[dict[str, ReshapeTarget], Analysis, dict[object, int]]:
         """The targets, their inference, and how many layouts each kind of Reshape offered."""
-        targets: dict[str, Target] = {}
+        targets: dict[str, ReshapeTarget] = {}
         options: dict[object, int] = {}
         analysis, limit = self._first, self._first_violation(self._first)
         for id, kind in self._kinds.items():
@@ -257,7 +257,7 @@ class _Search:
             for at, dim in enumerate(analysis.facts[id].shape or ())
         )
 
-    def _target(self, analysis: Analysis, node: Node, layout: Layout) -> Target | None:
+    def _target(self, analysis: Analysis, node: Node, layout: Layout) -> ReshapeTarget | None:
         """The new target. It uses 0 and -1 if they suffice, or else reads other tensors' shapes."""
         data = self._axes(analysis, node.inputs[0]) or ()
         shape: list[int | str] = []
@@ -277,7 +277,7 @@ class _Search:
         target = {"shape": shape, "sizes": sizes}
         return target if all(_can_read(node, id) for id in _sources(target)) else None
 
-    def _reads_only_inputs(self, target: Target) -> bool:
+    def _reads_only_inputs(self, target: ReshapeTarget) -> bool:
         return _sources(target) <= {tensor.id for tensor in self._graph.inputs}
 
 
@@ -325,7 +325,7 @@ def _hides_a_size(dims: Sequence[object], layout: Layout, *, only_ones: bool) ->
     )
 
 
-def _sources(target: Target) -> set[str]:
+def _sources(target: ReshapeTarget) -> set[str]:
     factors = (factor for size in target.get("sizes", {}).values() for factor in size)
     return {factor[0] for factor in factors if not isinstance(factor, int)}
 

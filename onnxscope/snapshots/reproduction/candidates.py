@@ -131,7 +131,7 @@ def _holds_a_table(target: Target, tensor: Tensor, nodes: Sequence[Node]) -> boo
     elements = math.inf if is_looked_up or type.kind == "sequence" else _elements(type)
     tables = [
         t.id
-        for t in graph.index.tensors.values()
+        for t in graph.all_tensors.values()
         if t.stored is not None and t.declared and _elements(t.declared) <= elements
         if (_bytes_of(t.declared) or 0) >= LARGE_TABLE_BYTES
     ]

@@ -101,7 +101,7 @@ def _attributes(node: Node) -> dict[str, Any]:
 
 
 def _stored_values(tensor: Tensor) -> str:
-    is_few = tensor.stored is not None and math.prod(tensor.stored.dims) <= _MOST_ELEMENTS
+    is_few = tensor.stored_shape is not None and math.prod(tensor.stored_shape) <= _MOST_ELEMENTS
     return _values(tensor.value()) if is_few else ""
 
 
