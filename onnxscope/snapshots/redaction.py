@@ -58,7 +58,7 @@ class Redactor:
         elif failure.stage in ("feed", "graph", "interrupted") or (
             is_unplaced and failure.stage == "load"
         ):
-            message = without_values(failure.message, self._names, keep_integers=True)
+            message = self._with_sizes(failure.message)
         else:
             dtypes = {None, *self._hidden_dtypes(self._dtypes)} if is_unplaced else dtypes
             message = self._message(failure.message, failure.node, dtypes)
@@ -131,9 +131,12 @@ class Redactor:
         """onnxruntime puts text into its messages without quotes, and attributes too."""
         if "string" in dtypes or (node and node.domain not in ("", "com.microsoft")):
             return _MAY_QUOTE
-        return without_values(
-            message, self._names, keep_integers=not any(map(_may_hold_integers, dtypes))
-        )
+        if any(map(_may_hold_integers, dtypes)):
+            return without_values(message, self._names)
+        return self._with_sizes(message)
+
+    def _with_sizes(self, message: str) -> str:
+        return without_values(message, self._names_and_sizes, keep_integers=not self._hides_all)
 
     def _operands(self, node: Node | None) -> list[str]:
         return [id for id in (*node.reads, *node.outputs) if id in self._dtypes] if node else []
