@@ -46,7 +46,7 @@ def _blocks(comparison: "Comparison", rows: int, findings: int) -> Iterator[Bloc
     if (more := len(comparison.findings) - findings) > 0:
         yield Heading(Span(f"and {count(more, 'more finding')}", "muted"))
     # When the reference is at fault, a ranking of the model's nodes would only mislead.
-    if comparison.match or any("training mode" in f.message for f in comparison.findings):
+    if comparison.match or any("reference_mode" in f.facts for f in comparison.findings):
         return
     yield from _nodes(comparison, rows)
     yield from _modules(comparison, min(rows, 6) if rows <= 8 else rows)

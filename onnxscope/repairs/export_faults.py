@@ -196,7 +196,9 @@ def _still_frozen(original: Graph, report: Report, *, is_freed: bool) -> str | N
 
 
 def _who_can_mend(finding: Finding) -> str:
-    if finding.kind == "non_finite" and "float16" in f"{finding.message} {finding.cause}":
+    if finding.kind == "incomplete":
+        return "the diagnosis did not finish, so the model may have faults that were not mended"
+    if finding.facts.get("overflowed") in ("float16", "bfloat16"):
         return (
             "it needs a new conversion; given the float32 model as its reference, `fix` makes one"
         )

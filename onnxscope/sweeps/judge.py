@@ -77,12 +77,8 @@ class Judge:
         if known := self._refusals.get(problems):
             return known
         report, trouble = self._diagnosis(feeds)
-        plain = Finding(
-            kind="crash" if error.stage == "crash" else "runtime_error",
-            severity="error",
-            message=str(error),
-            cause=trouble or "it did not fail when it was run again",
-        )
+        cause = trouble or "it did not fail when it was run again"
+        plain = replace(error.as_failure().as_finding(), cause=cause)
         verdict = Verdict(report.findings[0] if report and not report.ok else plain, "diagnosis")
         values_matter = report is None or any(f.stage == "run" for f in report.run.failures)
         is_general = problems or (self._model.refusal and not values_matter)

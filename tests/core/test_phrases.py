@@ -59,3 +59,14 @@ def test_every_template_is_a_literal():
     ]
     assert templates
     assert [(name, t.lineno) for name, t in templates if not isinstance(t, ast.Constant)] == []
+
+
+def test_a_private_snapshot_keeps_the_size_of_the_table_and_hides_the_index(tmp_path):
+    model = parse("(int64[1] i) => (y) { y = Gather(table, i) }", table=np.ones((5, 2), "f"))
+    report = onnxscope.diagnose(model, {"i": np.array([9171])})
+    path = onnxscope.save(report, tmp_path / "a.onnxscope", values=False)
+    saved = onnxscope.load_snapshot(path).findings[0]
+
+    assert (report.findings[0].facts["index"], report.findings[0].facts["size"]) == (9171, 5)
+    assert saved.message == "index … is outside a table of 5 rows"
+    assert "index" not in saved.facts

@@ -7,7 +7,7 @@ from onnxscope.errors import ModelError
 from onnxscope.findings import Finding
 from onnxscope.graph import Address
 from onnxscope.inputs import Value, type_of
-from onnxscope.runtime import ExecutionError, Failure, Run, Slot, may_be_random, run_untouched
+from onnxscope.runtime import ExecutionError, Run, Slot, may_be_random, run_untouched
 from onnxscope.runtime.capture import capture
 from onnxscope.runtime.ort import find_culprits, optimized_graph
 from onnxscope.runtime.store import Store, keep_value
@@ -43,7 +43,7 @@ def as_optimized(run: Run) -> tuple[Run, frozenset[str]]:
         outputs = run_untouched(graph, feeds, options)
         real |= {Address(id): keep_value(store, v, type_of(v)) for id, v in outputs.items()}
     except ExecutionError as error:
-        failures.append(Failure(stage=error.stage, message=str(error), raw=error.raw))
+        failures.append(error.as_failure())
     kept = {address.id for address in real} | {tensor.id for tensor in graph.inputs}
     fused = frozenset(address.id for address in run.slots if address.id not in kept)
     slots = {**run.slots, **real}

@@ -14,6 +14,7 @@ from onnxscope.display import count, join_words
 from onnxscope.errors import NotFoundError, did_you_mean
 from onnxscope.findings import Finding
 from onnxscope.graph import Address
+from onnxscope.phrases import phrase, public
 from onnxscope.runtime.store import Store
 from onnxscope.verification import Evidence, Tolerance, compare_outputs, measure, precision_of_run
 
@@ -96,8 +97,11 @@ class ModuleReference:
         return Finding(
             kind="mismatch",
             severity="error",
-            message="the PyTorch reference is in training mode"
-            + (", and the export is fine" if mended else ""),
+            message=phrase(
+                "the PyTorch reference is in {reference_mode} mode{verdict}",
+                reference_mode=public("training"),
+                verdict=phrase(", and the export is fine") if mended else phrase(""),
+            ),
             cause=f"training mode changes what it computes{f': it has {which}' if which else ''}",
             fix=mended.fix(
                 "call .eval() on the module before comparing",

@@ -18,6 +18,7 @@ from onnxscope.diagnosis.input_sizes import (
 from onnxscope.display import count, element_text, number_text
 from onnxscope.findings import Edit, Finding, Fix, Source
 from onnxscope.graph.analysis import Dependence, dependence_of
+from onnxscope.phrases import Phrase, phrase, public
 from onnxscope.provenance import Element, Step, Trace
 from onnxscope.verification import RUNS
 
@@ -38,16 +39,21 @@ def explain(context: Context, step: Step) -> Finding | None:
     if indexing is None or not indexing.outside.any():
         return None
     blame, table = _blame(context, step, indexing), indexing.table
-    bad, total = int(indexing.outside.sum()), indexing.outside.size
-    tally = (
-        f"{bad:,} of {count(total, 'index', 'indices')} {'is' if bad == 1 else 'are'} out of range"
+    bad = int(indexing.outside.sum())
+    tally = phrase(
+        "{outside:,} of {indices} {verb} out of range",
+        outside=public(bad),
+        indices=public(count(indexing.outside.size, "index", "indices")),
+        verb=phrase("is") if bad == 1 else phrase("are"),
     )
     first, *rest = (*blame.trace.sources, *blame.others)
     return Finding(
         kind="index_out_of_bounds",
         severity="error",
         **step.node.place(step.iterations),
-        message=f"index {indexing.value} is outside {_table_text(indexing)}",
+        message=phrase(
+            "index {index} is outside {table}", index=indexing.value, table=_table_text(indexing)
+        ),
         details=(("table", f"{table.address.id}  {context.run.type(table.address)}"),),
         cause=blame.cause,
         sources=(replace(first, note=f"{first.note}; {tally}" if first.note else tally), *rest),
@@ -56,12 +62,16 @@ def explain(context: Context, step: Step) -> Finding | None:
     )
 
 
-def _table_text(indexing: Indexing) -> str:
+def _table_text(indexing: Indexing) -> Phrase:
+    axis, size = public(indexing.axis), public(indexing.rows)
     if indexing.axis == 0 and indexing.rows:
-        return f"a table of {count(indexing.rows, 'row')}"
+        rows = phrase("row") if indexing.rows == 1 else phrase("rows")
+        return phrase("a table of {size:,} {rows}", size=size, rows=rows)
     if indexing.rows:
-        return f"axis {indexing.axis}, which has size {indexing.rows:,}"
-    return "an empty table" if indexing.axis == 0 else f"axis {indexing.axis}, which is empty"
+        return phrase("axis {axis}, which has size {size:,}", axis=axis, size=size)
+    if indexing.axis == 0:
+        return phrase("an empty table")
+    return phrase("axis {axis}, which is empty", axis=axis)
 
 
 def _blame(context: Context, step: Step, indexing: Indexing) -> Blame:
