@@ -1,43 +1,14 @@
 """The entry points that choose between packages."""
 
-import functools
-import inspect
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph.io import user_path
-
-if TYPE_CHECKING:
-    from onnxscope.snapshots import Snapshot
+from onnxscope.graph.io import refuse_to_overwrite, require_writable, user_path
 
 SNAPSHOT_SUFFIX, PAGE_SUFFIXES = ".onnxscope", (".html", ".htm")
-
-
-def taking_snapshots(analysis: Callable[..., Any]) -> Callable[..., Any]:
-    """Let an analysis take a snapshot's path: its own package lies below `snapshots`."""
-    signature = inspect.signature(analysis)
-
-    @functools.wraps(analysis)
-    def with_snapshots(*arguments: Any, **options: Any) -> Any:
-        call = signature.bind(*arguments, **options)
-        for name in call.arguments.keys() & {"model", "reference"}:
-            call.arguments[name] = snapshot_at(call.arguments[name]) or call.arguments[name]
-        return analysis(*call.args, **call.kwargs)
-
-    with_snapshots.__module__ = "onnxscope"  # Where pickle finds it.
-    return with_snapshots
-
-
-def snapshot_at(given: object) -> "Snapshot | None":
-    """The snapshot that a path names, if it names one."""
-    if not isinstance(given, str | os.PathLike) or Path(given).suffix.lower() == ".onnx":
-        return None  # The usual case imports nothing.
-    from onnxscope.snapshots import is_snapshot_path, load_snapshot
-
-    return load_snapshot(given) if is_snapshot_path(given) else None
 
 
 def save(
@@ -95,11 +66,12 @@ def to_share(
     is_page, is_private = target.suffix.lower() in PAGE_SUFFIXES, not (weights and values)
     if is_page and note is None and tensors == "all" and not is_private:
         return [results]
-    from onnxscope.snapshots import gather, require_other_file, selected, withheld
+    from onnxscope.snapshots import gather, selected, withheld
 
     others: list[object] = []
     whole = gather(results, note, others if is_page and not is_private else None)
-    require_other_file(whole.graph, target)
+    source = whole.graph.weights  # An opened snapshot may be saved again in its own place.
+    refuse_to_overwrite([target], source.files_read - {None if is_page else source.snapshot_path})
     return [withheld(selected(whole, tensors), weights=weights, values=values), *others]
 
 
@@ -112,6 +84,5 @@ def checked_target(path: str | os.PathLike[str]) -> Path:
         raise OnnxscopeError(
             f"Cannot tell what to write to {str(target)!r}. End it in .onnxscope or .html."
         )
-    if not target.parent.is_dir():
-        raise OnnxscopeError(f"Cannot write {str(target)!r}: its folder does not exist.")
+    require_writable(target)
     return target

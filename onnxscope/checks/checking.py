@@ -27,10 +27,10 @@ from onnxscope.checks.model.training import training_findings
 from onnxscope.checks.model.weights import weight_findings
 from onnxscope.checks.result import Check
 from onnxscope.findings import Finding, errors_first
-from onnxscope.graph import Graph, ModelLike, load
+from onnxscope.graph import Graph
 from onnxscope.graph.analysis import tensors_that_matter, unused_inputs
 from onnxscope.incomplete import collect_incomplete
-from onnxscope.runtime import Options
+from onnxscope.runtime import ModelLike, Options, load
 from onnxscope.runtime.ort import VERSION
 from onnxscope.shapes import (
     Analysis,
@@ -60,8 +60,6 @@ def check(
     >>> [finding.op_type for finding in result.findings if finding.kind == "unsupported"]
     >>> print(result.checklist())
     """
-    if isinstance(held := getattr(model, "graph", None), Graph):  # A snapshot, or another result.
-        model = held
     return Checker(load(model).root, dims, custom_ops).check(target)
 
 

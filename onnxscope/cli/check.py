@@ -3,7 +3,6 @@
 import argparse
 from pathlib import Path
 
-from onnxscope.api import snapshot_at
 from onnxscope.checks import check
 from onnxscope.checks.importers import target_names
 from onnxscope.cli.dim_options import add_dim_options, dim_options
@@ -11,7 +10,7 @@ from onnxscope.cli.outcome import Outcome
 from onnxscope.cli.save_options import add_save_options, save_options, saved
 from onnxscope.display import Paragraph
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph.io import replacing, user_path
+from onnxscope.graph.io import refuse_to_overwrite, replacing, user_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,14 +46,14 @@ def execute(arguments: argparse.Namespace) -> Outcome:
             f"--output writes a Markdown checklist, so {str(output)!r} should end in .md. "
             "To write a prepared model, use `onnxscope shapes --output`."
         )
-    snapshot = snapshot_at(arguments.model)
     result = check(
-        snapshot.graph if snapshot else arguments.model,
+        arguments.model,
         target=arguments.target,
         dims=dim_options(arguments),
         custom_ops=arguments.custom_ops,
     )
     if output:
+        refuse_to_overwrite([output], result.graph.weights.files_read)
         with replacing(output) as file:
             file.write(result.checklist().encode(errors="backslashreplace"))
     written = [Paragraph(f"The checklist is in {output}.")] if output else []

@@ -8,7 +8,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-from onnxscope.api import snapshot_at
 from onnxscope.cli.input_options import add_input_arguments, given_inputs
 from onnxscope.cli.outcome import Outcome
 from onnxscope.cli.run_options import add_run_options, run_options
@@ -16,8 +15,9 @@ from onnxscope.cli.save_options import add_save_options, save_options, saved
 from onnxscope.comparison import compare
 from onnxscope.display import Block, Paragraph, Span
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph import Graph, load
+from onnxscope.graph import Graph
 from onnxscope.inputs import holds_tensors
+from onnxscope.runtime import is_snapshot_path, resolve
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,16 +54,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> Outcome:
     save_options(arguments)
-    model: Any = snapshot_at(arguments.model) or load(arguments.model)
-    reference: Any = snapshot_at(arguments.reference) or arguments.reference
+    model, reference = resolve(arguments.model), arguments.reference
     inputs: Any = given_inputs(arguments)
     notes: list[Block] = []
-    is_path = isinstance(reference, str)
-    if inputs is None and isinstance(model, Graph) and is_path and not holds_tensors(reference):
-        inputs = _generated_inputs(model)
+    brings_inputs = model.run is not None or is_snapshot_path(reference) or holds_tensors(reference)
+    if inputs is None and not brings_inputs:
+        inputs = _generated_inputs(model.graph)
         notes += [Paragraph(Span("The inputs were generated.", "muted"))] if inputs else []
     comparison = compare(
-        model,
+        model.source,
         reference,
         inputs,
         rtol=arguments.rtol,

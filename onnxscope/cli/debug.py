@@ -7,15 +7,14 @@ import argparse
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from onnxscope.api import snapshot_at
 from onnxscope.cli.input_options import add_input_arguments, given_inputs
 from onnxscope.cli.outcome import Outcome
 from onnxscope.cli.run_options import add_run_options, run_options
 from onnxscope.cli.save_options import add_save_options, save_options, saved
-from onnxscope.diagnosis import Report, diagnose
+from onnxscope.diagnosis import diagnose
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Finding, has_error
-from onnxscope.inputs import InputsLike
+from onnxscope.runtime import resolve, snapshot_at
 
 if TYPE_CHECKING:
     from onnxscope.snapshots import Snapshot
@@ -40,7 +39,9 @@ def execute(arguments: argparse.Namespace) -> Outcome:
     if snapshot is None:
         report = diagnose(arguments.model, given_inputs(arguments), **run_options(arguments))
     elif arguments.rerun or arguments.inputs:
-        report = _run_here(snapshot, arguments)
+        held = resolve(snapshot)
+        graph, inputs = held.runnable(), held.inputs(given_inputs(arguments))
+        report = diagnose(graph, inputs, **run_options(arguments))
     else:
         return _as_saved(snapshot, arguments)
     outcome = Outcome.of(report, found_error=not report.ok)
@@ -51,16 +52,6 @@ def execute(arguments: argparse.Namespace) -> Outcome:
             report, found_error=not report.ok, after=profile.describe(), extra=extra
         )
     return saved(replace(outcome, interrupted=report.run.interrupted), report, arguments)
-
-
-def _run_here(snapshot: "Snapshot", arguments: argparse.Namespace) -> Report:
-    from onnxscope.snapshots import require_weights
-
-    require_weights(snapshot)
-    inputs: InputsLike | None = given_inputs(arguments)
-    if inputs is None and snapshot.run is not None:
-        inputs = snapshot.run.inputs
-    return diagnose(snapshot.graph, inputs, **run_options(arguments))
 
 
 def _bare_failure(snapshot: "Snapshot") -> list[Finding]:

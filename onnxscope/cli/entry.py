@@ -79,6 +79,9 @@ def _execute(words: list[str]) -> Outcome:
     )
     words.remove(name)
     arguments = parser.parse_intermixed_args(words)
+    from onnxscope.cli.file_arguments import protect_given_files  # `--help` needs no numpy.
+
+    protect_given_files(arguments)
     with redirect_stdout(sys.stderr):
         return command.execute(arguments)
 

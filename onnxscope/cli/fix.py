@@ -11,12 +11,12 @@ from onnxscope.cli.outcome import Outcome
 from onnxscope.cli.run_options import add_run_options, run_options
 from onnxscope.display import Block, Heading, Span, size_text
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph.io import replacing, user_path
-from onnxscope.repairs import fix, refuse_to_overwrite
+from onnxscope.graph.io import refuse_to_overwrite, replacing, require_writable, user_path
+from onnxscope.repairs import fix
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="an ONNX model")
+    parser.add_argument("model", metavar="MODEL", help="an ONNX model, or a snapshot")
     add_input_arguments(parser, "its inputs (default: generate some)")
     parser.add_argument(
         "--output",
@@ -55,6 +55,7 @@ def execute(arguments: argparse.Namespace) -> Outcome:
     result = fix(arguments.model, given_inputs(arguments), **precision, **run_options(arguments))
     written = {"output": result.save(output) if output and result.verified else None}
     if plot:
+        refuse_to_overwrite([plot], result.original.weights.files_read)
         with replacing(plot) as file:
             file.write(result.plot().to_html(include_plotlyjs=True).encode())
         written["plot"] = plot
@@ -77,8 +78,5 @@ def _check_destinations(arguments: argparse.Namespace) -> None:
         raise OnnxscopeError("--plot shows the nodes being restored, so it needs --reference.")
     if plot and (plot.suffix.lower() not in (".html", ".htm") or plot == output):
         raise OnnxscopeError(f"--plot is a page of its own, so end {str(plot)!r} in .html.")
-    named = (word.partition("=")[2] for word in arguments.inputs)
-    given = filter(None, (arguments.model, arguments.reference, *arguments.inputs, *named))
-    files = list(map(user_path, given))
     for path in filter(None, (output, plot)):
-        refuse_to_overwrite(path, files)
+        require_writable(path)

@@ -16,7 +16,7 @@ from onnxscope.shapes import infer_shapes, tensor_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="an .onnx file")
+    parser.add_argument("model", metavar="MODEL", help="an ONNX model, or a snapshot")
     add_input_arguments(parser, "inputs on which to verify --output (default: generated ones)")
     add_dim_options(parser)
     parser.add_argument("--all", action="store_true", help="list every tensor")
@@ -45,8 +45,6 @@ def execute(arguments: argparse.Namespace) -> Outcome:
         after.append(Paragraph(Span(f"{output} was not written.", "error")))
         extra["output"] = None
     elif output:
-        if output.exists() and output.samefile(arguments.model):
-            raise OnnxscopeError("--output would overwrite the model itself: choose another name.")
         prepared = shapes.prepare(given_inputs(arguments), **run_options(arguments))
         path = str(prepared.save(output))
         heading, fields = prepared.describe()

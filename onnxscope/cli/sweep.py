@@ -25,7 +25,7 @@ _MOST_JOBS_ON_WINDOWS = 61  # A process pool refuses more.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="an ONNX model")
+    parser.add_argument("model", metavar="MODEL", help="an ONNX model, or a snapshot")
     parser.add_argument(
         "samples",
         metavar="SAMPLES",

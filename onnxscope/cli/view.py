@@ -12,12 +12,12 @@ from onnxscope.cli.input_options import add_input_arguments, given_inputs
 from onnxscope.cli.outcome import Outcome
 from onnxscope.cli.run_options import add_run_options, run_options
 from onnxscope.cli.save_options import add_save_options, save_options
-from onnxscope.cli.snapshot_files import runnable_model
 from onnxscope.display import Block, Heading, Paragraph, Span, size_text
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import has_error
 from onnxscope.graph.io import user_path
 from onnxscope.inspector import DEFAULT_BUDGET, Subject, write_page_within
+from onnxscope.runtime import resolve
 
 _MOST_SHOWN = 3
 
@@ -65,7 +65,7 @@ def _results(arguments: argparse.Namespace) -> list[object]:
         return [arguments.model]
     from onnxscope.diagnosis import diagnose  # Viewing alone loads no onnxruntime.
 
-    report = diagnose(runnable_model(arguments.model), inputs, **run_options(arguments))
+    report = diagnose(resolve(arguments.model).runnable(), inputs, **run_options(arguments))
     return [report, report.run.profile()] if arguments.profile else [report]
 
 

@@ -9,18 +9,18 @@ from onnxscope.comparison.causes import Evidence, explain
 from onnxscope.comparison.diff.changes import Change, ChangeFinder
 from onnxscope.comparison.differences import Difference, Gauge, measure_pairs
 from onnxscope.comparison.matching.alignment import by_matches
-from onnxscope.comparison.references.preparation import Sides, prepare, unwrapped
+from onnxscope.comparison.references.preparation import Sides, prepare
 from onnxscope.comparison.result import Comparison
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph import Address, ModelLike, load
+from onnxscope.graph import Address
 from onnxscope.inputs import InputsLike
-from onnxscope.runtime import Options, Run, RunOptions
+from onnxscope.runtime import ModelLike, Options, Run, RunOptions, resolve
 from onnxscope.runtime.ort import start_worker
 from onnxscope.verification import Tolerance
 
 
 def compare(
-    model: ModelLike | Run,
+    model: ModelLike,
     reference: Any,
     inputs: InputsLike | None = None,
     *,
@@ -48,13 +48,14 @@ def compare(
     >>> diff.match, diff.first_divergence.node, diff.blame[0].node
     """
     tolerance = Tolerance(rtol, atol)
-    subject = unwrapped(model)
-    chosen = _options(subject, options)
+    given = resolve(model)
+    other_inputs = inputs is not None and not isinstance(model, Run)
+    subject = given.runnable() if given.run is None or other_inputs else given.run
+    chosen = _options(given.run, options)
     if chosen.isolate:
         start_worker()
     if effects and not blame:
         raise OnnxscopeError("Effects are measured for the blamed nodes, so they need blame.")
-    subject = subject if isinstance(subject, Run) else load(subject)
     sides = prepare(subject, reference, inputs, reference_inputs, mapping or {}, chosen)
     ours, alignment = sides.ours, sides.alignment
     gauge = Gauge(ours, alignment, tolerance)

@@ -1,8 +1,7 @@
 """Runs a model, and asks each explainer in turn."""
 
-from collections.abc import Sequence
 from functools import partial
-from typing import Any, Unpack
+from typing import Unpack
 
 from onnxscope.checks.model import structural_findings
 from onnxscope.diagnosis.context import Context
@@ -19,11 +18,10 @@ from onnxscope.diagnosis.without_inputs import explore
 from onnxscope.display import join_words
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Finding, errors_first
-from onnxscope.graph import Graph, ModelLike, load
 from onnxscope.graph.analysis import unused_inputs
 from onnxscope.incomplete import collect_incomplete
 from onnxscope.inputs import InputsLike
-from onnxscope.runtime import Options, Run, RunOptions, run
+from onnxscope.runtime import ModelLike, Options, Run, RunOptions, resolve, run
 from onnxscope.runtime.capture import capture
 from onnxscope.transforms import lacks_weights
 
@@ -36,7 +34,7 @@ _EXPLAINERS = (
 
 
 def diagnose(
-    model: ModelLike | Run, inputs: InputsLike | None = None, **options: Unpack[RunOptions]
+    model: ModelLike, inputs: InputsLike | None = None, **options: Unpack[RunOptions]
 ) -> Report:
     """Run a model, and say what is wrong, where it came from, and what fix was tried.
 
@@ -46,28 +44,23 @@ def diagnose(
     >>> report = onnxscope.diagnose("model.onnx", {"input_ids": ids})
     >>> report.findings[0].sources[0]
     """
-    if inputs is None and isinstance(held := getattr(model, "report", None), Report):
-        return held
-    if lacking := getattr(model, "left_out", None):
-        _require_enough(model, lacking, has_inputs=inputs is not None)
-    if inputs is None and isinstance(held := getattr(model, "run", model), Run):
+    given = resolve(model)
+    if inputs is None and given.saved_report:
+        return given.saved_report
+    graph, held = given.graph, given.run if inputs is None else None
+    if given.left_out and (held is not None or lacks_weights(graph)):
+        # A diagnosis would take what a snapshot left out for a fault of the model.
+        raise OnnxscopeError(
+            f"No diagnosis can be made from this snapshot: it lacks {join_words(given.left_out)}. "
+            "Its `findings` and `run.failure` have what the saving machine saw."
+        )
+    if held is not None:
         return examine(held)
-    holder: Any = model
-    graph = load(holder.graph if isinstance(getattr(model, "graph", None), Graph) else holder)
+    options = given.options(options)
     chosen = Options.of(**options)
     if inputs is not None:
         return examine(run(graph, inputs, **options))
     return explore(graph, lambda feeds: examine(capture(graph, feeds, chosen)))
-
-
-def _require_enough(snapshot: Any, lacking: Sequence[str], *, has_inputs: bool) -> None:
-    """A diagnosis would take what a snapshot left out for a fault of the model."""
-    runs_again = has_inputs or snapshot.run is None
-    if not runs_again or lacks_weights(snapshot.graph):
-        raise OnnxscopeError(
-            f"No diagnosis can be made from this snapshot: it lacks {join_words(lacking)}. "
-            "Its `findings` and `run.failure` have what the saving machine saw."
-        )
 
 
 def examine(captured: Run) -> Report:

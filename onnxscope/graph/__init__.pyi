@@ -12,7 +12,6 @@ from .functions import function_key as function_key
 from .graph import Graph as Graph
 from .indexing import constant_of as constant_of
 from .indexing import index_model as index_model
-from .io.loading import ModelLike as ModelLike
 from .io.loading import load as load
 from .node_types import fixed_output_dtypes as fixed_output_dtypes
 from .node_types import infer_with_onnx as infer_with_onnx

@@ -52,6 +52,7 @@ Content = dict[str, Any] | Unnamed
 
 def contents_of(path: Path, side: Side, meant_for: str | None = None) -> list[Content]:
     """Each sample in a file. `meant_for` is the name that the user gave it, if any."""
+    side.graph.weights.files_read.add(path.absolute())
     with reading(str(path)), path.open("rb") as opened:
         file: BinaryIO = opened if opened.seekable() else io.BytesIO(opened.read())
         size = file.seek(0, os.SEEK_END)

@@ -160,6 +160,7 @@ def _head(path: Path) -> bytes:
 
 def _lines(path: Path, side: Side) -> Iterator[Sample]:
     """JSON Lines is streamed, and a bad line spoils only itself."""
+    side.graph.weights.files_read.add(path.absolute())
     encoding = encoding_of(_head(path))
     with files.reading(str(path)), path.open(encoding=encoding, errors="surrogateescape") as text:
         for at, line in enumerate(filter(str.strip, text)):

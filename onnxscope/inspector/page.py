@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from onnxscope.display import count, size_text
-from onnxscope.errors import OnnxscopeError
-from onnxscope.graph.io import replacing, user_path
+from onnxscope.graph import Graph
+from onnxscope.graph.io import refuse_to_overwrite, replacing, user_path
 from onnxscope.inspector import packing
 from onnxscope.inspector.recording import Recording
 from onnxscope.inspector.state import state_of
@@ -82,8 +82,8 @@ def write_page(
 ) -> Page:
     """Write the page. An earlier file stays as it was unless the whole page is written."""
     target = user_path(path)
-    if subject.graph.path and target.exists() and target.samefile(subject.graph.path):
-        raise OnnxscopeError(f"{str(target)!r} is the model itself. Choose another file.")
+    for graph in subject.all(Graph):
+        refuse_to_overwrite([target], graph.weights.files_read)
     page = render_page(subject, budget=budget)
     with replacing(target) as file:
         file.write(page.html.encode(errors="xmlcharrefreplace"))

@@ -4,19 +4,17 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-import onnx
-
-from onnxscope.display import join_words
+from onnxscope.display import Displayable, join_words
 from onnxscope.errors import NotFoundError, OnnxscopeError
 from onnxscope.findings import Finding, errors_first
-from onnxscope.graph import Graph, load
+from onnxscope.graph import Graph
+from onnxscope.graph.io import same_model
 from onnxscope.inputs import holds_tensors
 from onnxscope.inspector.feature import Feature, installed_features
-from onnxscope.runtime import Failure, Run
+from onnxscope.runtime import Failure, Run, is_snapshot_path, parts_of
 
 Result = TypeVar("Result")
 OWN_VALUES = "value"
-_MODEL_TYPES = (str, os.PathLike, bytes, onnx.ModelProto)
 
 
 class Subject:
@@ -40,13 +38,13 @@ class Subject:
         if not graphs:
             raise OnnxscopeError("There is no model to show. Pass one, or a result such as a Run.")
         self.graph = graphs[0].root
-        self.other_graphs = [g for g in graphs if not _same_model(g.root, self.graph)]
+        self.other_graphs = [g for g in graphs if not same_model(g.root, self.graph)]
         runs = (run for run in self.all(Run) if run.graph not in self.other_graphs)
         self.run: Run | None = next(runs, None)
         self.features: dict[str, Feature] = {}
         for kind in kinds:
             self.guarded(kind.__module__.rpartition(".")[2], self._start, kind)
-        if any(not _same_model(g.root, self.other_graphs[0].root) for g in self.other_graphs):
+        if any(not same_model(g.root, self.other_graphs[0].root) for g in self.other_graphs):
             names = join_words(dict.fromkeys(repr(graph.root.name) for graph in graphs))
             raise OnnxscopeError(f"The inspector shows at most two models, and these are {names}.")
         if self.other_graphs and not any(f.compares_graphs for f in self.features.values()):
@@ -141,16 +139,20 @@ class Subject:
             from onnxscope.diagnosis import diagnose
 
             return [diagnose(self.all(Graph)[0], result)]  # type: ignore[arg-type]
-        if isinstance(result, _MODEL_TYPES):
-            return [load(result)]
-        graph, run = getattr(result, "graph", None), getattr(result, "run", None)
-        parts = [part for part in (graph, run) if isinstance(part, Graph | Run)]
-        if not parts and not hasattr(result, "findings"):
+        if (parts := parts_of(result)) is None:
             raise OnnxscopeError(
                 f"Cannot show a value of type {type(result).__name__}. "
                 "Pass a model, or a result such as a Run."
             )
-        return [*parts, *getattr(result, "findings", ())]
+        return parts
+
+
+def is_analysis(result: object) -> bool:
+    """Whether it is more than a model, a run or a finding.
+
+    A feature asks this before it imports its result's class, which would delay the first paint.
+    """
+    return isinstance(result, Displayable) and not isinstance(result, Graph | Run | Finding)
 
 
 def error_text(error: Exception) -> str:
@@ -159,17 +161,8 @@ def error_text(error: Exception) -> str:
 
 def _is_inputs(result: object) -> bool:
     if isinstance(result, str | os.PathLike):
-        return holds_tensors(result)
-    return isinstance(result, Mapping) and not hasattr(result, "graph")
-
-
-def _same_model(one: Graph, other: Graph) -> bool:
-    """Results that each loaded the same file have graphs of their own."""
-    return (
-        one is other
-        or (one.path is not None and one.path == other.path)
-        or (one.index.proto == other.index.proto)
-    )
+        return not is_snapshot_path(result) and holds_tensors(result)
+    return isinstance(result, Mapping) and not isinstance(result, Displayable)
 
 
 def _diagnosed_failures(run: Run) -> list[Finding]:

@@ -19,23 +19,25 @@ from onnxscope.provenance.attribution import weightiest
 from onnxscope.provenance.extents import Extents
 from onnxscope.provenance.result import Hop, Trace
 from onnxscope.provenance.steps import Element, Extent, Lead, Step, Values, element_rules
-from onnxscope.runtime import Run
+from onnxscope.runtime import ModelLike, Run, resolve
 
 _MOST_CONTRIBUTORS = 300
 
 
-def trace(run: Run, tensor: str | Address, index: int | Sequence[int] = ()) -> Trace:
+def trace(run: ModelLike, tensor: str | Address, index: int | Sequence[int] = ()) -> Trace:
     """Follow one element back to the input element, input dim or constant that made it.
 
     >>> onnxscope.trace(run, "/Add_output_0", (0, 3)).source
     """
-    run = run if isinstance(run, Run) else run.run  # A Report, a Debugger or a Snapshot.
-    address, value = run.graph.address(tensor), run[tensor]
+    held = resolve(run).run
+    if held is None:
+        raise OnnxscopeError("A trace needs values: pass a Run, or a result or snapshot with one.")
+    address, value = held.graph.address(tensor), held[tensor]
     if not isinstance(value, np.ndarray):
         raise OnnxscopeError(
-            f"{str(address)!r} is {run.type(tensor)}; only a tensor can be traced."
+            f"{str(address)!r} is {held.type(tensor)}; only a tensor can be traced."
         )
-    return Tracer(run).trace(Element(address, _checked(index, value.shape, address)))
+    return Tracer(held).trace(Element(address, _checked(index, value.shape, address)))
 
 
 class TrailEnds(Exception):

@@ -1,4 +1,3 @@
 from .export_edits import is_repairable as is_repairable
 from .fixing import fix as fix
 from .result import Repair as Repair
-from .result import refuse_to_overwrite as refuse_to_overwrite

@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import Literal, Unpack, overload
 
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph import Graph, ModelLike, load
+from onnxscope.graph import Graph
 from onnxscope.inputs import InputsLike, read_inputs
 from onnxscope.repairs.export_faults import RepairedExport, mend
 from onnxscope.repairs.float16.conversion import Float16Conversion, convert
 from onnxscope.repairs.mixed_precision.result import MixedPrecision
 from onnxscope.repairs.mixed_precision.search import mix
 from onnxscope.repairs.result import Repair
-from onnxscope.runtime import Options, Run, RunOptions
+from onnxscope.runtime import ModelLike, Options, RunOptions, resolve
 from onnxscope.runtime.ort import start_worker
 from onnxscope.shapes import Analysis, generate_inputs, sizes_to_try
 from onnxscope.transforms import Feeds
@@ -25,11 +25,11 @@ _GENERATED = (
 
 @overload
 def fix(
-    model: ModelLike | Run, inputs: InputsLike | None = None, **options: Unpack[RunOptions]
+    model: ModelLike, inputs: InputsLike | None = None, **options: Unpack[RunOptions]
 ) -> RepairedExport: ...
 @overload
 def fix(
-    model: ModelLike | Run,
+    model: ModelLike,
     inputs: InputsLike | None = None,
     *,
     reference: ModelLike,
@@ -38,14 +38,14 @@ def fix(
 ) -> MixedPrecision: ...
 @overload
 def fix(
-    model: ModelLike | Run,
+    model: ModelLike,
     inputs: InputsLike | None = None,
     *,
     fp16: Literal[True],
     **options: Unpack[RunOptions],
 ) -> Float16Conversion: ...
 def fix(
-    model: ModelLike | Run,
+    model: ModelLike,
     inputs: InputsLike | None = None,
     *,
     reference: ModelLike | None = None,
@@ -60,27 +60,24 @@ def fix(
     nodes until the outputs reach `snr` decibels. With `fp16`, it lists what would overflow
     float16, and converts the rest.
 
-    A Run or a Report brings its own inputs. Without any, some are generated. The other options
+    A result or a snapshot brings its own inputs. Without any, some are generated. The other options
     are those of `run`.
 
     >>> onnxscope.fix("model.onnx", inputs).save("mended.onnx")
     >>> onnxscope.fix("int8.onnx", inputs, reference="fp32.onnx", snr=23).nodes
     """
     _check(reference, snr, fp16)
-    run = model if isinstance(model, Run) else getattr(model, "run", None)
-    if isinstance(run, Run):
-        if inputs is None and not getattr(model, "generated", False):
-            inputs = run.inputs
-        inherited = {name: getattr(run.options, name) for name in ("providers", "custom_ops")}
-        model, options = run.graph, {**inherited, **options}  # type: ignore[typeddict-item]
+    held = resolve(model)
+    if not held.generated:  # Generated ones are made again, at several sizes.
+        inputs = held.inputs(inputs)
+    graph, options = held.runnable(), held.options(options)
     chosen = Options.of(**options)
     if chosen.isolate:
         start_worker()
-    graph = load(model)  # type: ignore[arg-type]
     feeds = None if inputs is None else read_inputs(inputs, graph)
     result: Repair
     if reference is not None and snr is not None:
-        original = load(reference)
+        original = held.reference(reference).runnable()
         given = _generated(original) if feeds is None else feeds
         result = mix(graph, original, given, float(snr), options)
     elif fp16:

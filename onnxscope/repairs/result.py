@@ -1,7 +1,6 @@
 """What every kind of repair has in common."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from onnxscope.display import Block, Displayable, Paragraph, Span
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import SCHEMA, Finding
 from onnxscope.graph import Graph
-from onnxscope.graph.io import user_path, write_model
+from onnxscope.graph.io import require_writable, user_path, write_model
 from onnxscope.runtime import Run
 
 
@@ -37,14 +36,15 @@ class Repair(Displayable):
         return self.graph is not None
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the new model, whole or not at all, and never over a model that it was made from.
+        """Write the new model, whole or not at all, and never over a file that it was made from.
 
         Over 2 GB, its weights go to a `.data` file beside it.
         """
         if self.graph is None:
             raise OnnxscopeError(f"There is no verified model to save: {self.summary}.")
         target = user_path(path)
-        refuse_to_overwrite(target, [file for graph in self._sources() for file in files_of(graph)])
+        require_writable(target)
+        self.graph.weights.files_read |= self.original.weights.files_read
         write_model(self.graph, target)
         return target
 
@@ -60,9 +60,6 @@ class Repair(Displayable):
             "notes": list(self.notes),
         }
 
-    def _sources(self) -> Sequence[Graph]:
-        return (self.original,)
-
     def _closing(self) -> list[Block]:
         return [
             *(Paragraph([Span("verified: ", "good"), line]) for line in self.verification),
@@ -77,20 +74,3 @@ def require_success(run: Run) -> Run:
             "`onnxscope debug` says why."
         )
     return run
-
-
-def files_of(graph: Graph) -> list[Path]:
-    return [*filter(None, [graph.path]), *graph.weights.files]
-
-
-def refuse_to_overwrite(target: Path, files: Sequence[Path]) -> None:
-    if target.is_dir():
-        raise OnnxscopeError(f"{str(target)!r} is a folder: name a file to write.")
-    if not target.parent.is_dir():
-        raise OnnxscopeError(f"Cannot write {str(target)!r}: its folder does not exist.")
-    for written in (target, target.with_name(f"{target.name}.data")):
-        if written.exists() and any(file.exists() and written.samefile(file) for file in files):
-            raise OnnxscopeError(
-                f"{str(written)!r} is one of the files that were given, and is never overwritten. "
-                "Choose another name."
-            )

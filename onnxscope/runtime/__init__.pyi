@@ -1,3 +1,11 @@
+from .arguments import ModelLike as ModelLike
+from .arguments import is_snapshot_path as is_snapshot_path
+from .arguments import load as load
+from .arguments import parts_of as parts_of
+from .arguments import recognize as recognize
+from .arguments import require_weights as require_weights
+from .arguments import resolve as resolve
+from .arguments import snapshot_at as snapshot_at
 from .capture.runner import run as run
 from .capture.segments import run_nodes as run_nodes
 from .debugger import Debugger as Debugger

@@ -14,15 +14,16 @@ from onnxscope.display import (
     Text,
 )
 from onnxscope.findings import SCHEMA
-from onnxscope.graph import Address, Graph, ModelLike, Node, load
-from onnxscope.inputs import InputsLike, Value, read_inputs
+from onnxscope.graph import Address, Graph, Node
+from onnxscope.inputs import InputsLike, Value
+from onnxscope.runtime.arguments import ModelLike
 from onnxscope.runtime.breakpoints import Breakpoint, Predicate
 from onnxscope.runtime.capture.frames import Event
-from onnxscope.runtime.capture.runner import as_run, settle_outputs
+from onnxscope.runtime.capture.runner import as_run, settle_outputs, start_record
 from onnxscope.runtime.capture.walk import Walk
 from onnxscope.runtime.capture.walk_state import Record
 from onnxscope.runtime.failure import Failure
-from onnxscope.runtime.options import Options, RunOptions
+from onnxscope.runtime.options import RunOptions
 from onnxscope.runtime.result import Key, Run, exact_address
 from onnxscope.runtime.store.slots import find_slot
 
@@ -39,11 +40,12 @@ class Debugger(Displayable):
     >>> debugger.override("/Div_output_0", zeros).resume()
     """
 
-    def __init__(self, model: ModelLike, inputs: InputsLike, **options: Unpack[RunOptions]) -> None:
-        graph = load(model)
+    def __init__(
+        self, model: ModelLike, inputs: InputsLike | None = None, **options: Unpack[RunOptions]
+    ) -> None:
         self._run: Run | None = None
         self._breakpoints: list[Breakpoint] = []
-        self._restart(Record.start(graph, read_inputs(inputs, graph), Options.of(**options)), None)
+        self._restart(start_record(model, inputs, options), None)
         self._at: Event | None = None
         self._seen: set[Event] = set()
         self._reason = ""

@@ -37,12 +37,8 @@ class PreparedModel(Displayable):
         return f"<PreparedModel {self.graph.name!r}: {count(self.nodes_after, 'node')}, {state}>"
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write it, whole or not at all. Over 2 GB, its weights go to a `.data` file beside it."""
+        """Write it, never over a file that was read. Over 2 GB, it gets a `.data` file too."""
         target = user_path(path)
-        if target.exists() and any(target.samefile(file) for file in self.graph.weights.files):
-            raise OnnxscopeError(
-                f"{str(target)!r} holds the original's weights: choose another name."
-            )
         write_model(self.graph, target)
         return target
 

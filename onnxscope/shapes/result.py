@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 from onnxscope.display import Block, Displayable, count
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import SCHEMA, Finding, errors_first
-from onnxscope.graph import Graph, ModelLike, ValueType, load
+from onnxscope.graph import Graph, ValueType
 from onnxscope.incomplete import collect_incomplete
+from onnxscope.runtime import ModelLike, load
 from onnxscope.shapes import size_findings, wording
 from onnxscope.shapes.analysis import Analysis
 from onnxscope.shapes.binding import Settings

@@ -1,13 +1,10 @@
 from .gathering import gather as gather
-from .loading import is_snapshot_path as is_snapshot_path
 from .loading import load_snapshot as load_snapshot
 from .privacy import withheld as withheld
 from .reproduction.extraction import Reproduction as Reproduction
 from .reproduction.extraction import extract as extract
-from .saving import require_other_file as require_other_file
 from .saving import write_snapshot as write_snapshot
 from .selection import selected as selected
 from .snapshot import Snapshot as Snapshot
 from .snapshot import describe_origin as describe_origin
 from .snapshot import origin_rows as origin_rows
-from .snapshot import require_weights as require_weights

@@ -1,21 +1,18 @@
 """From whatever was passed to `save` to one Snapshot."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
-import onnx
-
 from onnxscope.comparison import Comparison
 from onnxscope.diagnosis import Report
+from onnxscope.display import Displayable
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Finding
-from onnxscope.graph import Graph, load
+from onnxscope.graph import Graph
 from onnxscope.graph.io import same_model
-from onnxscope.runtime import Run
+from onnxscope.runtime import Run, parts_of
 from onnxscope.shapes import Shapes
-from onnxscope.snapshots.loading import is_snapshot_path, load_snapshot
 from onnxscope.snapshots.snapshot import Snapshot
 
 Part = TypeVar("Part")
@@ -65,26 +62,20 @@ def _parts(result: Any, others: list[object] | None = None) -> Iterator[object]:
     if isinstance(result, list | tuple):
         for item in result:
             yield from _parts(item, others)
-    elif is_snapshot_path(result):
-        yield from _parts(load_snapshot(result))
-    elif isinstance(result, str | os.PathLike | bytes | onnx.ModelProto):
-        yield load(result)
     elif isinstance(result, Graph | Finding):
         yield result
     elif isinstance(result, Run | Shapes | Comparison):
         yield from (result, result.graph)
     elif isinstance(result, Report):
         yield from (result, result.run, result.graph)
-    elif isinstance(result, Snapshot):
-        yield result
-        inside = [result.graph, result.run, result.report, result.shapes, result.comparison]
-        yield from _parts([*inside, result.other_findings])
-    elif hasattr(result, "findings") or (others is not None and hasattr(result, "describe")):
-        if others is not None:
+    elif (inside := parts_of(result)) is not None:
+        if isinstance(result, Snapshot):
+            yield result
+        elif others is not None and isinstance(result, Displayable):
             others.append(result)
-        held = [getattr(result, name, None) for name in ("graph", "run")]
-        yield from _parts([*(part for part in held if isinstance(part, Graph | Run))])
-        yield from getattr(result, "findings", ())
+        yield from _parts(inside)
+    elif others is not None and isinstance(result, Displayable):
+        others.append(result)  # Such as a Trace, which only a page can show.
     else:
         raise OnnxscopeError(
             f"A snapshot, or a page without weights or values, cannot hold a value of type "

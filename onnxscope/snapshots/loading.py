@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, TypeGuard
+from typing import Any
 
 from onnxscope.comparison import Comparison
 from onnxscope.diagnosis import Report
@@ -18,11 +18,9 @@ from onnxscope.snapshots.runs import LeftOutSlot, SavedRun
 from onnxscope.snapshots.snapshot import Snapshot
 from onnxscope.snapshots.values import ValueReader
 
-SUFFIX = ".onnxscope"
 FORMAT = "onnxscope-snapshot"
 VERSION = 1
 MANIFEST, MODEL = "manifest.json", "model.onnx"
-_NAME_OFFSET = 30  # Of the first entry's name, in a zip.
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, OnnxscopeError)
 
 
@@ -36,7 +34,7 @@ def load_snapshot(path: str | os.PathLike[str]) -> Snapshot:
     """
     if not isinstance(path, str | os.PathLike):
         raise SnapshotError(f"A snapshot is loaded from a path, not from {type(path).__name__}.")
-    archive = Archive(user_path(path))
+    archive, file = Archive(user_path(path)), user_path(path).absolute()
     manifest = _manifest(archive)
     if archive.is_small:  # It is in memory already, so damage can be reported at once.
         for entry in archive.entries.values():
@@ -52,24 +50,9 @@ def load_snapshot(path: str | os.PathLike[str]) -> Snapshot:
     except _MALFORMED as error:
         why = str(error) if isinstance(error, OnnxscopeError | ValueError) else repr(error)
         raise archive.damaged(why.rstrip(".")[:300]) from error
+    snapshot.graph.weights.snapshot_path = file
+    snapshot.graph.weights.files_read.add(file)
     return snapshot
-
-
-def is_snapshot_path(given: object) -> TypeGuard[str | os.PathLike[str]]:
-    """By its suffix; or by its first bytes, since a bug tracker may have made it a .zip."""
-    if not isinstance(given, str | os.PathLike):
-        return False
-    path = user_path(given)
-    if path.suffix.lower() == SUFFIX:
-        return True
-    try:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            head = file.read(_NAME_OFFSET + len(MANIFEST))
-    except (OSError, ValueError):
-        return False
-    return head.startswith(b"PK\x03\x04") and head[_NAME_OFFSET:] == MANIFEST.encode()
 
 
 def _manifest(archive: Archive) -> Mapping[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from onnxscope.display import ProgressBar, size_text
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph import Graph, Tensor
+from onnxscope.graph import Tensor
 from onnxscope.graph.io import archive_model, replacing
 from onnxscope.runtime import Run, Slot, parse_size
 from onnxscope.runtime.ort import environment_of
@@ -22,12 +22,6 @@ from onnxscope.snapshots.values import ValueWriter
 
 # Sizes are reckoned before compression, so a snapshot that seems this much too large may fit.
 _MAY_SHRINK_BY = 4
-
-
-def require_other_file(graph: Graph, target: Path) -> None:
-    sources = [*graph.weights.files, *filter(None, [graph.path])]
-    if target.exists() and any(file.exists() and target.samefile(file) for file in sources):
-        raise OnnxscopeError(f"{str(target)!r} is the model itself. Choose another file.")
 
 
 def write_snapshot(snapshot: Snapshot, target: Path, *, max_size: int | str | None = None) -> None:

@@ -10,14 +10,13 @@ from typing import Any
 from onnxscope.comparison import Comparison
 from onnxscope.diagnosis import Report
 from onnxscope.display import Block, Displayable, Fields, Heading, Span, Text, count, join_words
-from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import SCHEMA, Finding, errors_first
 from onnxscope.graph import Address, Graph
 from onnxscope.graph.io import is_left_out
 from onnxscope.runtime import Run, Slot
 from onnxscope.shapes import Shapes
 from onnxscope.snapshots.runs import LeftOutSlot, every_slot, run_environment, with_slots
-from onnxscope.transforms import is_without_weights, lacks_weights
+from onnxscope.transforms import is_without_weights
 
 _MOST_SHOWN = 8
 _WHY = {
@@ -56,6 +55,12 @@ class Snapshot(Displayable):
         results = (self.report, self.comparison, self.shapes)
         found = [f for result in results if result is not None for f in result.findings]
         return errors_first({repr(f.to_dict()): f for f in (*found, *self.other_findings)}.values())
+
+    @property
+    def parts(self) -> tuple[object, ...]:
+        """The model, results and findings inside it. One that it lacks is None."""
+        results = self.run, self.report, self.comparison, self.shapes
+        return self.graph, *results, *self.other_findings
 
     @property
     def environment(self) -> Mapping[str, Any]:
@@ -182,8 +187,3 @@ def describe_origin(snapshot: Snapshot) -> list[Block]:
     for label, text in origin_rows(snapshot):
         rows += [("" if at else label, line) for at, line in enumerate(text.splitlines())]
     return [Heading(title), Fields(rows)]
-
-
-def require_weights(snapshot: Snapshot) -> None:
-    if lacks_weights(snapshot.graph):
-        raise OnnxscopeError("The snapshot's model cannot run: its weights were left out.")

@@ -8,9 +8,9 @@ from typing import Unpack
 from onnxscope.comparison.matching import pair_ends
 from onnxscope.display import ProgressBar, join_words
 from onnxscope.errors import InputError, OnnxscopeError
-from onnxscope.graph import Graph, ModelLike, load
+from onnxscope.graph import Graph
 from onnxscope.inputs import SUFFIXES
-from onnxscope.runtime import Options, RunOptions
+from onnxscope.runtime import ModelLike, Options, RunOptions, resolve
 from onnxscope.sweeps.judge import Judge
 from onnxscope.sweeps.plan import Plan
 from onnxscope.sweeps.result import Sweep
@@ -44,8 +44,9 @@ def sweep(
     >>> onnxscope.inspect(results.groups[0].example)
     """
     _check_arguments(reference, Tolerance(rtol, atol), executor, max_failures)
-    chosen = Options.of(**options)
-    graph, other = load(model), None if reference is None else load(reference)
+    given = resolve(model)
+    graph, chosen = given.runnable(), Options.of(**given.options(options))
+    other = None if reference is None else given.reference(reference).runnable()
     # Workers share the cores already.
     threads = chosen.threads or (1 if executor else 0)
     plan = Plan(

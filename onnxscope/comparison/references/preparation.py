@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import onnx
 
 from onnxscope.comparison.matching.alignment import align, by_matches, pair_ends
 from onnxscope.comparison.matching.canonical_graph import Structure
@@ -19,9 +18,9 @@ from onnxscope.comparison.references.pytorch_calls import is_module
 from onnxscope.comparison.references.rows import align_rows
 from onnxscope.comparison.rerunning import converted
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph import Graph, load
+from onnxscope.graph import Graph
 from onnxscope.inputs import InputsLike, Value, holds_tensors, read_inputs, read_outputs
-from onnxscope.runtime import Options, Run, evaluate
+from onnxscope.runtime import Options, Run, evaluate, recognize, snapshot_at
 from onnxscope.runtime.capture import capture
 from onnxscope.verification import is_float
 
@@ -93,21 +92,10 @@ def _align_runs(ours: Structure, reference: Run, by_user: Mapping[str, str]) -> 
     return replace(alignment, pairs=pairs)
 
 
-def unwrapped(given: Any) -> Any:
-    """The run in a result such as a report or a snapshot; its graph if it has no run."""
-    if isinstance(given, Run):
-        return given
-    held = (getattr(given, name, None) for name in ("run", "graph"))
-    return next((part for part in held if isinstance(part, Run | Graph)), given)
-
-
 def _recognize(reference: Any, graph: Graph, options: Options) -> tuple[Kind, str, Any, Options]:
     """Its kind, its name, the thing itself, and the options to run it with."""
     if is_module(reference):
         return "pytorch", f"PyTorch's {type(reference).__name__}", reference, options
-    reference = unwrapped(reference)
-    if isinstance(reference, Run):
-        return "model", _name_of(reference, graph, options), reference, options
     if isinstance(reference, str) and not Path(reference).is_file():
         setting, _, value = reference.partition("=")
         if reference == "evaluator":
@@ -123,11 +111,14 @@ def _recognize(reference: Any, graph: Graph, options: Options) -> tuple[Kind, st
                 f"The reference {reference!r} is no file, and none of evaluator, rows, "
                 "optimization=LEVEL and provider=NAME."
             )
+    reference = snapshot_at(reference) or reference
     if isinstance(reference, str | os.PathLike) and holds_tensors(reference):
         return "tensors", Path(reference).name, read_outputs(Path(reference), graph), options
-    if isinstance(reference, Graph | onnx.ModelProto | bytes | str | os.PathLike):
-        other = load(reference)
-        return "model", other.name, other, options
+    if other := recognize(reference):
+        graph.weights.files_read |= other.graph.weights.files_read
+        if other.run is not None:
+            return "model", _name_of(other.run, graph, options), other.run, options
+        return "model", other.graph.name, other.runnable(), options
     if isinstance(reference, np.ndarray) or hasattr(reference, "detach"):
         reference = [reference]
     if isinstance(reference, Sequence) and len(reference) <= len(graph.outputs):

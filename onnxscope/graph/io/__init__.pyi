@@ -35,6 +35,8 @@ from .wire import is_model as is_model
 from .writing import MOST_INLINE_BYTES as MOST_INLINE_BYTES
 from .writing import copy_proto as copy_proto
 from .writing import file_size as file_size
+from .writing import refuse_to_overwrite as refuse_to_overwrite
 from .writing import replacing as replacing
+from .writing import require_writable as require_writable
 from .writing import to_proto as to_proto
 from .writing import write_model as write_model

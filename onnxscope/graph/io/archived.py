@@ -111,18 +111,14 @@ def entry_bytes(tensor: Tensor) -> int:
 
 
 def same_model(one: Graph, other: Graph) -> bool:
-    """Results that each loaded the same file have graphs of their own."""
+    """Whether two graphs have the same structure and weights, wherever they were loaded from."""
     if one.index is other.index:
         return True
     if one.index.proto != other.index.proto:
         return False
     # Equal protobufs may still refer to different weights.
     external = (p for p in tensors_of_model(one.index.proto) if p.data_location == EXTERNAL)
-    return all(
-        one.weights.read_bytes(proto).data == other.weights.read_bytes(proto).data
-        for proto in external
-        if not (is_emptied(proto) or one.weights.check(proto))
-    )
+    return all(is_emptied(p) or one.weights.same_bytes(other.weights, p) for p in external)
 
 
 def is_emptied(proto: onnx.TensorProto) -> bool:

@@ -48,7 +48,7 @@ class WatchedFile:
         if not stat.S_ISREG(status.st_mode):
             raise FileNotFoundError(path)
         self.size = status.st_size
-        self._stamp = self._current_stamp()
+        self.stamp = self._current_stamp()
 
     def read(self, offset: int, length: int) -> NDArray[np.uint8]:
         data = np.empty(length, np.uint8)
@@ -76,7 +76,7 @@ class WatchedFile:
         return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
     def _require_same(self) -> None:
-        if self._current_stamp() != self._stamp:
+        if self._current_stamp() != self.stamp:
             raise ModelError(
                 f"{str(self.path)!r} changed after the model was opened. Load the model again."
             )

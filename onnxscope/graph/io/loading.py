@@ -18,35 +18,20 @@ from onnxscope.graph.io.text_fields import names_are_text
 from onnxscope.graph.io.text_formats import TextFormatError, is_text_model, parse_text_model
 from onnxscope.graph.io.weights import Weights
 
-ModelLike = Graph | onnx.ModelProto | str | os.PathLike[str] | bytes
-
 # A file up to this size is read whole: that is faster, and it then survives being overwritten.
 SMALL_FILE_BYTES = 8_000_000
 _IR_VERSION_TAG = b"\x08"
 
 
-def load(model: ModelLike) -> Graph:
-    """Open a model, without reading its weights. A Graph is returned as it is.
-
-    A file may be binary, or in one of onnx's text formats.
-
-    A broken graph still opens, and lists its `faults`. A file that is no ONNX model raises
-    `OnnxscopeError`, and so does external data outside the model's folder.
-
-    >>> graph = onnxscope.load("model.onnx")
-    >>> graph.nx.number_of_edges()
-    """
+def load(model: Graph | onnx.ModelProto | str | os.PathLike[str] | bytes) -> Graph:
+    """Index a bare model. For what a user passes, which may be a result too, use `resolve`."""
     if isinstance(model, Graph):
         return model
     if isinstance(model, onnx.ModelProto):
         return _from_proto(model, None)
     if isinstance(model, bytes | bytearray | memoryview):
         return _from_bytes(bytes(model), None)
-    if isinstance(model, str | os.PathLike):
-        return _from_path(user_path(model))
-    raise ModelError(
-        f"A model is a path, bytes, a ModelProto or a Graph, not {type(model).__name__}."
-    )
+    return _from_path(user_path(model))
 
 
 def load_named(data: bytes, name: str) -> Graph:

@@ -30,16 +30,17 @@ class MissingWeightError(ModelError):
 
 
 class Weights:
-    """The places that one model's stored tensors are read from."""
+    """The places that one model's stored tensors are read from.
+
+    Every model that is derived from it shares this object, and so shares `files_read`: the model's
+    file, its external data, and the inputs and references read for it. None is ever overwritten.
+    """
 
     def __init__(self, own_file: ByteSource | None, model_path: Path | None) -> None:
         self._folders = list(_folders_along_links(model_path)) if model_path else []
         self._sources: dict[str, ByteSource | None] = {OWN_FILE: own_file}
-
-    @property
-    def files(self) -> list[Path]:
-        """The files that weights are read from."""
-        return [s.path for s in self._sources.values() if isinstance(s, WatchedFile)]
+        self.files_read: set[Path] = {model_path} if model_path else set()
+        self.snapshot_path: Path | None = None
 
     def check(self, proto: onnx.TensorProto) -> str | None:
         """Why an external tensor cannot be read, if so. Raises for a forbidden location."""
@@ -75,6 +76,16 @@ class Weights:
     def read_bytes(self, proto: onnx.TensorProto) -> NDArray[np.uint8]:
         source, offset, length = self._locate(proto)
         return source.read(offset, length)
+
+    def same_bytes(self, other: "Weights", proto: onnx.TensorProto) -> bool:
+        """Whether an external tensor is the same in both. An unreadable one equals only another."""
+        if self.check(proto) or other.check(proto):
+            return bool(self.check(proto) and other.check(proto))
+        ours, theirs = self._locate(proto)[0], other._locate(proto)[0]
+        stamps = [(s.path, s.stamp) for s in (ours, theirs) if isinstance(s, WatchedFile)]
+        if len(stamps) == 2 and stamps[0] == stamps[1]:
+            return True  # One file that was opened twice need not be read.
+        return np.array_equal(self.read_bytes(proto), other.read_bytes(proto))
 
     def inlined(self, proto: onnx.TensorProto) -> onnx.TensorProto:
         """The tensor with its bytes inside it."""
@@ -127,6 +138,7 @@ class Weights:
                 target = Path(os.path.realpath(folder / relative.as_posix()))
                 if not any(target.is_relative_to(allowed) for allowed in self._folders):
                     raise refusal
+                self.files_read.add(target)
                 return WatchedFile(target)
             except OSError:
                 continue

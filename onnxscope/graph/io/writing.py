@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -44,12 +44,14 @@ def file_size(graph: Graph) -> int:
 
 
 def write_model(graph: Graph, path: Path) -> None:
-    """Save the model. Over 2 GB, its weights go to a `.data` file beside it."""
-    if file_size(graph) <= MOST_INLINE_BYTES:
+    """Save the model, never over a file read for it. Over 2 GB, its weights go beside it."""
+    refuse_to_overwrite([path], graph.weights.files_read)
+    if sum(map(stored_bytes, tensors_of_model(graph.index.proto))) <= MOST_INLINE_BYTES:
         with replacing(path) as file:
             file.write(to_proto(graph).SerializeToString())
         return
     data_path = path.with_name(f"{path.name}.data")
+    refuse_to_overwrite([data_path], graph.weights.files_read)
     with replacing(path) as file, replacing(data_path) as data:
         file.write(with_external_data(graph, data, data_path.name).SerializeToString())
 
@@ -75,6 +77,24 @@ def with_external_data(graph: Graph, data: BinaryIO, location: str) -> onnx.Mode
             proto.external_data.add(key=key, value=str(value))
         offset += length
     return model
+
+
+def refuse_to_overwrite(targets: Iterable[Path], files_read: Collection[Path]) -> None:
+    """Raise if a file to be written is one that the job reads, by any name or link."""
+    for target in filter(os.path.isfile, targets):
+        if any(map(target.samefile, filter(os.path.isfile, files_read))):
+            raise OnnxscopeError(
+                f"{str(target)!r} is one of the files that were read, and is never overwritten. "
+                "Choose another name."
+            )
+
+
+def require_writable(target: Path) -> None:
+    """Raise now, before a long job, if `target` is a folder or lies in none."""
+    if target.is_dir():
+        raise OnnxscopeError(f"{str(target)!r} is a folder: name a file to write.")
+    if not target.parent.is_dir():
+        raise OnnxscopeError(f"Cannot write {str(target)!r}: its folder does not exist.")
 
 
 @contextmanager

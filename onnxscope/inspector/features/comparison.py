@@ -9,6 +9,7 @@ from onnxscope.display import jsonable
 from onnxscope.graph import Graph, Node
 from onnxscope.inspector.feature import Feature, request
 from onnxscope.inspector.recording import Recording
+from onnxscope.inspector.subject import is_analysis
 
 if TYPE_CHECKING:
     from onnxscope.comparison import Comparison, Difference
@@ -112,9 +113,11 @@ class Differences(Feature):
 
     @cached_property
     def _found(self) -> "Comparison | None":
-        # Importing the package would slow down every inspector that shows no comparison.
-        results = (r for r in self.subject.results if hasattr(r, "reference_slots"))
-        return next(results, None)  # type: ignore[return-value]
+        if not any(map(is_analysis, self.subject.results)):
+            return None
+        from onnxscope.comparison import Comparison
+
+        return self.subject.first(Comparison)
 
     @property
     def _comparison(self) -> "Comparison":

@@ -7,16 +7,12 @@ from typing import Any
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph.io import user_path
 from onnxscope.inspector.feature import Feature, request
+from onnxscope.repairs import Repair
 
 
 class Repairs(Feature):
     @staticmethod
     def unpack(result: object) -> Iterable[object] | None:
-        # Importing the package would slow down every inspector that shows no repair.
-        if not type(result).__module__.startswith("onnxscope.repairs."):
-            return None
-        from onnxscope.repairs import Repair
-
         if not isinstance(result, Repair):
             return None
         shown = [result.graph, result.original] if result.graph else [result.original]

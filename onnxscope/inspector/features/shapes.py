@@ -1,6 +1,5 @@
 """Inferred shapes on edges and in the panel, the origins of their dims, and binding."""
 
-import sys
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +9,7 @@ from onnxscope.inspector.feature import Feature, request
 from onnxscope.inspector.recording import Recording
 from onnxscope.inspector.state import finding_json
 from onnxscope.inspector.structure import Table, type_entries
+from onnxscope.inspector.subject import is_analysis
 
 if TYPE_CHECKING:
     from onnxscope.shapes import Shapes
@@ -40,9 +40,11 @@ class ShapesFeature(Feature):
 
 
 def _is_shapes(result: object) -> bool:
-    """Without importing the rules, which would delay the first paint."""
-    module = sys.modules.get("onnxscope.shapes.result")
-    return module is not None and isinstance(result, module.Shapes)
+    if not (is_analysis(result) and isinstance(result, Mapping)):
+        return False
+    from onnxscope.shapes import Shapes
+
+    return isinstance(result, Shapes)
 
 
 def _as_json(shapes: "Shapes", ids: list[str], hide_weights: bool) -> dict[str, Any]:

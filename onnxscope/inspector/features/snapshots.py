@@ -1,16 +1,14 @@
 """Opens snapshots, shows their note and what they lack, and exports new ones."""
 
 import itertools
-import os
 import shutil
-import sys
 import tempfile
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onnxscope.graph import Graph
 from onnxscope.inspector.feature import Feature, request
+from onnxscope.inspector.subject import is_analysis
 
 if TYPE_CHECKING:
     from onnxscope.snapshots import Snapshot
@@ -20,17 +18,6 @@ MOST_DOWNLOAD_BYTES = 64_000_000
 
 
 class Snapshots(Feature):
-    @staticmethod
-    def unpack(result: object) -> Iterable[object] | None:
-        if isinstance(result, str | os.PathLike) and Path(result).suffix.lower() != ".onnx":
-            from onnxscope.snapshots import is_snapshot_path, load_snapshot
-
-            return [load_snapshot(result)] if is_snapshot_path(result) else None
-        if (snapshot := _as_snapshot(result)) is None:
-            return None
-        parts = (snapshot.run, snapshot.report, snapshot.comparison, snapshot.shapes)
-        return [snapshot.graph, *parts, *snapshot.other_findings]
-
     def state(self) -> Any:
         if (snapshot := self._opened()) is None:
             return None
@@ -66,7 +53,11 @@ class Snapshots(Feature):
             return {"name": target.name, "path": str(target)}
 
     def _opened(self) -> "Snapshot | None":
-        return next(filter(None, map(_as_snapshot, self.subject.results)), None)
+        if not any(map(is_analysis, self.subject.results)):
+            return None
+        from onnxscope.snapshots import Snapshot
+
+        return self.subject.first(Snapshot)
 
     def _results(self) -> list[object]:
         """What is on the screen: the first result of each kind about the graph that is drawn."""
@@ -83,9 +74,3 @@ class Snapshots(Feature):
         shapes = next((s for s in subject.all(Shapes) if is_drawn(s.graph)), None)
         comparison = next((c for c in subject.all(Comparison) if is_drawn(c.graph)), None)
         return [subject.graph, subject.run, report, shapes, comparison, *subject.findings]
-
-
-def _as_snapshot(result: object) -> "Snapshot | None":
-    """There can be none before its module is imported, which a plain model need not pay for."""
-    module = sys.modules.get("onnxscope.snapshots.snapshot")
-    return result if module and isinstance(result, module.Snapshot) else None

@@ -126,9 +126,6 @@ class MixedPrecision(Repair):
         )
         return figure
 
-    def _sources(self) -> Sequence[Graph]:
-        return self.original, self.reference
-
 
 def block_list(nodes: Iterable[Node]) -> tuple[str, ...]:
     """The names with which onnxruntime's OnnxModel keeps these nodes in float.

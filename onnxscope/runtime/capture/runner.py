@@ -6,8 +6,10 @@ from typing import Unpack
 import numpy as np
 
 from onnxscope.display import ProgressBar
-from onnxscope.graph import Address, Graph, ModelLike, load
+from onnxscope.errors import InputError
+from onnxscope.graph import Address, Graph
 from onnxscope.inputs import InputsLike, Value, read_inputs, type_of
+from onnxscope.runtime.arguments import ModelLike, resolve
 from onnxscope.runtime.capture.walk import Walk
 from onnxscope.runtime.capture.walk_state import Record
 from onnxscope.runtime.failure import ExecutionError, Failure
@@ -20,21 +22,29 @@ from onnxscope.runtime.store.replay import keep_value
 from onnxscope.runtime.store.slots import Slot
 
 
-def run(model: ModelLike, inputs: InputsLike, **options: Unpack[RunOptions]) -> Run:
+def run(model: ModelLike, inputs: InputsLike | None = None, **options: Unpack[RunOptions]) -> Run:
     """Run a model in onnxruntime, and capture every tensor.
 
     A failure is no exception: it is `run.failure`, and all that could be computed is kept. So is
     Ctrl-C. The options are `providers`, `optimization`, `memory`, `isolate`, `custom_ops`,
-    `progress` and `threads`.
+    `progress` and `threads`. A result or a snapshot brings its own inputs, as the default.
 
     >>> run = onnxscope.run("model.onnx", {"input_ids": ids}, memory="256MB")
     >>> run["/embeddings/Add_output_0"]
     """
-    chosen = Options.of(**options)
-    if chosen.isolate:
+    if Options.of(**options).isolate:
         start_worker()
-    graph = load(model)
-    return finish(Record.start(graph, read_inputs(inputs, graph), chosen))
+    return finish(start_record(model, inputs, options))
+
+
+def start_record(model: ModelLike, inputs: InputsLike | None, options: RunOptions) -> Record:
+    """The state before the first node, from the arguments of `run` or `Debugger`."""
+    given = resolve(model)
+    graph, inputs = given.runnable(), given.inputs(inputs)
+    if inputs is None and graph.inputs:
+        raise InputError("Give the model's inputs. Without any, `diagnose` generates some.")
+    feeds = {} if inputs is None else read_inputs(inputs, graph)
+    return Record.start(graph, feeds, Options.of(**given.options(options)))
 
 
 def capture(graph: Graph, feeds: Mapping[str, Value], options: Options) -> Run:

@@ -13,9 +13,9 @@ from onnxscope.display import Block, Displayable, Fields, Heading, Span, Text, c
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import SCHEMA, Finding
 from onnxscope.graph import Address, Node
-from onnxscope.graph.io import is_left_out, user_path
+from onnxscope.graph.io import is_left_out, refuse_to_overwrite, user_path
 from onnxscope.inputs import InputsLike, read_inputs
-from onnxscope.runtime import Options, Run, RunOptions
+from onnxscope.runtime import Options, Run, RunOptions, require_weights
 from onnxscope.runtime.capture import capture
 from onnxscope.runtime.ort import clean
 from onnxscope.snapshots.gathering import gather
@@ -26,7 +26,7 @@ from onnxscope.snapshots.reproduction.script import script_for
 from onnxscope.snapshots.reproduction.targets import Target, chosen_nodes, fault_of
 from onnxscope.snapshots.reproduction.verification import fails_alike, run_script
 from onnxscope.snapshots.runs import run_environment
-from onnxscope.snapshots.snapshot import Snapshot, require_weights
+from onnxscope.snapshots.snapshot import Snapshot
 
 Choice = str | Node | Address
 _ORT_EXCEPTION = re.compile(r"^onnxruntime[\w.]*: ")
@@ -109,8 +109,9 @@ def extract(
     start, end = (None if given is None else _name(given) for given in (start, end))
     is_chosen = bool(names) or start is not None or end is not None
     snapshot = gather(source)
-    files.require_replaceable(folder, snapshot.graph)
+    files.require_replaceable(folder)
     snapshot = _with_a_run(snapshot, inputs, options, diagnosed=not is_chosen)
+    refuse_to_overwrite(folder.rglob("*"), snapshot.graph.weights.files_read)
     run = snapshot.run
     assert run is not None
     chosen = _options(run, options)
@@ -165,8 +166,7 @@ def _with_a_run(
     if run is not None and inputs is None:
         is_bare = snapshot.report is None and snapshot.comparison is None and not snapshot.left_out
         return replace(snapshot, report=diagnose(run)) if diagnosed and is_bare else snapshot
-    require_weights(snapshot)
-    graph = snapshot.graph
+    graph = require_weights(snapshot.graph)
     if inputs is not None and not diagnosed:
         return gather(capture(graph, read_inputs(inputs, graph), Options.of(**options)))
     report = diagnose(graph, inputs, **options)

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph import Graph
 from onnxscope.graph.io import serialized_value, write_model
 from onnxscope.snapshots.reproduction.candidates import Candidate
 
@@ -15,7 +14,7 @@ MODEL, SCRIPT, REPORT, DATA = "model.onnx", "repro.py", "report.md", "test_data_
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}  # Of a look in Finder or Explorer.
 
 
-def require_replaceable(folder: Path, source: Graph | None = None) -> None:
+def require_replaceable(folder: Path) -> None:
     """Only an empty folder, or one that holds an earlier reproduction and nothing else."""
     try:
         if not folder.exists():
@@ -30,8 +29,6 @@ def require_replaceable(folder: Path, source: Graph | None = None) -> None:
         raise OnnxscopeError(
             f"{str(folder)!r} exists, and is no earlier reproduction. Choose a new folder."
         )
-    if source and source.path and source.path.parent.resolve() == folder.resolve():
-        raise OnnxscopeError(f"{str(folder)!r} holds the model itself. Choose another folder.")
 
 
 @contextmanager

@@ -9,8 +9,8 @@ from onnxscope.errors import NotFoundError, OnnxscopeError
 from onnxscope.findings import Finding
 from onnxscope.graph import Graph, Iterations, Node
 from onnxscope.inputs import Value
-from onnxscope.runtime import ExecutionError, Failure, Options, Run, run_untouched
-from onnxscope.snapshots.snapshot import Snapshot, require_weights
+from onnxscope.runtime import ExecutionError, Failure, Options, Run, require_weights, run_untouched
+from onnxscope.snapshots.snapshot import Snapshot
 
 Symptom = Literal["error", "crash", "non_finite", "mismatch", "outputs"]
 # In a run that did not fail, onnxruntime has no error for these.
@@ -117,7 +117,7 @@ def _refused_as_a_whole(
     snapshot: Snapshot, run: Run, options: Options, finding: Finding | None, failure: Failure | None
 ) -> Target:
     """No kernel failed, so onnxruntime's own words come from a run of the untouched model."""
-    require_weights(snapshot)
+    require_weights(snapshot.graph)
     node = failure.node if failure else None
     if node is None and finding and finding.node_id:
         node = run.graph.node(finding.node_id)

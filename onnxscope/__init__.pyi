@@ -1,0 +1,33 @@
+from .api import save as save
+from .checks import Check as Check
+from .checks import check as check
+from .comparison import Comparison as Comparison
+from .comparison import compare as compare
+from .diagnosis import Report as Report
+from .diagnosis import diagnose as diagnose
+from .errors import OnnxscopeError as OnnxscopeError
+from .findings import Finding as Finding
+from .graph import Address as Address
+from .graph import Graph as Graph
+from .graph import Node as Node
+from .graph import Tensor as Tensor
+from .inspector import heatmap as heatmap
+from .inspector import inspect as inspect
+from .provenance import Trace as Trace
+from .provenance import trace as trace
+from .repairs import Repair as Repair
+from .repairs import fix as fix
+from .runtime import Debugger as Debugger
+from .runtime import Run as Run
+from .runtime import load as load
+from .runtime import run as run
+from .shapes import Shapes as Shapes
+from .shapes import infer_shapes as infer_shapes
+from .snapshots import Reproduction as Reproduction
+from .snapshots import Snapshot as Snapshot
+from .snapshots import extract as extract
+from .snapshots import load_snapshot as load_snapshot
+from .sweeps import Sweep as Sweep
+from .sweeps import sweep as sweep
+
+__version__: str
