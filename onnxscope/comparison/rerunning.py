@@ -12,7 +12,7 @@ from onnxscope.graph.analysis import SHAPE_OPS, reachable
 from onnxscope.inputs import Value
 from onnxscope.runtime import ExecutionError, Run, Slot, may_be_random, run_nodes
 from onnxscope.transforms import boundary
-from onnxscope.verification import is_float
+from onnxscope.verification import HUGE_FILL, is_float
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +125,6 @@ def converted(value: Value, dtype: str | None) -> Value:
     if value.dtype == wanted or wanted.hasobject:
         return value
     if dtype == "float16" and is_float(value.dtype.name):
-        value = np.where(value <= -1e9, np.finfo(np.float16).min, value)
+        value = np.where(value <= HUGE_FILL, np.finfo(np.float16).min, value)
     with np.errstate(all="ignore"):
         return value.astype(wanted)

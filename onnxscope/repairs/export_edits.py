@@ -7,9 +7,17 @@ from typing import Any, Literal
 from onnxscope.display import count, join_words, jsonable
 from onnxscope.findings import Edit, Finding
 from onnxscope.graph import Graph, ValueType
+from onnxscope.runtime import Options
 from onnxscope.shapes import Analysis, contradictions
 from onnxscope.shapes.frozen_dims import same_node
-from onnxscope.transforms import Feeds, is_same_op_at, newest_opset
+from onnxscope.transforms import (
+    Feeds,
+    apply_edits,
+    is_same_op_at,
+    newest_opset,
+    without_declarations,
+)
+from onnxscope.verification import Outputs, seeded_outputs
 
 Kind = Literal["swapped_inputs", "declaration", "dropout", "baked_size", "version"]
 _MOST_LISTED = 3
@@ -56,8 +64,8 @@ def graph_change_for(graph: Graph, finding: Finding) -> GraphChange | None:
 
 def is_repairable(graph: Graph, finding: Finding) -> bool:
     edits = finding.fix.edits if finding.fix else ()
-    is_baked = any(edit.action == "set_reshape_target" for edit in edits)
-    return is_baked or graph_change_for(graph, finding) is not None
+    frees_a_dim = any(edit.action == "set_reshape_target" for edit in edits)
+    return frees_a_dim or graph_change_for(graph, finding) is not None
 
 
 def wrong_declarations(analysis: Analysis) -> GraphChange | None:
@@ -145,3 +153,25 @@ def _corrected(analysis: Analysis, id: str, declared: ValueType) -> ValueType:
         return shape[symbol.axis] if shape and symbol.axis is not None else None
 
     return replace(inferred, shape=tuple(map(declarable, inferred.shape)))
+
+
+class Oracle:
+    """The original, run so that the faults that were mended do not show.
+
+    It has no declarations to trust, Dropout is off, and swapped inputs are fed swapped.
+    """
+
+    def __init__(
+        self, original: Graph, graph_changes: Sequence[GraphChange], options: Options
+    ) -> None:
+        self._original, self._graph_changes = original, graph_changes
+        self._options = replace(options, optimization="none")
+
+    def expected(self, feeds: Feeds) -> Outputs:
+        """Raises ExecutionError."""
+        edits, meant = as_meant(self._graph_changes, feeds)
+        graph, _ = apply_edits(self._original, {}, edits)
+        return self.run(without_declarations(graph), meant)
+
+    def run(self, graph: Graph, feeds: Feeds) -> Outputs:
+        return seeded_outputs(graph, feeds, self._options)

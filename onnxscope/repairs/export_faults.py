@@ -10,9 +10,9 @@ from onnxscope.display import Block, Fields, Heading, Span, count, join_words
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Finding
 from onnxscope.graph import Graph
-from onnxscope.repairs.agreement import Oracle, Unverified, require_agreement
 from onnxscope.repairs.export_edits import (
     GraphChange,
+    Oracle,
     as_meant,
     graph_change_for,
     restated,
@@ -24,7 +24,7 @@ from onnxscope.runtime import ExecutionError, Options
 from onnxscope.runtime.capture import capture
 from onnxscope.shapes import Analysis, frozen_findings
 from onnxscope.transforms import INPUT_ACTIONS, Feeds, apply_edits, full_check, without_leftovers
-from onnxscope.verification import Trials
+from onnxscope.verification import Trials, Unverified, compare_outputs
 
 _MOST_ROUNDS = 12
 _MOST_SHOWN = 4
@@ -149,12 +149,12 @@ def _verify(
         if "baked_size" not in kinds:  # Only that keeps the original from running here.
             raise
     else:
-        require_agreement(oracle.open(graph)(feeds), expected, f"on {inputs}")
+        compare_outputs(oracle.run(graph, feeds), expected).require(f"on {inputs}")
         how = ",".join(words for kind, words in _AS_MEANT.items() if kind in kinds)
         yield f"its outputs are the original's{how}"
     if "dropout" in kinds and all(f.kind != "nondeterministic" for f in report.findings):
-        first, second = Trials(graph, feeds, options).repeated((), 2)
-        require_agreement(second, first, "in a second run")
+        trials = Trials(graph, feeds, options)
+        compare_outputs(trials.outputs(), trials.outputs()).require("in a second run")
         yield "two runs agree"
 
 
@@ -166,13 +166,13 @@ def _left(report: Report) -> tuple[Finding, ...]:
 
 
 def _unchanged(result: RepairedExport) -> RepairedExport:
-    if frozen := [finding for finding in result.findings if _is_baked(finding)]:
+    if frozen := [finding for finding in result.findings if _is_frozen_by_export(finding)]:
         return replace(result, summary=f"not mended: {_who_can_mend(frozen[0])}")
     left = ", and no edit helps with its warnings" if result.findings else ""
     return replace(result, ok=True, summary=f"nothing to mend: it runs{left}")
 
 
-def _is_baked(finding: Finding) -> bool:
+def _is_frozen_by_export(finding: Finding) -> bool:
     """A dim that must fit a weight's axis is no fault: that source has a note, and no value."""
     sources = finding.sources[:1] if finding.kind == "frozen_dim" else ()
     return any(source.kind == "constant" and source.value is not None for source in sources)

@@ -8,8 +8,7 @@ import numpy as np
 from onnxscope.display import count, join_words, shape_text
 from onnxscope.graph import Graph, has_non_finite
 from onnxscope.inputs import Value, shapes_of
-from onnxscope.repairs.agreement import Oracle
-from onnxscope.repairs.export_edits import GraphChange
+from onnxscope.repairs.export_edits import GraphChange, Oracle
 from onnxscope.shapes import Analysis, Sizes, generate_inputs
 from onnxscope.shapes.frozen_dims import (
     FreedReshapes,

@@ -89,9 +89,6 @@ class Trials:
         tried = (self.verify(fix, check, outcome) for fix in fixes)
         return next((fix for fix in tried if fix.verified), None)
 
-    def repeated(self, edits: Sequence[Edit], times: int) -> list[Outputs]:
-        return [self.outputs() for _ in range(times)]
-
     @cached_property
     def _session(self) -> CachedSession:
         return CachedSession(self.graph, self.options)

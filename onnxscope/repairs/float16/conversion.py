@@ -9,7 +9,6 @@ from onnxscope.display import Block, Heading, Paragraph, Span, Table, Text, coun
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph, Node, has_non_finite, load
 from onnxscope.graph.io import MOST_INLINE_BYTES, file_size, to_proto
-from onnxscope.repairs.agreement import Unverified
 from onnxscope.repairs.float16.ranges import OutOfRange, Ranges
 from onnxscope.repairs.mixed_precision.result import argument_text, block_list
 from onnxscope.repairs.result import Repair, require_success
@@ -22,7 +21,7 @@ from onnxscope.transforms import (
     with_ids_as_names,
     without_round_trips,
 )
-from onnxscope.verification import measure
+from onnxscope.verification import Unverified, compare_outputs
 
 _MOST_SHOWN = 15
 _ROUND_TRIPS = (
@@ -132,11 +131,11 @@ def _verify(half: Graph, run: Run, ranges: Ranges) -> Iterator[str]:
         outputs = run_untouched(half, run.inputs, optimized)
     except ExecutionError as error:
         raise Unverified(f"it runs only with onnxruntime's optimizations off: {error}") from None
-    found = [measure(outputs[id], value) for id, value in run.outputs.items()]
-    if any(metrics.non_finite for metrics in found):
+    agreement = compare_outputs(outputs, run.outputs)
+    if any(metrics.non_finite for metrics in agreement.metrics.values()):
         raise Unverified("its outputs are not finite")
     yield "once converted, it runs, and each float16 tensor is as finite as in float32"
-    worst = min((metrics.snr_db for metrics in found), default=math.inf)
+    worst = agreement.snr_db
     if not any(map(may_be_random, run.graph.walk())):
         yield f"its worst output is {'the same' if worst == math.inf else f'at {worst:.1f} dB'}"
 

@@ -19,7 +19,7 @@ from onnxscope.repairs.mixed_precision.splice_points import SplicePoints
 from onnxscope.repairs.result import require_success
 from onnxscope.runtime import ExecutionError, Options, RunOptions, may_be_random, run_untouched
 from onnxscope.transforms import Feeds
-from onnxscope.verification import measure
+from onnxscope.verification import compare_outputs
 
 # By the number of batches restored, the model's bytes and SNR.
 Measured = dict[int, tuple[int, float]]
@@ -92,8 +92,8 @@ class _SnrMeter:
         self.progress = options.progress
         self._settings = [replace(options, optimization=level) for level in levels]
         inputs = pair_ends(graph.inputs, reference.inputs)
-        self._outputs = pair_ends(graph.outputs, reference.outputs)
-        if len(inputs) != len(reference.inputs) or not self._outputs:
+        outputs = pair_ends(graph.outputs, reference.outputs)
+        if len(inputs) != len(reference.inputs) or not outputs:
             raise OnnxscopeError(
                 f"{graph.name!r} and {reference.name!r} have other inputs or outputs. "
                 "The reference must be the float model that this one was made from."
@@ -101,9 +101,10 @@ class _SnrMeter:
         theirs = {inputs[name].name if name in inputs else name: v for name, v in feeds.items()}
         self._feeds = _fitted(graph, feeds)
         try:
-            self._expected = run_untouched(reference, _fitted(reference, theirs), options)
+            expected = run_untouched(reference, _fitted(reference, theirs), options)
         except ExecutionError as error:
             raise OnnxscopeError(f"The reference does not run on these inputs: {error}") from None
+        self._expected = {id: expected[matched.name] for id, matched in outputs.items()}
 
     def verdict(self, stage: Stage) -> str:
         return f"each output is at {stage.snr_db:.1f} dB or more, {self._conditions}"
@@ -115,10 +116,7 @@ class _SnrMeter:
                 outputs = run_untouched(graph, self._feeds, options)
             except ExecutionError:
                 return -math.inf
-            pairs = (
-                (outputs[id], self._expected[matched.name]) for id, matched in self._outputs.items()
-            )
-            worst = min(worst, *(measure(*pair).snr_db for pair in pairs))
+            worst = min(worst, compare_outputs(outputs, self._expected).snr_db)
             if worst < target:
                 break
         return worst
