@@ -57,16 +57,7 @@ def execute(arguments: argparse.Namespace) -> Outcome:
 def _bare_failure(snapshot: "Snapshot") -> list[Finding]:
     """A script that reads only the findings must learn of a failure that nobody diagnosed."""
     failure = None if snapshot.run is None else snapshot.run.failure
-    if failure is None:
-        return []
-    return [
-        Finding(
-            kind="crash" if failure.stage == "crash" else "runtime_error",
-            severity="error",
-            **(failure.node.place(failure.iterations) if failure.node else {}),
-            message=failure.message,
-        )
-    ]
+    return [failure.as_finding()] if failure else []
 
 
 def _as_saved(snapshot: "Snapshot", arguments: argparse.Namespace) -> Outcome:

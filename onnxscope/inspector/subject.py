@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from onnxscope.display import Displayable, join_words
@@ -175,15 +176,8 @@ def _diagnosed_failures(run: Run) -> list[Finding]:
 
 
 def _failure_finding(failure: Failure) -> Finding:
-    place = failure.node.place(failure.iterations) if failure.node else {}
-    kinds: dict[str, Any] = {"feed": "bad_feed", "graph": "invalid_model", "crash": "crash"}
-    return Finding(
-        kind=kinds.get(failure.stage, "runtime_error"),
-        severity="warning" if failure.stage == "interrupted" else "error",
-        message=failure.message,
-        details=tuple(failure.operand_lines()),
-        **place,
-    )
+    finding = failure.as_finding()
+    return replace(finding, severity="warning") if failure.stage == "interrupted" else finding
 
 
 def _fault_findings(graph: Graph) -> list[Finding]:
