@@ -7,7 +7,7 @@ import numpy as np
 
 from onnxscope.display import ProgressBar
 from onnxscope.errors import InputError
-from onnxscope.graph import Address, Graph
+from onnxscope.graph import Address, Graph, is_float
 from onnxscope.inputs import InputsLike, Value, read_inputs, type_of
 from onnxscope.runtime.arguments import ModelLike, resolve
 from onnxscope.runtime.capture.walk import Walk
@@ -128,4 +128,4 @@ def _outputs_without_instrumentation(record: Record) -> dict[Address, Slot]:
 
 
 def _same_bits(one: Value, other: Value) -> bool:
-    return np.array_equal(one, other, equal_nan=one.dtype.kind == "f")
+    return np.array_equal(one, other, equal_nan=is_float(one.dtype))
