@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 
 from onnxscope.checks.blockers import Blocker, Objection, with_restrictions_deferred
-from onnxscope.checks.importers.cleared_blockers import Judge, Preparer
+from onnxscope.checks.importers.cleared_blockers import ObjectionFinder, Preparer
 from onnxscope.checks.importers.dim_rules import dim_objections
 from onnxscope.checks.importers.importer import Importer
 from onnxscope.checks.importers.kernel_rules import kernel_objections
@@ -100,7 +100,7 @@ class Checker:
     def _inventory(self) -> Inventory:
         return inventory_of(self._analysis)
 
-    def _judge(self, target: TargetLike) -> tuple[Target, Judge, dict[str, str]]:
+    def _judge(self, target: TargetLike) -> tuple[Target, ObjectionFinder, dict[str, str]]:
         if isinstance(target, str) and target.lower() == ONNXRUNTIME:
             about = Target(name=ONNXRUNTIME, version=VERSION, predicted=False)
             return about, partial(kernel_objections, options=self._options), {}

@@ -14,7 +14,7 @@ _IDLE_IF_SAME_TYPE = ("Identity", "Expand", "Reshape", "Cast")
 _MOST_DEPTH = 6
 
 
-class Dependence:
+class SizeOrigins:
     def __init__(self, graph: Graph, facts: Mapping[str, Facts]) -> None:
         self._graph, self._facts = graph, facts
         self._prints: dict[tuple[str, int], Hashable] = {}
@@ -45,7 +45,7 @@ class Dependence:
     def fingerprint(self, node: Node, depth: int = _MOST_DEPTH) -> Hashable:
         """Equal for two nodes only if they compute the same values."""
         attributes = plain_attributes(node)
-        is_opaque = node.bodies or node.domain or len(attributes) != len(node.proto.attribute)
+        is_opaque = node.bodies or node.domain or len(attributes) != len(node.attribute_names)
         if is_opaque or not depth or node in MAYBE_RANDOM_OPS:
             return node.id
         operands = tuple(self._of_tensor(id, depth - 1) for id in node.inputs)

@@ -15,7 +15,7 @@ from onnxscope.incomplete import BUGS, report_incomplete
 from onnxscope.shapes import rules
 from onnxscope.shapes.algebra import Dim, Expr, bare, raise_least
 from onnxscope.shapes.constraints import Constraint, Relation, Side, decide
-from onnxscope.shapes.dependence import Dependence
+from onnxscope.shapes.dependence import SizeOrigins
 from onnxscope.shapes.facts import MOST_VALUES, Facts
 from onnxscope.shapes.step import RULES, Step, UndecidedError
 from onnxscope.shapes.symbols import Origin, SymbolTable
@@ -38,7 +38,7 @@ class Inference:
         self.gaps: dict[str, str] = {}
         self.branches: dict[str, str] = {}
         self.is_certain = True
-        self.dependence = Dependence(graph, self.facts)
+        self.dependence = SizeOrigins(graph, self.facts)
         self._born: dict[object, Expr] = {}
         self._studied: set[object] = set()
 

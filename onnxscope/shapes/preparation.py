@@ -90,8 +90,8 @@ def prepare(
     verified, verification = verify(analysis, graph, feeds, settings)
     return PreparedModel(
         graph=graph,
-        nodes_before=len(original.index.nodes),
-        nodes_after=len(graph.index.nodes),
+        nodes_before=len(original.all_nodes),
+        nodes_after=len(graph.all_nodes),
         verified=verified,
         verification=verification,
         check_error=check_error,

@@ -110,7 +110,7 @@ class _Reader:
     def _run(self, document: Mapping[str, Any]) -> Run:
         slots = {}
         for row in document["values"]:
-            id = self._graph.index.tensors[row["id"]].id
+            id = self._graph.all_tensors[row["id"]].id
             address = Address(id, tuple(map(int, row.get("iterations", ()))))
             slots[address] = self._slot(str(address), row)
         return SavedRun(
@@ -127,7 +127,7 @@ class _Reader:
 
     def _slot(self, name: str, row: Mapping[str, Any]) -> Slot:
         if "stored" in row:
-            return StoredSlot(self._graph.index.tensors[row["stored"]])
+            return StoredSlot(self._graph.all_tensors[row["stored"]])
         type = ValueType.from_dict(row["type"])
         hash(type)
         if "left_out" in row:

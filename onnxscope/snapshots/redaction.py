@@ -35,11 +35,11 @@ class Redactor:
     def __init__(self, snapshot: Snapshot, hidden: Collection[str], *, hides_all: bool) -> None:
         graph = snapshot.graph
         self._graph, self._hidden, self._hides_all = graph, hidden, hides_all
-        types = {t.id: type for t in graph.index.tensors.values() if (type := t.declared)}
+        types = {t.id: type for t in graph.all_tensors.values() if (type := t.declared)}
         types |= {address.id: slot.type for _, address, slot in slots_of(snapshot)}
         self._dtypes = {id: (type.element or type).dtype for id, type in types.items()}
-        self._names = {*graph.index.tensors, *map(str, types.values())}
-        self._names.update(tensor.name for tensor in graph.index.tensors.values())
+        self._names = {*graph.all_tensors, *map(str, types.values())}
+        self._names.update(tensor.name for tensor in graph.all_tensors.values())
         self._names.update(node.name for node in graph.walk())
         sizes = [size for type in types.values() for size in type.shape or ()]
         versions = [*graph.opsets.values(), graph.ir_version]

@@ -102,7 +102,7 @@ class Snapshot(Displayable):
 
     @cached_property
     def _weights_left_out(self) -> int:
-        tensors = self.graph.index.tensors.values()
+        tensors = self.graph.all_tensors.values()
         return sum(tensor.stored is not None and is_left_out(tensor) for tensor in tensors)
 
     @cached_property

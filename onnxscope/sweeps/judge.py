@@ -50,7 +50,8 @@ class Judge:
         self._precision = EXACT
         self._matches = {}
         if plan.reference:
-            dtypes = {*_stored_dtypes(plan.graph), *_stored_dtypes(plan.reference)}
+            weights = (*plan.graph.initializers, *plan.reference.initializers)
+            dtypes = {tensor.declared.dtype for tensor in weights if tensor.declared}
             self._precision = coarsest(*map(precision_of, dtypes))
             self._matches = pair_ends(plan.graph.outputs, plan.reference.outputs)
         # What holds whatever the values are: a refusal of the model, or of these dtypes and shapes.
@@ -153,8 +154,3 @@ def _non_finite(value: Value) -> tuple[str, ...]:
         return ()
     tests = {"NaN": np.isnan(value), "inf": value == np.inf, "-inf": value == -np.inf}
     return tuple(kind for kind, found in tests.items() if found.any())
-
-
-def _stored_dtypes(graph: Graph) -> set[str | None]:
-    stored = (tensor.stored for tensor in graph.initializers)
-    return {dtype_name(numpy_dtype(getattr(proto, "data_type", 0))) for proto in stored}

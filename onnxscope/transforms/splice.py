@@ -9,7 +9,6 @@ from onnx import helper, numpy_helper
 
 from onnxscope.graph import Graph, Node, element_type, tensors_of_attributes, tensors_of_function
 from onnxscope.graph.io import copy_proto
-from onnxscope.graph.io import file_size as file_size
 from onnxscope.transforms.names import Names, rename_reads
 from onnxscope.transforms.rewriting import reindexed, remove_where
 

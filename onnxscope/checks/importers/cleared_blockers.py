@@ -10,7 +10,7 @@ from onnxscope.findings import Fix
 from onnxscope.phrases import phrase, public
 from onnxscope.shapes import Analysis, prepared_graph
 
-Judge = Callable[[Analysis], list[Objection]]
+ObjectionFinder = Callable[[Analysis], list[Objection]]
 Dims = Mapping[str, int | tuple[int, ...]]
 
 
@@ -57,7 +57,7 @@ class Preparer:
         self._prepared: Analysis | None = None
         self._is_tried = False
 
-    def blockers(self, judge: Judge, basis: str) -> tuple[list[Blocker], Preparation | None]:
+    def blockers(self, judge: ObjectionFinder, basis: str) -> tuple[list[Blocker], Preparation | None]:
         groups = grouped(judge(self._analysis))
         prepared = self._prepare() if groups else None
         if prepared is None:

@@ -27,7 +27,7 @@ _MOST_LISTED_VALUES = 256
 
 
 @dataclass(frozen=True, slots=True)
-class Blame:
+class IndexCause:
     trace: Trace
     cause: str | None
     fix: Fix | None = None
@@ -74,7 +74,7 @@ def _table_text(indexing: Indexing) -> Phrase:
     return phrase("axis {axis}, which is empty", axis=axis)
 
 
-def _blame(context: Context, step: Step, indexing: Indexing) -> Blame:
+def _blame(context: Context, step: Step, indexing: Indexing) -> IndexCause:
     tracer = context.tracer
     size = tracer.trace(indexing.table.extent(indexing.axis))
     if indexing.rows == 0:
@@ -85,7 +85,7 @@ def _blame(context: Context, step: Step, indexing: Indexing) -> Blame:
         return _too_long(context, indexing, length, size)
     if source.kind == "input":
         swap = swapped_inputs(context, step, indexing, source)
-        return Blame(index, *swap) if swap else _bad_input(context, indexing, index, size)
+        return IndexCause(index, *swap) if swap else _bad_input(context, indexing, index, size)
     if source.kind == "input_dim" and _varies(context, source):
         return (
             _past_a_size(context, indexing, index, size)
@@ -98,7 +98,7 @@ def _blame(context: Context, step: Step, indexing: Indexing) -> Blame:
         return _table_too_short(indexing, index, size)
     if source.kind == "constant":
         return _bad_constant(context, indexing, index, size)
-    return Blame(index, None, others=size.sources)
+    return IndexCause(index, None, others=size.sources)
 
 
 def _varies(context: Context, source: Source) -> bool:
@@ -120,7 +120,7 @@ def _counted_length(context: Context, indexing: Indexing, index: Trace) -> Trace
     return length if _varies(context, length.source) else None
 
 
-def _too_long(context: Context, indexing: Indexing, length: Trace, size: Trace) -> Blame:
+def _too_long(context: Context, indexing: Indexing, length: Trace, size: Trace) -> IndexCause:
     source = length.source
     assert source.axis is not None
     where, fed = axis_text(context, source.name, source.axis), source.value
@@ -128,25 +128,25 @@ def _too_long(context: Context, indexing: Indexing, length: Trace, size: Trace) 
     found = largest_that_works(context, source.name, source.axis, fed - excess)
     if found is None:
         cause = f"the index grows with {where}, which has length {fed:,}"
-        return Blame(length, cause, others=size.sources[:1])
+        return IndexCause(length, cause, others=size.sources[:1])
     limit, evidence = found
     cause = f"{where} has length {fed:,}, and this table limits it to {limit:,}"
     fix = evidence.fix(f"shorten that axis to at most {limit:,}", f"at {limit:,}, {RUNS}")
-    return Blame(length, cause, fix, size.sources[:1])
+    return IndexCause(length, cause, fix, size.sources[:1])
 
 
-def _past_a_size(context: Context, indexing: Indexing, index: Trace, size: Trace) -> Blame:
+def _past_a_size(context: Context, indexing: Indexing, index: Trace, size: Trace) -> IndexCause:
     """Both the index and the table's size follow from the inputs' sizes."""
     if (index.source.name, index.source.axis) != (size.source.name, size.source.axis):
         return _too_long(context, indexing, index, size)
     where = axis_text(context, index.source.name, index.source.axis or 0)
-    return Blame(
+    return IndexCause(
         index,
         f"the index and the table's size both follow from {where}: a count is used as a position",
     )
 
 
-def _too_short(context: Context, indexing: Indexing, index: Trace, size: Trace) -> Blame:
+def _too_short(context: Context, indexing: Indexing, index: Trace, size: Trace) -> IndexCause:
     source = size.source
     assert source.axis is not None
     values = indexing.indices.array[indexing.peers]
@@ -155,7 +155,7 @@ def _too_short(context: Context, indexing: Indexing, index: Trace, size: Trace) 
     cause = (
         f"the model reads position {indexing.value}, but {where} has only length {source.value:,}"
     )
-    return Blame(size, cause, _lengthened(context, source, needed), index.sources[:1])
+    return IndexCause(size, cause, _lengthened(context, source, needed), index.sources[:1])
 
 
 def _lengthened(context: Context, source: Source, size: int, text: str = "") -> Fix | None:
@@ -164,37 +164,37 @@ def _lengthened(context: Context, source: Source, size: int, text: str = "") -> 
     return evidence.fix(text, f"at {size:,}, {RUNS}") if evidence else None
 
 
-def _table_too_short(indexing: Indexing, index: Trace, size: Trace) -> Blame:
+def _table_too_short(indexing: Indexing, index: Trace, size: Trace) -> IndexCause:
     origin = index.hops[0]
     cause = (
         f"the index ranges over axis {origin.axis} of {origin.tensor}, "
         f"of size {origin.value:,}, but the table has only {indexing.rows:,}"
     )
-    return Blame(
+    return IndexCause(
         size, cause, Fix("make the two the same size, and export again"), index.sources[:1]
     )
 
 
-def _empty_table(context: Context, size: Trace) -> Blame:
+def _empty_table(context: Context, size: Trace) -> IndexCause:
     source = size.source
     if source.kind == "input_dim" and source.axis is not None:
         cause = f"the table is empty because {axis_text(context, source.name, source.axis)} is"
         if source.value == 0:
             text = "feed at least one element on that axis"
-            return Blame(size, cause, _lengthened(context, source, 1, text) or Fix(text))
+            return IndexCause(size, cause, _lengthened(context, source, 1, text) or Fix(text))
         fixes = (_lengthened(context, source, source.value + more) for more in range(1, 5))
-        return Blame(size, f"{cause} too short", next(filter(None, fixes), None))
+        return IndexCause(size, f"{cause} too short", next(filter(None, fixes), None))
     if source.kind == "node":
         cause = f"the table is empty because {source.name} gave nothing for these inputs"
-        return Blame(size, cause, Fix("handle the empty case before indexing"))
-    return Blame(
+        return IndexCause(size, cause, Fix("handle the empty case before indexing"))
+    return IndexCause(
         size,
         "the table is empty in the model itself",
         Fix(f"give {source.name} its rows, or remove this lookup, and export again"),
     )
 
 
-def _bad_input(context: Context, indexing: Indexing, index: Trace, size: Trace) -> Blame:
+def _bad_input(context: Context, indexing: Indexing, index: Trace, size: Trace) -> IndexCause:
     source = index.source
     element = f"{element_text(source.name, source.index)} = {number_text(source.value)}"
     direct = all(hop.value == source.value for hop in index.hops)
@@ -211,7 +211,7 @@ def _bad_input(context: Context, indexing: Indexing, index: Trace, size: Trace) 
             f"its ids are 0 to {indexing.rows - 1:,}"
         )
     fix = context.trials.first_that_works(_input_fixes(context, indexing, source, direct))
-    return Blame(
+    return IndexCause(
         index,
         cause,
         fix or Fix(f"correct {element}"),
@@ -262,7 +262,7 @@ def _input_fixes(
         yield within(min(good), max(good))
 
 
-def _bad_constant(context: Context, indexing: Indexing, index: Trace, size: Trace) -> Blame:
+def _bad_constant(context: Context, indexing: Indexing, index: Trace, size: Trace) -> IndexCause:
     source = index.source
     id = source.id or source.name
     stored = context.graph.tensor(id).value()
@@ -275,7 +275,7 @@ def _bad_constant(context: Context, indexing: Indexing, index: Trace, size: Trac
             f"{where} has length {size.source.value:,}"
         )
         fix = Fix("compute them from the input's shape, and export again")
-        return Blame(index, cause, fix, size.sources[:1])
+        return IndexCause(index, cause, fix, size.sources[:1])
     cause = f"the model itself holds this value; the valid indices are 0 to {indexing.rows - 1:,}"
     if dependence_of(context.graph)[indexing.indices.address.id] == Dependence.VALUES:
         cause += ", and these inputs select it"
@@ -290,7 +290,7 @@ def _bad_constant(context: Context, indexing: Indexing, index: Trace, size: Trac
             f"{mended[source.index]} is the nearest value that fits"
         )
         fixes.append(Fix(text, edits=(Edit("set_constant", id, {"value": mended.tolist()}),)))
-    return Blame(
+    return IndexCause(
         index,
         cause,
         context.trials.first_that_works(fixes) or Fix("correct that constant, and export again"),

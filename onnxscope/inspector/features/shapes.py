@@ -36,7 +36,7 @@ class ShapesFeature(Feature):
         given: Any = next(filter(_is_shapes, self.subject.results), None)
         if dims is not None or given is None or given.graph in self.subject.other_graphs:
             given = infer_shapes(self.subject.graph, dims=dims)
-        return _as_json(given, list(self.subject.graph.index.tensors), self.subject.hide_weights)
+        return _as_json(given, list(self.subject.graph.all_tensors), self.subject.hide_weights)
 
 
 def _is_shapes(result: object) -> bool:

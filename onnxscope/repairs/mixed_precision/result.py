@@ -20,7 +20,7 @@ from onnxscope.display import (
 )
 from onnxscope.graph import Graph, Node
 from onnxscope.repairs.result import Repair
-from onnxscope.transforms import file_size
+from onnxscope.graph.io import file_size
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure

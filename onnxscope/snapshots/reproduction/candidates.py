@@ -12,7 +12,7 @@ from onnxscope.graph.analysis import GATHER_OPS, Dependence, copies_of, dependen
 from onnxscope.graph.io import is_left_out
 from onnxscope.inputs import Value, type_of
 from onnxscope.shapes import infer_shapes
-from onnxscope.snapshots.reproduction.targets import Target
+from onnxscope.snapshots.reproduction.targets import Goal
 from onnxscope.snapshots.values import known_bytes
 from onnxscope.transforms import (
     LARGE_TABLE_BYTES,
@@ -36,7 +36,7 @@ class Candidate:
     zeroed: tuple[str, ...] = ()
 
 
-def candidates(target: Target) -> Iterator[Candidate]:
+def candidates(target: Goal) -> Iterator[Candidate]:
     if target.in_context:
         yield from _in_context(target)
     elif target.symptom in ("error", "crash"):
@@ -50,7 +50,7 @@ def candidates(target: Target) -> Iterator[Candidate]:
         yield _cut(target, target.nodes, (), sized=True)
 
 
-def _in_context(target: Target) -> Iterator[Candidate]:
+def _in_context(target: Goal) -> Iterator[Candidate]:
     run = target.run
     fed = {name: (slot.read(), slot.type) for name, slot in run.given.items()}
     yield Candidate(interface_of(run.graph), fed)
@@ -80,16 +80,16 @@ def _neighborhood(center: Node, radius: int) -> list[Node]:
     ]
 
 
-def _has_inputs(target: Target, nodes: Sequence[Node]) -> bool:
+def _has_inputs(target: Goal, nodes: Sequence[Node]) -> bool:
     return all(t.kind == "missing" or t.id in target.run for t in boundary(nodes)[0])
 
 
-def _operands(target: Target, nodes: Sequence[Node]) -> tuple[list[Tensor], list[Tensor]]:
+def _operands(target: Goal, nodes: Sequence[Node]) -> tuple[list[Tensor], list[Tensor]]:
     """The values and the stored tensors. An initializer that was fed, or overridden, is a value."""
     return boundary(nodes, fed={*target.run.given, *target.run.overridden})
 
 
-def _tables_to_zero(target: Target, nodes: Sequence[Node]) -> list[tuple[Tensor, ...]]:
+def _tables_to_zero(target: Goal, nodes: Sequence[Node]) -> list[tuple[Tensor, ...]]:
     """First every large table, then those that hold no indices, and then only what is lacking."""
     values, stored = _operands(target, nodes)
     run, dependence = target.run, dependence_of(target.run.graph)
@@ -108,7 +108,7 @@ def _tables_to_zero(target: Target, nodes: Sequence[Node]) -> list[tuple[Tensor,
     return list(dict.fromkeys(choices))
 
 
-def _is_large(target: Target, tensor: Tensor, type: ValueType) -> bool:
+def _is_large(target: Goal, tensor: Tensor, type: ValueType) -> bool:
     address = tensor.at(target.iterations)
     if address in target.run and (type.kind == "sequence" or type.dtype == "string"):
         return _bytes_in(target.run[address]) >= LARGE_TABLE_BYTES
@@ -121,7 +121,7 @@ def _bytes_in(value: Value) -> int:
     return value.nbytes + (sum(map(len, value.flat)) if value.dtype.hasobject else 0)
 
 
-def _holds_a_table(target: Target, tensor: Tensor, nodes: Sequence[Node]) -> bool:
+def _holds_a_table(target: Goal, tensor: Tensor, nodes: Sequence[Node]) -> bool:
     """Whether it may hold a whole large weight, as one that a Loop carries or a Concat extends.
 
     A part of one is enough in a sequence, or where these nodes look elements up in it.
@@ -149,14 +149,14 @@ def _bytes_of(type: ValueType) -> int | None:
     return known_bytes(type)
 
 
-def _type(target: Target, tensor: Tensor) -> ValueType:
+def _type(target: Goal, tensor: Tensor) -> ValueType:
     if tensor.kind != "initializer" and tensor.origin.stored is not None:
         return tensor.origin.declared or ValueType()
     return target.run.type(tensor.at(target.iterations))
 
 
 def _cut(
-    target: Target,
+    target: Goal,
     nodes: Sequence[Node],
     zeroed: Sequence[Tensor],
     *,
@@ -206,7 +206,7 @@ def _cut(
     )
 
 
-def _results(target: Target, nodes: Sequence[Node]) -> list[Tensor]:
+def _results(target: Goal, nodes: Sequence[Node]) -> list[Tensor]:
     """What the nodes give to the rest of the model, or to nobody."""
     graph, inside = nodes[0].graph, set(nodes)
     made = [graph.tensor(id) for node in nodes for id in node.outputs if id]

@@ -23,7 +23,7 @@ from onnxscope.snapshots.reproduction import folder as files
 from onnxscope.snapshots.reproduction.candidates import Candidate, candidates
 from onnxscope.snapshots.reproduction.report import report_for
 from onnxscope.snapshots.reproduction.script import script_for
-from onnxscope.snapshots.reproduction.targets import Target, chosen_nodes, fault_of
+from onnxscope.snapshots.reproduction.targets import Goal, chosen_nodes, fault_of
 from onnxscope.snapshots.reproduction.verification import fails_alike, run_script
 from onnxscope.snapshots.runs import run_environment
 from onnxscope.snapshots.snapshot import Snapshot
@@ -120,7 +120,7 @@ def extract(
     else:
         target = fault_of(snapshot, run, chosen)
     candidate = _smallest(target)
-    for tensor in filter(is_left_out, candidate.graph.index.tensors.values()):
+    for tensor in filter(is_left_out, candidate.graph.all_tensors.values()):
         raise OnnxscopeError(f"The snapshot lacks {tensor.name!r}, which this needs.")
     with files.replacing_folder(folder) as new:
         files.write_candidate(new, candidate, script_for(target, candidate))
@@ -182,7 +182,7 @@ def _options(run: Run, given: RunOptions) -> Options:
     return replace(replace(run.options, **changes), isolate=True)
 
 
-def _smallest(target: Target) -> Candidate:
+def _smallest(target: Goal) -> Candidate:
     """The first that fails alike; or if none does here, the first, which gives the least away."""
     tried = candidates(target)
     first = next(tried)

@@ -13,7 +13,7 @@ from onnxscope.graph import Node, Tensor
 from onnxscope.inputs import Value
 from onnxscope.runtime.ort import environment_of
 from onnxscope.snapshots.reproduction.candidates import Candidate
-from onnxscope.snapshots.reproduction.targets import Target
+from onnxscope.snapshots.reproduction.targets import Goal
 
 _MOST_NODES, _MOST_ELEMENTS, _MOST_LINES = 30, 16, 20
 _HEADLINES = {
@@ -26,7 +26,7 @@ _HEADLINES = {
 
 
 def report_for(
-    target: Target,
+    target: Goal,
     candidate: Candidate,
     *,
     printed: str,

@@ -5,7 +5,7 @@ import re
 from onnxscope.graph import ValueType
 from onnxscope.runtime.ort import is_exotic
 from onnxscope.snapshots.reproduction.candidates import Candidate
-from onnxscope.snapshots.reproduction.targets import Target
+from onnxscope.snapshots.reproduction.targets import Goal
 from onnxscope.verification import FLOAT32, coarsest, precision_of
 
 _LEVELS = {
@@ -114,7 +114,7 @@ _PURPOSES = {
 }
 
 
-def script_for(target: Target, candidate: Candidate) -> str:
+def script_for(target: Goal, candidate: Candidate) -> str:
     options = target.options
     inputs = [type for _, type in candidate.feeds.values()]
     outputs = [type for _, type in candidate.expected.values()]

@@ -18,7 +18,7 @@ _SILENT = ("non_finite", "mismatch", "suspicious_value", "frozen_dim", "shape_mi
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Target:
+class Goal:
     """`symptom` is an "error" with this `message`; a "crash"; "non_finite" outputs; a "mismatch"
     with the `expected` outputs; or for healthy nodes, the "outputs" that the run had.
 
@@ -37,7 +37,7 @@ class Target:
     tolerance: tuple[float, float] | None = None
 
 
-def fault_of(snapshot: Snapshot, run: Run, options: Options) -> Target:
+def fault_of(snapshot: Snapshot, run: Run, options: Options) -> Goal:
     """The fault to fix first."""
     failure = next((f for f in run.failures if f.stage != "interrupted"), None)
     if failure and failure.node and failure.stage != "graph":
@@ -49,7 +49,7 @@ def fault_of(snapshot: Snapshot, run: Run, options: Options) -> Target:
         return _diverged(snapshot.comparison, options)
     for finding in snapshot.findings:
         if finding.node_id and finding.kind in ("non_finite", "suspicious_value"):
-            return Target(
+            return Goal(
                 symptom="non_finite" if finding.kind == "non_finite" else "outputs",
                 run=run,
                 options=options,
@@ -67,7 +67,7 @@ def chosen_nodes(
     names: Sequence[str],
     start: str | None,
     end: str | None,
-) -> Target:
+) -> Goal:
     """The named nodes, and those on any path from `start` to `end`."""
     graph = run.graph
     places = {name: _place(graph, name) for name in (*names, start, end) if name is not None}
@@ -94,15 +94,15 @@ def chosen_nodes(
     for node in nodes:
         if run.status(node, iterations) != "ran":
             raise OnnxscopeError(f"{node.id!r} did not run there, so its inputs are not known.")
-    return Target(symptom="outputs", run=run, options=options, nodes=nodes, iterations=iterations)
+    return Goal(symptom="outputs", run=run, options=options, nodes=nodes, iterations=iterations)
 
 
 def _failed(
     snapshot: Snapshot, run: Run, options: Options, failure: Failure, nodes: tuple[Node, ...]
-) -> Target:
+) -> Goal:
     assert failure.node is not None
     id = failure.node.id
-    return Target(
+    return Goal(
         symptom="crash" if failure.stage == "crash" else "error",
         run=run,
         options=options,
@@ -115,7 +115,7 @@ def _failed(
 
 def _refused_as_a_whole(
     snapshot: Snapshot, run: Run, options: Options, finding: Finding | None, failure: Failure | None
-) -> Target:
+) -> Goal:
     """No kernel failed, so onnxruntime's own words come from a run of the untouched model."""
     require_weights(snapshot.graph)
     node = failure.node if failure else None
@@ -128,7 +128,7 @@ def _refused_as_a_whole(
         except ExecutionError as error:
             if error.stage == "graph":
                 raise OnnxscopeError(f"There is nothing to extract: {error}.") from None
-            return Target(
+            return Goal(
                 symptom="crash" if error.stage == "crash" else "error",
                 run=run,
                 options=tried,
@@ -142,7 +142,7 @@ def _refused_as_a_whole(
     )
 
 
-def _diverged(comparison: Comparison, options: Options) -> Target:
+def _diverged(comparison: Comparison, options: Options) -> Goal:
     first = comparison.first_divergence
     if first is None or first.node is None:
         raise OnnxscopeError("No one node departs from the reference. Choose a node to extract.")
@@ -156,7 +156,7 @@ def _diverged(comparison: Comparison, options: Options) -> Target:
     blame = next((b for b in comparison.blame if b.tensor == first.tensor), None)
     group = [graph.node(id) for id in (blame.nodes if blame else ())]
     node = graph.node(first.node)
-    return Target(
+    return Goal(
         symptom="mismatch",
         run=comparison.run,
         options=options,

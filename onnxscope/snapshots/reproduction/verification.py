@@ -11,13 +11,13 @@ from onnxscope.runtime.ort import clean
 from onnxscope.snapshots.reproduction.candidates import Candidate
 from onnxscope.snapshots.reproduction.folder import SCRIPT
 from onnxscope.snapshots.reproduction.script import MISMATCH, NON_FINITE
-from onnxscope.snapshots.reproduction.targets import Target
+from onnxscope.snapshots.reproduction.targets import Goal
 
 _EXCEPTION = re.compile(r"^[\w.]+: (.*)", re.MULTILINE | re.DOTALL)
 _LOAD_FAILED = re.compile(r"Load model from .*? failed:")
 
 
-def fails_alike(target: Target, candidate: Candidate) -> bool:
+def fails_alike(target: Goal, candidate: Candidate) -> bool:
     feeds = {name: value for name, (value, _) in candidate.feeds.items()}
     try:
         run_untouched(candidate.graph, feeds, target.options)
@@ -28,7 +28,7 @@ def fails_alike(target: Target, candidate: Candidate) -> bool:
     return False
 
 
-def run_script(target: Target, folder: Path) -> tuple[bool, str]:
+def run_script(target: Goal, folder: Path) -> tuple[bool, str]:
     """Run repro.py as its reader will. Gives the verdict, and what it ended with."""
     command = [sys.executable, "-X", "utf8", SCRIPT, *target.options.custom_ops]
     done = subprocess.run(
