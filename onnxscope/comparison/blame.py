@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from onnxscope.comparison.diff.changes import Change
-from onnxscope.comparison.differences import Difference, Gauge
+from onnxscope.comparison.diff.run_diff import Change
 from onnxscope.comparison.matching.canonical_graph import Structure
 from onnxscope.comparison.matching.pairs import Alignment
-from onnxscope.comparison.patterns import pattern_of
 from onnxscope.comparison.quantization import real_slot
 from onnxscope.comparison.rerunning import Anchor, Group, Rerunner, converted
+from onnxscope.comparison.tensor_differences import Difference, Gauge
+from onnxscope.comparison.value_patterns import pattern_of
 from onnxscope.display import ProgressBar, jsonable
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Address, Node

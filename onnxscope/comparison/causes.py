@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from onnxscope.comparison.blame import Blame
-from onnxscope.comparison.diff.changes import Change
-from onnxscope.comparison.differences import Difference
+from onnxscope.comparison.diff.run_diff import Change
 from onnxscope.comparison.references.optimization import optimizer_finding
 from onnxscope.comparison.references.preparation import Sides
+from onnxscope.comparison.tensor_differences import Difference
 from onnxscope.comparison.wording import decibel_text, extent_text, worst_element_text
 from onnxscope.display import count, join_words
 from onnxscope.findings import Finding, Fix, Source, errors_first

@@ -6,11 +6,11 @@ from typing import Any, Unpack
 
 from onnxscope.comparison.blame import Blame, Blamer
 from onnxscope.comparison.causes import Evidence, explain
-from onnxscope.comparison.diff.changes import Change, ChangeFinder
-from onnxscope.comparison.differences import Difference, Gauge, measure_pairs
+from onnxscope.comparison.diff.run_diff import Change, ChangeFinder
 from onnxscope.comparison.matching.alignment import by_matches
 from onnxscope.comparison.references.preparation import Sides, prepare
 from onnxscope.comparison.result import Comparison
+from onnxscope.comparison.tensor_differences import Difference, Gauge, measure_pairs
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Address
 from onnxscope.inputs import InputsLike

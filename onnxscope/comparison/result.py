@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from onnxscope.comparison.blame import Blame
-from onnxscope.comparison.diff.changes import Change
-from onnxscope.comparison.differences import Difference
+from onnxscope.comparison.diff.run_diff import Change
 from onnxscope.comparison.quantization import real_slot
-from onnxscope.comparison.report import describe
+from onnxscope.comparison.summary import describe
+from onnxscope.comparison.tensor_differences import Difference
 from onnxscope.display import Block, Displayable, count, jsonable
 from onnxscope.errors import NotFoundError
 from onnxscope.findings import SCHEMA, Finding

@@ -12,7 +12,6 @@ from onnxscope.comparison.references import feeds_for
 from onnxscope.diagnosis import Report
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Finding
-from onnxscope.graph import Graph, dtype_name, numpy_dtype
 from onnxscope.inputs import Value, check_feeds, read_inputs
 from onnxscope.runtime import ExecutionError
 from onnxscope.sweeps.plan import Feeds, Plan

@@ -22,7 +22,6 @@ from .rewriting import without_declarations as without_declarations
 from .seeds import with_seeds as with_seeds
 from .specialize import rebuilt as rebuilt
 from .splice import Link as Link
-from .splice import file_size as file_size
 from .splice import grafted as grafted
 from .standalone import LARGE_TABLE_BYTES as LARGE_TABLE_BYTES
 from .standalone import interface_of as interface_of

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from onnxscope.comparison.patterns import pattern_of
+from onnxscope.comparison.value_patterns import pattern_of
 from onnxscope.errors import OnnxscopeError
 from onnxscope.verification import FLOAT32, Tolerance, error_of, measure
 

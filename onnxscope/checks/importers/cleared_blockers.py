@@ -57,7 +57,9 @@ class Preparer:
         self._prepared: Analysis | None = None
         self._is_tried = False
 
-    def blockers(self, judge: ObjectionFinder, basis: str) -> tuple[list[Blocker], Preparation | None]:
+    def blockers(
+        self, judge: ObjectionFinder, basis: str
+    ) -> tuple[list[Blocker], Preparation | None]:
         groups = grouped(judge(self._analysis))
         prepared = self._prepare() if groups else None
         if prepared is None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope.comparison.diff.changes import Change, weight_change
+from onnxscope.comparison.diff.run_diff import Change, weight_change
 from onnxscope.comparison.references.pytorch_calls import Call
 from onnxscope.comparison.references.pytorch_scopes import Scope
 from onnxscope.graph import Node

@@ -19,8 +19,8 @@ from onnxscope.display import (
     size_text,
 )
 from onnxscope.graph import Graph, Node
-from onnxscope.repairs.result import Repair
 from onnxscope.graph.io import file_size
+from onnxscope.repairs.result import Repair
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure

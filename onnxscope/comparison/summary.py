@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from onnxscope.comparison.differences import Difference
+from onnxscope.comparison.tensor_differences import Difference
 from onnxscope.comparison.wording import decibel_text, extent_text
 from onnxscope.display import (
     Block,

@@ -15,8 +15,8 @@ from onnxscope.comparison.diff.node_comparison import (
 )
 from onnxscope.comparison.matching.canonical_graph import Structure
 from onnxscope.comparison.matching.pairs import Match
-from onnxscope.comparison.patterns import pattern_of
 from onnxscope.comparison.quantization import Dequantized, real_slot
+from onnxscope.comparison.value_patterns import pattern_of
 from onnxscope.comparison.wording import decibel_text
 from onnxscope.display import element_text, jsonable, number_text
 from onnxscope.graph import Address, Node
