@@ -5,7 +5,7 @@ from onnxscope.graph.analysis import wiring_of
 from onnxscope.provenance.steps import Element, Index, Step, Values, replaced
 
 
-def into_body(step: Step, index: Index) -> list[Element]:
+def into_subgraph(step: Step, index: Index) -> list[Element]:
     """From an element of a node's output, to the element of its subgraph's output that it is."""
     node, position, iterations = step.node, step.position, step.iterations
     if node.is_call:
@@ -34,7 +34,7 @@ def into_body(step: Step, index: Index) -> list[Element]:
     return [Element(subgraph.tensor(wiring.returned[position]).at(iterations), index)]
 
 
-def out_of_body(
+def out_of_subgraph(
     values: Values, tensor: Tensor, iterations: Iterations, index: Index
 ) -> list[Element]:
     """From an element of a subgraph's input, to the element that was passed in."""

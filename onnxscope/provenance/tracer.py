@@ -90,7 +90,7 @@ class Tracer:
             raise TrailEnds("its output was overridden")
         try:
             if node is None:
-                found: Sequence[Lead] = subgraphs.out_of_body(
+                found: Sequence[Lead] = subgraphs.out_of_subgraph(
                     self.values, tensor, iterations, index
                 )
             else:
@@ -125,7 +125,7 @@ class Tracer:
     def _apply_rule(self, step: Step, index: tuple[int, ...]) -> Sequence[Lead]:
         node = step.node
         if node.bodies:
-            return subgraphs.into_body(step, index)
+            return subgraphs.into_subgraph(step, index)
         rule = element_rules.get(node.op)
         if rule is None:
             if node.standard_op == "ConstantOfShape":

@@ -14,6 +14,7 @@ from onnxscope.display import count, join_words
 from onnxscope.errors import NotFoundError, did_you_mean
 from onnxscope.findings import Finding
 from onnxscope.graph import Address
+from onnxscope.graph.analysis import downstream
 from onnxscope.phrases import phrase, public
 from onnxscope.runtime.store import Store
 from onnxscope.verification import Evidence, Tolerance, compare_outputs, measure, precision_of_run
@@ -37,17 +38,10 @@ class ModuleReference:
         for name, call in zip(self._scopes.names, self._calls, strict=True):
             values |= {name + place: slot for place, slot in call.outputs.items()}
         # Below a changed weight, a difference does not refute a pair, however the outputs agree.
-        spoilt = {
-            id
-            for c in self.changes
-            if c.node and not c.rounding
-            for id in ours.graph.node(c.node).outputs
-        }
-        for node in ours.graph.nodes if spoilt else ():
-            if not spoilt.isdisjoint(node.reads):
-                spoilt.update(node.outputs)
+        changed = [ours.graph.node(c.node) for c in self.changes if c.node and not c.rounding]
+        spoiled = set(downstream(ours.graph, [id for node in changed for id in node.outputs]))
         matches = {
-            id: replace(matched, sure=id in spoilt) for id, matched in self._scopes.matches()
+            id: replace(matched, sure=id in spoiled) for id, matched in self._scopes.matches()
         }
         matches |= {
             id: Match(f"output{place}", "position") for id, place in self._outputs(self._result)

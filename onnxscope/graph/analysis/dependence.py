@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 from onnxscope.graph.analysis.ops import RANDOM_OPS, SHAPE_OPS
 from onnxscope.graph.analysis.traversal import downstream, edges_into, reachable
-from onnxscope.graph.elements import Node, Tensor
+from onnxscope.graph.elements import Tensor
 from onnxscope.graph.graph import Graph
 
 
@@ -42,7 +42,7 @@ def depends_on_values(graph: Graph, id: str, is_known: Callable[[str], bool]) ->
 
     def sources(id: str) -> list[str]:
         edges = edges_into(graph, id)
-        reads = (read for read, node, at in edges if not node or _reads_values(node, at))
+        reads = (read for read, node, _ in edges if node not in SHAPE_OPS)
         return [read for read in reads if not is_known(read)]
 
     around = set(reachable([graph.tensor(id).graph], lambda inner: filter(None, [inner.parent])))
@@ -55,20 +55,17 @@ def depends_on_values(graph: Graph, id: str, is_known: Callable[[str], bool]) ->
 def _levels(graph: Graph, known: Collection[str], opaque: Iterable[str]) -> dict[str, Dependence]:
     tensors = graph.index.tensors
     arbitrary = [id for id, tensor in tensors.items() if _is_arbitrary(tensor)]
-    of_values = set(downstream(graph, [*arbitrary, *opaque], _reads_values, known))
+    measuring = {node for node in graph.index.nodes.values() if node in SHAPE_OPS}
+    of_values = set(
+        downstream(graph, [*arbitrary, *opaque], lambda n, _: n not in measuring, known)
+    )
     changing = [id for id, tensor in tensors.items() if _is_iterated(tensor)]
-    for node in graph.index.nodes.values():
-        if not _reads_values(node, 0) and node.input(0) in of_values:
-            changing += node.outputs
+    changing += [id for node in measuring if node.input(0) in of_values for id in node.outputs]
     return (
         dict.fromkeys(tensors, Dependence.CONSTANT)
         | dict.fromkeys(downstream(graph, changing, avoid=of_values.union(known)), Dependence.SIZES)
         | dict.fromkeys(of_values, Dependence.VALUES)
     )
-
-
-def _reads_values(node: Node, _position: int) -> bool:
-    return node not in SHAPE_OPS
 
 
 def _is_arbitrary(tensor: Tensor) -> bool:

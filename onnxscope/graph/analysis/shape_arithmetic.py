@@ -1,10 +1,8 @@
 """Finds the nodes that only work out sizes, which the inspector can hide."""
 
-from collections import Counter
-
 from onnxscope.graph import Graph, Node
 from onnxscope.graph.analysis.dependence import Dependence, dependence_of
-from onnxscope.graph.analysis.ops import operands
+from onnxscope.graph.analysis.ops import operand_role
 
 
 def shape_arithmetic_nodes(graph: Graph) -> set[Node]:
@@ -14,20 +12,21 @@ def shape_arithmetic_nodes(graph: Graph) -> set[Node]:
     as_data = {tensor.id for tensor in graph.outputs}
     as_size: set[str] = set()
     for node in reversed(graph.nodes):
+        if (
+            node.bodies
+        ):  # A trip count or a condition is part of the model's logic, and stays in view.
+            found.update(*map(shape_arithmetic_nodes, node.bodies.values()))
+            as_data.update(node.reads)
+            continue
         gives_sizes = as_data.isdisjoint(node.outputs) and not as_size.isdisjoint(node.outputs)
-        for subgraph in node.bodies.values():
-            found |= shape_arithmetic_nodes(subgraph)
-        is_derived = node.inputs and not node.bodies
         if (
             gives_sizes
-            and is_derived
+            and node.inputs
             and all(levels[id] < Dependence.VALUES for id in node.outputs if id)
         ):
             found.add(node)
             as_size.update(node.inputs)
             continue
-        # A trip count or a condition is part of the model's logic, and stays in view.
-        sizes = [] if node.bodies else operands(node, "size", "setting")
-        as_size.update(sizes)
-        as_data.update(Counter(node.reads) - Counter(sizes))
+        for position, id in enumerate(node.inputs):
+            (as_size if operand_role(node, position) in ("size", "setting") else as_data).add(id)
     return found
