@@ -37,9 +37,9 @@ def save(
     target = checked_target(path)
     shared = to_share(results, target, note=note, tensors=tensors, weights=weights, values=values)
     if target.suffix.lower() in PAGE_SUFFIXES:
-        from onnxscope.inspector import Subject, write_page_within
+        from onnxscope.inspector import Subject, write_page
 
-        write_page_within(Subject(shared), target, budget=budget, max_size=max_size)
+        write_page(Subject(shared), target, budget=budget, max_size=max_size)
     elif budget is None:
         from onnxscope.snapshots import write_snapshot
 

@@ -15,7 +15,6 @@ from onnxscope.cli.save_options import add_save_options, save_options, saved
 from onnxscope.comparison import compare
 from onnxscope.display import Block, Paragraph, Span
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph import Graph
 from onnxscope.inputs import holds_tensors
 from onnxscope.runtime import is_snapshot_path, resolve
 
@@ -59,7 +58,9 @@ def execute(arguments: argparse.Namespace) -> Outcome:
     notes: list[Block] = []
     brings_inputs = model.run is not None or is_snapshot_path(reference) or holds_tensors(reference)
     if inputs is None and not brings_inputs:
-        inputs = _generated_inputs(model.graph)
+        from onnxscope.shapes import sample_inputs_for
+
+        inputs = sample_inputs_for(model.graph)
         notes += [Paragraph(Span("The inputs were generated.", "muted"))] if inputs else []
     comparison = compare(
         model.source,
@@ -79,13 +80,6 @@ def execute(arguments: argparse.Namespace) -> Outcome:
         not comparison.match,
     )
     return saved(outcome, comparison, arguments)
-
-
-def _generated_inputs(graph: Graph) -> Any:
-    from onnxscope.shapes import Analysis, generate_inputs, sizes_to_try
-
-    analysis = Analysis(graph)
-    return generate_inputs(analysis, next(sizes_to_try(analysis)))
 
 
 def _positive(text: str) -> int:

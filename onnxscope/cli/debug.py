@@ -13,7 +13,7 @@ from onnxscope.cli.run_options import add_run_options, run_options
 from onnxscope.cli.save_options import add_save_options, save_options, saved
 from onnxscope.diagnosis import diagnose
 from onnxscope.errors import OnnxscopeError
-from onnxscope.findings import Finding, has_error
+from onnxscope.findings import has_error
 from onnxscope.runtime import resolve, snapshot_at
 
 if TYPE_CHECKING:
@@ -54,12 +54,6 @@ def execute(arguments: argparse.Namespace) -> Outcome:
     return saved(replace(outcome, interrupted=report.run.interrupted), report, arguments)
 
 
-def _bare_failure(snapshot: "Snapshot") -> list[Finding]:
-    """A script that reads only the findings must learn of a failure that nobody diagnosed."""
-    failure = None if snapshot.run is None else snapshot.run.failure
-    return [failure.as_finding()] if failure else []
-
-
 def _as_saved(snapshot: "Snapshot", arguments: argparse.Namespace) -> Outcome:
     from onnxscope.snapshots import describe_origin
 
@@ -75,7 +69,9 @@ def _as_saved(snapshot: "Snapshot", arguments: argparse.Namespace) -> Outcome:
     ):
         report = diagnose(snapshot.run)  # A bare run: nobody has looked at its values yet.
     if report is None:
-        listed = (*_bare_failure(snapshot), *snapshot.findings)
+        # A script that reads only the findings must learn of a failure that nobody diagnosed.
+        failures = () if snapshot.run is None else snapshot.run.failures[:1]
+        listed = (*(failure.as_finding() for failure in failures), *snapshot.findings)
         extra = {"findings": [finding.to_dict() for finding in listed]}
         outcome = Outcome.of(snapshot, found_error=has_error(listed), extra=extra)
         return saved(outcome, snapshot, arguments)

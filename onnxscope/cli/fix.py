@@ -6,6 +6,7 @@ Exits with 1, and writes nothing, where only other inputs or a new export can me
 import argparse
 from typing import Any
 
+from onnxscope.api import PAGE_SUFFIXES
 from onnxscope.cli.input_options import add_input_arguments, given_inputs
 from onnxscope.cli.outcome import Outcome
 from onnxscope.cli.run_options import add_run_options, run_options
@@ -76,7 +77,7 @@ def _check_destinations(arguments: argparse.Namespace) -> None:
     output, plot = arguments.output, arguments.plot
     if plot and not arguments.reference:
         raise OnnxscopeError("--plot shows the nodes being restored, so it needs --reference.")
-    if plot and (plot.suffix.lower() not in (".html", ".htm") or plot == output):
+    if plot and (plot.suffix.lower() not in PAGE_SUFFIXES or plot == output):
         raise OnnxscopeError(f"--plot is a page of its own, so end {str(plot)!r} in .html.")
     for path in filter(None, (output, plot)):
         require_writable(path)

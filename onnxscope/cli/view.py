@@ -7,7 +7,7 @@ import tempfile
 import webbrowser
 from pathlib import Path
 
-from onnxscope.api import to_share
+from onnxscope.api import PAGE_SUFFIXES, to_share
 from onnxscope.cli.input_options import add_input_arguments, given_inputs
 from onnxscope.cli.outcome import Outcome
 from onnxscope.cli.run_options import add_run_options, run_options
@@ -16,7 +16,7 @@ from onnxscope.display import Block, Heading, Paragraph, Span, size_text
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import has_error
 from onnxscope.graph.io import user_path
-from onnxscope.inspector import DEFAULT_BUDGET, Subject, write_page_within
+from onnxscope.inspector import DEFAULT_BUDGET, Subject, write_page
 from onnxscope.runtime import resolve
 
 _MOST_SHOWN = 3
@@ -35,13 +35,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Outcome:
-    if arguments.output and Path(arguments.output).suffix.lower() not in (".html", ".htm"):
+    if arguments.output and Path(arguments.output).suffix.lower() not in PAGE_SUFFIXES:
         raise OnnxscopeError(f"--output is a page, so end {arguments.output!r} in .html.")
     options = save_options(arguments)
     max_size, results = options.pop("max_size", None), _results(arguments)
     path = user_path(arguments.output or _temporary_page(arguments.model)).absolute()
     subject = Subject(to_share(results, path, **options))
-    page = write_page_within(subject, path, budget=arguments.budget, max_size=max_size)
+    page = write_page(subject, path, budget=arguments.budget, max_size=max_size)
     opened = not arguments.output and _has_display() and webbrowser.open(path.as_uri())
     findings = subject.findings
 

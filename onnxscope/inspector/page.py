@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from onnxscope.display import count, size_text
+from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph
 from onnxscope.graph.io import refuse_to_overwrite, replacing, user_path
 from onnxscope.inspector import packing
@@ -16,6 +17,8 @@ from onnxscope.inspector.subject import Subject
 from onnxscope.runtime import parse_size
 
 DEFAULT_BUDGET = "4MB"
+# Base64 takes four bytes for three, and each value that is kept takes a few more to list.
+_SHARE_FOR_VALUES = 0.7
 
 # The first view is drawn before the browser has read the large parts after it.
 _TEMPLATE = """<!doctype html>
@@ -78,16 +81,39 @@ def render_page(subject: Subject, *, budget: int | str | None = None) -> Page:
 
 
 def write_page(
-    subject: Subject, path: str | os.PathLike[str], *, budget: int | str | None = None
+    subject: Subject,
+    path: str | os.PathLike[str],
+    *,
+    budget: int | str | None = None,
+    max_size: int | str | None = None,
 ) -> Page:
-    """Write the page. An earlier file stays as it was unless the whole page is written."""
+    """Write the page, of at most `max_size`. An earlier file stays unless all of it is written."""
     target = user_path(path)
     for graph in subject.all(Graph):
         refuse_to_overwrite([target], graph.weights.files_read)
+    if max_size is not None:
+        budget = _budget_within(subject, parse_size(max_size), budget)
     page = render_page(subject, budget=budget)
     with replacing(target) as file:
         file.write(page.html.encode(errors="xmlcharrefreplace"))
     return page
+
+
+def _budget_within(subject: Subject, cap: int, asked: int | str | None) -> int:
+    """The values get the room that the rest of the page leaves under the cap."""
+    if (bare := _size(subject, 0)) > cap:
+        raise OnnxscopeError(
+            f"The page cannot fit {size_text(cap)}: with no values it takes {size_text(bare)}."
+        )
+    room = int((cap - bare) * _SHARE_FOR_VALUES)
+    budget = room if asked is None else min(room, parse_size(asked))
+    while budget and _size(subject, budget) > cap:
+        budget //= 2
+    return budget
+
+
+def _size(subject: Subject, budget: int) -> int:
+    return len(render_page(subject, budget=budget).html.encode(errors="xmlcharrefreplace"))
 
 
 def _parts(parts: dict[str, str]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from onnxscope.checks.model import structural_findings
 from onnxscope.display import Displayable, join_words
 from onnxscope.errors import NotFoundError, OnnxscopeError
 from onnxscope.findings import Finding, errors_first
@@ -66,7 +67,7 @@ class Subject:
         for name, feature in self.features.items():
             found += self.guarded(name, feature.findings) or ()
         if not any(finding.severity == "error" for finding in found):
-            found += self._failure_findings() or _fault_findings(self.graph)
+            found += self._failure_findings() or structural_findings(self.graph)
         return errors_first({repr(finding.to_dict()): finding for finding in found}.values())
 
     def changed(self) -> None:
@@ -178,15 +179,3 @@ def _diagnosed_failures(run: Run) -> list[Finding]:
 def _failure_finding(failure: Failure) -> Finding:
     finding = failure.as_finding()
     return replace(finding, severity="warning") if failure.stage == "interrupted" else finding
-
-
-def _fault_findings(graph: Graph) -> list[Finding]:
-    return [
-        Finding(
-            kind="invalid_model",
-            severity="error" if fault.node else "warning",
-            message=fault.message,
-            **(graph.node(fault.node).place() if fault.node else {}),
-        )
-        for fault in graph.faults
-    ]

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Literal, Unpack, overload
 
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph import Graph
 from onnxscope.inputs import InputsLike, read_inputs
 from onnxscope.repairs.export_faults import RepairedExport, mend
 from onnxscope.repairs.float16.conversion import Float16Conversion, convert
@@ -15,8 +14,7 @@ from onnxscope.repairs.mixed_precision.search import mix
 from onnxscope.repairs.result import Repair
 from onnxscope.runtime import ModelLike, Options, RunOptions, resolve
 from onnxscope.runtime.ort import start_worker
-from onnxscope.shapes import Analysis, generate_inputs, sizes_to_try
-from onnxscope.transforms import Feeds
+from onnxscope.shapes import sample_inputs_for
 
 _GENERATED = (
     "No inputs were given, so they were generated. Real ones reach other ranges: give some."
@@ -78,10 +76,10 @@ def fix(
     result: Repair
     if reference is not None and snr is not None:
         original = held.reference(reference).runnable()
-        given = _generated(original) if feeds is None else feeds
+        given = sample_inputs_for(original) if feeds is None else feeds
         result = mix(graph, original, given, float(snr), options)
     elif fp16:
-        result = convert(graph, _generated(graph) if feeds is None else feeds, chosen)
+        result = convert(graph, sample_inputs_for(graph) if feeds is None else feeds, chosen)
     else:
         return mend(graph, feeds, chosen)
     return replace(result, notes=(_GENERATED, *result.notes)) if feeds is None else result
@@ -99,8 +97,3 @@ def _check(reference: object, snr: object, fp16: bool) -> None:
         )
     if snr is not None and not (isinstance(snr, numbers.Real) and math.isfinite(snr)):
         raise OnnxscopeError(f"The SNR is a number of decibels, such as 30, not {snr!r}.")
-
-
-def _generated(graph: Graph) -> Feeds:
-    analysis = Analysis(graph)
-    return generate_inputs(analysis, next(sizes_to_try(analysis)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxscope.display import size_text
 from onnxscope.errors import InputError
-from onnxscope.graph import Tensor, ValueType, element_type, numpy_dtype
+from onnxscope.graph import Graph, Tensor, ValueType, element_type, numpy_dtype
 from onnxscope.graph.analysis import lookups_by, role_of
 from onnxscope.inputs import Value, own_copy
 from onnxscope.shapes import Analysis
@@ -62,6 +62,12 @@ def generate_inputs(analysis: Analysis, sizes: Sizes, seed: int = 0) -> dict[str
         )
         for tensor, shape in shapes.items()
     }
+
+
+def sample_inputs_for(graph: Graph) -> dict[str, Value]:
+    """One set of generated inputs, at the first sizes that are tried."""
+    analysis = Analysis(graph)
+    return generate_inputs(analysis, next(sizes_to_try(analysis)))
 
 
 def _length(analysis: Analysis, tensor: Tensor, sizes: Sizes) -> int:
