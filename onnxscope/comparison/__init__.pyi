@@ -1,6 +1,5 @@
 from .blame import Blame as Blame
 from .comparing import compare as compare
-from .rerunning import converted as converted
 from .result import Comparison as Comparison
 from .tensor_differences import Difference as Difference
 from .wording import extent_text as extent_text

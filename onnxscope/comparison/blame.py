@@ -15,7 +15,7 @@ from onnxscope.comparison.tensor_differences import Difference, Gauge
 from onnxscope.comparison.value_patterns import pattern_of
 from onnxscope.display import ProgressBar, jsonable
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph import Address, Node
+from onnxscope.graph import Address, Node, is_float
 from onnxscope.graph.analysis import DEQUANTIZE_OPS, QUANTIZE_OPS
 from onnxscope.inputs import Value
 from onnxscope.runtime import ExecutionError
@@ -25,7 +25,6 @@ from onnxscope.verification import (
     coarsest,
     decibels,
     incomparable,
-    is_float,
     measure,
     metric_fields,
 )

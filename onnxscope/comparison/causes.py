@@ -11,10 +11,10 @@ from onnxscope.comparison.tensor_differences import Difference
 from onnxscope.comparison.wording import decibel_text, extent_text, worst_element_text
 from onnxscope.display import count, join_words
 from onnxscope.findings import Finding, Fix, Source, errors_first
-from onnxscope.graph import Node
+from onnxscope.graph import Node, is_float
 from onnxscope.phrases import Phrase, phrase, public
 from onnxscope.runtime import Failure, may_be_random
-from onnxscope.verification import Metrics, Tolerance, is_float
+from onnxscope.verification import Metrics, Tolerance
 
 _MOST_NODE_FINDINGS = 3
 _SMALL_GROUP = 12

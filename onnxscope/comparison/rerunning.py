@@ -7,12 +7,12 @@ from itertools import islice
 import numpy as np
 
 from onnxscope.comparison.quantization import Dequantized, real_slot
-from onnxscope.graph import Address, Node, element_type, numpy_dtype
+from onnxscope.graph import Address, Node, element_type, is_float, numpy_dtype
 from onnxscope.graph.analysis import SHAPE_OPS, reachable
 from onnxscope.inputs import Value
 from onnxscope.runtime import ExecutionError, Run, Slot, may_be_random, run_nodes
 from onnxscope.transforms import boundary
-from onnxscope.verification import HUGE_FILL, is_float
+from onnxscope.verification import HUGE_FILL
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,10 +17,10 @@ from onnxscope.comparison.tensor_differences import Difference
 from onnxscope.display import Block, Displayable, count, jsonable
 from onnxscope.errors import NotFoundError
 from onnxscope.findings import SCHEMA, Finding
-from onnxscope.graph import Address, Graph
+from onnxscope.graph import Address, Graph, is_float
 from onnxscope.inputs import Value
 from onnxscope.runtime import Run, Slot
-from onnxscope.verification import Array, decibels, error_of, is_float, masked_tensors
+from onnxscope.verification import Array, decibels, error_of, masked_tensors
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from onnxscope.comparison.matching.canonical_graph import Structure
 from onnxscope.comparison.matching.pairs import Alignment, covered
 from onnxscope.comparison.quantization import Dequantized, real_slot
 from onnxscope.display import ProgressBar
-from onnxscope.graph import Address
+from onnxscope.graph import Address, is_float
 from onnxscope.graph.analysis import CONVERSION_OPS, LAYOUT_OPS, QUANTIZE_OPS, REPEAT_OPS, op_set
 from onnxscope.inputs import Value
 from onnxscope.runtime import Slot
@@ -18,7 +18,6 @@ from onnxscope.verification import (
     Precision,
     Tolerance,
     coarsest,
-    is_float,
     magnitude_of,
     masked_tensors,
     measure,

@@ -6,8 +6,9 @@ import math
 import numpy as np
 
 from onnxscope.display import number_text, shape_text
+from onnxscope.graph import is_float
 from onnxscope.inputs import Value
-from onnxscope.verification import Array, Precision, is_float
+from onnxscope.verification import Array, Precision
 
 _MOST_ELEMENTS = 1 << 22
 _MOST_AXES = 5

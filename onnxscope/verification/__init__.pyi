@@ -23,7 +23,6 @@ from .tolerances import OPTIMIZED_LOW_PRECISION as OPTIMIZED_LOW_PRECISION
 from .tolerances import Precision as Precision
 from .tolerances import Tolerance as Tolerance
 from .tolerances import coarsest as coarsest
-from .tolerances import is_float as is_float
 from .tolerances import precision_of as precision_of
 from .tolerances import precision_of_run as precision_of_run
 from .trials import RUNS as RUNS

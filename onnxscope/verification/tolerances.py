@@ -5,7 +5,7 @@ import numbers
 from dataclasses import dataclass
 
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph import is_float as is_float
+from onnxscope.graph import is_float
 from onnxscope.runtime import Run
 
 

@@ -8,10 +8,9 @@ from onnxscope.comparison.quantization import (
     quantized_operands,
     rescaling,
 )
-from onnxscope.graph import FUNCTION_BODY, Address, Graph, Node, dtype_name, numpy_dtype
+from onnxscope.graph import FUNCTION_BODY, Address, Graph, Node, dtype_name, is_float, numpy_dtype
 from onnxscope.graph.analysis import CONVERSION_OPS, QUANTIZE_OPS, constant_ids, operands, wiring_of
 from onnxscope.runtime import Run, may_be_random
-from onnxscope.verification import is_float
 
 Signatures = Mapping[str, int]
 _FLOAT_OPS = INTEGER_OPS | {

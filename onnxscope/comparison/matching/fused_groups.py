@@ -15,8 +15,9 @@ from onnxscope.comparison.matching.closeness import Probe
 from onnxscope.comparison.matching.pairs import How, Match
 from onnxscope.comparison.matching.value_samples import is_distinctive, sketch
 from onnxscope.comparison.quantization import real_slot
+from onnxscope.graph import is_float
 from onnxscope.graph.analysis import reachable
-from onnxscope.verification import Array, is_float
+from onnxscope.verification import Array
 
 _LOOK_AHEAD = 6
 _QUANTIZATION_NOISE = 0.2

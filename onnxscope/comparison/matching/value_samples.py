@@ -5,9 +5,10 @@ from functools import lru_cache
 
 import numpy as np
 
+from onnxscope.graph import is_float
 from onnxscope.inputs import Value
 from onnxscope.runtime import Slot
-from onnxscope.verification import BERT_FILL, Array, is_float, is_mask_fill
+from onnxscope.verification import BERT_FILL, Array, is_mask_fill
 
 _ELEMENTS = 256
 

@@ -18,11 +18,10 @@ from onnxscope.comparison.references.pytorch_calls import is_module
 from onnxscope.comparison.references.rows import align_rows
 from onnxscope.comparison.rerunning import converted
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph import Graph
+from onnxscope.graph import Graph, is_float
 from onnxscope.inputs import InputsLike, Value, holds_tensors, read_inputs, read_outputs
 from onnxscope.runtime import Options, Run, evaluate, recognize, snapshot_at
 from onnxscope.runtime.capture import capture
-from onnxscope.verification import is_float
 
 Kind = Literal["model", "tensors", "evaluator", "rows", "pytorch"]
 _SETTINGS = {"optimization": "optimization", "provider": "providers"}
@@ -155,8 +154,13 @@ def _feeds(model: Graph | Run, reference: Any, inputs: InputsLike | None) -> Map
     raise OnnxscopeError(f"Give the inputs to compare on. The model takes {', '.join(names)}.")
 
 
-def feeds_for(graph: Graph, other: Graph | None, feeds: Mapping[str, Value]) -> dict[str, Value]:
-    """Feeds that may have been meant for the other graph, in this one's names and dtypes."""
+def feeds_for(
+    graph: Graph, other: Graph | None, feeds: Mapping[str, Value], *, cast_floats: bool = False
+) -> dict[str, Value]:
+    """Feeds that may have been meant for the other graph, in this one's names and dtypes.
+
+    With `cast_floats`, a float that fits neither graph is converted too.
+    """
     if other is None:
         return dict(feeds)
     own = {tensor.name for tensor in (*graph.inputs, *graph.defaults)}
@@ -169,7 +173,9 @@ def feeds_for(graph: Graph, other: Graph | None, feeds: Mapping[str, Value]) -> 
             continue
         wanted = getattr(graph.declarations.get(id), "dtype", None)
         meant_for = getattr(other.declarations.get(matched.name), "dtype", None)
-        if wanted != meant_for == value.dtype.name or (is_float(wanted) and wanted != "float32"):
+        if wanted != meant_for == value.dtype.name or (
+            is_float(wanted) and (cast_floats or wanted != "float32")
+        ):
             cast = converted(value, wanted)
             is_safe = is_float(value.dtype.name) if is_float(wanted) else (cast == value).all()
             value = cast if is_safe else value

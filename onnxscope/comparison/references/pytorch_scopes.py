@@ -8,9 +8,8 @@ from onnxscope.comparison.matching.pairs import Match
 from onnxscope.comparison.matching.value_samples import Sketches, distance, is_distinctive, sketch
 from onnxscope.comparison.quantization import real_slot
 from onnxscope.comparison.references.pytorch_calls import Call
-from onnxscope.graph import Address
+from onnxscope.graph import Address, is_float
 from onnxscope.runtime import Slot
-from onnxscope.verification import is_float
 
 Scope = tuple[str, ...]
 SAME_VALUE = 1e-4

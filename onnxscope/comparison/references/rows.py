@@ -13,12 +13,12 @@ from onnxscope.comparison.matching.pairs import Alignment, Match, PartialSlot
 from onnxscope.comparison.quantization import real_slot
 from onnxscope.display import ProgressBar
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph import Graph, ValueType
+from onnxscope.graph import Graph, ValueType, is_float
 from onnxscope.inputs import Value
 from onnxscope.runtime import Run, Slot, may_be_random
 from onnxscope.runtime.capture import capture
 from onnxscope.transforms import with_seeds
-from onnxscope.verification import Array, is_float, measure
+from onnxscope.verification import Array, measure
 
 Index = tuple[Any, ...]
 _BATCH = re.compile(r"\w*batch\w*", re.IGNORECASE)

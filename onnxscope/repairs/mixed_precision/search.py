@@ -4,15 +4,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from onnxscope.comparison import Comparison, compare, converted
+from onnxscope.comparison import Comparison, compare
 from onnxscope.comparison.matching import pair_ends
+from onnxscope.comparison.references import feeds_for
 from onnxscope.display import ProgressBar, count
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph import Graph, Node, element_type, is_float
+from onnxscope.graph import Graph, Node, element_type
 from onnxscope.graph.io import file_size
-from onnxscope.inputs import Value
 from onnxscope.repairs.mixed_precision.ranking import Move, ranked_moves
 from onnxscope.repairs.mixed_precision.result import MixedPrecision, Stage, block_list
 from onnxscope.repairs.mixed_precision.splice_points import SplicePoints
@@ -47,7 +45,7 @@ def mix(
     )
     if first.snr_db >= target:
         return replace(result, graph=graph, verification=(meter.verdict(first),))
-    comparison = _effects(graph, reference, feeds, options)
+    comparison = _effects(graph, reference, meter.feeds, options)
     splice_points = SplicePoints(comparison)
     moves = list(ranked_moves(splice_points, comparison.blame, first.bytes))
     batches = [move.splice_points for move in moves]
@@ -98,10 +96,12 @@ class _SnrMeter:
                 f"{graph.name!r} and {reference.name!r} have other inputs or outputs. "
                 "The reference must be the float model that this one was made from."
             )
-        theirs = {inputs[name].name if name in inputs else name: v for name, v in feeds.items()}
-        self._feeds = _fitted(graph, feeds)
+        self.feeds, theirs = (
+            feeds_for(*pair, feeds, cast_floats=True)
+            for pair in ((graph, reference), (reference, graph))
+        )
         try:
-            expected = run_untouched(reference, _fitted(reference, theirs), options)
+            expected = run_untouched(reference, theirs, options)
         except ExecutionError as error:
             raise OnnxscopeError(f"The reference does not run on these inputs: {error}") from None
         self._expected = {id: expected[matched.name] for id, matched in outputs.items()}
@@ -113,7 +113,7 @@ class _SnrMeter:
         worst = math.inf
         for options in self._settings:
             try:
-                outputs = run_untouched(graph, self._feeds, options)
+                outputs = run_untouched(graph, self.feeds, options)
             except ExecutionError:
                 return -math.inf
             worst = min(worst, compare_outputs(outputs, self._expected).snr_db)
@@ -122,20 +122,9 @@ class _SnrMeter:
         return worst
 
 
-def _fitted(graph: Graph, feeds: Feeds) -> dict[str, Value]:
-    """A converter may narrow the inputs too."""
-    dtypes = {tensor.name: getattr(tensor.declared, "dtype", None) for tensor in graph.inputs}
-    return {
-        name: converted(value, dtypes.get(name))
-        if isinstance(value, np.ndarray) and is_float(value.dtype)
-        else value
-        for name, value in feeds.items()
-    }
-
-
 def _effects(graph: Graph, reference: Graph, feeds: Feeds, options: RunOptions) -> Comparison:
     plain: RunOptions = {**options, "optimization": "none"}
-    comparison = compare(graph, reference, _fitted(graph, feeds), effects=True, **plain)
+    comparison = compare(graph, reference, feeds, effects=True, **plain)
     require_success(comparison.run)
     return comparison
 

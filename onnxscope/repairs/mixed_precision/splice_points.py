@@ -10,10 +10,9 @@ from functools import cache
 
 from onnxscope.comparison import Comparison
 from onnxscope.comparison.matching import Structure, pair_ends
-from onnxscope.graph import Graph, Node
+from onnxscope.graph import Graph, Node, is_float
 from onnxscope.graph.analysis import SHAPE_OPS, needed_nodes, reachable
 from onnxscope.transforms import Link, grafted, is_same_op_at, with_reads_renamed
-from onnxscope.verification import is_float
 
 Restored = Collection[str]
 
