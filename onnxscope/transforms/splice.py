@@ -1,6 +1,6 @@
 """Makes one model out of two: some tensors of the first are computed by nodes of the second."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from onnxscope.graph import Graph, Node, element_type, tensors_of_attributes, tensors_of_function
+from onnxscope.graph.analysis import postorder
 from onnxscope.graph.io import copy_proto
 from onnxscope.transforms.names import Names, rename_reads
 from onnxscope.transforms.rewriting import reindexed, remove_where
@@ -44,7 +45,7 @@ class _Graft:
         self._graphs = {"own": graph, "donor": donor}
         self._links = {("own", id): link for id, link in replaced.items()}
         self._links |= {("read", id): link for id, link in read.items()}
-        self._order = list(self._in_running_order())
+        self._order = self._in_running_order()
         self._names = self._assign_names()
 
     def write(self, model: onnx.ModelProto) -> None:
@@ -90,16 +91,9 @@ class _Graft:
         node = self._maker(key)
         return [self._key(key[0], id) for id in node.reads] if node else []
 
-    def _in_running_order(self) -> Iterator[_Key]:
+    def _in_running_order(self) -> list[_Key]:
         roots = [("own", tensor.id) for tensor in self._graphs["own"].outputs]
-        seen: set[_Key] = set()
-        stack: list[tuple[_Key | None, Iterator[_Key]]] = [(None, iter(roots))]
-        while stack:
-            if (following := next((k for k in stack[-1][1] if k not in seen), None)) is not None:
-                seen.add(following)
-                stack.append((following, iter(self._needs(following))))
-            elif (done := stack.pop()[0]) is not None:
-                yield done
+        return postorder(roots, self._needs)
 
     def _assign_names(self) -> dict[_Key, str]:
         own, donor = self._graphs["own"], self._graphs["donor"]
