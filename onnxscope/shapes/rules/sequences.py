@@ -53,8 +53,8 @@ def _insert(step: Step) -> Facts:
 @rule("SequenceErase")
 def _erase(step: Step) -> Facts:
     sequence, at = step.inputs[0], step.scalar(1, -1)
-    if sequence.items is not None and isinstance(at, int):
-        items = list(sequence.items)
+    items = list(sequence.items or ())
+    if isinstance(at, int) and -len(items) <= at < len(items):
         del items[at]
         return sequence_of(items, _element(step).dtype)
     length = None if sequence.length is None else sequence.length - 1
@@ -64,7 +64,7 @@ def _erase(step: Step) -> Facts:
 @rule("SequenceAt")
 def _at(step: Step) -> Facts:
     items, at = step.inputs[0].items, step.scalar(1)
-    if items is not None and isinstance(at, int):
+    if items is not None and isinstance(at, int) and -len(items) <= at < len(items):
         return items[at]
     sequence, shape = step.inputs[0], list(_element(step).shape or ())
     if sequence.cut and isinstance(at, int) and sequence.length is not None:
