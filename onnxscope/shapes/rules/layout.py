@@ -142,6 +142,9 @@ def _concat(step: Step) -> Facts:
     result[axis] = shortened(sum(parts[1:], parts[0])) if len(shapes) == len(inputs) else None
     if not is_small(result) or not any(facts.values for facts in inputs):
         return Facts(dtype, tuple(result))
+    # The result can be small while an operand is not, if their sizes clash or one is empty.
+    if not all(is_small(shapes[at]) for at in filled):
+        return Facts(dtype, tuple(result))
     if rank == 1:
         values = [value for facts in inputs for value in facts.values or facts.array().tolist()]
         return Facts(dtype, tuple(result), tuple(values))
