@@ -21,9 +21,12 @@ from onnxscope.graph import (
     tensors_of_model,
 )
 from onnxscope.graph.io import EXTERNAL, copy_proto, stored_bytes
+from onnxscope.transforms.rewriting import remove_where
 
 # Smaller tensors stay inside the model: shape inference reads them before weights are handed over.
 SEPARATE_BYTES = 65_536
+# So does a list of integers, which may be sizes, unless it is far longer than any list of sizes.
+_SEPARATE_INTEGER_LIST_BYTES = 16_000_000
 OLD_IR_VERSION = 10  # Every supported onnxruntime reads it.
 NODE_PREFIX = "onnxscope_node_"
 # onnxruntime wants the file that a handed-over weight refers to to exist. This one is empty.
@@ -135,8 +138,18 @@ def runnable_model(graph: Graph) -> Runnable:
     model = copy_proto(graph)
     weights: dict[str, NDArray[Any]] = {}
     by_name = {tensor.name: tensor for tensor in graph.initializers}
+    # onnxruntime drops an initializer that nothing reads, and then refuses to be handed its value.
+    unread = {name for name, tensor in by_name.items() if not tensor.consumers}
+    unread -= {info.name for info in model.graph.output}
+    unread_inputs = unread & {info.name for info in model.graph.input}
+    remove_where(
+        model.graph.initializer,
+        lambda proto: (
+            proto.name in unread and proto.name not in unread_inputs and _is_separate(proto)
+        ),
+    )
     for proto in model.graph.initializer:
-        if _is_separate(proto):
+        if _is_separate(proto) and proto.name not in unread_inputs:
             _hand_over(proto, by_name[proto.name], weights)
     handed = {id(proto): proto for proto in model.graph.initializer if proto.name in weights}
     for proto in tensors_of_model(model):
@@ -199,12 +212,10 @@ def _dense(tensor: Tensor) -> onnx.TensorProto:
 
 
 def _is_separate(proto: Stored) -> bool:
-    return (
-        isinstance(proto, onnx.TensorProto)
-        and len(proto.dims) > 0
-        and proto.data_type != proto.STRING
-        and stored_bytes(proto) >= SEPARATE_BYTES
-    )
+    if not isinstance(proto, onnx.TensorProto) or not proto.dims or proto.data_type == proto.STRING:
+        return False
+    may_be_sizes = len(proto.dims) == 1 and proto.data_type in (proto.INT32, proto.INT64)
+    return stored_bytes(proto) >= (_SEPARATE_INTEGER_LIST_BYTES if may_be_sizes else SEPARATE_BYTES)
 
 
 def _hand_over(target: onnx.TensorProto, tensor: Tensor, weights: dict[str, NDArray[Any]]) -> None:

@@ -21,8 +21,10 @@ def duplicate_node_names(graph: Graph) -> Iterator[Finding]:
     """onnxruntime refuses a graph in which two nodes share a name."""
     bodies = [body for node in graph.walk() if not node.is_call for body in node.bodies.values()]
     for own in (graph, *bodies):
-        names = Counter(node.name for node in own.nodes if node.name)
-        if repeated := [node for node in own.nodes if names[node.name] > 1]:
+        # It turns Constant nodes into initializers first, so their names do not count.
+        named = [node for node in own.nodes if node.name and node.standard_op != "Constant"]
+        names = Counter(node.name for node in named)
+        if repeated := [node for node in named if names[node.name] > 1]:
             first = repeated[0]
             yield Finding(
                 kind="invalid_model",

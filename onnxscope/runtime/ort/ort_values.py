@@ -58,12 +58,13 @@ def to_ort_value(value: Value, type: ValueType | None = None) -> Any:
         return _helper_session([node], {}).run_with_ort_values(["out"], {})[0]
     if value.dtype.isbuiltin != 2:
         return ort.OrtValue.ortvalue_from_numpy(value)
-    # `ortvalue_from_numpy_with_onnx_type` does not pack 4-bit types, and gives wrong values.
+    # onnxruntime shares only a buffer that we own. It takes the shape from the array and does not
+    # pack 4-bit types, so the packed bytes go at the start of an array of the full shape.
     proto = numpy_helper.from_array(value)
-    result = ort.OrtValue.ortvalue_from_shape_and_type(value.shape, proto.data_type)
-    if data := proto.raw_data:
-        ctypes.memmove(result.data_ptr(), data, min(len(data), result.tensor_size_in_bytes()))
-    return result
+    packed = np.frombuffer(proto.raw_data, np.uint8)
+    buffer = np.zeros(value.shape, f"u{value.itemsize}")
+    buffer.reshape(-1).view(np.uint8)[: packed.size] = packed
+    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(buffer, proto.data_type)
 
 
 def from_ort_value(value: Any, type: ValueType) -> Value:
