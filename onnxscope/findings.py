@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import PureWindowsPath
 from typing import Any, Literal
 
 from onnxscope.display import (
@@ -15,7 +16,7 @@ from onnxscope.display import (
     jsonable,
     number_text,
 )
-from onnxscope.phrases import Part, Phrase
+from onnxscope.phrases import Part, Phrase, phrase
 
 SCHEMA = 1
 MOST_SOURCES = 3
@@ -39,6 +40,14 @@ Kind = Literal[
 ]
 Severity = Literal["error", "warning"]
 SourceKind = Literal["input", "input_dim", "constant", "node", "declaration"]
+FixKind = Literal["repair", "workaround", "advice"]
+
+UNPROVEN = phrase("nothing shows that its result is right")
+# Version 1 did not record a fix's kind. These of its actions keep the data and its meaning.
+_VERSION_1_REPAIRS = {
+    *("cast", "rename_input", "swap_inputs", "transpose"),
+    *("declare", "exchange_input_names", "set_reshape_target", "stop_dropout"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +104,26 @@ class Frame:
 
 
 @dataclass(frozen=True, slots=True)
+class Location:
+    """A line of the user's code. `code` is its text, where that was recorded."""
+
+    file: str
+    line: int
+    code: str | None = None
+
+    def __str__(self) -> str:
+        place = f"{PureWindowsPath(self.file).name}:{self.line}"  # It splits at either slash.
+        return f"{place}  {self.code}" if self.code else place
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"file": self.file, "line": self.line, "code": self.code}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Location":
+        return cls(data["file"], data["line"], data.get("code"))
+
+
+@dataclass(frozen=True, slots=True)
 class Edit:
     """One change to the inputs or the graph, as data: an action, what it acts on, and how."""
 
@@ -108,21 +137,43 @@ class Edit:
 
 @dataclass(frozen=True, slots=True)
 class Fix:
-    """What to do about a finding. It is `verified` only if it was run, and the fault was gone."""
+    """What to do about a finding. It is `verified` only if it was run, and the fault was gone.
+
+    Its `kind` says how far to trust it. A repair keeps the user's data, and its `outcome` names
+    evidence that the result is right. A workaround ran, at the cost in `loses`. The rest is advice.
+    """
 
     text: str
     verified: bool = False
     edits: tuple[Edit, ...] = ()
     outcome: str | None = None  # What the trial showed, such as "the model runs".
+    kind: FixKind = "advice"
+    loses: str | None = None
+
+    def rows(self) -> list[tuple[str, Text]]:
+        """Its lines in a report."""
+        if self.kind == "repair":
+            return [("repair", [self.text, Span(f"   (✓ tried: {self.outcome})", "good")])]
+        tried = Span(f"   (tried: {self.outcome})" if self.outcome else "", "muted")
+        if self.kind == "advice":
+            return [("fix", [self.text, tried])]
+        caution = Span(self.loses or UNPROVEN, "warning")
+        return [("workaround", [self.text, tried]), ("caution", caution)]
 
     def to_dict(self) -> dict[str, Any]:
         data = {"text": self.text, "verified": self.verified, "outcome": self.outcome}
-        return {**data, "edits": [edit.to_dict() for edit in self.edits]}
+        edits = [edit.to_dict() for edit in self.edits]
+        return {**data, "kind": self.kind, "loses": self.loses, "edits": edits}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Fix":
         edits = tuple(Edit(e["action"], e["target"], e["arguments"]) for e in data.get("edits", ()))
-        return cls(data["text"], data["verified"], edits, data.get("outcome"))
+        fix = cls(data["text"], data["verified"], edits, data.get("outcome"))
+        if "kind" in data or not fix.verified:
+            return replace(fix, kind=data.get("kind", "advice"), loses=data.get("loses"))
+        if edits and all(edit.action in _VERSION_1_REPAIRS for edit in edits):
+            return replace(fix, kind="repair")
+        return replace(fix, kind="workaround", loses=UNPROVEN)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
@@ -132,6 +183,9 @@ class Finding(Displayable):
     `path` lists tensors from the first source to the node. `details` are labelled lines of
     evidence. `related` holds the ids of other nodes that the same fault breaks. Write its
     texts with `phrase`, so that their numbers are in `facts` and can be kept private.
+
+    `module` and `location` are the module and the line of code that made the node, where the file
+    records them. `step` is the call that the fault shows in, among several calls of one model.
     """
 
     kind: Kind
@@ -147,6 +201,9 @@ class Finding(Displayable):
     fix: Fix | None = None
     details: tuple[tuple[str, str], ...] = ()
     related: tuple[str, ...] = ()
+    module: str | None = None
+    location: Location | None = None
+    step: int | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "sources", tuple(self.sources[:MOST_SOURCES]))
@@ -174,7 +231,8 @@ class Finding(Displayable):
             cause=text(self.cause),
             details=tuple((text(label), text(line)) for label, line in self.details),
             sources=tuple(replace(source, note=text(source.note)) for source in self.sources),
-            fix=fix and replace(fix, text=text(fix.text), outcome=text(fix.outcome)),
+            fix=fix
+            and replace(fix, text=text(fix.text), outcome=text(fix.outcome), loses=text(fix.loses)),
         )
 
     def _phrases(self) -> list[Phrase]:
@@ -193,17 +251,18 @@ class Finding(Displayable):
         )
         title: Text = [Span(self.severity, self.severity), "  ", *where, self.message]
         rows: list[tuple[str, Text]] = [("inside", str(frame)) for frame in self.frames]
+        rows += [] if self.step is None else [("step", str(self.step))]
+        # A TorchScript export's node names spell out the module already.
+        if self.module and self.module not in (self.node or "").replace("/", "."):
+            rows.append(("module", self.module))
+        rows += [("line", str(self.location))] if self.location else []
         rows += self.details
         rows += [("" if at else "source", str(source)) for at, source in enumerate(self.sources)]
         if len(self.path) > 1:
             rows.append(("path", _short_path(self.path)))
         if self.cause:
             rows.append(("cause", self.cause))
-        if self.fix:
-            tried = f"   (tried: {self.fix.outcome})" if self.fix.outcome else ""
-            rows.append(
-                ("fix", [self.fix.text, Span(tried, "good" if self.fix.verified else "muted")])
-            )
+        rows += self.fix.rows() if self.fix else []
         return [Heading(title), Fields(rows)]
 
     def to_dict(self) -> dict[str, Any]:
@@ -214,6 +273,9 @@ class Finding(Displayable):
             "op_type": self.op_type,
             "node_id": self.node_id,
             "frames": [frame.to_dict() for frame in self.frames],
+            "module": self.module,
+            "location": self.location.to_dict() if self.location else None,
+            "step": self.step,
             "message": self.message,
             "cause": self.cause,
             "sources": [source.to_dict() for source in self.sources],
@@ -228,7 +290,7 @@ class Finding(Displayable):
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Finding":
         words: dict[str, Any] = {
-            key: data.get(key) for key in ("node", "op_type", "node_id", "cause")
+            key: data.get(key) for key in ("node", "op_type", "node_id", "cause", "module", "step")
         }
         phrases = [Phrase.of(Part(*part) for part in parts) for parts in data.get("phrases", ())]
         by_text: dict[str, str] = {text: text for text in phrases}
@@ -237,6 +299,7 @@ class Finding(Displayable):
             severity=data["severity"],
             message=data["message"],
             **words,
+            location=Location.from_dict(data["location"]) if data.get("location") else None,
             frames=tuple(map(Frame.from_dict, data.get("frames", ()))),
             sources=tuple(map(Source.from_dict, data.get("sources", ()))),
             path=tuple(data.get("path", ())),

@@ -1,7 +1,7 @@
 """Text that knows which of its parts are values, so that they can be read as data, or hidden."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral
 from string import Formatter
 from typing import Any, NamedTuple
@@ -73,6 +73,14 @@ def phrase(template: str, /, **facts: Any) -> Phrase:
         text = number_text(shown) if is_bare_float else format(shown, spec or "")
         parts.append(Part(text, name, value, isinstance(fact, Part)))
     return Phrase.of(parts)
+
+
+def join_phrases(texts: Sequence[Phrase], separator: str, *, most: int | None = None) -> Phrase:
+    """The phrases as one, which keeps their facts. Past `most`, the rest are only counted."""
+    if most is not None and len(texts) > most:
+        more = phrase("and {more:,} more", more=public(len(texts) - most + 1))
+        texts = [*texts[: most - 1], more]
+    return Phrase.of([part for text in texts for part in (Part(separator), *text.parts)][1:])
 
 
 def without_values(text: str, known: Collection[str] = (), *, keep_integers: bool = False) -> str:

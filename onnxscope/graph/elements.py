@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from onnxscope.display import Block, Displayable, Fields, Heading, Span, Text, jsonable
 from onnxscope.errors import NotFoundError
-from onnxscope.findings import Frame, Source
+from onnxscope.findings import Frame, Location, Source
 from onnxscope.graph import scopes
 from onnxscope.graph.address import Address, Iterations
 from onnxscope.graph.io.weights import MissingWeightError, densify, stored_bytes
@@ -166,8 +166,15 @@ class Node(Displayable):
 
     def place(self, iterations: Iterations = ()) -> dict[str, Any]:
         """The fields of a Finding that say where it shows: `Finding(**node.place(), ...)`."""
-        frames = self.frames(iterations)
-        return {"node": self.label, "op_type": self.op_type, "node_id": self.id, "frames": frames}
+        line = self.source_line
+        return {
+            "node": self.label,
+            "op_type": self.op_type,
+            "node_id": self.id,
+            "frames": self.frames(iterations),
+            "module": ".".join(self.scope) or None,
+            "location": line and Location(line.file, line.line, line.code or None),
+        }
 
     def as_source(self, note: str | None = None) -> Source:
         return Source("node", self.label, note=note, id=None if self.id == self.label else self.id)

@@ -118,6 +118,7 @@ class Redactor:
             message=self._message(finding.message, node, dtypes) if is_runtimes else hidden.message,
             sources=tuple(map(self._source, hidden.sources)),
             fix=hidden.fix and replace(hidden.fix, edits=()),
+            location=None,  # Like the model's doc strings, it holds paths and lines of source.
         )
 
     def _source(self, source: Source) -> Source:

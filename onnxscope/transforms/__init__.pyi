@@ -14,6 +14,7 @@ from .extract import lone_node as lone_node
 from .extract import no_nodes as no_nodes
 from .extract import runnable_model as runnable_model
 from .extract import runnable_segment as runnable_segment
+from .losses import data_lost as data_lost
 from .names import with_ids_as_names as with_ids_as_names
 from .names import with_reads_renamed as with_reads_renamed
 from .reshape_targets import ReshapeTarget as ReshapeTarget

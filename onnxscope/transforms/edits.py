@@ -1,7 +1,8 @@
 """The table of actions: every edit that a command emits. docs/reports.md lists them.
 
 To add one, write a function with its name under `on_array`, `on_feeds`, `on_model` or `on_graph`,
-and add it to that list. Its keyword parameters are the edit's arguments.
+and add it to that list. Its keyword parameters are the edit's arguments. An action on the feeds
+also says in `losses.py` what it loses of the user's data.
 """
 
 import itertools

@@ -4,15 +4,16 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from onnxscope.findings import Edit, Fix
+from onnxscope.findings import UNPROVEN, Edit, Fix
 from onnxscope.graph import Graph, is_float
 from onnxscope.runtime import ExecutionError, Options, open_model
 from onnxscope.runtime.ort import AnySession
-from onnxscope.transforms import Feeds, apply_edits
+from onnxscope.transforms import Feeds, apply_edits, data_lost
 from onnxscope.verification.equivalence import Agreement, Outputs, compare_outputs
 
 Check = Callable[[Outputs], Agreement | bool]
 RUNS, NOT_ENOUGH = "the model runs", "that alone is not enough"
+_AGREES = "the outputs match the expected ones"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,9 +31,37 @@ class Evidence:
     def __bool__(self) -> bool:
         return self.ran and (self.check is None or bool(self.check))
 
-    def fix(self, text: str, outcome: str = RUNS, otherwise: str | None = NOT_ENOUGH) -> Fix:
-        """The fix that was tried. Its outcome is `outcome` if it worked, and else `otherwise`."""
-        return Fix(text, bool(self), self.edits, outcome if self else otherwise)
+    def fix(
+        self,
+        text: str,
+        outcome: str = RUNS,
+        otherwise: str | None = NOT_ENOUGH,
+        *,
+        proof: str | None = None,
+        loses: str | None = None,
+    ) -> Fix:
+        """The fix that was tried, with its kind. This is the one place that decides the kind.
+
+        It is a repair if it loses nothing, and either the check compared outputs (an Agreement)
+        or there is a `proof`. Anything else that worked is a workaround.
+
+        Args:
+            text: What the user should do.
+            outcome: What the trial showed, if it worked.
+            otherwise: What it showed if it did not.
+            proof: Evidence beyond "it runs" that the result is right, which the caller has
+                checked: "the model runs, and its declared axes leave one reading". It becomes
+                a repair's outcome.
+            loses: A cost that the edits do not show, or better words for the one that they do.
+        """
+        if not self:
+            return Fix(text, False, self.edits, otherwise)
+        loses = loses or data_lost(self.feeds or {}, self.edits)
+        if not proof and isinstance(self.check, Agreement) and self.check.metrics:
+            proof = _AGREES if outcome == RUNS else outcome
+        if proof and not loses:
+            return Fix(text, True, self.edits, proof, "repair")
+        return Fix(text, True, self.edits, outcome, "workaround", loses or UNPROVEN)
 
 
 class CachedSession:
@@ -79,14 +108,23 @@ class Trials:
             return Evidence(False, None, tuple(edits), self.feeds)
         return Evidence(True, check(outputs) if check else again, tuple(edits), self.feeds)
 
-    def verify(self, fix: Fix, check: Check | None = None, outcome: str = RUNS) -> Fix:
-        """The fix, with what trying it showed."""
-        return self.attempt(fix.edits, check).fix(fix.text, outcome) if fix.edits else fix
+    def verify(
+        self, fix: Fix, check: Check | None = None, outcome: str = RUNS, *, proof: str | None = None
+    ) -> Fix:
+        """The fix, with what trying it showed. `Evidence.fix` says what a `proof` is."""
+        if not fix.edits:
+            return fix
+        return self.attempt(fix.edits, check).fix(fix.text, outcome, proof=proof, loses=fix.loses)
 
     def first_that_works(
-        self, fixes: Iterable[Fix], check: Check | None = None, outcome: str = RUNS
+        self,
+        fixes: Iterable[Fix],
+        check: Check | None = None,
+        outcome: str = RUNS,
+        *,
+        proof: str | None = None,
     ) -> Fix | None:
-        tried = (self.verify(fix, check, outcome) for fix in fixes)
+        tried = (self.verify(fix, check, outcome, proof=proof) for fix in fixes)
         return next((fix for fix in tried if fix.verified), None)
 
     @cached_property
