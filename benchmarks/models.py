@@ -16,6 +16,8 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "onnx
 def model_path(name: str) -> Path:
     if name in EXPORTS:
         return export_path(name)
+    if name.startswith("resnet18"):
+        return resnet18_folder() / f"{name}.onnx"
     if name != "llama80":
         return downloads.full_size_path(name)
     path = _cached("llama80.onnx")
@@ -27,11 +29,21 @@ def model_path(name: str) -> Path:
 def inputs_path(name: str, which: str = "inputs") -> Path:
     if name in EXPORTS:
         return FIXTURES / "models" / f"{name}.{which}.npz"
+    if name.startswith("resnet18"):
+        return resnet18_folder() / f"resnet18.{which}.npz"
     if name == "llama80":
         return inputs_path("gpt2", which)  # The same two inputs, and the same vocabulary.
     path = _cached(f"{name}.{which}.npz")
     np.savez(path, **downloads.full_size_inputs(name, which))
     return path
+
+
+def resnet18_folder() -> Path:
+    """The files that `export_resnet18` writes."""
+    folder = _cached("resnet18")
+    if not (folder / "resnet18_unnormalized.onnx").exists():  # It is written last.
+        subprocess.run([sys.executable, "-m", "benchmarks.export_resnet18", folder], check=True)
+    return folder
 
 
 def minilm_inputs_path(batch: int, length: int) -> Path:
