@@ -16,6 +16,11 @@ from .metrics import magnitude_of as magnitude_of
 from .metrics import measure as measure
 from .metrics import metric_fields as metric_fields
 from .metrics import sum_of_products as sum_of_products
+from .tasks import Task as Task
+from .tasks import TaskFigures as TaskFigures
+from .tasks import merged_figures as merged_figures
+from .tasks import task_figures as task_figures
+from .tasks import task_of as task_of
 from .tolerances import EXACT as EXACT
 from .tolerances import FLOAT32 as FLOAT32
 from .tolerances import OPTIMIZED as OPTIMIZED
