@@ -5,15 +5,22 @@ import { ancestors, homeOf, isTerminal, splitAddress } from "./model.js";
 import { Notices } from "./panels/notices.js";
 import { Values } from "./values/client.js";
 
-/** Things that features add. An entry with a lower `order` comes first; the default is 50. */
+/**
+ * Things that features add. An entry with a lower `order` comes first; the default is 50.
+ * @template {Entry} Added
+ */
 class Registry {
+  /** @type {Added[]} */
   entries = [];
 
   constructor(changed) {
     this.refresh = changed;
   }
 
-  /** Adds an entry, in place of any with the same `id`. */
+  /**
+   * Adds an entry, in place of any with the same `id`.
+   * @param {Added} entry
+   */
   add(entry) {
     const others = this.entries.filter((other) => !entry.id || other.id !== entry.id);
     this.entries = [...others, entry].sort((a, b) => (a.order ?? 50) - (b.order ?? 50));
@@ -29,24 +36,30 @@ class Registry {
 export class App {
   #listeners = new Map();
   #queued = new Set();
-  /** @type {{id: string, item?: any, tensor?: any, at: string} | null} */
+  /** @type {Selected | null} */
   selection = null;
-  /** @type {{items: Set<any>, tensors: Set<any>, tone: string, label: string, isReach?: boolean} | null} */
+  /** @type {Lit | null} */
   lit = null;
-  /** @type {any} */
+  /** @type {State} */
   state = null;
   overlayId = "op";
   isDark = false;
   /** What clicking a cell of a value does, if a feature listens for "cell". */
   cellHint = "";
-  /** @type {any} The graph view and the panels, once they are mounted. */
+  /** @type {Promise<any> | null} */
+  plotlyLoading = null;
+  /** @type {import("./graph/view.js").GraphView} The graph view and the panels, once they are mounted. */
   graph;
-  /** @type {any} */
+  /** @type {import("./panels/drawer.js").Drawer} */
   drawer;
-  /** @type {any} */
+  /** @type {import("./values/panel.js").ValuePanel} */
   valuePanel;
 
-  /** @param {import("./model.js").Model} model */
+  /**
+   * @param {HTMLElement} element
+   * @param {Host} host
+   * @param {Model} model
+   */
   constructor(element, host, model) {
     this.element = element;
     this.host = host;
@@ -55,29 +68,47 @@ export class App {
     this.live = host.live;
     this.notices = new Notices();
     this.values = new Values(this);
+    /** @type {(event: AppEvent) => Registry<any>} */
     const registry = (event) => new Registry(() => this.emitSoon(event));
+    /** @type {Registry<Overlay>} */
     this.overlays = registry("overlays");
+    /** @type {Registry<Registries["edgeLabels"]>} */
     this.edgeLabels = registry("labels");
+    /** @type {Registry<Registries["toolbar"]>} */
     this.toolbar = registry("toolbar");
+    /** @type {Registry<Registries["exports"]>} */
     this.exports = registry("toolbar");
+    /** @type {Registry<Registries["sidebar"]>} */
     this.sidebar = registry("sidebar");
+    /** @type {Registry<Registries["findingActions"]>} */
     this.findingActions = registry("sidebar");
+    /** @type {Registry<Registries["details"]>} */
     this.details = registry("details");
+    /** @type {Registry<Registries["tensorRows"]>} */
     this.tensorRows = registry("details");
+    /** @type {Registry<Registries["valueViews"]>} */
     this.valueViews = registry("valueViews");
   }
 
+  /**
+   * @template {string} Text
+   * @param {Text & AppEvents<Text>} events
+   */
   on(events, listener) {
     for (const event of events.split(" ")) {
       this.#listeners.set(event, [...(this.#listeners.get(event) ?? []), listener]);
     }
   }
 
-  emit(event, detail) {
+  /** @param {AppEvent} event */
+  emit(event, detail = undefined) {
     for (const listener of this.#listeners.get(event) ?? []) this.attempt(() => listener(detail));
   }
 
-  /** Emits once, however often it is called in this turn. */
+  /**
+   * Emits once, however often it is called in this turn.
+   * @param {AppEvent} event
+   */
   emitSoon(event) {
     if (this.#queued.has(event)) return;
     this.#queued.add(event);
@@ -96,6 +127,7 @@ export class App {
     }
   }
 
+  /** @param {State} state */
   setState(state) {
     this.state = state;
     const { run } = state;
@@ -138,7 +170,7 @@ export class App {
   /**
    * Lights a path, or with null puts it out. `tensors` are addresses, and `nodes` are ids; the
    * node that makes each tensor is lit too. The view opens on `focus`, a node id, or on the end.
-   * @param {{tensors?: string[], nodes?: string[], focus?: string, tone?: string, label?: string} | null} path
+   * @param {{tensors?: string[], nodes?: string[], focus?: string, tone?: Tone, label?: string} | null} path
    */
   light(path) {
     if (!path) return this.setLit(null);
@@ -173,6 +205,7 @@ export class App {
     });
   }
 
+  /** @param {Lit | null} lit */
   setLit(lit) {
     this.lit = lit;
     this.emit("lit");

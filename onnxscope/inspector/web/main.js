@@ -53,6 +53,7 @@ export async function mount(parent, source) {
   };
 }
 
+/** @param {App} app */
 async function startFeature(app, name, loadFeature) {
   const module = await loadFeature(name);
   module?.default(app, {

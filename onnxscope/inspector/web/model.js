@@ -2,40 +2,6 @@
 
 import { product } from "./format.js";
 
-/**
- * @typedef {object} Type
- * @property {string | null} dtype
- * @property {Array<number | string | null> | null} shape
- * @property {string} text
- * @property {string} [kind] Set for a sequence, a map or an optional.
- *
- * @typedef {object} Tensor
- * @property {string} id
- * @property {"input" | "initializer" | "constant" | "computed" | "missing"} kind
- * @property {boolean} isStored
- * @property {Type} [declared]
- * @property {Type} [observed]
- * @property {string} [text] The value of a very small constant.
- * @property {string} [constantNode]
- * @property {Item[]} writers
- * @property {Item[]} readers
- *
- * @typedef {object} Item
- * @property {"op" | "input" | "output" | "module" | "repeat" | "group" | "body"} kind
- * @property {string} id
- * @property {string} [label]
- * @property {number} number Its place in preorder. Those inside it follow, up to `end`.
- * @property {number} end
- * @property {Item | null} parent
- * @property {Item[]} children
- * @property {Array<Tensor | undefined>} reads By operand; an omitted one is undefined.
- * @property {Array<Tensor | undefined>} writes
- * @property {number} opCount
- * @property {any} [op] Its type, operand names and attributes.
- * @property {any} [line]
- * @property {boolean} [isShapeArithmetic]
- */
-
 export class Model {
   constructor(structure) {
     this.name = structure.name;
@@ -65,6 +31,7 @@ export class Model {
     }
   }
 
+  /** @param {Tensor & {type?: number}} tensor */
   #indexTensor(tensor, { types }) {
     tensor.declared = types[tensor.type];
     tensor.isStored = tensor.kind === "initializer" || tensor.kind === "constant";
@@ -74,6 +41,7 @@ export class Model {
     if (tensor.constantNode) this.constantsByNode.set(tensor.constantNode, tensor);
   }
 
+  /** @param {any} item As it was sent, with numbers where an Item has objects. */
   #indexItem(item, number, { ops, lines }) {
     item.number = number;
     item.end = number + 1;
@@ -100,11 +68,15 @@ export class Model {
     return this.tensorsById.get(address) ?? this.tensorsById.get(splitAddress(address).id);
   }
 
-  /** An item and all inside it. */
+  /**
+   * An item and all inside it.
+   * @param {Item} item
+   */
   within(item) {
     return this.items.slice(item.number, item.end);
   }
 
+  /** @param {Item} item */
   parameterCount(item) {
     const weights = new Set();
     for (const inner of this.within(item)) {
@@ -137,6 +109,7 @@ export function splitAddress(address) {
   return match ? { id: match[1], at: match[2] } : { id: address, at: "" };
 }
 
+/** @param {Item} item */
 export function isTerminal(item) {
   return item.kind === "input" || item.kind === "output";
 }
@@ -145,27 +118,40 @@ export function contains(outer, inner) {
   return outer.number <= inner.number && inner.number < outer.end;
 }
 
-/** The boxes around an item, outermost first. */
+/**
+ * The boxes around an item, outermost first.
+ * @param {Item} item
+ */
 export function ancestors(item) {
   return item.parent ? [...ancestors(item.parent), item.parent] : [];
 }
 
-/** The item that stands for a tensor: its node, its input, or a constant's first reader. */
+/**
+ * The item that stands for a tensor: its node, its input, or a constant's first reader.
+ * @param {Tensor} tensor
+ */
 export function homeOf(tensor) {
   return tensor.writers[0] ?? tensor.readers[0];
 }
 
-/** How many Loop and Scan nodes an item is inside. */
+/**
+ * How many Loop and Scan nodes an item is inside.
+ * @param {Item} item
+ */
 export function loopDepth(item) {
   return ancestors(item).filter((outer) => ["Loop", "Scan"].includes(outer.op?.type)).length;
 }
 
-/** A tensor's address, seen from a node in the iterations `at`, such as `"@4,0"`. */
+/**
+ * A tensor's address, seen from a node in the iterations `at`, such as `"@4,0"`.
+ * @param {Tensor} tensor
+ */
 export function addressOf(tensor, at) {
   const depth = at && !tensor.isStored && tensor.writers[0] ? loopDepth(tensor.writers[0]) : 0;
   return depth ? tensor.id + at.split(",").slice(0, depth).join(",") : tensor.id;
 }
 
+/** @param {Item} item */
 export function titleOf(item) {
   return item.kind === "op" ? item.op.type : item.label;
 }

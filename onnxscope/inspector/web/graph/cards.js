@@ -9,6 +9,10 @@ export const ROW = 16;
 const WIDEST_TEXT = 190;
 const MOST_ROWS = 5;
 
+/**
+ * @param {Item} item
+ * @param {Scene} scene
+ */
 export function cardOf(item, scene) {
   const title = fitted(
     titleOf(item),
@@ -32,6 +36,10 @@ export function cardOf(item, scene) {
   return { title, note, rows, width, height: HEADER + (rows.length ? rows.length * ROW + 6 : 0) };
 }
 
+/**
+ * @param {Item} item
+ * @param {Model} model
+ */
 export function captionOf(item, model) {
   if (item.children.every(isTerminal)) return count(item.children.length, "tensor");
   item.caption ??= [count(item.opCount - (item.op ? 1 : 0), "node"), model.parameterCount(item)]
@@ -44,7 +52,11 @@ export function captionOf(item, model) {
 // Similar layers then get the same widths, and so share a layout.
 const roundUp = (width) => Math.ceil(width / 8) * 8;
 
-/** The operands that have no edge: constants, weights, and the results of hidden nodes. */
+/**
+ * The operands that have no edge: constants, weights, and the results of hidden nodes.
+ * @param {Item} item
+ * @param {Scene} scene
+ */
 function operandRows(item, scene) {
   const rows = [];
   for (const [at, tensor] of item.reads.entries()) {
@@ -59,6 +71,7 @@ function operandRows(item, scene) {
   ];
 }
 
+/** @param {Tensor} tensor */
 function operandText(tensor) {
   if (tensor.kind === "missing") return "missing";
   if (!tensor.isStored) return "computed";

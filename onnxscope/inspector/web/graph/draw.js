@@ -12,7 +12,7 @@ const RADIUS = 6;
 
 /** The drawing of a scene: its `element`, and its parts, with positions in the whole graph. */
 export class Drawing {
-  /** @type {Map<any, {element: any, x: number, y: number, width: number, height: number, isOpen: boolean}>} */
+  /** @type {Map<Item, {element: any, x: number, y: number, width: number, height: number, isOpen: boolean}>} */
   items = new Map();
   wires = [];
   labels = [];
@@ -20,6 +20,7 @@ export class Drawing {
   /** What a click on an element selects. */
   targets = new WeakMap();
 
+  /** @param {Scene} scene */
   constructor(scene) {
     this.scene = scene;
     const layout = layoutOf(scene.model.root, scene);
@@ -154,6 +155,7 @@ export class Drawing {
     ];
   }
 
+  /** @param {Item} item */
   #closed(item, card) {
     const { width, height } = card;
     const sheet = (inset) =>

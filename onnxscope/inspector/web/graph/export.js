@@ -7,6 +7,7 @@ const OTHERS = ["stroke-width", "stroke-dasharray", "opacity", "paint-order", "s
 const OF_TEXT = ["font-family", "font-size", "font-weight", "font-style", "text-anchor"];
 const MARGIN = 24;
 
+/** @param {Drawing} drawing */
 export function svgText(drawing, background) {
   const copy = drawing.element.cloneNode(true);
   const copies = [...copy.querySelectorAll("*")];

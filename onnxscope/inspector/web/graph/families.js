@@ -27,7 +27,12 @@ export function familyOf(op) {
   return op.family;
 }
 
-/** The share of each family among the visible kinds of op inside a box, the largest first. */
+/**
+ * The share of each family among the visible kinds of op inside a box, the largest first.
+ * @param {Model} model
+ * @param {Item} item
+ * @returns {Item["shares"]}
+ */
 export function familyShares(model, item) {
   const counts = new Map();
   const ops = model.within(item).filter((inner) => inner.op && !inner.isShapeArithmetic);

@@ -15,12 +15,16 @@ const STUB_LENGTH = 17;
 
 const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
 
-/** Positions are relative to the box's top left corner. */
+/**
+ * Positions are relative to the box's top left corner.
+ * @param {Scene} scene
+ */
 export function layoutOf(box, scene) {
   if (!scene.layouts.has(box)) scene.layouts.set(box, compute(box, scene));
   return scene.layouts.get(box);
 }
 
+/** @param {Scene} scene */
 function compute(box, scene) {
   const level = scene.level(box);
   rank(level);
@@ -74,6 +78,7 @@ function center(vertices, links, headingWidth, padding) {
 
 /** One wire for each link; or for each tensor, where an end is open and has a port for it. */
 function wiresOf(links) {
+  /** @param {Tensor} tensor */
   const portX = (vertex, tensor) => {
     const port = vertex.inside?.ports.get(tensor);
     return port && vertex.x - vertex.width / 2 + port.x;
@@ -84,6 +89,7 @@ function wiresOf(links) {
     return vertex.x + clamp((x - vertex.x) / (vertex.inside ? 1 : 4), -reach, reach);
   };
   const wires = links.flatMap(({ from, to, tensors, lanes }) => {
+    /** @param {Tensor} tensor */
     const hasPort = (tensor) =>
       portX(from, tensor) !== undefined || portX(to, tensor) !== undefined;
     const bundles = [

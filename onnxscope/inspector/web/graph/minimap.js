@@ -29,6 +29,7 @@ export class Minimap {
     this.element.addEventListener("pointermove", jump);
   }
 
+  /** @param {Drawing} drawing */
   draw(drawing) {
     const { width, height } = drawing;
     const scale = Math.min(LARGEST.width / width, LARGEST.height / height);

@@ -6,21 +6,13 @@ import { ancestors, homeOf } from "../model.js";
 const TONES = ["muted", "good", "accent", "warning", "error"];
 const LOG_DECADES = 6;
 
-/**
- * @typedef {object} Overlay
- * @property {string} id
- * @property {string} [label] Its name in the colour menu. Without one, its marks always show.
- * @property {Record<string, {value?: number, tone?: string, badge?: string}>} nodes By node id.
- * @property {"sum" | "max"} [rollup] How a module's value follows from those of its nodes.
- * @property {"linear" | "log"} [scale]
- * @property {[number, number]} [domain] The values of the palest and the strongest colour.
- * @property {(value: number) => string} [format]
- * @property {() => any} [onChoose] Called when the user picks it, to fetch its data.
- */
-
 const rolledUp = new WeakMap();
 
-/** Each item's mark. A box has its nodes' worst tone, and the count of their badges. */
+/**
+ * Each item's mark. A box has its nodes' worst tone, and the count of their badges.
+ * @param {Overlay} overlay
+ * @param {Model} model
+ */
 export function marksOf(overlay, model) {
   if (rolledUp.has(overlay)) return rolledUp.get(overlay);
   const marks = new Map();
@@ -45,17 +37,25 @@ export function marksOf(overlay, model) {
   return marks;
 }
 
+/**
+ * @param {Overlay} overlay
+ * @param {Item} item
+ */
 export function badgeOf(overlay, mark, item) {
   if (mark.badge && !item.children.length) return mark.badge;
   if (mark.value !== undefined) return formatOf(overlay)(mark.value);
   return mark.count > 1 ? String(mark.count) : mark.badge;
 }
 
+/** @param {Overlay} overlay */
 export function formatOf(overlay) {
   return overlay.format ?? ((value) => numberText(value, 2));
 }
 
-/** A scale over the values in view: its `low` and `high` ends, and `heat` from 0 to 1. */
+/**
+ * A scale over the values in view: its `low` and `high` ends, and `heat` from 0 to 1.
+ * @param {Overlay} overlay
+ */
 export function scaleOf(overlay, values) {
   const isLog = overlay.scale === "log";
   const finite = values.filter((value) => Number.isFinite(value) && (!isLog || value > 0));

@@ -10,13 +10,17 @@ const FEWEST_BOXES = 3;
 
 /** Opening one of several numbered layers would make it look unlike the others. */
 function hasTwin(box) {
+  /** @param {Item} item */
   const stem = (item) => item.label?.replace(/\d+$/, "");
   return box.parent.children.some(
     (other) => other !== box && other.kind === box.kind && stem(other) === stem(box),
   );
 }
 
-/** Opens the largest boxes, for as long as the graph stays within `room`. */
+/**
+ * Opens the largest boxes, for as long as the graph stays within `room`.
+ * @param {Scene} scene
+ */
 function openWhatFits(scene, room) {
   const { root } = scene.model;
   const waiting = scene.visibleChildren(root);
@@ -39,7 +43,10 @@ function openWhatFits(scene, room) {
   }
 }
 
-/** The boxes that are drawn closed inside this one. */
+/**
+ * The boxes that are drawn closed inside this one.
+ * @param {Scene} scene
+ */
 function closedBoxes(box, scene) {
   return scene
     .visibleChildren(box)
@@ -47,7 +54,10 @@ function closedBoxes(box, scene) {
     .flatMap((child) => (scene.open.has(child) ? closedBoxes(child, scene) : [child]));
 }
 
-/** An encoder and a decoder alone say too little: show their parts, even if that must be panned. */
+/**
+ * An encoder and a decoder alone say too little: show their parts, even if that must be panned.
+ * @param {Scene} scene
+ */
 function openHalves(scene, room) {
   const { root } = scene.model;
   const boxes = closedBoxes(root, scene);
@@ -61,6 +71,7 @@ function openHalves(scene, room) {
   }
 }
 
+/** @param {Scene} scene */
 export function openOverview(scene, room) {
   openWhatFits(scene, room);
   openHalves(scene, { width: room.width * 1.25 });

@@ -13,6 +13,10 @@ function withAncestors(items) {
   return all;
 }
 
+/**
+ * @param {App} app
+ * @param {Drawing} drawing
+ */
 export function paintSelection(app, drawing) {
   const { item, tensor } = app.selection ?? {};
   const holders = new Set(app.selectedItem ? ancestors(app.selectedItem) : []);
@@ -30,6 +34,10 @@ export function paintSelection(app, drawing) {
   }
 }
 
+/**
+ * @param {App} app
+ * @param {Drawing} drawing
+ */
 export function paintLit(app, drawing) {
   const { lit } = app;
   const items = withAncestors(lit?.items ?? []);
@@ -48,11 +56,17 @@ export function paintLit(app, drawing) {
   }
 }
 
+/**
+ * @param {App} app
+ * @param {Drawing} drawing
+ */
 export function paintRun(app, drawing) {
   const { model } = app;
   const { run } = app.state;
   const skipped = new Set(run?.notRun);
+  /** @param {Tensor} tensor */
   const hasNoValue = (tensor) => Boolean(run) && !tensor.isStored && !tensor.observed;
+  /** @param {Item} item */
   const isIdle = (item) => {
     if (isTerminal(item)) return hasNoValue(model.tensorsById.get(item.id));
     if (item.op || !item.opCount) return skipped.has(item.id);
@@ -68,7 +82,11 @@ export function paintRun(app, drawing) {
   }
 }
 
-/** Returns the scale of the overlay that colours the graph, for its legend. */
+/**
+ * Returns the scale of the overlay that colours the graph, for its legend.
+ * @param {App} app
+ * @param {Drawing} drawing
+ */
 export function paintOverlays(app, drawing) {
   const chosen = app.overlays.entries.find((overlay) => overlay.id === app.overlayId);
   const shown = [
@@ -113,7 +131,11 @@ export function paintOverlays(app, drawing) {
   return chosen && { overlay: chosen, ...scale };
 }
 
-/** A feature's label for a tensor, or else its observed or declared type. */
+/**
+ * A feature's label for a tensor, or else its observed or declared type.
+ * @param {App} app
+ * @param {Tensor} tensor
+ */
 export function labelOf(app, tensor) {
   for (const entry of app.edgeLabels.entries) {
     const label = app.attempt(() => entry.label(tensor));
@@ -122,6 +144,10 @@ export function labelOf(app, tensor) {
   return { text: briefType(tensor.observed ?? tensor.declared) };
 }
 
+/**
+ * @param {App} app
+ * @param {Drawing} drawing
+ */
 export function paintLabels(app, drawing) {
   for (const { element, tensors, room } of drawing.labels) {
     const label =

@@ -3,6 +3,7 @@
 import { ancestors, contains } from "../model.js";
 
 export class Scene {
+  /** @type {Set<Item>} */
   open = new Set();
   hidesShapeArithmetic = true;
   /** Shape arithmetic that is shown anyway, because it was selected or lit. */
@@ -11,16 +12,18 @@ export class Scene {
   /** Each open box's layout, until something in it changes. */
   layouts = new Map();
 
-  /** @param {import("../model.js").Model} model */
+  /** @param {Model} model */
   constructor(model) {
     this.model = model;
     this.open.add(model.root);
   }
 
+  /** @param {Item} item */
   isHidden(item) {
     return this.hidesShapeArithmetic && item.isShapeArithmetic && !this.#pinned.has(item);
   }
 
+  /** @param {Item} item */
   setOpen(item, isOpen) {
     if (!item.parent || !item.children.length || this.open.has(item) === isOpen) return;
     if (isOpen) this.open.add(item);
@@ -42,7 +45,10 @@ export class Scene {
     if (hidden.length) this.#forget();
   }
 
-  /** Opens all around an item. Hidden shape arithmetic comes with the rest of its calculation. */
+  /**
+   * Opens all around an item. Hidden shape arithmetic comes with the rest of its calculation.
+   * @param {Item} item
+   */
   expose(item) {
     if (this.isHidden(item)) {
       for (const [out, next] of [
@@ -60,11 +66,15 @@ export class Scene {
     for (const outer of ancestors(item)) this.setOpen(outer, true);
   }
 
+  /** @param {Item} item */
   visibleChildren(item) {
     return item.children.filter((child) => !this.isHidden(child));
   }
 
-  /** The tensors that enter an item from outside it, and those that leave it. */
+  /**
+   * The tensors that enter an item from outside it, and those that leave it.
+   * @param {Item} item
+   */
   boundary(item) {
     if (this.#boundaries.has(item)) return this.#boundaries.get(item);
     const isOutside = (other) => !contains(item, other) && !this.isHidden(other);
@@ -90,6 +100,7 @@ export class Scene {
     const writers = new Map();
     const links = new Map();
     const add = (vertex) => vertices[vertices.push({ ...vertex, number: vertices.length }) - 1];
+    /** @param {Tensor} tensor */
     const connect = (tensor, to) => {
       if (!writers.has(tensor) && own.reads.has(tensor))
         writers.set(tensor, [add({ port: "in", tensor })]);

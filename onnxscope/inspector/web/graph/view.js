@@ -39,6 +39,7 @@ export class GraphView {
   #drawing = null;
   #legend = null;
 
+  /** @param {App} app */
   constructor(app) {
     this.app = app;
     this.scene = new Scene(app.model);
@@ -102,7 +103,10 @@ export class GraphView {
     this.#frame(() => this.viewport.fit(this.#whole()));
   }
 
-  /** Opens or closes a box, and keeps its top where it is on the screen. */
+  /**
+   * Opens or closes a box, and keeps its top where it is on the screen.
+   * @param {Item} item
+   */
   toggle(item) {
     if (!item.children.length || !item.parent) return;
     const before = this.drawing.items.get(item);
@@ -131,7 +135,10 @@ export class GraphView {
     this.#holdStill(anchor, before);
   }
 
-  /** Opens all around an item, and brings it into view. */
+  /**
+   * Opens all around an item, and brings it into view.
+   * @param {Item} item
+   */
   reveal(item) {
     if (!item.parent) return this.fit();
     const wasDrawn = this.#drawing?.items.has(item);
@@ -157,7 +164,10 @@ export class GraphView {
     this.app.download(`${this.app.model.name.replace(/\.onnx$/, "")}.svg`, text, "image/svg+xml");
   }
 
-  /** The drawn item that stands for one which may be inside a closed box. */
+  /**
+   * The drawn item that stands for one which may be inside a closed box.
+   * @param {Item} item
+   */
   drawnAs(item) {
     return [...ancestors(item), item].findLast((holder) => this.drawing.items.has(holder));
   }
@@ -208,6 +218,7 @@ export class GraphView {
     return steady.sort((a, b) => distance(a) - distance(b))[0]?.[0];
   }
 
+  /** @param {Item} item */
   #holdStill(item, before) {
     const after = this.drawing.items.get(item);
     if (!before || !after) return;

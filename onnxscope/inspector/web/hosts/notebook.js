@@ -30,6 +30,7 @@ export class NotebookHost {
     return this.widget.get("selection");
   }
 
+  /** @param {App} app */
   connect(app) {
     this.#app = app;
     const resize = () =>
@@ -62,6 +63,7 @@ export class NotebookHost {
     for (const { timer } of this.#pending.values()) clearTimeout(timer);
   }
 
+  /** @param {string} feature */
   request(feature, method, args) {
     const id = `${this.#prefix}-${this.#sent++}`;
     return new Promise((resolve, reject) => {

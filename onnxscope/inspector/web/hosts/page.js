@@ -26,6 +26,7 @@ export class PageHost {
 
   disconnect() {}
 
+  /** @param {string} feature */
   async request(feature, method, args) {
     if (feature === "values" && method === "plotly") return this.#later("plotly", "arrayBuffer");
     if (feature === "values" && method !== "iterations") return this.#value(method, args);

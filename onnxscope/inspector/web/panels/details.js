@@ -23,6 +23,7 @@ const BOXES = {
   body: "Body",
 };
 
+/** @param {App} app */
 export function detailsPanel(app) {
   const element = h("div.details-panel");
   let shown;
@@ -77,6 +78,7 @@ function header(title, kind, id, ...rest) {
 
 const tag = (text, tone) => h("span.tag", { "data-tone": tone }, text);
 
+/** @param {App} app */
 function reachButtons(app, ...others) {
   const button = (direction, name, text) =>
     h(
@@ -102,6 +104,7 @@ function listed(entries, render) {
   return [entries.slice(0, MOST_LISTED).map(render), rest.length > 0 && more];
 }
 
+/** @param {App} app */
 function operands(app, tensors, roles = [], at = "") {
   const present = [...tensors]
     .map((tensor, position) => ({ tensor, role: roles[position] }))
@@ -109,12 +112,20 @@ function operands(app, tensors, roles = [], at = "") {
   return listed(present, ({ tensor, role }) => operandCard(app, tensor, { role, at }));
 }
 
+/**
+ * @param {App} app
+ * @param {Item} item
+ */
 function expandButton(app, item) {
   const [name, title] = app.graph.scene.open.has(item) ? ["minus", "Collapse"] : ["plus", "Expand"];
   const properties = { title, "aria-label": title, onclick: () => app.graph.toggle(item) };
   return item.children.length > 0 && h("button.plain", properties, icon(name));
 }
 
+/**
+ * @param {App} app
+ * @param {Partial<Selected>} selection
+ */
 function aboutNode(app, { item, at }) {
   const { op, line } = item;
   const { run } = app.state;
@@ -150,6 +161,10 @@ function aboutNode(app, { item, at }) {
   ];
 }
 
+/**
+ * @param {App} app
+ * @param {Partial<Selected>} selection
+ */
 function aboutTensor(app, { tensor, at }) {
   const nodes = (items) => {
     const ops = items.filter((item) => item.op);
@@ -180,6 +195,10 @@ function aboutTensor(app, { tensor, at }) {
   ];
 }
 
+/**
+ * @param {App} app
+ * @param {Partial<Selected>} selection
+ */
 function aboutBox(app, { item }) {
   const { reads, writes } = app.graph.scene.boundary(item);
   const caption = h("p.muted", {}, `${BOXES[item.kind]} · ${captionOf(item, app.model)}`);
@@ -197,6 +216,7 @@ function aboutBox(app, { item }) {
   ];
 }
 
+/** @param {App} app */
 function aboutModel(app) {
   const { model } = app;
   const ends = (kind) => {
@@ -221,6 +241,7 @@ function aboutModel(app) {
   ];
 }
 
+/** @param {Item} item */
 function isOutermost(item) {
   return (
     !item.parent.parent ||
@@ -228,6 +249,7 @@ function isOutermost(item) {
   );
 }
 
+/** @param {App} app */
 function opCounts(app, box) {
   const counts = new Map();
   for (const { op } of app.model.within(box).filter((item) => item.op)) {

@@ -10,6 +10,7 @@ export class Drawer {
   /** The `id` of what it shows, or null while it is closed. */
   id = null;
 
+  /** @param {App} app */
   constructor(app) {
     this.app = app;
     const grip = h("div.grip", {

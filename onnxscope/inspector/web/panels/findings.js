@@ -10,6 +10,7 @@ const FIRST_LISTED = 20;
 /** The finding that is open in each inspector, as its JSON: a new state has new objects. */
 const opened = new WeakMap();
 
+/** @param {App} app */
 export function addFindings(app) {
   let listed = FIRST_LISTED;
   const showMore = () => {
@@ -46,6 +47,7 @@ function allClear() {
   return h("p.all-clear", {}, icon("check"), "The model ran to its end.");
 }
 
+/** @param {App} app */
 function findingMarks(app) {
   const failed = new Set(app.state.run?.failed);
   const marks = new Map();
@@ -62,13 +64,20 @@ function findingMarks(app) {
 
 const idOf = (source) => source.id ?? source.name;
 
-/** The iterations in which a finding shows, as the end of an address. */
+/**
+ * The iterations in which a finding shows, as the end of an address.
+ * @param {Finding} finding
+ */
 function iterationsOf(finding) {
   const iterations = finding.frames.map((frame) => frame.iteration).filter((at) => at !== null);
   return iterations.length ? `@${iterations.join(",")}` : "";
 }
 
-/** Opens a finding in the list, selects its node, and lights the path from its sources. */
+/**
+ * Opens a finding in the list, selects its node, and lights the path from its sources.
+ * @param {App} app
+ * @param {Finding} finding
+ */
 export function showFinding(app, finding) {
   opened.set(app, JSON.stringify(finding));
   const { model } = app;
@@ -83,6 +92,10 @@ export function showFinding(app, finding) {
   app.sidebar.refresh();
 }
 
+/**
+ * @param {App} app
+ * @param {Finding} finding
+ */
 function findingCard(app, finding) {
   const isOpen = opened.get(app) === JSON.stringify(finding);
   const where =
@@ -107,6 +120,10 @@ function findingCard(app, finding) {
   );
 }
 
+/**
+ * @param {App} app
+ * @param {Finding} finding
+ */
 function findingBody(app, finding) {
   const { fix, frames, related } = finding;
   const part = (title, content) =>
@@ -146,6 +163,7 @@ function findingBody(app, finding) {
   );
 }
 
+/** @param {App} app */
 function linkList(app, title, noun, ids) {
   if (!ids.length) return null;
   const summary = h("summary", {}, icon("chevron"), `${title}: ${count(ids.length, noun)}`);
@@ -157,7 +175,11 @@ function linkList(app, title, noun, ids) {
   );
 }
 
-/** A source that is one element opens the values at that element. */
+/**
+ * A source that is one element opens the values at that element.
+ * @param {App} app
+ * @param {Finding} finding
+ */
 function sourceButton(app, finding, source) {
   const id = idOf(source);
   const onclick = () => {

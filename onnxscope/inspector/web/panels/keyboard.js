@@ -16,13 +16,13 @@ export const KEYS = [
   ["Esc", "Clear the path, then the selection"],
 ];
 
+/** @param {App} app */
 export function listenToKeys(app) {
   const { graph } = app;
   const selected = () => app.selectedItem && graph.drawnAs(app.selectedItem);
+  /** @param {(from: Item) => Item | undefined} find */
   const move = (find) => {
-    const next = selected()
-      ? find(graph, selected())
-      : graph.scene.visibleChildren(app.model.root)[0];
+    const next = selected() ? find(selected()) : graph.scene.visibleChildren(app.model.root)[0];
     if (next) app.select(next);
   };
   const showValues = () => {
@@ -31,12 +31,12 @@ export function listenToKeys(app) {
   };
   const actions = {
     "/": () => app.emit("search"),
-    arrowup: () => move((...from) => neighbor(...from, "reads", "writers")),
-    arrowdown: () => move((...from) => neighbor(...from, "writes", "readers")),
-    arrowleft: () => move((...from) => across(...from, -1)),
-    arrowright: () => move((...from) => across(...from, 1)),
+    arrowup: () => move((item) => neighbor(graph, item, "reads", "writers")),
+    arrowdown: () => move((item) => neighbor(graph, item, "writes", "readers")),
+    arrowleft: () => move((item) => across(graph, item, -1)),
+    arrowright: () => move((item) => across(graph, item, 1)),
     enter: () => selected() && graph.toggle(selected()),
-    backspace: () => move((_, item) => item.parent.parent && item.parent),
+    backspace: () => move((item) => item.parent.parent && item.parent),
     escape: () => (app.lit ? app.light(null) : app.select(null)),
     v: showValues,
     u: () => app.lightReach("upstream"),
@@ -49,7 +49,7 @@ export function listenToKeys(app) {
     "-": () => graph.viewport.zoomBy(0.8),
   };
   // A page has nothing else that keys could be meant for.
-  (app.live ? app.element : document).addEventListener("keydown", (event) => {
+  (app.live ? app.element : document).addEventListener("keydown", (/** @type {any} */ event) => {
     const key = event.key?.toLowerCase();
     if (event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(actions, key)) return;
     if (event.target.matches("input, select, textarea")) return;
@@ -62,7 +62,10 @@ export function listenToKeys(app) {
 
 const middle = (box) => box.x + box.width / 2;
 
-/** The nearest drawn item at the other end of one of an item's edges. */
+/**
+ * The nearest drawn item at the other end of one of an item's edges.
+ * @param {Item} item
+ */
 function neighbor(graph, item, side, ends) {
   const { items } = graph.drawing;
   const here = items.get(item);
@@ -76,6 +79,7 @@ function neighbor(graph, item, side, ends) {
   return drawn.map((other) => graph.drawnAs(other)).sort(nearest)[0];
 }
 
+/** @param {Item} item */
 function across(graph, item, direction) {
   const { items } = graph.drawing;
   const here = items.get(item);

@@ -2,7 +2,10 @@
 
 import { h, nameText } from "../dom.js";
 
-/** A link to a node or module by id, a tensor by address, or an item or tensor itself. */
+/**
+ * A link to a node or module by id, a tensor by address, or an item or tensor itself.
+ * @param {App} app
+ */
 export function link(app, target, { text = target.id ?? target, at = "" } = {}) {
   const onclick = (event) => {
     event.stopPropagation();

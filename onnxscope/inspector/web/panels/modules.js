@@ -3,6 +3,7 @@
 import { h, icon, replace } from "../dom.js";
 import { titleOf } from "../model.js";
 
+/** @param {App} app */
 export function addModules(app) {
   const tree = h("div.tree", { role: "tree" });
   const { graph, model } = app;
@@ -22,6 +23,10 @@ export function addModules(app) {
   app.sidebar.add({ id: "modules", title: "Modules", order: 90, render: () => hasModules && tree });
 }
 
+/**
+ * @param {App} app
+ * @param {Item} item
+ */
 function row(app, item, depth, isOpen) {
   const selected = app.selectedItem;
   const isCurrent = selected === item || (selected?.parent === item && !selected.children.length);

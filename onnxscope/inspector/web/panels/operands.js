@@ -5,7 +5,11 @@ import { numberText, product } from "../format.js";
 import { addressOf } from "../model.js";
 import { link } from "./links.js";
 
-/** One operand, under the name that the op's schema gives it. */
+/**
+ * One operand, under the name that the op's schema gives it.
+ * @param {App} app
+ * @param {Tensor} tensor
+ */
 export function operandCard(app, tensor, { role = "", at = "", isLink = true } = {}) {
   const address = addressOf(tensor, at);
   const type = tensor.observed ?? tensor.declared;
@@ -38,6 +42,7 @@ export function operandCard(app, tensor, { role = "", at = "", isLink = true } =
   );
 }
 
+/** @param {App} app */
 async function fillStatistics(app, address, element, typeText) {
   try {
     const key = await app.values.locate(address);

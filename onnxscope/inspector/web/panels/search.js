@@ -9,7 +9,10 @@ const MOST_LISTED = 80;
 
 const indexes = new WeakMap();
 
-/** Each thing that can be found, with its names, and those as one lower-case text. */
+/**
+ * Each thing that can be found, with its names, and those as one lower-case text.
+ * @param {Model} model
+ */
 function indexOf(model) {
   if (!indexes.has(model)) {
     const entry = (hit, ...names) => ({
@@ -30,7 +33,10 @@ function indexOf(model) {
   return indexes.get(model);
 }
 
-/** All the words as plain text; or else, if that finds nothing, a regular expression. */
+/**
+ * All the words as plain text; or else, if that finds nothing, a regular expression.
+ * @param {Model} model
+ */
 export function search(model, query) {
   const words = query.toLowerCase().split(/\s+/).filter(Boolean);
   const plain = find(model, ({ text }) => words.every((word) => text.includes(word)));
@@ -48,6 +54,7 @@ export function search(model, query) {
   }
 }
 
+/** @param {Model} model */
 function find(model, matches) {
   const found = new Set(
     indexOf(model)
@@ -58,6 +65,7 @@ function find(model, matches) {
   return [...found].filter((hit) => !hit.writers?.some((writer) => found.has(writer)));
 }
 
+/** @param {App} app */
 export function searchBox(app) {
   let hits = [];
   let active = 0;

@@ -2,6 +2,7 @@
 
 import { h, icon, replace } from "../dom.js";
 
+/** @param {App} app */
 export function sidebarPanel(app) {
   const element = h("div.sidebar");
   const folded = new Set();

@@ -8,6 +8,7 @@ function hostIsDark(media) {
   return colab ? colab === "dark" : media.matches;
 }
 
+/** @param {App} app */
 export function setTheme(app, isDark) {
   const changes = app.isDark !== isDark;
   app.isDark = isDark;
@@ -15,7 +16,10 @@ export function setTheme(app, isDark) {
   if (changes) app.emit("theme");
 }
 
-/** Returns a function that stops following. */
+/**
+ * Returns a function that stops following.
+ * @param {App} app
+ */
 export function followTheme(app) {
   const media = matchMedia("(prefers-color-scheme: dark)");
   const follow = () => setTheme(app, hostIsDark(media));

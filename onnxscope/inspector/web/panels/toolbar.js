@@ -6,6 +6,7 @@ import { KEYS } from "./keyboard.js";
 import { searchBox } from "./search.js";
 import { setTheme } from "./theme.js";
 
+/** @param {App} app */
 export function toolbarPanel(app) {
   app.exports.add({
     id: "svg",
@@ -40,6 +41,7 @@ export function toolbarPanel(app) {
   return h("div.top-bars", {}, bar, extra);
 }
 
+/** @param {App} app */
 function breadcrumb(app) {
   const element = h("nav.crumbs", { "aria-label": "Breadcrumb" });
   const render = () => {
@@ -58,6 +60,7 @@ function breadcrumb(app) {
   return element;
 }
 
+/** @param {App} app */
 function colorMenu(app) {
   const element = h("label.color-menu");
   app.on("overlays", () => {
@@ -69,6 +72,7 @@ function colorMenu(app) {
   return element;
 }
 
+/** @param {App} app */
 function shapeToggle(app) {
   const hidden = app.model.items.filter((item) => item.op && item.isShapeArithmetic).length;
   if (!hidden) return null;
@@ -87,7 +91,10 @@ function shapeToggle(app) {
   return button;
 }
 
-/** A host that forbids full screen, as some frames do, gets no button. */
+/**
+ * A host that forbids full screen, as some frames do, gets no button.
+ * @param {App} app
+ */
 function fullScreenToggle(app) {
   if (!document.fullscreenEnabled) return null;
   const isFull = () => app.element.matches(":fullscreen");

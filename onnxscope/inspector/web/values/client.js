@@ -5,6 +5,7 @@ import { loopDepth } from "../model.js";
 export class Values {
   #cache = new Map();
 
+  /** @param {App} app */
   constructor(app) {
     this.app = app;
   }
@@ -19,7 +20,10 @@ export class Values {
     return this.#cached("summary", { key, source, item });
   }
 
-  /** The addresses of a tensor in each iteration of the loops around it; none outside a loop. */
+  /**
+   * The addresses of a tensor in each iteration of the loops around it; none outside a loop.
+   * @param {Tensor} tensor
+   */
   async addresses(tensor) {
     if (tensor.isStored || !tensor.writers[0] || !loopDepth(tensor.writers[0])) return [];
     if (!tensor.observed) return [];

@@ -37,6 +37,7 @@ export class Heatmap {
   /**
    * `view` is what a value view is given. `range` fixes the ends of the colour scale, and
    * `onZoom` gets each window that the user chooses, to pass to the `show` of other heatmaps.
+   * @param {App} app
    * @param {{source?: string, title?: string, diverging?: boolean, range?: number[], onZoom?: (window: number[]) => void}} options
    */
   constructor(app, view, options = {}) {

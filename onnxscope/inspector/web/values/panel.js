@@ -34,6 +34,7 @@ export class ValuePanel {
   /** @type {any} What is shown: `key`, `item`, `summary`, `rows`, `columns`, `index`, `element`. */
   shown = null;
 
+  /** @param {App} app */
   constructor(app) {
     this.app = app;
     addValueViews(app);

@@ -1,6 +1,9 @@
 // Loads the installed plotly's JavaScript on first use, and gives plots the inspector's look.
 
-/** Resolves to plotly. One copy serves every inspector in the page. */
+/**
+ * Resolves to plotly. One copy serves every inspector in the page.
+ * @param {App} app
+ */
 export function loadPlotly(app) {
   if (globalThis.onnxscopePlotly) return Promise.resolve(globalThis.onnxscopePlotly);
   app.plotlyLoading ??= app.notices.during("Loading plotly…", load(app)).finally(() => {
@@ -9,6 +12,7 @@ export function loadPlotly(app) {
   return app.plotlyLoading;
 }
 
+/** @param {App} app */
 async function load(app) {
   const source = await app.host.request("values", "plotly", {});
   if (globalThis.onnxscopePlotly) return globalThis.onnxscopePlotly;
@@ -21,7 +25,10 @@ async function load(app) {
   return globalThis.onnxscopePlotly;
 }
 
-/** A colour of the current theme, such as "accent" or "error". */
+/**
+ * A colour of the current theme, such as "accent" or "error".
+ * @param {App} app
+ */
 export function themeColor(app, name) {
   return getComputedStyle(app.element).getPropertyValue(`--${name}`).trim();
 }
@@ -33,7 +40,10 @@ export function plotText(text) {
 
 const observers = new WeakMap();
 
-/** Draws or updates a plot that follows its element's size. Call `removePlot` when done with it. */
+/**
+ * Draws or updates a plot that follows its element's size. Call `removePlot` when done with it.
+ * @param {App} app
+ */
 export async function plot(app, element, traces, layout = {}) {
   const plotly = await loadPlotly(app);
   if (!element.isConnected) return;

@@ -8,6 +8,7 @@ import { plot, removePlot, themeColor } from "./plotly.js";
 
 const PAGE = { rows: 50, columns: 32 };
 
+/** @param {App} app */
 export function addValueViews(app) {
   const hasNumbers = ({ summary }) => summary.zeros !== undefined;
   const hasRange = ({ summary }) => summary.min !== undefined;

@@ -4,6 +4,10 @@ import { fields } from "../../dom.js";
 import { count } from "../../format.js";
 import { groupBy, opsText, summary } from "./summary.js";
 
+/**
+ * @param {App} app
+ * @param {Feature<"changes">} feature
+ */
 export default function changes(app, feature) {
   const { other, first } = feature.state;
   const labels = {

@@ -20,7 +20,10 @@ export function opsText(ops) {
   return tally.map(([op, all]) => (all.length > 1 ? `${op} ×${all.length}` : op)).join(", ");
 }
 
-/** `other` names the older model. Without it, the other graph is onnxruntime's. */
+/**
+ * `other` names the older model. Without it, the other graph is onnxruntime's.
+ * @param {App} app
+ */
 export function summary(app, diff, other) {
   const { before, after, ends, added, removed, changed, groups } = diff;
   const sizes = `${count(before, "node")} ${other ? "became" : "become"} ${after.toLocaleString("en")}`;
@@ -73,6 +76,7 @@ function list(label, tone, entries, render) {
   );
 }
 
+/** @param {App} app */
 function row(app, ids, kind, name) {
   const onclick = () => app.select(ids.at(-1));
   return h(

@@ -15,6 +15,7 @@ function thinned(points) {
   );
 }
 
+/** @param {App} app */
 export function showDepthPlot(app, { tensors, blame }, open) {
   const point = (key, name, snr) => ({
     key,

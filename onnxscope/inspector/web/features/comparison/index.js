@@ -8,6 +8,10 @@ import { sideBySide } from "./heatmaps.js";
 
 const MOST_BLAMED = 6;
 
+/**
+ * @param {App} app
+ * @param {Feature<"comparison">} feature
+ */
 export default function comparison(app, feature) {
   app.attempt(async () => {
     const data = await feature.request("errors");
@@ -25,6 +29,7 @@ export default function comparison(app, feature) {
   });
 }
 
+/** @param {App} app */
 function addOverlays(app, { tensors, blame }) {
   const own = blame.map((entry) => [entry.node_id, { value: noisePower(entry.own_snr_db) }]);
   const total = new Map();
@@ -54,11 +59,13 @@ function verdictText({ identical, problem, scaled_snr_db }) {
   return identical ? "identical" : (problem ?? decibelText(scaled_snr_db));
 }
 
+/** @param {App} app */
 function open(app, key) {
   app.select(key);
   return app.valuePanel.show(key, { view: "comparison" });
 }
 
+/** @param {App} app */
 function summary(app, state, errors) {
   const entry = (label, key, text, target = key) =>
     h(
@@ -94,6 +101,7 @@ function summary(app, state, errors) {
   );
 }
 
+/** @param {Item} item */
 function ofNode(item, { blame, changes }) {
   const rank = blame.findIndex((entry) => entry.node_id === item?.id);
   const own = blame[rank];
@@ -106,6 +114,7 @@ function ofNode(item, { blame, changes }) {
   ]);
 }
 
+/** @param {App} app */
 function ofTensor(app, key, { tensors }) {
   const found = tensors.get(key);
   if (!found) return [];

@@ -2,6 +2,7 @@
 
 import { h, select } from "../../dom.js";
 
+/** @param {App} app */
 export function breakpointForm(app, send) {
   const ops = [...new Set(app.model.items.filter((item) => item.op).map((item) => item.op.type))];
   const options = [

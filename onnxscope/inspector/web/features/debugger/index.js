@@ -15,12 +15,17 @@ const MOVES = [
 
 const iterationsOf = ({ iterations }) => (iterations.length ? `@${iterations.join(",")}` : "");
 
+/**
+ * @param {App} app
+ * @param {Feature<"debugger">} feature
+ */
 export default function debuggerControls(app, feature) {
   let place;
   // Each click waits for the one before it, so that quick clicks all count, in their order.
   let last = Promise.resolve();
+  /** @type {(...request: Call<"debugger">) => void} */
   const send = (method, args) => {
-    last = last.then(() => app.attempt(() => feature.request(method, args)));
+    last = last.then(() => app.attempt(() => feature.request(method, /** @type {any} */ (args))));
   };
   const follow = () => {
     const { state } = feature;
@@ -67,6 +72,7 @@ export default function debuggerControls(app, feature) {
   });
 }
 
+/** @param {Features["debugger"]["state"]} state */
 function marks(state) {
   const points = state.breakpoints.filter((point) => point.node);
   const nodes = new Map(points.map(({ node }) => [node, { tone: "warning", badge: "break" }]));
@@ -76,6 +82,7 @@ function marks(state) {
   return Object.fromEntries(nodes);
 }
 
+/** @param {App} app */
 function statusOf(app, state) {
   if (state.finished) return [h("b", {}, "Finished")];
   const at = iterationsOf(state);
@@ -87,6 +94,10 @@ function statusOf(app, state) {
   ];
 }
 
+/**
+ * @param {Features["debugger"]["state"]} state
+ * @param {Partial<Selected>} selection
+ */
 function controlsFor(state, { item, tensor, at }, send) {
   const button = (text, method, args) =>
     h("button.plain", { onclick: () => send(method, args) }, text);

@@ -2,6 +2,10 @@
 
 import { h, replace } from "../../dom.js";
 
+/**
+ * @param {App} app
+ * @param {Feature<"repairs">} feature
+ */
 export default function repairs(app, feature) {
   if (!app.live) return;
   const name = h("input", { type: "text", "aria-label": "File for the mended model" });

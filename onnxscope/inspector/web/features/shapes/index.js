@@ -12,6 +12,10 @@ const EDGE_CHOICES = [
   [false, "Edges: inferred"],
 ];
 
+/**
+ * @param {App} app
+ * @param {Feature<"shapes">} feature
+ */
 export default function shapes(app, feature) {
   let inferred = null;
   let showsObserved = true;
@@ -56,6 +60,7 @@ export default function shapes(app, feature) {
     }
   };
 
+  /** @param {Tensor} tensor */
   const observedSize = (name, tensor) => {
     const axis = tensor && inferred.typeOf(tensor)?.shape?.indexOf(name);
     const size = tensor?.observed?.shape?.[axis];
@@ -101,6 +106,7 @@ export default function shapes(app, feature) {
       nameText(shortName(node ?? tensor)),
       h("span.muted", {}, count(tensors, "tensor")),
     );
+  /** @param {Finding} finding */
   const clashRow = (finding) =>
     h(
       "button.dim-problem",

@@ -6,6 +6,7 @@ const NAME = /[A-Za-z_]\w*(?![\w(])/g;
 const DOUBT = { input: 0, data: 1, no_rule: 2 };
 
 export class Inferred {
+  /** @param {Model} model */
   constructor(model, reply) {
     this.model = model;
     this.reply = reply;
@@ -15,6 +16,7 @@ export class Inferred {
     this.misdeclared = new Set(reply.misdeclared);
   }
 
+  /** @param {Tensor} tensor */
   typeOf(tensor) {
     return this.reply.types[this.reply.inferred[this.places.get(tensor)]];
   }
@@ -26,7 +28,10 @@ export class Inferred {
     return found.sort((a, b) => DOUBT[b.origin] - DOUBT[a.origin]);
   }
 
-  /** The ids of the tensors that brought a symbol to this one, from where it was born. */
+  /**
+   * The ids of the tensors that brought a symbol to this one, from where it was born.
+   * @param {Tensor} tensor
+   */
   pathTo(tensor, name) {
     const pairs = this.steps.get(name) ?? [];
     const previous = new Map();

@@ -4,6 +4,10 @@ import { h } from "../../dom.js";
 import { briefType } from "../../format.js";
 import { NO_RANK, originText, toneOf } from "./inferred.js";
 
+/**
+ * @param {App} app
+ * @param {Tensor} tensor
+ */
 function lightOrigins(app, inferred, tensor, symbols) {
   const names = symbols.length ? symbols.map((symbol) => symbol.name) : [NO_RANK];
   const paths = names.map((name) => inferred.pathTo(tensor, name));
@@ -16,6 +20,10 @@ function lightOrigins(app, inferred, tensor, symbols) {
   });
 }
 
+/**
+ * @param {App} app
+ * @param {Tensor} tensor
+ */
 export function edgeLabel(app, inferred, tensor, showsObserved) {
   const type = inferred.typeOf(tensor);
   if (!type || type.kind || tensor.isStored) return null;
@@ -39,6 +47,10 @@ export function edgeLabel(app, inferred, tensor, showsObserved) {
   };
 }
 
+/**
+ * @param {App} app
+ * @param {Tensor} tensor
+ */
 export function tensorRows(app, inferred, tensor) {
   const type = inferred.typeOf(tensor);
   if (!type || tensor.isStored) return [];

@@ -2,12 +2,17 @@
 
 import { fields, h } from "../../dom.js";
 
+/** @type {Array<[string, {weights: boolean, values: boolean}]>} */
 const EXPORTS = [
   ["Snapshot", { weights: true, values: true }],
   ["Snapshot without weights", { weights: false, values: true }],
   ["Snapshot without any values", { weights: false, values: false }],
 ];
 
+/**
+ * @param {App} app
+ * @param {Feature<"snapshots">} feature
+ */
 export default function snapshots(app, feature) {
   const render = () =>
     feature.state && [

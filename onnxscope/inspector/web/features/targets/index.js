@@ -16,6 +16,10 @@ const FATES = { gone: "gone once prepared", fewer: "fewer once prepared" };
 
 const nodesOf = (blocker) => [blocker.node_id, ...blocker.related].filter(Boolean);
 
+/**
+ * @param {App} app
+ * @param {Feature<"targets">} feature
+ */
 export default function targets(app, feature) {
   const { names, given, isRecorded } = feature.state;
   if (!app.live && !isRecorded) return;
@@ -112,6 +116,7 @@ function blockerCard(blocker, isOpen, open) {
 
 const titleOf = (blocker) => blocker.rule.replace("_", " ");
 
+/** @param {App} app */
 function footer(app, { name, prepare, checklist }) {
   const save = () => app.download(`${name}-checklist.md`, checklist, "text/markdown");
   return [

@@ -13,12 +13,17 @@ function timeText(seconds) {
 }
 
 /** What each table sums a node's time into. */
+/** @type {Record<string, (item: Item) => any[]>} */
 const GROUPINGS = {
   Nodes: (item) => [item],
   Modules: (item) => ancestors(item).filter((box) => box.parent && box.kind !== "group"),
   Ops: (item) => [item.op.type],
 };
 
+/**
+ * @param {App} app
+ * @param {Feature<"timing">} feature
+ */
 export default function timing(app, feature) {
   let profile = feature.state.given;
   if (!profile && !(app.live && feature.state.canMeasure)) return;
@@ -50,6 +55,7 @@ export default function timing(app, feature) {
   });
 }
 
+/** @param {App} app */
 function timePanel(app, profile) {
   const total = Object.values(profile.seconds).reduce((sum, seconds) => sum + seconds, 0);
   const tabs = h("div.tabs", { role: "tablist" });
@@ -75,6 +81,7 @@ function timePanel(app, profile) {
   return h("div.value-panel", {}, head, body);
 }
 
+/** @param {App} app */
 function timeTable(app, profile, total, groupsOf) {
   const sums = new Map();
   for (const [id, seconds] of Object.entries(profile.seconds)) {

@@ -3,6 +3,10 @@
 import { h, nameText, wrapping } from "../../dom.js";
 import { count } from "../../format.js";
 
+/**
+ * @param {App} app
+ * @param {Feature<"tracing">} feature
+ */
 export default function tracing(app, feature) {
   let shown = null;
   let newest = 0;

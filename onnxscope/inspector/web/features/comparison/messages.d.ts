@@ -1,0 +1,22 @@
+// The state and the requests of features/comparison.py.
+
+interface Features {
+  comparison: {
+    state: {
+      match: boolean;
+      reference: string;
+      compared: number;
+      unmatched: number;
+      first: string | null;
+      worst: string | null;
+      outputs: string[];
+    };
+    requests: {
+      errors(): {
+        tensors: Record<string, any>;
+        blame: any[];
+        changes: Array<{ node: string; text: string }>;
+      };
+    };
+  };
+}

@@ -1,0 +1,55 @@
+// The model's structure, as structure.py sends it and model.js indexes it.
+
+interface ValueType {
+  dtype: string | null;
+  shape: Array<number | string | null> | null;
+  text: string;
+  /** Set for a sequence, a map or an optional. */
+  kind?: string;
+}
+
+interface Tensor {
+  id: string;
+  kind: "input" | "initializer" | "constant" | "computed" | "missing";
+  isStored: boolean;
+  declared?: ValueType;
+  observed?: ValueType;
+  /** The value of a very small constant. */
+  text?: string;
+  constantNode?: string;
+  writers: Item[];
+  readers: Item[];
+}
+
+interface Op {
+  type: string;
+  domain: string;
+  opset: number | null;
+  inputs: string[];
+  outputs: string[];
+  attributes: Array<[name: string, text: string]>;
+  summary: string;
+  family?: string;
+}
+
+/** A node, an input, an output or a box around others. */
+interface Item {
+  kind: "op" | "input" | "output" | "module" | "repeat" | "group" | "body";
+  id: string;
+  label?: string;
+  /** Its place in preorder. Those inside it follow, up to `end`. */
+  number: number;
+  end: number;
+  parent: Item | null;
+  children: Item[];
+  /** By operand; an omitted one is undefined. */
+  reads: Array<Tensor | undefined>;
+  writes: Array<Tensor | undefined>;
+  opCount: number;
+  op?: Op;
+  line?: { file: string; line: number; function: string; code: string | null };
+  isShapeArithmetic?: boolean;
+  /** These two are worked out when its card is first drawn. */
+  caption?: string;
+  shares?: Array<[family: string, share: number]>;
+}
