@@ -14,6 +14,7 @@ _FLAGS = {
     "note": "--note",
     "tensors": "--tensors",
     "max_size": "--max-size",
+    "budget": "--budget",
     "weights": "--no-weights",
     "values": "--no-values",
 }
@@ -34,6 +35,7 @@ def add_save_options(parser: argparse.ArgumentParser, *, with_save: bool = True)
         help="all (the default), findings, or a tensor's name; repeat for several",
     )
     group.add_argument("--max-size", metavar="SIZE", help="a cap on the file, such as 25MB")
+    group.add_argument("--budget", metavar="SIZE", help="room for values in a page (default: 4MB)")
     for name, what in (
         ("weights", "the weights, and the tensors that repeat them"),
         ("values", "all values: weights, inputs and computed tensors"),
@@ -48,10 +50,14 @@ def save_options(arguments: argparse.Namespace) -> dict[str, Any]:
     given = {name: value for name in _FLAGS if (value := getattr(arguments, name)) is not None}
     if "all" in given.get("tensors", ()):
         del given["tensors"]
+    if given.get("budget", "0") != "0":
+        parse_size(given["budget"])
     if "max_size" in given:
         parse_size(given["max_size"])
     if getattr(arguments, "save", None) is not None:
-        checked_target(arguments.save)
+        target = checked_target(arguments.save)
+        if "budget" in given and target.suffix.lower() == SNAPSHOT_SUFFIX:
+            raise OnnxscopeError("--budget is for a page. To cap a snapshot, give --max-size.")
     elif given and hasattr(arguments, "save"):
         raise OnnxscopeError(f"{_FLAGS[next(iter(given))]} is for a saved file. Add --save FILE.")
     return given

@@ -16,7 +16,7 @@ from onnxscope.display import Block, Heading, Paragraph, Span, size_text
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import has_error
 from onnxscope.graph.io import user_path
-from onnxscope.inspector import DEFAULT_BUDGET, Subject, write_page
+from onnxscope.inspector import Subject, write_page
 from onnxscope.runtime import resolve
 
 _MOST_SHOWN = 3
@@ -26,9 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX model, or a snapshot")
     add_input_arguments(parser, "inputs to run it on")
     parser.add_argument("--output", metavar="FILE", help="write the page here, and open no browser")
-    parser.add_argument(
-        "--budget", metavar="SIZE", help=f"room for values in the page (default: {DEFAULT_BUDGET})"
-    )
     parser.add_argument("--profile", action="store_true", help="also time each node")
     add_run_options(parser)
     add_save_options(parser, with_save=False)
@@ -38,10 +35,11 @@ def execute(arguments: argparse.Namespace) -> Outcome:
     if arguments.output and Path(arguments.output).suffix.lower() not in PAGE_SUFFIXES:
         raise OnnxscopeError(f"--output is a page, so end {arguments.output!r} in .html.")
     options = save_options(arguments)
-    max_size, results = options.pop("max_size", None), _results(arguments)
+    max_size, budget = options.pop("max_size", None), options.pop("budget", None)
+    results = _results(arguments)
     path = user_path(arguments.output or _temporary_page(arguments.model)).absolute()
     subject = Subject(to_share(results, path, **options))
-    page = write_page(subject, path, budget=arguments.budget, max_size=max_size)
+    page = write_page(subject, path, budget=budget, max_size=max_size)
     opened = not arguments.output and _has_display() and webbrowser.open(path.as_uri())
     findings = subject.findings
 

@@ -1,5 +1,4 @@
 from .entry import heatmap as heatmap
 from .entry import inspect as inspect
-from .page import DEFAULT_BUDGET as DEFAULT_BUDGET
 from .page import write_page as write_page
 from .subject import Subject as Subject

@@ -14,11 +14,13 @@ _MOST_FINDINGS = 500
 def state_of(subject: Subject) -> dict[str, Any]:
     features = {name: subject.guarded(name, f.state) for name, f in subject.features.items()}
     findings = subject.findings
+    notes = [*(() if subject.run is None else subject.run.caveats)]
+    notes += [str(note) for result in subject.results for note in getattr(result, "notes", ())]
     return {
         "run": None if subject.run is None else _run_state(subject, subject.run),
         "findings": [finding_json(finding) for finding in findings[:_MOST_FINDINGS]],
         "findingCount": len(findings),
-        "notes": [str(n) for result in subject.results for n in getattr(result, "notes", ())],
+        "notes": list(dict.fromkeys(notes)),
         "features": jsonable(features),
         "errors": subject.errors,
     }
@@ -46,6 +48,7 @@ def _run_state(subject: Subject, run: Run) -> dict[str, Any]:
         "observed": [observed.get(id, -1) for id in subject.graph.all_tensors],
         "failed": [id for id, status in statuses if status == "failed"],
         "notRun": [id for id, status in statuses if status == "not run"],
-        "isComplete": not run.failures and all(run.status(n) == "ran" for n in outermost),
+        "isComplete": not (run.failures or run.caveats)
+        and all(run.status(n) == "ran" for n in outermost),
         "overridden": list(run.overridden),
     }

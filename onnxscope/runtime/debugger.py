@@ -1,6 +1,7 @@
 """Steps through a model, node by node."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Unpack
 
 from onnxscope.display import (
@@ -12,7 +13,9 @@ from onnxscope.display import (
     ProgressBar,
     Span,
     Text,
+    join_words,
 )
+from onnxscope.errors import NotFoundError
 from onnxscope.findings import SCHEMA
 from onnxscope.graph import Address, Graph, Node
 from onnxscope.inputs import InputsLike, Value
@@ -45,10 +48,9 @@ class Debugger(Displayable):
     ) -> None:
         self._run: Run | None = None
         self._breakpoints: list[Breakpoint] = []
-        self._restart(start_record(model, inputs, options), None)
         self._at: Event | None = None
-        self._seen: set[Event] = set()
-        self._reason = ""
+        self._untouched = start_record(model, inputs, options)
+        self._restart(self._untouched.fork({}), None)
         self._move(lambda event: not event.done, "start")
 
     def __repr__(self) -> str:
@@ -92,8 +94,14 @@ class Debugger(Displayable):
     @property
     def run(self) -> Run:
         """The values so far. Later moves do not change it."""
-        self._run = self._run or as_run(self._record)
+        if self._run is None:
+            self._run = as_run(self._record, self.address)
         return self._run
+
+    @property
+    def missing_outputs(self) -> tuple[str, ...]:
+        """The model's outputs that have no value so far."""
+        return tuple(tensor.id for tensor in self.graph.outputs if tensor.id not in self.run)
 
     @property
     def breakpoints(self) -> tuple[Breakpoint, ...]:
@@ -136,16 +144,27 @@ class Debugger(Displayable):
         return self._move(lambda event: not event.done and _depth(event.node) < depth, "step")
 
     def run_to(self, node: str | Address) -> "Debugger":
-        """Run until just before a node; `"Gather_7@4"` names an iteration."""
+        """Run until just before a node, or go back to one that has run.
+
+        `"Gather_7@4"` names an iteration. Inside its loop, a bare id means the node's next one.
+        """
         goal = Breakpoint.checked(self.graph, node, None, None, None)
-        if (
-            self._at
-            and not self._at.done
-            and goal.covers(*self._at[:2])
-            and not self._at.iterations
-        ):
+
+        def arrived(event: Event) -> bool:
+            return not event.done and goal.covers(*event[:2])
+
+        earlier = next(filter(arrived, self._seen), None)
+        if earlier is None or (not self.graph.address(node).iterations and self._repeats(earlier)):
+            return self._move(arrived, "reached")
+        if self._at and arrived(self._at):
             return self
-        return self._move(lambda event: not event.done and goal.covers(*event[:2]), "reached")
+        self._restart(self._record.fork({}), self._record)
+        return self._move(arrived, "reached", heed_breakpoints=False, heed_failures=False)
+
+    def restart(self) -> "Debugger":
+        """Go back to before the first node. Breakpoints and overrides stay."""
+        self._restart(self._record.fork({}), self._record)
+        return self._move(lambda event: not event.done, "start", heed_breakpoints=False)
 
     def resume(self) -> "Debugger":
         """Continue to the next breakpoint, failure or the end."""
@@ -161,13 +180,27 @@ class Debugger(Displayable):
         A failure or a condition that it stands after is tried again by the next move.
         """
         address = exact_address(self.graph, self._here(tensor))
-        failed = {Event(f.node, f.iterations, True) for f in self._record.failures if f.node}
-        self._return_to_place(self._record.fork({address: value}), "overridden", failed)
+        record = self._record.fork({address: value})
+        self._return_to_place(record, self._record, "overridden", self._failed())
+        return self
+
+    def undo_override(self, tensor: Key) -> "Debugger":
+        """Give a tensor its own value again, and recompute what has run."""
+        overrides = dict(self._record.overrides)
+        if overrides.pop(self._here(tensor), None) is None:
+            names = list(map(str, overrides))
+            raise NotFoundError(f"{str(tensor)!r} is not overridden. The overrides are {names}.")
+        # The earlier record would offer the overridden value as the node's own result.
+        record = replace(self._untouched, overrides=overrides).fork({})
+        self._return_to_place(record, None, "override undone", self._failed())
         return self
 
     def describe(self) -> Sequence[Block]:
         if self._at is None:
-            return [Paragraph(Span("finished", "muted")), *self.run.describe()]
+            end = Span("finished", "muted")
+            if missing := self.missing_outputs:
+                end = Span(f"finished, with no value for {join_words(missing)}", "error")
+            return [Paragraph(end), *self.run.describe()]
         node, iterations, done = self._at
         rows: list[tuple[str, Text]] = [("inside", str(frame)) for frame in node.frames(iterations)]
         for role, id in zip(
@@ -190,6 +223,7 @@ class Debugger(Displayable):
             "reason": self._reason,
             "breakpoints": list(map(str, self._breakpoints)),
             "overridden": list(map(str, self._record.overrides)),
+            "missing_outputs": list(self.missing_outputs),
         }
 
     def _here(self, key: Key) -> Address:
@@ -200,18 +234,34 @@ class Debugger(Displayable):
 
     def _restart(self, record: Record, earlier: Record | None) -> None:
         self._record, self._events = record, Walk(record, earlier).events()
-        self._run = None
+        self._run, self._reason = None, ""
+        self._seen: set[Event] = set()
 
-    def _return_to_place(self, record: Record, reason: str, retry: set[Event]) -> None:
+    def _failed(self) -> set[Event]:
+        return {Event(f.node, f.iterations, True) for f in self._record.failures if f.node}
+
+    def _repeats(self, event: Event) -> bool:
+        """Whether the debugger is inside a loop that may come to this event's node again."""
+        if self._at is None or not (event.iterations and self._at.iterations):
+            return False
+        return _outermost_loop(event.node) is _outermost_loop(self._at.node)
+
+    def _return_to_place(
+        self, record: Record, earlier: Record | None, reason: str, retry: set[Event]
+    ) -> None:
         """Walk again over the events so far; unchanged nodes cost nothing."""
         passed = self._seen - {self._at}
         passed -= {Event(event.node, event.iterations, False) for event in retry}
-        self._restart(record, self._record)
-        self._seen = set()
+        self._restart(record, earlier)
         self._move(lambda event: event not in passed, reason, heed_breakpoints=False)
 
     def _move(
-        self, arrived: Callable[[Event], bool], reason: str, *, heed_breakpoints: bool = True
+        self,
+        arrived: Callable[[Event], bool],
+        reason: str,
+        *,
+        heed_breakpoints: bool = True,
+        heed_failures: bool = True,
     ) -> "Debugger":
         self._run = None
         failures = len(self._record.failures)
@@ -221,7 +271,7 @@ class Debugger(Displayable):
                     self._at = event
                     self._seen.add(event)
                     bar.done += event.done
-                    if len(self._record.failures) > failures:
+                    if heed_failures and len(self._record.failures) > failures:
                         self._reason = f"failed: {self._record.failures[-1].message}"
                         return self
                     hit = self._breakpoint_at(event) if heed_breakpoints else None
@@ -229,7 +279,7 @@ class Debugger(Displayable):
                         self._reason = str(hit or reason)
                         return self
         except KeyboardInterrupt:  # It has ended the walk.
-            self._return_to_place(self._record.fork({}), "interrupted", set())
+            self._return_to_place(self._record.fork({}), self._record, "interrupted", set())
             return self
         if self._reason != "finished":
             settle_outputs(self._record)
@@ -256,6 +306,12 @@ class Debugger(Displayable):
         return any(
             e.done and e.iterations == iterations and point.covers(*e[:2]) for e in self._seen
         )
+
+
+def _outermost_loop(node: Node) -> Node:
+    while node.graph.loop_depth and node.graph.owner:
+        node = node.graph.owner
+    return node
 
 
 def _depth(node: Node | None) -> int:

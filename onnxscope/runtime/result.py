@@ -7,7 +7,17 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from onnxscope.display import Block, Displayable, Heading, Span, Table, count, number_text
+from onnxscope.display import (
+    Block,
+    Displayable,
+    Heading,
+    Paragraph,
+    Span,
+    Table,
+    count,
+    join_words,
+    number_text,
+)
 from onnxscope.errors import NotFoundError, OnnxscopeError
 from onnxscope.findings import SCHEMA
 from onnxscope.graph import Address, Graph, Iterations, Node, Tensor, ValueType
@@ -45,10 +55,13 @@ class Run(Displayable, Mapping[Any, Value]):
         options: Options | None = None,
         shifted: Mapping[str, Slot] | None = None,
         record: "Record | None" = None,
+        overridden: Sequence[str] = (),
+        paused_at: str | None = None,
     ) -> None:
         self._graph, self._slots, self._given, self._record = graph, slots, given, record
         self._failures, self._options = tuple(failures), options or Options()
         self._shifted = shifted or {}
+        self._overridden, self._paused_at = tuple(overridden), paused_at
 
     # Mapping compares by content, which would replay everything.
     __eq__ = object.__eq__
@@ -114,7 +127,30 @@ class Run(Displayable, Mapping[Any, Value]):
 
     @property
     def overridden(self) -> tuple[str, ...]:
-        return tuple(map(str, self._record.overrides)) if self._record else ()
+        """The addresses of the tensors that were given a value, in place of the model's own."""
+        return self._overridden
+
+    @property
+    def paused_at(self) -> str | None:
+        """The address of the node at which a Debugger stood, if it had not finished."""
+        return self._paused_at
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """In sentences, how this differs from a plain run of the whole model."""
+        found = []
+        if self._overridden:
+            names = list(map(repr, self._overridden[:_MOST_SHOWN]))
+            if rest := len(self._overridden) - len(names):
+                names.append(f"{rest:,} more")
+            verb = "was" if len(names) == 1 else "were"
+            found.append(
+                f"{join_words(names)} {verb} overridden, so what follows from that is not "
+                "what the model computes from these inputs."
+            )
+        if self._paused_at:
+            found.append(f"The run is paused at {self._paused_at!r}, and no later node has run.")
+        return tuple(found)
 
     @property
     def inputs(self) -> dict[str, Value]:
@@ -181,7 +217,8 @@ class Run(Displayable, Mapping[Any, Value]):
         ]
         failures = [block for failure in self._failures[:3] for block in failure.describe()]
         title = Heading([Span(self._graph.name, "name"), f": {extent}"])
-        return [title, Table(["", "", "", ""], rows), *failures]
+        caveats = (Paragraph(Span(text, "warning")) for text in self.caveats)
+        return [title, Table(["", "", "", ""], rows), *caveats, *failures]
 
     def to_dict(self) -> dict[str, Any]:
         """The type of each value, and the failures. It holds no values."""
@@ -189,6 +226,8 @@ class Run(Displayable, Mapping[Any, Value]):
             "schema": SCHEMA,
             "failure": self.failure and self.failure.to_dict(),
             "failures": [failure.to_dict() for failure in self._failures],
+            "overridden": list(self._overridden),
+            "paused_at": self._paused_at,
             "tensors": {str(address): slot.type.to_dict() for address, slot in self._slots.items()},
         }
 

@@ -113,6 +113,7 @@ class _Reader:
             id = self._graph.all_tensors[row["id"]].id
             address = Address(id, tuple(map(int, row.get("iterations", ()))))
             slots[address] = self._slot(str(address), row)
+        paused_at = document.get("paused_at")
         return SavedRun(
             self._graph,
             slots,
@@ -120,6 +121,8 @@ class _Reader:
             shifted=self._named(document["shifted"]),
             failures=document["failures"],
             environment=dict(document["environment"]),
+            overridden=list(map(_text, document.get("overridden", ()))),
+            paused_at=None if paused_at is None else _text(paused_at),
         )
 
     def _named(self, rows: Mapping[str, Any]) -> dict[str, Slot]:

@@ -53,6 +53,8 @@ class SavedRun(Run):
         shifted: Mapping[str, Slot],
         failures: Sequence[Mapping[str, Any]],
         environment: Mapping[str, Any],
+        overridden: Sequence[str],
+        paused_at: str | None,
     ) -> None:
         super().__init__(
             graph,
@@ -61,6 +63,8 @@ class SavedRun(Run):
             shifted=shifted,
             failures=[Failure.from_dict(failure, graph, slots) for failure in failures],
             options=options_like(environment),
+            overridden=overridden,
+            paused_at=paused_at,
         )
         self.environment = environment
 
@@ -98,4 +102,6 @@ def with_slots(
         shifted={id: change(Address(id), slot) for id, slot in run.shifted.items()},
         failures=[failure.to_dict() for failure in run.failures] if failures is None else failures,
         environment=run_environment(run),
+        overridden=run.overridden,
+        paused_at=run.paused_at,
     )

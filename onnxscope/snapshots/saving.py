@@ -133,6 +133,8 @@ class _Writer:
         return {
             "environment": dict(run_environment(run)),
             "failures": [failure.to_dict() for failure in run.failures],
+            "overridden": list(run.overridden),
+            "paused_at": run.paused_at,
             "given": {name: self._rows[id(slot)] for name, slot in run.given.items()},
             "values": [
                 {"id": at.id, **({"iterations": at.iterations} if at.iterations else {})}

@@ -177,6 +177,9 @@ def origin_rows(snapshot: Snapshot) -> list[tuple[str, str]]:
     rows.append(("made with", f"{', '.join(libraries)}, on {found.get('platform')}"))
     if providers:
         rows.append(("run on", f"{', '.join(providers)}, optimization {found.get('optimization')}"))
+    if (run := snapshot.run) is not None:
+        rows += [("" if at else "overridden", key) for at, key in enumerate(run.overridden)]
+        rows += [("paused at", run.paused_at)] if run.paused_at else []
     lacks = snapshot.left_out or ("nothing",)
     return rows + [("" if at else "lacks", text) for at, text in enumerate(lacks)]
 

@@ -94,3 +94,44 @@ def test_a_breakpoint_on_the_first_node_stops_there():
 
     assert debugger.resume().node.id == "a"
     assert debugger.resume().finished
+
+
+def test_run_to_goes_back_to_a_node_that_has_run_and_restart_keeps_the_breakpoints():
+    debugger = onnxscope.Debugger(LOG, X).resume()
+    debugger.break_at("b")
+
+    assert debugger.run_to("c").node.id == "c" and list(debugger.run) == ["x", "t", "u"]
+    assert debugger.restart().node.id == "a" and list(debugger.run) == ["x"]
+    assert debugger.resume().node.id == "b"
+    np.testing.assert_equal(debugger.resume().run.outputs, plain_run(LOG, X))
+
+
+def test_in_a_loop_a_bare_id_is_the_next_iteration_and_an_address_may_be_an_earlier_one():
+    debugger = loop_debugger().run_to("/Loop").step_into()
+    id = debugger.node.id
+
+    assert str(debugger.run_to(id).run_to(id).address) == f"{id}@2"
+    assert str(debugger.run_to(f"{id}@1").address) == f"{id}@1"
+    assert str(debugger.resume().run_to(id).address) == f"{id}@0"
+
+
+def test_undoing_one_override_keeps_the_others():
+    debugger = onnxscope.Debugger(LOG, X).override("x", [-2, -3]).resume().override("t", [1, 1])
+    assert debugger["y"].tolist() == [0, 0]
+
+    debugger.undo_override("t")
+
+    assert debugger.finished and debugger.run.overridden == ("x",)
+    np.testing.assert_allclose(debugger["y"], np.log([2, 3]), rtol=1e-6)
+    with pytest.raises(onnxscope.OnnxscopeError, match="not overridden"):
+        debugger.undo_override("t")
+
+
+def test_finishing_without_an_output_says_so():
+    debugger = onnxscope.Debugger(
+        export_path("bert_swapped_inputs"), export_inputs("bert_swapped_inputs")
+    )
+    debugger.resume().resume()
+
+    assert debugger.finished and debugger.missing_outputs
+    assert f"finished, with no value for {debugger.missing_outputs[0]}" in str(debugger)

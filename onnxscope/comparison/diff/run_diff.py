@@ -35,7 +35,8 @@ class Change:
     """One difference between the files. `name` is the weight's or the attribute's.
 
     `node` is the model's, and None for a node that only the reference has. A change that is
-    `rounding` is no more than a narrower dtype explains.
+    `rounding` is no more than a narrower dtype explains. `reference_name` is a weight's id in the
+    reference.
     """
 
     kind: ChangeKind
@@ -46,6 +47,7 @@ class Change:
     snr_db: float | None = None
     index: tuple[int, ...] | None = None
     rounding: bool = False
+    reference_name: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return jsonable({name: getattr(self, name) for name in self.__slots__})
@@ -53,7 +55,7 @@ class Change:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Change":
         snr_db, index = data["snr_db"], data["index"]
-        change = cls(**{name: data[name] for name in cls.__slots__})
+        change = cls(**{name: data[name] for name in cls.__slots__ if name in data})
         return replace(
             change,
             snr_db=None if snr_db is None else float(snr_db),
@@ -140,7 +142,8 @@ class ChangeFinder:
             pairs += [(_origin(ours, a), _origin(theirs, b)) for a, b in stored]
         for pair in dict.fromkeys(pairs):
             if pair not in self._weights:
-                self._weights[pair] = self._weight_change(*pair)
+                change = self._weight_change(*pair)
+                self._weights[pair] = change and replace(change, reference_name=pair[1])
             # A call only hands its weights on, to the node inside that reads them.
             if (change := self._weights[pair]) and not (node.is_call and node.bodies):
                 yield replace(change, node=node.id, reference_node=other.id)

@@ -79,7 +79,7 @@ def finish(record: Record, earlier: Record | None = None) -> Run:
     return as_run(record)
 
 
-def as_run(record: Record) -> Run:
+def as_run(record: Record, paused_at: Address | None = None) -> Run:
     plain = record.plain_outputs
     return Run(
         record.graph,
@@ -89,6 +89,8 @@ def as_run(record: Record) -> Run:
         options=record.options,
         shifted={address.id: record.slots[address] for address in plain},
         record=record,
+        overridden=list(map(str, record.overrides)),
+        paused_at=str(paused_at) if paused_at else None,
     )
 
 
