@@ -10,16 +10,22 @@ from collections.abc import Mapping, Sequence
 Figures = dict[str, float]
 
 
-def measure(command: Sequence[object]) -> Figures:
-    """The JSON object that a command prints last, and its peak memory in MB. Needs Linux or macOS."""
+def run_measured(command: Sequence[object]) -> tuple[str, int, float]:
+    """A command's output, its exit status and its peak memory in MB. Needs Linux or macOS."""
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        sys.exit(f"exit status {process.returncode}: {command}")
     unit = 1 if sys.platform == "darwin" else 1024
-    return {**json.loads(output.splitlines()[-1]), "peak_mb": usage.ru_maxrss * unit / 1e6}
+    return output, process.returncode, usage.ru_maxrss * unit / 1e6
+
+
+def measure(command: Sequence[object]) -> Figures:
+    """The JSON object that a command prints last, and its peak memory in MB."""
+    output, status, peak_mb = run_measured(command)
+    if status:
+        sys.exit(f"exit status {status}: {command}")
+    return {**json.loads(output.splitlines()[-1]), "peak_mb": peak_mb}
 
 
 def medians(commands: Mapping[str, Sequence[object]], repeats: int) -> dict[str, Figures]:

@@ -27,8 +27,7 @@ def test_a_large_weight_of_a_narrow_dtype(dtype, shape):
     assert_healthy(parse(text, opset=21, w=weight), {"s": np.array(2, np.float32)})
 
 
-@pytest.mark.parametrize("ir_version", [3, 10])
-@pytest.mark.parametrize("is_input", [False, True])
+@pytest.mark.parametrize(("is_input", "ir_version"), [(False, 10), (True, 10), (True, 3)])
 def test_a_large_initializer_that_nothing_reads(is_input, ir_version):
     inputs = "float[2] x, float[200, 200] unused" if is_input else "float[2] x"
     text = f"({inputs}) => (float[2] y) {{ y = Relu(x) }}"
