@@ -9,6 +9,7 @@ import { Model } from "./model.js";
 import { detailsPanel } from "./panels/details.js";
 import { Drawer } from "./panels/drawer.js";
 import { addFindings, showFinding } from "./panels/findings.js";
+import { keepFocus } from "./panels/focus.js";
 import { listenToKeys } from "./panels/keyboard.js";
 import { addModules } from "./panels/modules.js";
 import { sidebarPanel } from "./panels/sidebar.js";
@@ -19,9 +20,7 @@ import { ValuePanel } from "./values/panel.js";
 export async function mount(parent, source) {
   const host = source.widget ? new NotebookHost(source) : new PageHost(source);
   const [structure, state] = await Promise.all([host.read("structure"), host.read("state")]);
-  // JupyterLab takes keys such as `b` for itself, unless the focused element has this attribute.
-  const onfocusin = (event) => event.target.setAttribute("data-lm-suppress-shortcuts", "true");
-  const element = h("div.onnxscope", { tabindex: -1, onfocusin });
+  const element = h("div.onnxscope", { tabindex: -1 });
   element.classList.toggle("is-page", !host.live);
   const app = new App(element, host, new Model(structure));
   app.setState(state);
@@ -34,6 +33,7 @@ export async function mount(parent, source) {
   const frame = h("div.frame", {}, toolbarPanel(app), panels, app.notices.element);
   element.append(h("style", {}, source.styles), frame);
   listenToKeys(app);
+  keepFocus(app);
   const stopTheme = followTheme(app);
   host.connect(app);
   parent.replaceChildren(element);

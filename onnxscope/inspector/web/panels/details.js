@@ -48,12 +48,10 @@ export function detailsPanel(app) {
     }));
     const between = (low, high) =>
       added.filter(({ order }) => low <= order && order < high).map((a) => a.element);
-    const hadFocus = element.contains(document.activeElement);
     const scrollTop = shown === selection ? element.scrollTop : 0;
     replace(element, head, between(-Infinity, 50), own, between(50, Infinity));
     element.scrollTop = scrollTop;
     shown = selection;
-    if (hadFocus) app.graph.element.focus({ preventScroll: true });
   });
   app.emitSoon("details");
   return element;

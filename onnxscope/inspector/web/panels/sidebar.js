@@ -22,12 +22,8 @@ export function sidebarPanel(app) {
       );
     });
     const { scrollTop } = element;
-    const focused =
-      element.contains(document.activeElement) && /** @type {any} */ (document.activeElement);
     replace(element, sections);
     element.scrollTop = scrollTop;
-    // Keys must keep reaching the inspector, and not the notebook around it.
-    if (focused) (focused.isConnected ? focused : app.graph.element).focus({ preventScroll: true });
   });
   return element;
 }
