@@ -7,6 +7,7 @@ from itertools import accumulate
 
 from onnxscope.graph import Node
 from onnxscope.graph.analysis import CAST_OPS, MOVE_OPS, SHAPE_OPS, op_set, postorder, reachable
+from onnxscope.inspector.calls import acyclic_parts
 from onnxscope.inspector.outline import Box
 
 Sources = dict[Box, list[Box]]
@@ -28,14 +29,23 @@ def grouped(boxes: list[Box], arithmetic: set[Node]) -> list[Box]:
         if box.children:
             box.children = grouped(box.children, arithmetic)
             _fold_whole_module(box)
+    boxes = _in_running_order(boxes)
     if len(boxes) < _FEWEST_REPEATS:
         return boxes
 
     def weight(box: Box) -> float:
         return _SHAPE_ARITHMETIC_WEIGHT if box.node in arithmetic else 1
 
-    boxes = _gather_loose_nodes(_fold_repeats(boxes), arithmetic)
-    return _split_crowd(boxes, weight, arithmetic)
+    fewer = _split_crowd(_gather_loose_nodes(_fold_repeats(boxes), arithmetic), weight, arithmetic)
+    return boxes if fewer is boxes else _in_running_order(fewer)
+
+
+def _in_running_order(boxes: list[Box]) -> list[Box]:
+    """By their last node, since exporters move a module's first nodes to the top of the graph."""
+    boxes = sorted(boxes, key=lambda box: box.end)
+    if len(boxes) < 2 or not any(box.children for box in boxes):
+        return boxes
+    return postorder(boxes, _sources(boxes).__getitem__)
 
 
 def _sources(boxes: Sequence[Box]) -> Sources:
@@ -63,9 +73,12 @@ def _replaced(boxes: Sequence[Box], groups: Iterable[Box]) -> list[Box]:
 def _families(boxes: list[Box]) -> dict[str, list[Box]]:
     """The modules whose names differ only in a number, by the rest of the name."""
     found: dict[str, list[Box]] = {}
-    for box in boxes:
-        if box.kind == "module" and (match := _NUMBERED.fullmatch(box.label)):
-            found.setdefault(match[1], []).append(box)
+    matches = {box: _NUMBERED.fullmatch(box.label) for box in boxes if box.kind == "module"}
+    stems = {match[1] for match in matches.values() if match}
+    for box, match in matches.items():
+        if match:
+            # The first call of `layer.0` has no number of its own, and the second is `layer.0_1`.
+            found.setdefault(box.label if box.label in stems else match[1], []).append(box)
     return {stem: members for stem, members in found.items() if len(members) >= _FEWEST_REPEATS}
 
 
@@ -111,10 +124,14 @@ def _gather_loose_nodes(boxes: list[Box], arithmetic: set[Node]) -> list[Box]:
                 small, large = sorted((cluster[source], cluster[box]), key=len)
                 large += small
                 cluster.update(dict.fromkeys(small, large))
-    position = {box: at for at, box in enumerate(boxes)}
+    parts = acyclic_parts(
+        postorder(boxes, sources.__getitem__),
+        lambda box: id(cluster.get(box, box)),
+        sources.__getitem__,
+    )
     groups = [
-        _group(grouped(sorted(members, key=position.__getitem__), arithmetic), arithmetic)
-        for members in {id(members): members for members in cluster.values()}.values()
+        _group(grouped(members, arithmetic), arithmetic)
+        for members in parts
         if sum(box.node not in arithmetic for box in members) >= _FEWEST_LOOSE
     ]
     owner = {node: group for group in groups for node in group.nodes()}
@@ -138,7 +155,7 @@ def _split_crowd(
                 reach = range(start + 1, min(end, start + int(most / _SHAPE_ARITHMETIC_WEIGHT)))
                 cuts = [at for at in reach if fewest <= totals[at] - totals[start] <= most]
                 end = min(reversed(cuts), key=crossing.__getitem__)
-            run = order[start:end]
+            run = _in_running_order(order[start:end])
             boxes.append(_group(run, arithmetic) if len(run) > 1 else run[0])
             start = end
     return boxes

@@ -1,13 +1,15 @@
 """The tree that the inspector opens level by level: modules, folded repeats and bodies."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Literal
 
 from onnxscope.graph import Graph, Node
+from onnxscope.graph.analysis import postorder
+from onnxscope.inspector.calls import Scope, acyclic_parts, numbered_calls
 
-Scope = tuple[str, ...]
 BoxKind = Literal["module", "repeat", "group", "body", "op"]
 _DEEPEST_SCOPE = 24
 
@@ -21,6 +23,10 @@ class Box:
     children: list["Box"] = field(default_factory=list)
     node: Node | None = None
     scope: Scope = ()
+    end: int = 0  # The place of its last node in running order.
+
+    def __post_init__(self) -> None:
+        self.end = max((child.end for child in self.children), default=self.end)
 
     def nodes(self) -> Iterator[Node]:
         if self.node:
@@ -30,20 +36,30 @@ class Box:
 
 
 def module_tree(graph: Graph) -> list[Box]:
-    """One graph's nodes, by module. Constants are left out: they are drawn in their consumer."""
-    scopes = _adopted_scopes([node for node in graph.nodes if not node.is_constant])
-    root = Box("module", "")
-    modules: dict[Scope, Box] = {(): root}
+    """One graph's nodes, by call of a module. Constants are drawn in their consumer instead."""
+    nodes = [node for node in graph.nodes if not node.is_constant]
+    makers = {id: node for node in nodes for id in node.outputs if id}
+    sources = {node: [makers[id] for id in node.reads if id in makers] for node in nodes}
+    places = {node: at for at, node in enumerate(postorder(nodes, sources.__getitem__))}
+    calls = numbered_calls(_adopted_scopes(list(places)))
 
-    def module(scope: Scope) -> Box:
-        if scope not in modules:
-            modules[scope] = Box("module", scope[-1], scope=scope)
-            module(scope[:-1]).children.append(modules[scope])
-        return modules[scope]
+    def level(members: list[Node], depth: int) -> list[Box]:
+        def owner(node: Node) -> Scope | Node:
+            return calls[node][depth] if depth < len(calls[node]) else node
 
-    for node, scope in scopes.items():
-        module(scope).children.append(Box("op", "", node=node))
-    boxes = [_without_wrappers(child) for child in root.children]
+        if all(len(calls[node]) <= depth for node in members):
+            return [Box("op", "", node=node, end=places[node]) for node in members]
+        boxes, seen = [], Counter[Scope]()
+        for part in acyclic_parts(members, owner, sources.__getitem__):
+            if isinstance(scope := owner(part[0]), Node):
+                boxes.append(Box("op", "", node=scope, end=places[scope]))
+                continue
+            seen[scope] += 1
+            label = scope[-1] if seen[scope] == 1 else f"{scope[-1]} ({seen[scope]})"
+            boxes.append(Box("module", label, level(part, depth + 1), scope=scope))
+        return boxes
+
+    boxes = [_without_wrappers(box) for box in level(list(places), 0)]
     # A module around everything says nothing, and would open as one closed box.
     return boxes[0].children if len(boxes) == 1 and boxes[0].children else boxes
 

@@ -11,7 +11,7 @@ import numpy as np
 from onnxscope.display import jsonable, number_text, shape_text
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph, Node, Tensor, ValueType, is_float
-from onnxscope.graph.analysis import shape_arithmetic_nodes, wiring_of
+from onnxscope.graph.analysis import edges_into, shape_arithmetic_nodes, wiring_of
 from onnxscope.inspector.grouping import grouped
 from onnxscope.inspector.outline import Box, module_tree
 
@@ -119,6 +119,8 @@ class _Writer:
         if box.kind == "group":
             id = f"{self.items[parent]['id']}({box.label})/".lstrip("/")
         number = self._add(box.kind, parent, id, label=box.label)
+        if box.kind == "module" and self.items[number]["id"] != id:
+            self.items[number]["scope"] = id
         for child in box.children:
             self._add_box(child, number, prefix)
 
@@ -181,6 +183,9 @@ class _Writer:
             entry["type"] = self.types.number(declared)
         if tensor.kind == "constant" and tensor.producer:
             entry["constantNode"] = tensor.producer.id
+        if tensor.producer.bodies if tensor.producer else tensor.graph.owner:
+            # At a subgraph's border, a tensor does not come from what its drawn node reads.
+            entry["from"] = self._numbers([edge[0] for edge in edges_into(self.graph, tensor.id)])
         shape = None if self.hide_weights else tensor.stored_shape
         # Sizes and scalars are part of the structure. A learned bias is data, however short.
         is_learned = tensor.kind == "initializer" and bool(declared and is_float(declared.dtype))

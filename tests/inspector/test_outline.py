@@ -1,4 +1,5 @@
 from collections import Counter
+from random import Random
 
 import pytest
 from onnx import TensorProto, helper
@@ -92,3 +93,61 @@ def test_an_operators_summary_is_one_sentence_without_markdown():
     [op] = structure_of(onnxscope.load(model))["ops"]
 
     assert op["summary"] == "Matrix product that behaves like numpy.matmul."
+
+
+def edges_that_run_backward(items):
+    """Each edge whose box at some level is listed after the box that it feeds."""
+    chains = []
+    for number, item in enumerate(items):
+        chains.append([*(chains[item["parent"]] if number else ()), number])
+    nodes = [(item, chain) for item, chain in zip(items, chains, strict=True) if "op" in item]
+    makers = {tensor: chain for item, chain in nodes for tensor in item["writes"] if tensor >= 0}
+    return [item["id"] for item, chain in nodes for t in item["reads"] if makers.get(t, []) > chain]
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_boxes_are_in_running_order_and_form_no_cycle(name):
+    assert edges_that_run_backward(items_of(export_path(name))) == []
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_mix_of_scopes_makes_a_cycle(seed):
+    random = Random(seed)
+    scopes = ["", "/a", "/a_1", "/a/b", "/a/b_1", "/a/c", "/d.0", "/d.1", "/d.2", "/d.2/e"]
+    model = chain([f"{random.choice(scopes)}/n{at}" for at in range(150)])
+    for at, node in enumerate(model.graph.node):
+        node.op_type = "Add"
+        node.input[:] = [f"t{random.randint(max(0, at - 9), at)}" for _ in "ab"]
+    if seed % 2:
+        model.graph.node.reverse()
+
+    items = items_of(model)
+
+    assert edges_that_run_backward(items) == []
+    assert sum(item["kind"] == "op" for item in items) == 150
+
+
+def test_each_call_of_a_shared_layer_holds_its_own_nodes():
+    items = items_of(export_path("albert_unsqueeze"))
+    group = "albert/encoder/albert_layer_groups.0/"
+    layer = f"{group}albert_layers.0"
+
+    assert children(items, group) == [f"{layer}/", f"{layer}_1/"]
+    assert children(items, f"{layer}_1/")[:2] == [f"{layer}/attention_1/", f"{layer}/ffn_1/"]
+    assert f"{layer}/attention/query_1/" in children(items, f"{layer}/attention_1/")
+
+
+def test_a_module_that_is_entered_again_under_one_name_gets_a_second_box():
+    items = items_of(chain(["/a/w", "/a/x", "/b/x", "/b/y", "/a/y", "/a/z"]))
+
+    modules = [(i["label"], i.get("scope", i["id"])) for i in items[1:] if i["kind"] == "module"]
+
+    assert modules == [("a", "a/"), ("b", "b/"), ("a (2)", "a/")]
+
+
+def test_a_module_whose_weights_are_prepared_first_is_still_listed_in_its_turn():
+    items = items_of(export_path("swin"))
+
+    assert children(items, "encoder/layers.0/") == [
+        f"encoder/layers.0/{part}/" for part in ("blocks.0", "blocks.1", "downsample")
+    ]
