@@ -6,6 +6,7 @@ from typing import Unpack
 from onnxscope.checks.model import structural_findings
 from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers import (
+    feed_failures,
     feeds,
     non_finite,
     randomness,
@@ -82,8 +83,11 @@ def _findings(context: Context) -> list[Finding]:
         for failure in captured.failures
         if not (failure.stage == "feed" and bad_feeds)
         and not (failure.stage == "graph" and broken)
-        and not (bad_feeds and failure.stage == "run")  # It follows from the feeds.
+        and not (bad_feeds and failure.stage == "run")
     ]
+    if bad_feeds:
+        in_a_run = [failure for failure in captured.failures if failure.stage == "run"]
+        bad_feeds = feed_failures.with_failures(context, bad_feeds, in_a_run)
     findings = [*broken, *bad_feeds, *explain_failures(context, failures)]
     random = context.guarded("random ops", lambda: randomness.explain(context))
     has_failed = bool(findings)

@@ -15,6 +15,7 @@ from .extract import no_nodes as no_nodes
 from .extract import runnable_model as runnable_model
 from .extract import runnable_segment as runnable_segment
 from .losses import data_lost as data_lost
+from .losses import mixes_axes as mixes_axes
 from .names import with_ids_as_names as with_ids_as_names
 from .names import with_reads_renamed as with_reads_renamed
 from .reshape_targets import ReshapeTarget as ReshapeTarget

@@ -1,24 +1,30 @@
 """bad_feed: every way in which the inputs break the model's declarations, at once."""
 
-import itertools
-import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from onnxscope.diagnosis.context import Context
+from onnxscope.diagnosis.explainers.feed_layouts import (
+    Dims,
+    Reading,
+    exchanges_height_and_width,
+    readings,
+)
 from onnxscope.display import join_words, shape_text
 from onnxscope.errors import near_matches
 from onnxscope.findings import Edit, Finding, Fix, Source
-from onnxscope.graph import Graph, ValueType
-from onnxscope.inputs import FeedProblem, check_feeds
+from onnxscope.graph import Graph, ValueType, is_float
+from onnxscope.inputs import FeedProblem, check_feeds, shapes_of
+from onnxscope.phrases import Phrase, phrase, public
 from onnxscope.transforms import Feeds, apply_edits
 from onnxscope.verification import RUNS, Evidence
 
 _NOT_NAMES = {"?", "*", "-1", "None", "none", "unk", "unknown", "dynamic"}
-_MOST_PERMUTED_AXES = 5
+_MOST_READINGS = 4
+_ONE_READING = f"{RUNS}, and the declared inputs leave no other reading"
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +34,8 @@ class Slip:
     fix: Fix
     cause: str | None = None
     habit: object = None  # Slips with the same one are one fault.
+    others: tuple[Reading, ...] = ()  # Less likely readings of a shape, to try if this one fails.
+    is_settled: bool = True  # Whether the declarations pick its fix, even if the others run too.
 
 
 def explain(context: Context) -> list[Finding]:
@@ -35,9 +43,16 @@ def explain(context: Context) -> list[Finding]:
     renames = _renames(graph, feeds)
     slips = [
         Slip(
-            f"{wrong} is no input of this model, and {right} is not fed",
+            phrase(
+                "{fed} is no input of this model, and {input} is not fed",
+                fed=public(wrong),
+                input=public(right),
+            ),
             (Source("input", wrong), Source("input", right)),
-            Fix(f"rename it to {right}", edits=(Edit("rename_input", wrong, {"name": right}),)),
+            Fix(
+                phrase("rename it to {input}", input=public(right)),
+                edits=(Edit("rename_input", wrong, {"name": right}),),
+            ),
         )
         for wrong, right in renames.items()
     ]
@@ -46,13 +61,13 @@ def explain(context: Context) -> list[Finding]:
     slips += [_slip(graph, renamed, problem) for problem in problems]
     misshapen = {problem.name for problem in problems if problem.kind in ("rank", "size")}
     slips += _shared_dims(graph, {n: v for n, v in renamed.items() if n not in misshapen})
-    edits = [edit for slip in slips for edit in slip.fix.edits]
-    evidence = _attempt(context, edits) if slips and all(s.fix.edits for s in slips) else None
+    slips, evidence = _tried(context, slips)
     habits: dict[object, list[Slip]] = {}
     for slip in slips:
         habits.setdefault(slip.habit or slip.message, []).append(slip)
     slips = list(map(_merged, habits.values()))
     outcome = RUNS if len(slips) == 1 else f"with all of these, {RUNS}"
+    proof = _ONE_READING if len(slips) == 1 else f"with all of these, {_ONE_READING}"
     return [
         Finding(
             kind="bad_feed",
@@ -60,12 +75,47 @@ def explain(context: Context) -> list[Finding]:
             message=slip.message,
             cause=slip.cause,
             sources=slip.sources,
-            fix=replace(evidence, edits=slip.fix.edits).fix(slip.fix.text, outcome)
+            fix=replace(evidence, edits=slip.fix.edits, feeds=_before(feeds, renamed, slip)).fix(
+                slip.fix.text, outcome, proof=proof, loses=slip.fix.loses
+            )
             if evidence
-            else slip.fix,
+            else replace(slip.fix, loses=None),
         )
         for slip in slips
     ]
+
+
+def _before(feeds: Feeds, renamed: Feeds, slip: Slip) -> Feeds:
+    """The feeds that a slip's edits start from: all but a renaming use the model's names."""
+    return feeds if slip.fix.edits[0].action == "rename_input" else renamed
+
+
+def _tried(context: Context, slips: list[Slip]) -> tuple[list[Slip], Evidence | None]:
+    """The slips with the first reading of their shapes that runs, and that trial."""
+    if not slips or not all(slip.fix.edits for slip in slips):
+        return slips, None
+    rounds = range(min(1 + max(len(slip.others) for slip in slips), _MOST_READINGS))
+    choices = ([_read_as(slip, number) for slip in slips] for number in rounds)
+    working = ((choice, evidence) for choice in choices if (evidence := _attempt(context, choice)))
+    chosen, evidence = next(working, (slips, None))
+    if evidence and not all(slip.is_settled for slip in chosen):
+        rivals, _ = next(working, (chosen, None))
+        chosen = list(map(_in_doubt, chosen, rivals))
+    return chosen, evidence
+
+
+def _read_as(slip: Slip, number: int) -> Slip:
+    if not (number and slip.others):
+        return slip
+    reading = slip.others[min(number, len(slip.others)) - 1]
+    return replace(slip, cause=reading.cause, fix=reading.fix, is_settled=reading.is_settled)
+
+
+def _in_doubt(slip: Slip, rival: Slip) -> Slip:
+    if slip.is_settled or rival.fix == slip.fix:
+        return slip
+    doubt = phrase("the model also runs if you {rival}", rival=rival.fix.text)
+    return replace(slip, fix=replace(slip.fix, loses=doubt))
 
 
 def _merged(slips: list[Slip]) -> Slip:
@@ -74,15 +124,17 @@ def _merged(slips: list[Slip]) -> Slip:
         return first
     others = join_words(dict.fromkeys(slip.sources[0].name for slip in rest))
     edits = tuple(edit for slip in slips for edit in slip.fix.edits)
+    doubt = next((slip.fix.loses for slip in slips if slip.fix.loses), None)
     return Slip(
         f"{first.message}; likewise {others}",
         tuple(slip.sources[0] for slip in slips),
-        Fix(f"{first.fix.text}, and likewise the others", edits=edits),
+        Fix(f"{first.fix.text}, and likewise the others", edits=edits, loses=doubt),
         first.cause,
     )
 
 
-def _attempt(context: Context, edits: list[Edit]) -> Evidence | None:
+def _attempt(context: Context, slips: Sequence[Slip]) -> Evidence | None:
+    edits = [edit for slip in slips for edit in slip.fix.edits]
     graph, feeds = apply_edits(context.graph, context.feeds, edits)
     return None if any(_shared_dims(graph, feeds)) else context.as_user.attempt(edits)
 
@@ -106,7 +158,7 @@ def _slip(graph: Graph, feeds: Feeds, problem: FeedProblem) -> Slip:
     name, value = problem.name, feeds.get(problem.name)
     declared = graph.declarations.get(name) or ValueType()
     sources: tuple[Source, ...] = (Source("input", name),)
-    cause = None
+    cause: str | None = None
     if problem.kind == "missing":
         fix = Fix(f"feed {name}, as {declared}")
     elif problem.kind == "unknown":
@@ -117,71 +169,72 @@ def _slip(graph: Graph, feeds: Feeds, problem: FeedProblem) -> Slip:
     elif problem.kind == "dtype":
         castable = not value.dtype.hasobject and declared.dtype != "string"
         edits = (Edit("cast", name, {"dtype": declared.dtype}),) if castable else ()
-        fix = Fix(f"feed it as {declared.dtype}", edits=edits)
+        text = phrase("feed it as {dtype}", dtype=public(declared.dtype))
+        fix = Fix(text, edits=edits, loses=_unscaled(value, declared))
     else:
         if problem.axis is not None:
             sources = (
                 Source("input_dim", name, axis=problem.axis, value=value.shape[problem.axis]),
                 *sources,
             )
-        cause, fix = _reshaping(name, value.shape, declared, problem.axis)
+        dims = declared.shape or ()
+        if found := readings(name, value.shape, dims, _named_sizes(graph, feeds, name)):
+            first, *others = found
+            habit = (problem.kind, first.cause, None)
+            return Slip(
+                problem.message,
+                sources,
+                first.fix,
+                first.cause,
+                habit,
+                (*others,),
+                first.is_settled,
+            )
+        cause, fix = _resizing(name, value.shape, dims, problem.axis)
     fed_as = (str(getattr(value, "dtype", "")), declared.dtype) if problem.kind == "dtype" else None
     return Slip(problem.message, sources, fix, cause, (problem.kind, cause, fed_as))
 
 
-def _reshaping(
-    name: str, shape: tuple[int, ...], declared: ValueType, axis: int | None
-) -> tuple[str | None, Fix]:
-    dims = declared.shape or ()
-
-    def fits(sizes: tuple[int, ...]) -> bool:
-        return len(sizes) == len(dims) and all(
-            d == s or not isinstance(d, int) for s, d in zip(sizes, dims, strict=True)
-        )
-
-    def reshaped(sizes: tuple[int, ...]) -> Fix:
-        return Fix(
-            f"reshape it to {shape_text(sizes)}", edits=(Edit("reshape", name, {"shape": sizes}),)
-        )
-
-    if len(shape) + 1 == len(dims):
-        for at in range(len(dims)):
-            if fits(sizes := (*shape[:at], 1, *shape[at:])):
-                return f"axis {at} is missing" + (
-                    ", most likely the batch" if at == 0 else ""
-                ), reshaped(sizes)
-    for at in range(len(shape)):
-        if shape[at] == 1 and fits(sizes := (*shape[:at], *shape[at + 1 :])):
-            return f"axis {at} is one too many", reshaped(sizes)
-    if axis is not None and len(shape) <= _MOST_PERMUTED_AXES:
-        rank = len(shape)
-        channels = [(0, rank - 1, *range(1, rank - 1)), (0, *range(2, rank), 1)] if rank > 2 else []
-        for order in (*channels, *itertools.permutations(range(rank))):
-            if fits(sizes := tuple(shape[i] for i in order)) and (
-                order in channels or order[0] == 0 or rank == 2
-            ):
-                layout = (
-                    "channels-last"
-                    if order in channels[:1]
-                    else "channels-first"
-                    if order in channels
-                    else "transposed"
-                )
-                edit = Edit("transpose", name, {"order": order})
-                return f"it looks {layout}", Fix(
-                    f"transpose it by {order}, to {shape_text(sizes)}", edits=(edit,)
-                )
-    fixed = tuple(dim for dim in dims if isinstance(dim, int))
-    if axis is None and fixed == dims and math.prod(fixed) == math.prod(shape):
-        return None, reshaped(fixed)
-    if axis is None:
-        return None, Fix(f"feed it with shape {shape_text(dims)}")
-    wrong = [(at, dim) for at, dim in enumerate(dims) if isinstance(dim, int) and dim != shape[at]]
-    edits = tuple(Edit("resize", name, {"axis": at, "size": dim}) for at, dim in wrong)
-    fix = Fix(
-        f"feed it with shape {shape_text(dims)}, or export with that axis dynamic", edits=edits
+def _unscaled(value: np.ndarray, declared: ValueType) -> Phrase | None:
+    """A cast keeps the numbers of 8-bit pixels or 16-bit audio, but seldom their meaning."""
+    is_raw = value.dtype in (np.uint8, np.int16) and value.size and value.max() > 1
+    if not (is_raw and is_float(declared.dtype)):
+        return None
+    return phrase(
+        "its values stay unscaled, up to {largest}; most models want them scaled as in training",
+        largest=value.max(),
     )
-    return f"axis {axis} is fixed at {dims[axis]}", fix
+
+
+def _named_sizes(graph: Graph, feeds: Feeds, left_out: str) -> dict[str, int]:
+    """The sizes that the other inputs give to the named dims."""
+    return {
+        dim: size
+        for name, shape in shapes_of(feeds).items()
+        if name != left_out and (declared := graph.declarations.get(name)) and declared.shape
+        if len(declared.shape) == len(shape)
+        for dim, size in zip(declared.shape, shape, strict=True)
+        if isinstance(dim, str) and dim not in _NOT_NAMES
+    }
+
+
+def _resizing(
+    name: str, shape: tuple[int, ...], dims: Dims, axis: int | None
+) -> tuple[Phrase | None, Fix]:
+    """For an array that no reading fits."""
+    feed_it = phrase("feed it with shape {shape}", shape=public(shape_text(dims)))
+    if axis is None:
+        return None, Fix(feed_it)
+    if exchanges_height_and_width(shape, dims):
+        text = phrase("{feed_it}: OpenCV and Pillow resize to (width, height)", feed_it=feed_it)
+        return phrase("its height and width are exchanged"), Fix(text)
+    cause = phrase("axis {axis} is fixed at {size}", axis=public(axis), size=public(dims[axis]))
+    text = phrase("{feed_it}, or export with that axis dynamic", feed_it=feed_it)
+    wrong = [(at, dim) for at, dim in enumerate(dims) if isinstance(dim, int) and dim != shape[at]]
+    if any(at and dim == 1 for at, dim in wrong):
+        return cause, Fix(text)  # One token of a sentence, or one color of three, is no remedy.
+    edits = tuple(Edit("resize", name, {"axis": at, "size": dim}) for at, dim in wrong)
+    return cause, Fix(text, edits=edits)
 
 
 def _shared_dims(graph: Graph, feeds: Feeds) -> Iterator[Slip]:

@@ -13,7 +13,9 @@ from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.indices import Indexing
 from onnxscope.findings import Edit, Fix, Source
 from onnxscope.graph.analysis import Lookup, belongs_to, lookup_of, lookups_by
+from onnxscope.phrases import phrase, public
 from onnxscope.provenance import Step
+from onnxscope.verification import RUNS
 
 
 def swapped_inputs(
@@ -24,15 +26,21 @@ def swapped_inputs(
     partners = [other for other in context.feeds if other != name and _alike(context, name, other)]
     if lookup and (meant := _meant_by_name(lookup, name, partners)):
         text = "swap the two feeds, or re-export with input_names in forward() order"
-        fix = context.trials.verify(Fix(text, edits=_swap(name, meant, "names")))
-        return f"{name} and {meant} look swapped in this export", fix
+        proof = f"{RUNS}, and each input reaches the table that is named after it"
+        fix = context.trials.verify(Fix(text, edits=_swap(name, meant, "names")), proof=proof)
+        cause = phrase(
+            "{one} and {other} look swapped in this export", one=public(name), other=public(meant)
+        )
+        return cause, fix
     if indexing.outside.sum() < max(2, np.count_nonzero(indexing.indices.array) / 2):
         return None
     for other in partners:
         if _could_stand_in(context, context.feeds[name], other):
-            fix = Fix("swap the two feeds", edits=_swap(name, other, "values"))
+            doubt = phrase("only their values suggest it, so check where each one comes from")
+            fix = Fix("swap the two feeds", edits=_swap(name, other, "values"), loses=doubt)
             if verified := context.trials.first_that_works([fix]):
-                return f"the values of {name} and {other} look swapped", verified
+                names = {"one": public(name), "other": public(other)}
+                return phrase("the values of {one} and {other} look swapped", **names), verified
     return None
 
 
