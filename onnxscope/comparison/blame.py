@@ -4,26 +4,27 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from onnxscope.comparison.diff.run_diff import Change
+from onnxscope.comparison.effects import EffectMeter
 from onnxscope.comparison.matching.canonical_graph import Structure
 from onnxscope.comparison.matching.pairs import Alignment
-from onnxscope.comparison.quantization import real_slot
+from onnxscope.comparison.quantization import real_slot, repeats_rounding
 from onnxscope.comparison.rerunning import Anchor, Group, Rerunner, converted
 from onnxscope.comparison.tensor_differences import Difference, Gauge
 from onnxscope.comparison.value_patterns import pattern_of
 from onnxscope.display import ProgressBar, jsonable
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Address, Node, is_float
-from onnxscope.graph.analysis import DEQUANTIZE_OPS, QUANTIZE_OPS
+from onnxscope.graph.analysis import CLAMP_OPS, DEQUANTIZE_OPS, QUANTIZE_OPS, upstream
 from onnxscope.inputs import Value
-from onnxscope.runtime import ExecutionError
+from onnxscope.runtime import ExecutionError, may_be_random
 from onnxscope.verification import (
     FLOAT32,
     Metrics,
     coarsest,
-    decibels,
     incomparable,
     measure,
     metric_fields,
@@ -32,6 +33,12 @@ from onnxscope.verification import (
 _MOST_ITERATIONS = 32
 _MOST_PATTERNS = 5
 _NOT_WORTH_LISTING_DB = 110.0
+# An error that the next node makes ten times smaller in power, and that the reference's own value
+# would make ten times larger there, is no error: the two tensors mean different things.
+_REFUTES_DB = 10.0
+# Each effect takes a run of the reference. Unasked, they may compute this many bytes in all.
+_EFFECT_BYTES, _LEAST_EFFECTS, _MOST_EFFECTS = 4e9, 6, 64
+_NEAREST_TO_OUTPUT = 16
 # Parts of names, so that fused and quantized variants count. They only choose a group's label.
 _HEAVY = ("MatMul", "Conv", "Gemm", "Attention", "LSTM", "GRU", "Norm", "Softmax")
 
@@ -78,7 +85,11 @@ class Blame:
 
 
 class Blamer:
-    """`unchanged` nodes are known to compute just what the reference's do, and are not rerun."""
+    """`unchanged` nodes are known to compute just what the reference's do, and are not rerun.
+
+    `ranked` adds to `refuted` the tensors that prove to be paired wrongly, such as one whose
+    channels were rescaled, with the inverse folded into the next weight.
+    """
 
     def __init__(
         self,
@@ -91,8 +102,9 @@ class Blamer:
     ) -> None:
         self._ours, self._alignment, self._differences = ours, alignment, differences
         self._gauge, self._unchanged = gauge, unchanged
-        self._changed = {c.node for c in changes if c.kind != "added" and not c.rounding}
+        self._changed = {c.node for c in changes if c.node and c.kind != "added" and not c.rounding}
         self._rerunner = Rerunner(ours.run, self._anchor)
+        self.refuted: set[Address] = set()
 
     def ranked(self) -> list[Blame]:
         suspects = list(self._suspects())
@@ -102,6 +114,8 @@ class Blamer:
                 if blame := self._blame(address):
                     worst[blame.node_id] = min(worst.get(blame.node_id, blame), blame, key=_rank)
                 bar.done += 1
+        refuted = set(map(str, self.refuted))
+        worst = {id: blame for id, blame in worst.items() if blame.tensor not in refuted}
         for blame in [blame for blame in worst.values() if blame.significant]:
             # Its fault also shows in each Loop, If or call around it.
             for frame in self._ours.graph.node(blame.node_id).frames():
@@ -113,31 +127,62 @@ class Blamer:
             for at, blame in enumerate(ranked)
         ]
 
-    def with_effects(self, ranked: Sequence[Blame]) -> list[Blame]:
-        """Put each node's own result alone into the reference, and see what its outputs become."""
-        theirs = self._alignment.theirs
+    def with_effects(
+        self,
+        ranked: Sequence[Blame],
+        chosen: Collection[Blame] | None = None,
+        outputs: Collection[str] | None = None,
+    ) -> list[Blame]:
+        """Put each node's own result alone into the reference, and rank by what its outputs become.
+
+        Only the `chosen` nodes are tried, and only these `outputs` of the reference are judged.
+        """
+        theirs, graph = self._alignment.theirs, self._ours.graph
         if theirs is None or not theirs.run.is_live:
             raise OnnxscopeError(
                 "Effects need a reference that can be run again: an ONNX model, without optimization."
             )
-        reference, found = theirs.run, []
-        expected = reference.outputs
-        with ProgressBar("Effects", len(ranked), enabled=self._ours.run.options.progress) as bar:
-            for blame in ranked:
-                address, effect = self._ours.graph.address(blame.tensor), None
-                if blame.own.problem is None:
-                    other = self._alignment.pairs[address][0].name
-                    value = converted(self._own_value(address), reference.type(other).dtype)
-                    effect = _snr_of_outputs(reference.override({other: value}).outputs, expected)
-                found.append(replace(blame, effect_snr_db=effect))
+        tried = [b for b in (ranked if chosen is None else chosen) if b.own.problem is None]
+        names = {b.tensor: self._alignment.pairs[graph.address(b.tensor)][0].name for b in tried}
+        meter, effects = EffectMeter(theirs.run, set(names.values()), outputs), {}
+        with ProgressBar("Effects", len(names), enabled=self._ours.run.options.progress) as bar:
+            for tensor, other in names.items():
+                value = self._own_value(graph.address(tensor))
+                effects[tensor] = meter.snr_db(
+                    other, converted(value, theirs.run.type(other).dtype)
+                )
                 bar.done += 1
-        return found
+        found = [replace(blame, effect_snr_db=effects.get(blame.tensor)) for blame in ranked]
+        return sorted(found, key=_rank_by_effect)
+
+    def worth_trying(self, ranked: Sequence[Blame]) -> list[Blame]:
+        """The nodes whose effects are measured unasked, because own error would mislead.
+
+        Static quantization gives most nodes about the same own error, and a node that wipes out a
+        channel of small values has hardly any.
+        """
+        theirs, graph = self._alignment.theirs, self._ours.graph
+        if theirs is None or not theirs.run.is_live or theirs.run.failure or self._changed:
+            return []
+        if self._ours.run.failure or any(map(may_be_random, theirs.nodes)):
+            return []
+        ends = (self._differences.get(Address(tensor.id)) for tensor in graph.outputs)
+        hiding = [found.tensor for found in ends if found and found.hides]
+        is_static = any(node.op_type == "QuantizeLinear" for node in self._ours.nodes)
+        weights = sum(tensor.stored_bytes for tensor in theirs.graph.initializers)
+        if not (hiding or is_static) or weights > theirs.run.options.budget():
+            return []
+        by_tensor = {blame.tensor: blame for blame in ranked if blame.significant}
+        near = (by_tensor[id] for id in upstream(graph, hiding) if id in by_tensor)
+        run_bytes = 4 * sum(found.size for found in self._differences.values()) + 1
+        most = int(min(max(_EFFECT_BYTES / run_bytes, _LEAST_EFFECTS), _MOST_EFFECTS))
+        return [*islice(near, _NEAREST_TO_OUTPUT), *islice(by_tensor.values(), most)]
 
     def _suspects(self) -> Iterator[Address]:
         tries: Counter[str] = Counter()
         for address, difference in self._differences.items():
             if (
-                difference.identical
+                (difference.identical and difference.node not in self._changed)
                 or difference.node is None
                 or difference.node in self._unchanged
             ):
@@ -150,29 +195,34 @@ class Blamer:
 
     def _anchor(self, address: Address) -> Anchor | None:
         difference = self._differences.get(address)
-        if difference is None:
+        if difference is None or address in self.refuted:
             return None
         return Anchor(self._alignment.pairs[address][1], not difference.identical)
 
     def _own_value(self, address: Address) -> Value:
         group = self._rerunner.group(address)
         assert group is not None
-        return self._rerunner.value(group)
+        return self._gauge.flowing_on(address.id, self._rerunner.value(group))
 
     def _blame(self, address: Address) -> Blame | None:
         total, group = self._differences[address], self._rerunner.group(address)
         if group is None:
+            return None
+        if self._only_repeats_rounding(group):
             return None
         reference = self._alignment.pairs[address][1]
         own: Metrics = total
         inherited = math.inf
         if group.stale:
             try:
-                value = self._rerunner.value(group)
+                value = self._gauge.flowing_on(address.id, self._rerunner.value(group))
             except ExecutionError:
                 return None
             own = self._gauge.measure(address, value, reference)
-            actual = real_slot(self._ours.run, address).read()
+            if wrong := self._wrongly_paired(group, own, total):
+                self.refuted |= wrong
+                return self._blame(address)
+            actual = self._gauge.flowing_on(address.id, real_slot(self._ours.run, address).read())
             inherited = measure(
                 actual, value, least_magnitude=own.magnitude, masks=address.id in self._gauge.masked
             ).scaled_snr_db
@@ -195,9 +245,34 @@ class Blamer:
             significant=significant,
         )
 
+    def _only_repeats_rounding(self, group: Group) -> bool:
+        """Fed the reference's values it would round them, but in the model they are rounded."""
+        run, others = self._ours.run, [n for n in group.nodes if n not in DEQUANTIZE_OPS]
+        is_changed = not self._changed.isdisjoint(node.id for node in group.nodes)
+        is_fed = bool(others or group.stale)
+        return is_fed and not is_changed and all(repeats_rounding(run, n) for n in others)
+
+    def _wrongly_paired(self, group: Group, own: Metrics, total: Metrics) -> set[Address]:
+        """The group's inputs with which it does far worse than with the model's own."""
+        limit = min(total.scaled_snr_db - _REFUTES_DB, _REFUTES_DB * 3)
+        if own.scaled_snr_db >= limit:
+            return set()
+        graph, pairs = self._ours.graph, self._alignment.pairs
+        reads = (graph.tensor(id).at(group.address.iterations) for id in group.anchors)
+        return {
+            at
+            for at in reads
+            if at in self._differences and self._differences[at].scaled_snr_db < limit
+            if self._differences[at].node and pairs[at][0].how != "map"
+            if all(tensor.id != at.id for tensor in graph.outputs)
+        }
+
     def _reference_node(self, id: str) -> str | None:
         theirs, matched = self._alignment.theirs, self._alignment.matches.get(id)
         node = theirs.core(matched.name) if theirs and matched else None
+        if theirs and node and node in CLAMP_OPS:  # A quantizer folds it into the node before.
+            is_folded = self._ours.op(self._ours.root(id)) == theirs.op(node.inputs[0])
+            node = theirs.core(node.inputs[0]) if is_folded else node
         return node.label if node else None
 
     def _lead(self, group: Group) -> Node:
@@ -255,9 +330,7 @@ def _rank(blame: Blame) -> tuple[bool, float]:
     return not blame.significant, blame.own_snr_db
 
 
-def _snr_of_outputs(outputs: Mapping[str, Value], expected: Mapping[str, Value]) -> float:
-    """That of the worst output."""
-    return min(
-        (measure(outputs[id], value).snr_db if id in outputs else decibels(0, 1))
-        for id, value in expected.items()
-    )
+def _rank_by_effect(blame: Blame) -> tuple[bool, float, float]:
+    unknown = -math.inf if blame.own.problem else math.inf
+    effect = unknown if blame.effect_snr_db is None else blame.effect_snr_db
+    return not blame.significant, effect, blame.own_snr_db

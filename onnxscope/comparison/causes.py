@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.diff.run_diff import Change
+from onnxscope.comparison.quantization_causes import with_quantization_cause
 from onnxscope.comparison.references.optimization import optimizer_finding
 from onnxscope.comparison.references.preparation import Sides
+from onnxscope.comparison.row_leaks import leak_finding
 from onnxscope.comparison.tensor_differences import Difference
-from onnxscope.comparison.wording import decibel_text, extent_text, worst_element_text
+from onnxscope.comparison.wording import extent_text, slice_text, worst_element_text
 from onnxscope.display import count, join_words
 from onnxscope.findings import Finding, Fix, Source, errors_first
 from onnxscope.graph import Node, is_float
@@ -18,6 +20,7 @@ from onnxscope.verification import Metrics, Tolerance
 
 _MOST_NODE_FINDINGS = 3
 _SMALL_GROUP = 12
+_LOST_SLICE_DB = 10.0  # The error is a third of the values.
 _PAIR_BY_HAND = "pair them by hand, with `mapping` or --map MODEL_TENSOR=REFERENCE_TENSOR"
 
 
@@ -71,7 +74,7 @@ def _mismatches(evidence: Evidence) -> Iterator[Finding]:
         yield training
         return
     if sides.kind == "rows":
-        yield _leak(evidence, wrong[0])
+        yield leak_finding(graph, evidence.tensors, evidence.blame)
         return
     runs = [(sides.ours.run, "model")] + ([(theirs.run, "reference")] if theirs else [])
     optimizers = [found for run, who in runs if (found := optimizer_finding(run, tolerance, who))]
@@ -119,7 +122,7 @@ def _blamed(evidence: Evidence, blame: Blame) -> Finding:
         details.append(("result", f"is {blame.pattern}"))
     cause = "; ".join(change.text for change in changes[:3]) or _cause(evidence, blame, group)
     sources = [_source(change, graph.node(change.node or "")) for change in changes]
-    return Finding(
+    finding = Finding(
         kind="mismatch",
         severity="error",
         message=message,
@@ -128,6 +131,13 @@ def _blamed(evidence: Evidence, blame: Blame) -> Finding:
         details=tuple(details),
         **node.place(graph.address(blame.tensor).iterations),
     )
+    if changes or blame.pattern or not _is_quantized(group):
+        return finding
+    return with_quantization_cause(finding, blame, evidence.sides, evidence.tensors, is_wide)
+
+
+def _is_quantized(group: Sequence[Node]) -> bool:
+    return any("uantize" in n.op_type or n.op_type.startswith(("QL", "QG")) for n in group)
 
 
 def _source(change: Change, node: Node) -> Source:
@@ -145,7 +155,7 @@ def _cause(evidence: Evidence, blame: Blame, group: Sequence[Node]) -> str | Non
         return f"the result is {blame.pattern}"
     if random := next(filter(may_be_random, group), None):
         return f"{random.op_type} {random.label} is random, and draws differently each time"
-    if any("uantize" in n.op_type or n.op_type.startswith(("QL", "QG")) for n in group):
+    if _is_quantized(group):
         return "quantization"
     dtypes = {ours.dtype(id) for node in group for id in node.outputs if id}
     if blame.own.non_finite and "float16" in dtypes:
@@ -170,32 +180,6 @@ def _looks_like_dropout(evidence: Evidence, blame: Blame) -> bool:
     own, graph = blame.own, evidence.sides.ours.graph
     is_noisy_all_over = own.mismatched > 0.9 * own.size and (own.cosine or 0) > 0.5
     return is_noisy_all_over and own.snr_db < 40 and graph.exporter.startswith("pytorch")
-
-
-def _leak(evidence: Evidence, first: Difference) -> Finding:
-    graph = evidence.sides.ours.graph
-    node = graph.node(first.node) if first.node else None
-    cause = None
-    if node and node.standard_op == "DynamicQuantizeLinear":
-        cause = "it takes one scale from the whole batch, padding included"
-    ends = [
-        ("output", f"{d.tensor} differs at {decibel_text(d.snr_db)}")
-        for d in evidence.outputs
-        if not d.match
-    ]
-    return Finding(
-        kind="mismatch",
-        severity="error",
-        message="a row's result depends on the rest of the batch, or on its padding",
-        cause=cause,
-        sources=(node.as_source(),) if node else (),
-        details=(
-            ("first", _state(first.tensor, first)),
-            *_worst_element(first, first.tensor),
-            *ends[:2],
-        ),
-        **(node.place(graph.address(first.tensor).iterations) if node else {}),
-    )
 
 
 def _state(tensor: str, metrics: Metrics) -> Phrase:
@@ -282,6 +266,10 @@ def _warnings(evidence: Evidence, explained: set[str | None]) -> Iterator[Findin
         if left and theirs and not theirs.run.failure and (explained or not missing):
             yield warning(f"the reference has no value for the output {join_words(left)}")
     for difference in evidence.outputs:
+        if difference.match and difference.worst_slice and difference.hides:
+            lost = slice_text(difference.tensor, difference.worst_slice)
+            if difference.worst_slice.snr_db < _LOST_SLICE_DB:
+                yield warning(phrase("the output is within tolerance, but {lost}", lost=lost))
         dtypes = difference.dtype, difference.reference_dtype
         if dtypes[0] != dtypes[1] and not all(map(is_float, dtypes)):
             yield warning(f"{difference.tensor} is {dtypes[0]}, and the reference's is {dtypes[1]}")

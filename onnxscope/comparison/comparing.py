@@ -29,7 +29,7 @@ def compare(
     mapping: Mapping[str, str] | None = None,
     outputs_only: bool = False,
     blame: bool = True,
-    effects: bool = False,
+    effects: bool | Sequence[str] | None = None,
     reference_inputs: Any = None,
     **options: Unpack[RunOptions],
 ) -> Comparison:
@@ -41,8 +41,9 @@ def compare(
 
     `rtol` and `atol` default to what suits each tensor's dtype. `mapping` pairs tensors of the
     model with the reference's by hand. With `outputs_only`, only the outputs decide `match`.
-    `effects` adds each blamed node's effect on the outputs. `reference_inputs` is for a
-    reference that takes other inputs. The other options are those of `run`.
+    `effects` ranks every blamed node by its effect on the outputs, or on those that it names. By
+    default that is done for the likeliest nodes of a statically quantized model.
+    `reference_inputs` is for a reference that takes other inputs. The other options are those of `run`.
 
     >>> diff = onnxscope.compare("int8.onnx", "fp32.onnx", {"input_ids": ids})
     >>> diff.match, diff.first_divergence.node, diff.blame[0].node
@@ -66,7 +67,13 @@ def compare(
         blamer = _blamer_from_the_plain_side(sides, changes, tolerance) or Blamer(
             ours, alignment, differences, gauge, changes, unchanged
         )
-        ranked = blamer.with_effects(blamer.ranked()) if effects else blamer.ranked()
+        ranked = blamer.ranked()
+        if effects:
+            named = _their_outputs(sides, effects) if isinstance(effects, list | tuple) else None
+            ranked = blamer.with_effects(ranked, outputs=named)
+        elif effects is None and not sides.fused and (chosen_nodes := blamer.worth_trying(ranked)):
+            ranked = blamer.with_effects(ranked, chosen_nodes)
+        differences = {at: d for at, d in differences.items() if at not in blamer.refuted}
     # An input says nothing of the model, unless the two sides were given different ones.
     outputs = {tensor.id for tensor in ours.graph.outputs}
     tensors = {
@@ -96,6 +103,11 @@ def compare(
         },
         reference_run=alignment.theirs.run if alignment.theirs else None,
     )
+
+
+def _their_outputs(sides: Sides, names: Sequence[str]) -> list[str]:
+    ids = (sides.ours.graph.tensor(name).id for name in names)
+    return [sides.alignment.matches[id].name for id in ids if id in sides.alignment.matches]
 
 
 def _options(run: object, given: RunOptions) -> Options:

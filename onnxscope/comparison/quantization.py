@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
-from onnxscope.graph import Address, Node, ValueType
+from onnxscope.graph import Address, Node, ValueType, element_type, numpy_dtype
 from onnxscope.graph.analysis import (
     DEQUANTIZE_OPS,
     MICROSOFT,
@@ -13,6 +14,7 @@ from onnxscope.graph.analysis import (
     OPERAND_ROLES,
     QUANTIZE_OPS,
     op_set,
+    upstream,
 )
 from onnxscope.runtime import Run, Slot
 from onnxscope.verification import Array, decibels, sum_of_products
@@ -20,6 +22,7 @@ from onnxscope.verification import Array, decibels, sum_of_products
 INTEGER_OPS = {"MatMulInteger": "MatMul", "ConvInteger": "Conv"}
 # The operands of a Concat may each have their own scale.
 _KEEPS_SCALE = MOVE_OPS - op_set("Concat") | op_set("MaxPool Resize")
+_KEEPS_VALUES = _KEEPS_SCALE - op_set("Resize")
 _FURTHEST = 8
 _BLOCK_ELEMENTS = 1 << 15
 _HALF_A_STEP = 0.51
@@ -85,9 +88,38 @@ class Dequantized(Slot):
 
     def encode(self, real: Array) -> Array:
         scale, zero_point = self._parameters(real.shape)
-        limits = np.iinfo(self.raw.type.dtype or "int8")
-        levels = np.rint(real / scale) + zero_point
-        return np.asarray(np.clip(levels, limits.min, limits.max), limits.dtype)
+        levels = self._to_levels(real / scale) + zero_point
+        return np.asarray(np.clip(levels, *self.levels)).astype(self._dtype)
+
+    @property
+    def levels(self) -> tuple[float, float]:
+        """The least and the greatest number of its dtype."""
+        info = (ml_dtypes.finfo if self._is_float else ml_dtypes.iinfo)(self._dtype)
+        return float(info.min), float(info.max)
+
+    def limits(self) -> tuple[Array, Array, Array]:
+        """The least and the greatest real number that it holds, and its scale. They broadcast."""
+        scale, zero_point = self._parameters(self.raw.type.shape or ())  # type: ignore[arg-type]
+        low, high = (np.asarray((level - zero_point) * scale) for level in self.levels)
+        return np.minimum(low, high), np.maximum(low, high), np.abs(scale)
+
+    def rounded(self, real: Array, scale: Array) -> Array:
+        """Real numbers within its limits, rounded as it would round them."""
+        with np.errstate(all="ignore"):
+            return np.where(scale > 0, self._to_levels(real / scale) * scale, 0)
+
+    @property
+    def _dtype(self) -> Any:
+        return numpy_dtype(element_type(self.raw.type.dtype or "int8"))
+
+    @property
+    def _is_float(self) -> bool:
+        return str(self.raw.type.dtype).startswith("float")
+
+    def _to_levels(self, scaled: Array) -> Array:
+        if self._is_float:
+            return np.asarray(np.clip(scaled, *self.levels)).astype(self._dtype).astype(np.float32)
+        return np.asarray(np.rint(scaled))
 
     def _parameters(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
         zero_point = self._spread(self._zero_point.read(), shape) if self._zero_point else 0
@@ -156,8 +188,7 @@ def _from_producer(run: Run, id: str, depth: int = 0) -> Encoding | None:
 def _from_consumers(run: Run, id: str, depth: int = 0) -> Encoding | None:
     for node in run.graph.consumers(id):
         at = node.inputs.index(id)
-        # A weight's scales run along its output channels.
-        axis = 0 if "Conv" in node.op_type or node.attribute("transB") else -1
+        axis = channel_axis(node)
         if node in DEQUANTIZE_OPS and at == 0:
             return _linear(node)
         is_concatenated = node.op == (MICROSOFT, "QLinearConcat") and at % 3 == 2
@@ -171,6 +202,31 @@ def _from_consumers(run: Run, id: str, depth: int = 0) -> Encoding | None:
             if found and (not is_weight or run.graph.tensor(found.scale).stored is not None):
                 return found
     return None
+
+
+def channel_axis(node: Node) -> int:
+    """The axis of a node's weight that its output channels, and so its scales, run along."""
+    if node.op_type == "ConvTranspose":
+        return 1
+    return 0 if "Conv" in node.op_type or node.attribute("transB") else -1
+
+
+def repeats_rounding(run: Run, node: Node) -> bool:
+    """Whether a QuantizeLinear only restores the levels that its input was decoded from.
+
+    A quantizer wraps each Reshape or MaxPool in a Q and DQ pair with the scale of the pair before.
+    """
+    if node not in QUANTIZE_OPS or node.op_type != "QuantizeLinear":
+        return False
+    sources = upstream(run.graph, node.inputs[:1], lambda n, at: n in _KEEPS_VALUES and at == 0)
+    earlier = next((n for n in map(run.graph.producer, sources) if n in DEQUANTIZE_OPS), None)
+    if earlier is None:
+        return False
+    pairs = [(node.input(at), earlier.input(at)) for at in (1, 2)]
+    return all(
+        one == other or (one in run and other in run and np.array_equal(run[one], run[other]))
+        for one, other in pairs
+    )
 
 
 def quantized_operands(node: Node) -> tuple[int, ...]:

@@ -11,7 +11,9 @@ import numpy as np
 
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.diff.run_diff import Change
+from onnxscope.comparison.matching.canonical_graph import Structure
 from onnxscope.comparison.quantization import real_slot
+from onnxscope.comparison.quantized_ranges import QuantizedTensor, RangeReader
 from onnxscope.comparison.summary import describe
 from onnxscope.comparison.tensor_differences import Difference
 from onnxscope.display import Block, Displayable, count, jsonable
@@ -64,6 +66,7 @@ class Comparison(Displayable):
     findings: tuple[Finding, ...]
     reference_slots: Mapping[str, Slot] = field(default_factory=dict)
     reference_run: Run | None = None
+    _saved_quantized: tuple[QuantizedTensor, ...] | None = None
 
     def __post_init__(self) -> None:
         for name in ("tensors", "reference_slots"):
@@ -117,6 +120,14 @@ class Comparison(Displayable):
         )
         return tuple(sorted(modules, key=lambda module: (module.own_snr_db, module.snr_db)))
 
+    @cached_property
+    def quantized(self) -> tuple[QuantizedTensor, ...]:
+        """Each quantized tensor's ranges and errors, the worst first."""
+        if self._saved_quantized is not None:
+            return self._saved_quantized
+        sides = Structure(self.run), self.tensors, self.reference_slots, self.reference_run
+        return tuple(sorted(RangeReader(*sides).read(), key=lambda tensor: tensor.snr_db))
+
     def values(self, tensor: str | Address) -> tuple[Value, Value]:
         """The model's value and the reference's, dequantized, as they were compared."""
         address = self.graph.address(tensor)
@@ -129,7 +140,8 @@ class Comparison(Displayable):
                 else "the reference has none like it"
             )
             raise NotFoundError(f"{str(address)!r} cannot be compared: {why}.")
-        return real_slot(self.run, address).read(), slot.read()
+        value, clamp = real_slot(self.run, address).read(), self.tensors[str(address)].clamp
+        return np.clip(value, *clamp) if clamp else value, slot.read()
 
     def error(self, tensor: str | Address) -> Array:
         """The model's value minus the reference's. It is NaN or infinite where one side is."""
@@ -164,6 +176,7 @@ class Comparison(Displayable):
             "blame": [blame.to_dict() for blame in self.blame],
             "modules": [module.to_dict() for module in self.modules],
             "changes": [change.to_dict() for change in self.changes],
+            "quantized": [tensor.to_dict() for tensor in self.quantized],
             "tensors": {name: found.to_dict() for name, found in self.tensors.items()},
             "findings": [finding.to_dict() for finding in self.findings],
         }
@@ -184,6 +197,7 @@ class Comparison(Displayable):
             changes=tuple(map(Change.from_dict, data["changes"])),
             findings=tuple(map(Finding.from_dict, data["findings"])),
             reference_slots=reference_slots,
+            _saved_quantized=tuple(map(QuantizedTensor.from_dict, data.get("quantized", ()))),
         )
 
     def _place(self, found: Difference | None) -> dict[str, Any] | None:

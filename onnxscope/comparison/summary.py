@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from onnxscope.comparison.tensor_differences import Difference
-from onnxscope.comparison.wording import decibel_text, extent_text
+from onnxscope.comparison.wording import decibel_text, extent_text, slice_text
 from onnxscope.display import (
     Block,
     Fields,
@@ -71,9 +71,21 @@ def _summary(comparison: "Comparison", rows: int) -> Iterator[tuple[str, Text]]:
         yield "starts at", _at(comparison, first)
     if worst and worst is not first and worst.tensor not in outputs:
         yield "worst at", _at(comparison, worst)
-    ends = sorted(outputs.values(), key=lambda found: (found.match, found.snr_db))
+    ends = sorted(
+        outputs.values(),
+        key=lambda found: (
+            found.match,
+            not (found.hides or (found.task and found.task.flips)),
+            found.snr_db,
+        ),
+    )
     for at, found in enumerate(ends[: max(rows // 2, 1)]):
         yield "" if at else "ends at", [Span(found.tensor, "name"), f" {_numbers(found)}"]
+        if found.task and not found.match:
+            yield "", Span(found.task.text(), "error" if found.task.flips else "good")
+        if found.worst_slice and (found.hides or (at == 0 and not found.match)):
+            text = slice_text(found.tensor, found.worst_slice)
+            yield "", Span(text, "error") if found.hides else Span(f"at worst, {text}", "muted")
     if (more := len(ends) - max(rows // 2, 1)) > 0:
         yield "", Span(f"and {count(more, 'more output')}", "muted")
     if comparison.unmatched:
@@ -122,8 +134,6 @@ def _nodes(comparison: "Comparison", rows: int) -> Iterator[Block]:
     if len(ranked) < 2:
         return
     has_effects = any(blame.effect_snr_db is not None for blame in ranked)
-    if has_effects:
-        ranked.sort(key=lambda b: -math.inf if b.effect_snr_db is None else b.effect_snr_db)
     shown = f"the worst {rows} of {len(ranked):,}" if len(ranked) > rows else str(len(ranked))
     yield Heading(f"Nodes by {'effect on the outputs' if has_effects else 'own error'} ({shown})")
     columns = ["effect"] * has_effects + ["own", "inherited", "total"]

@@ -1,13 +1,15 @@
 """Measures every pair of tensors, in running order."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
+
+import numpy as np
 
 from onnxscope.comparison.matching.canonical_graph import Structure
 from onnxscope.comparison.matching.pairs import Alignment, covered
 from onnxscope.comparison.quantization import Dequantized, real_slot
-from onnxscope.display import ProgressBar
+from onnxscope.display import ProgressBar, jsonable
 from onnxscope.graph import Address, is_float
 from onnxscope.graph.analysis import CONVERSION_OPS, LAYOUT_OPS, QUANTIZE_OPS, REPEAT_OPS, op_set
 from onnxscope.inputs import Value
@@ -16,14 +18,22 @@ from onnxscope.verification import (
     EXACT,
     Metrics,
     Precision,
+    Slice,
+    TaskFigures,
     Tolerance,
     coarsest,
+    has_slices,
     magnitude_of,
     masked_tensors,
     measure,
     metric_fields,
     precision_of,
+    task_figures,
+    task_of,
+    worst_slice,
 )
+
+_GOOD_SLICE_DB = 40.0  # An error under 1% is not worth a reader's attention.
 
 # An op whose result may cancel to nothing is judged by this share of its operands' magnitude.
 _SHARE_OF_OPERANDS = {
@@ -36,7 +46,11 @@ _KEEPS_MAGNITUDE = LAYOUT_OPS | REPEAT_OPS | CONVERSION_OPS | QUANTIZE_OPS | op_
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
 class Difference(Metrics):
-    """One tensor against its counterpart, which is named `reference` and was found `paired_by`."""
+    """One tensor against its counterpart, which is named `reference` and was found `paired_by`.
+
+    It was compared within `clamp` if a quantizer folded a Relu or Clip into the next node. An
+    output also has its `worst_slice`, and `task` figures if it holds logits or labels.
+    """
 
     tensor: str
     reference: str
@@ -45,17 +59,34 @@ class Difference(Metrics):
     dtype: str | None = None
     reference_dtype: str | None = None
     dequantized: bool = False
+    clamp: tuple[float, float] | None = None
+    worst_slice: Slice | None = None
+    task: TaskFigures | None = None
+
+    @property
+    def hides(self) -> bool:
+        """Whether its SNR hides a channel or column that is far worse off."""
+        worst = self.worst_slice
+        return bool(worst and worst.apart and worst.snr_db < min(self.snr_db - 10, _GOOD_SLICE_DB))
 
     def __repr__(self) -> str:
         verdict = self.problem or ("identical" if self.identical else f"{self.snr_db:.1f} dB")
         return f"<Difference of {self.tensor!r}: {verdict}>"
 
     def to_dict(self) -> dict[str, Any]:
-        return {**{name: getattr(self, name) for name in _LABELS}, **Metrics.to_dict(self)}
+        labels = jsonable({name: getattr(self, name) for name in _LABELS})
+        return {**labels, **Metrics.to_dict(self)}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Difference":
-        return cls(**{name: data[name] for name in _LABELS}, **metric_fields(data))
+        labels = {name: data.get(name) for name in _LABELS}
+        readers: dict[str, Callable[[Any], Any]] = {
+            "clamp": lambda bounds: tuple(map(float, bounds)),
+            "worst_slice": Slice.from_dict,
+            "task": TaskFigures.from_dict,
+        }
+        labels |= {name: read(labels[name]) for name, read in readers.items() if labels[name]}
+        return cls(**labels, **metric_fields(data))  # type: ignore[arg-type]
 
 
 _METRICS = [field.name for field in fields(Metrics)]
@@ -77,9 +108,14 @@ class Gauge:
         theirs = self._their_precisions.get(matched.name, EXACT) if matched else EXACT
         return coarsest(self._precisions.get(id, EXACT), theirs)
 
+    def flowing_on(self, id: str, value: Value) -> Value:
+        """The value after any Relu or Clip that was folded into the quantizer that reads it."""
+        matched = self._alignment.matches.get(id)
+        return np.clip(value, *matched.clamp) if matched and matched.clamp else value
+
     def measure(self, address: Address, value: Value, reference: Slot) -> Metrics:
         metrics = measure(
-            value,
+            self.flowing_on(address.id, value),
             reference.read(),
             self._tolerance,
             precision=self.precision(address.id),
@@ -119,7 +155,7 @@ def path_precisions(side: Structure) -> dict[str, Precision]:
 
 def measure_pairs(ours: Structure, alignment: Alignment, gauge: Gauge) -> dict[Address, Difference]:
     run, graph = ours.run, ours.graph
-    found = {}
+    found, outputs = {}, {tensor.id for tensor in graph.outputs}
     with ProgressBar("Comparing", len(alignment.pairs), enabled=run.options.progress) as bar:
         for address, (matched, reference) in alignment.pairs.items():
             slot, node = real_slot(run, address), graph.producer(address.id)
@@ -133,7 +169,28 @@ def measure_pairs(ours: Structure, alignment: Alignment, gauge: Gauge) -> dict[A
                 dtype=run.type(address).dtype,
                 reference_dtype=stored.type.dtype,
                 dequantized=isinstance(slot, Dequantized) or stored is not reference,
+                clamp=matched.clamp,
+                **(
+                    _output_figures(ours, address, slot, reference, metrics)
+                    if address.id in outputs
+                    else {}
+                ),
                 **{name: getattr(metrics, name) for name in _METRICS},
             )
             bar.done += 1
     return found
+
+
+def _output_figures(
+    ours: Structure, address: Address, slot: Slot, reference: Slot, metrics: Metrics
+) -> dict[str, Any]:
+    if metrics.problem:
+        return {}
+    value, expected = slot.read(), reference.read()
+    task = task_of(ours.graph, address.id, expected)
+    return {
+        "task": task and task_figures(value, expected, task, covered(reference)),
+        "worst_slice": worst_slice(value, expected)
+        if has_slices(task) and not metrics.identical
+        else None,
+    }

@@ -1,10 +1,11 @@
 """How a difference is put in words."""
 
 import math
+from collections.abc import Sequence
 
-from onnxscope.display import count, element_text, number_text
+from onnxscope.display import count, element_text, join_words, number_text
 from onnxscope.phrases import Phrase, phrase, public
-from onnxscope.verification import Metrics
+from onnxscope.verification import Metrics, Slice
 
 
 def decibel_text(snr_db: float) -> Phrase:
@@ -39,3 +40,19 @@ def extent_text(metrics: Metrics) -> Phrase:
 def worst_element_text(metrics: Metrics, name: str) -> str:
     value, reference = number_text(metrics.worst_value), number_text(metrics.worst_reference)
     return f"{element_text(name, metrics.worst_index)} is {value}, not {reference}"
+
+
+def indices_text(indices: Sequence[int]) -> str:
+    """Such as `index 4`, `indices 4 to 6` or `indices 1, 5 and 9`."""
+    if len(indices) > 2 and indices[-1] - indices[0] == len(indices) - 1:
+        return f"indices {indices[0]} to {indices[-1]}"
+    return f"{'indices' if indices[1:] else 'index'} {join_words(map(str, indices), most=4)}"
+
+
+def slice_text(name: str, worst: Slice) -> Phrase:
+    """How an output's worst channel or column fares."""
+    if worst.zeroed:
+        where = f"{indices_text(worst.zeroed)} along axis {worst.axis}"
+        return phrase("{name} is all zeros at {where}", name=public(name), where=public(where))
+    part, level = public(worst.subscript(name)), decibel_text(worst.snr_db)
+    return phrase("{part} is at {level}", part=part, level=level)

@@ -75,6 +75,12 @@ class Redactor:
         for blame in data["blame"]:
             self._strip_metrics(blame["tensor"], blame["own"])
             blame["pattern"] = blame["pattern"] and self.remark(blame["pattern"])
+        data["quantized"] = [  # A range is made of two elements.
+            ranges
+            for ranges in data["quantized"]
+            if not self._hides_all and ranges["kind"] != "weight"
+            if ranges["source"] not in self._hidden
+        ]
         for change in data["changes"]:
             if change["kind"] in ("weight", "attribute"):
                 change["text"] = f"the {change['kind']} {change['name']} differs"
@@ -83,6 +89,8 @@ class Redactor:
     def _strip_metrics(self, key: str, metrics: dict[str, Any]) -> None:
         if self._graph.address(key).id in self._hidden:
             metrics |= _ABSOLUTE_METRICS | {"worst_value": None, "worst_reference": None}
+            if metrics.get("task"):
+                metrics["task"]["first_flip"] = None
             metrics["max_abs"] = 0.0 if metrics["max_abs"] == 0 else None
             metrics["problem"] = metrics["problem"] and self.remark(metrics["problem"])
 

@@ -32,6 +32,8 @@ from .standalone import without_tables as without_tables
 from .strip_weights import is_without_weights as is_without_weights
 from .strip_weights import lacks_weights as lacks_weights
 from .strip_weights import without_weights as without_weights
+from .switches import Switch as Switch
+from .switches import with_switches as with_switches
 from .validity import breach_of_definition as breach_of_definition
 from .validity import full_check as full_check
 from .validity import is_in_running_order as is_in_running_order

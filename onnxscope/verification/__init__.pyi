@@ -16,8 +16,12 @@ from .metrics import magnitude_of as magnitude_of
 from .metrics import measure as measure
 from .metrics import metric_fields as metric_fields
 from .metrics import sum_of_products as sum_of_products
+from .slices import Slice as Slice
+from .slices import strict_snr_db as strict_snr_db
+from .slices import worst_slice as worst_slice
 from .tasks import Task as Task
 from .tasks import TaskFigures as TaskFigures
+from .tasks import has_slices as has_slices
 from .tasks import merged_figures as merged_figures
 from .tasks import task_figures as task_figures
 from .tasks import task_of as task_of

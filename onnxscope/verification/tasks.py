@@ -277,3 +277,11 @@ def merged_figures(samples: Iterable[tuple[int | str | None, TaskFigures]]) -> T
         max_kl=max((part.max_kl for part in parts if part.max_kl is not None), default=None),
         first_flip=next(flips, None),
     )
+
+
+def has_slices(task: Task | None) -> bool:
+    """Whether an output's columns are judged one by one.
+
+    Most classes of a distribution are all but zero, and it does no harm to round them away.
+    """
+    return task is None or task.kind == "logits"

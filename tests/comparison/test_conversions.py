@@ -61,8 +61,8 @@ def test_quantized_tensors_are_compared_dequantized(quantizer):
     assert value.dtype == np.float32 and named.run[encoded[0].tensor].dtype.itemsize == 1
     assert np.abs(value - reference).max() == pytest.approx(encoded[0].max_abs)
     # The quantizer drops each Relu, and that is no fault of the Conv before it.
-    assert named.blame[0].own_snr_db > 12
-    assert named.findings[0].cause == "quantization"
+    assert min(blame.own_snr_db for blame in named.blame) > 12
+    assert named.findings[0].cause.startswith("quantization ")
     assert [b.node for b in named.blame] == [b.node for b in nameless.blame]
     assert all(change.rounding for change in named.changes if change.kind == "weight")
 

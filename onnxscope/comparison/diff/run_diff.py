@@ -77,9 +77,14 @@ class ChangeFinder:
         ours_met, theirs_met = set[Node](), set[Node]()
         for node in ours.nodes:
             id = next((id for id in node.outputs if id in self._matches), None)
-            if id is None or not (pair := self._counterparts(node, id, self._matches[id].name)):
+            if id is None:
                 continue
-            found = list(self._of_node(*pair, id, self._matches[id].name))
+            other = self._matches[id].name
+            if self._matches[id].clamp:  # The node took the name of the Relu or Clip after it.
+                other = theirs.graph.producers[other].inputs[0]
+            if not (pair := self._counterparts(node, id, other)):
+                continue
+            found = list(self._of_node(*pair, id, other))
             changes += found
             ours_met.add(pair[0])
             theirs_met.add(pair[1])

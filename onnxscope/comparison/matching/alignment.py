@@ -1,17 +1,21 @@
 """Pairs the tensors of two graphs: by name, by structure, and by the user's map."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from onnxscope.comparison.matching.backward_search import narrow_down
 from onnxscope.comparison.matching.canonical_graph import Signatures, Structure
 from onnxscope.comparison.matching.closeness import Probe
+from onnxscope.comparison.matching.folded_clamps import pair_across_folded_clamps
 from onnxscope.comparison.matching.fused_groups import FusedGroupMatcher, Hint
 from onnxscope.comparison.matching.pairs import Alignment, Match
 from onnxscope.comparison.quantization import real_slot
 from onnxscope.errors import NotFoundError
 from onnxscope.graph import Address, Tensor
+from onnxscope.graph.analysis import DEQUANTIZE_OPS, QUANTIZE_OPS
 from onnxscope.runtime import Run
 
+_RECODING_OPS = QUANTIZE_OPS | DEQUANTIZE_OPS
 _SIGNATURES = Structure.literal_signatures, Structure.float_signatures, Structure.wiring_signatures
 
 
@@ -42,6 +46,7 @@ def align(ours: Structure, reference: Run, by_user: Mapping[str, str]) -> Alignm
     probe = Probe(ours, theirs, matches)
     FusedGroupMatcher(ours, theirs, matches, hints, probe).complete()
     narrow_down(ours, theirs, matches, probe)
+    pair_across_folded_clamps(ours, theirs, matches)
     _pair_body_inputs(ours, theirs, matches)
     return by_matches(ours, theirs, matches)
 
@@ -54,9 +59,7 @@ def by_matches(ours: Structure, theirs: Structure, matches: Mapping[str, Match])
             continue
         other = theirs.graph.tensor(matched.name).at(address.iterations)
         if address in ours.run and other in reference:
-            at_iteration = (
-                Match(str(other), matched.how, matched.sure) if other.iterations else matched
-            )
+            at_iteration = replace(matched, name=str(other)) if other.iterations else matched
             pairs[address] = at_iteration, real_slot(reference, other)
     used = {matched.name for matched in matches.values()}
     unused = [id for node in theirs.nodes for id in node.outputs if id and id not in used]
@@ -124,6 +127,8 @@ def _pair_alike(
         if id in matches:
             continue
         same_below = by_below.get(below[id], []) if id in below else []
+        # A quantizer and its two parameters are wired like a Conv with its weight and bias.
+        same_below = [o for o in same_below if _recodes(ours, id) == _recodes(theirs, o)]
         name = named.get(id)
         unread = id not in below and name not in their_below
         if name and name in their_above and ours.op(id) == theirs.op(name):
@@ -136,6 +141,10 @@ def _pair_alike(
         if len(same_below) == 1 and (with_ops or above[id] == their_above[same_below[0]]):
             how = "name" if name == same_below[0] else "structure"
             hints.setdefault(id, []).append(Hint(same_below[0], how, same_below=True))  # type: ignore[arg-type]
+
+
+def _recodes(side: Structure, id: str) -> bool:
+    return side.core(id) in _RECODING_OPS
 
 
 def _pair_body_inputs(ours: Structure, theirs: Structure, matches: dict[str, Match]) -> None:

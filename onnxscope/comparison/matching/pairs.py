@@ -14,11 +14,15 @@ How = Literal["name", "position", "structure", "value", "scope", "map"]
 
 @dataclass(frozen=True, slots=True)
 class Match:
-    """A tensor's counterpart in the reference. One that is not `sure` is a guess."""
+    """A tensor's counterpart in the reference. One that is not `sure` is a guess.
+
+    `clamp` holds the bounds of a Relu or Clip that the model applies only in its next node.
+    """
 
     name: str
     how: How
     sure: bool = True
+    clamp: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,10 +6,12 @@ from .ops import ARITHMETIC_OPS as ARITHMETIC_OPS
 from .ops import ATTENTION_OPS as ATTENTION_OPS
 from .ops import BROADCAST_OPS as BROADCAST_OPS
 from .ops import CAST_OPS as CAST_OPS
+from .ops import CLAMP_OPS as CLAMP_OPS
 from .ops import COMPARISON_OPS as COMPARISON_OPS
 from .ops import CONV_OPS as CONV_OPS
 from .ops import CONVERSION_OPS as CONVERSION_OPS
 from .ops import DEQUANTIZE_OPS as DEQUANTIZE_OPS
+from .ops import DYNAMIC_SCALE_OPS as DYNAMIC_SCALE_OPS
 from .ops import GATHER_OPS as GATHER_OPS
 from .ops import LAYOUT_OPS as LAYOUT_OPS
 from .ops import MATMUL_OPS as MATMUL_OPS

@@ -101,6 +101,12 @@ ATTENTION_OPS = op_set(
 )
 QUANTIZE_OPS = op_set("DynamicQuantizeLinear QuantizeLinear", microsoft="QuantizeLinear")
 DEQUANTIZE_OPS = op_set("DequantizeLinear", microsoft="DequantizeLinear")
+# These take one scale from all of their input, each time they run.
+DYNAMIC_SCALE_OPS = op_set(
+    "DynamicQuantizeLinear", microsoft="DynamicQuantizeLSTM DynamicQuantizeMatMul"
+)
+# These only cut values off at a bound, which a quantizer's range can do in their place.
+CLAMP_OPS = op_set("Clip Relu")
 
 # The output stands for the same numbers as the first operand, at most in another dtype.
 CONVERSION_OPS = CAST_OPS | DEQUANTIZE_OPS | op_set("Identity")
