@@ -20,26 +20,19 @@ from onnxscope.checks.importers.profiles import (
 )
 from onnxscope.checks.importers.shape_rules import shape_objections
 from onnxscope.checks.inventory import Inventory, inventory_of
-from onnxscope.checks.model.definitions import definition_findings
-from onnxscope.checks.model.input_usage import misnamed_inputs, stray_inputs
-from onnxscope.checks.model.structure import duplicate_node_names, structural_findings
-from onnxscope.checks.model.training import training_findings
-from onnxscope.checks.model.weights import weight_findings
+from onnxscope.checks.model.faults import model_checks
 from onnxscope.checks.result import Check
 from onnxscope.findings import Finding, errors_first
 from onnxscope.graph import Graph
-from onnxscope.graph.analysis import tensors_that_matter, unused_inputs
+from onnxscope.graph.analysis import tensors_that_matter
 from onnxscope.incomplete import collect_incomplete
 from onnxscope.runtime import ModelLike, Options, load
 from onnxscope.runtime.ort import VERSION
 from onnxscope.shapes import (
     Analysis,
     Settings,
-    clash_findings,
-    declaration_findings,
-    frozen_findings,
 )
-from onnxscope.transforms import is_without_weights, lacks_weights
+from onnxscope.transforms import lacks_weights
 
 Libraries = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -117,18 +110,6 @@ def _objections(profile: Profile, analysis: Analysis) -> list[Objection]:
 
 
 def _faults(analysis: Analysis, *, has_target: bool) -> Iterator[Finding]:
-    graph = analysis.graph
-    matter = tensors_that_matter(graph)
-    yield from structural_findings(graph)
-    yield from duplicate_node_names(graph)
-    if not is_without_weights(graph):  # Such a model lacks attributes too.
-        yield from definition_findings(analysis, has_target=has_target)
-    yield from clash_findings(analysis)
-    yield from misnamed_inputs(graph)
-    yield from weight_findings(graph, matter)
-    yield from frozen_findings(analysis)
-    yield from declaration_findings(analysis)
-    yield from training_findings(graph, matter)
-    if not graph.faults:
-        yield from unused_inputs(graph, matter)
-    yield from stray_inputs(graph)
+    matter = tensors_that_matter(analysis.graph)
+    for find in model_checks(analysis, matter, has_target=has_target).values():
+        yield from find()

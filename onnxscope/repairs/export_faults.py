@@ -19,6 +19,7 @@ from onnxscope.repairs.export_edits import (
     wrong_declarations,
 )
 from onnxscope.repairs.frozen_dims import FreedDim, fed_sizes, free_dims, verify_freed_dims
+from onnxscope.repairs.load_faults import form_changes, grounds_of
 from onnxscope.repairs.result import Repair
 from onnxscope.runtime import ExecutionError, Options
 from onnxscope.runtime.capture import capture
@@ -62,6 +63,8 @@ def mend(original: Graph, feeds: Feeds | None, options: Options) -> RepairedExpo
         raise OnnxscopeError(f"{lost.message}. Put the whole data file beside the model.")
     graph, changes, freed_dims = original, list[GraphChange](), list[FreedDim]()
     report = _diagnose(graph, feeds, options)
+    # A model that did not load has no outputs, so later changes are held against the first that does.
+    loadable, loaded_after, grounds = original, 0, list[str]()
     for _ in range(_MOST_ROUNDS):
         change = next(
             (c for c in _graph_changes(report, feeds, freed_dims) if c not in changes), None
@@ -70,6 +73,9 @@ def mend(original: Graph, feeds: Feeds | None, options: Options) -> RepairedExpo
             break
         changes.append(restated(change, graph, original))
         graph = without_leftovers(apply_edits(graph, {}, change.edits)[0], graph)
+        if change.kind == "load":
+            loadable, loaded_after = graph, len(changes)
+            grounds += grounds_of(report, change)
         ran, report = report.ok, _diagnose(graph, feeds, options)
         if feeds and change.kind == "swapped_inputs" and ran and not report.ok:
             _, feeds = as_meant([change], feeds)  # The caller had swapped them to make up for it.
@@ -89,8 +95,8 @@ def mend(original: Graph, feeds: Feeds | None, options: Options) -> RepairedExpo
     if not changes:
         return _unchanged(result)
     try:
-        oracle = Oracle(original, changes, options)
-        seen = tuple(_verify(oracle, report, changes, options))
+        oracle = Oracle(loadable, changes[loaded_after:], options)
+        seen = (*grounds, *_verify(oracle, report, changes[loaded_after:], options))
         if freed_dims:  # Later ones free further dims, from the same working sizes.
             others = tuple(sizes for unfrozen in freed_dims for sizes in unfrozen.others)
             whole = replace(freed_dims[0], others=others)
@@ -129,6 +135,7 @@ def _graph_changes(
         None, (graph_change_for(graph, finding) for finding in misnamed_inputs(graph))
     )
     analysis = Analysis(graph)
+    yield from form_changes(analysis)
     if unfrozen := free_dims(analysis, feeds):
         freed_dims.append(unfrozen)
         yield unfrozen.graph_change
@@ -143,6 +150,8 @@ def _verify(
     inputs = "generated inputs" if report.generated else "the inputs"
     Trials(graph, feeds, replace(options, optimization="all")).outputs()
     yield f"it runs on {inputs}, with onnxruntime's optimizations and without"
+    if not changes:
+        return
     try:
         expected = oracle.expected(feeds)
     except ExecutionError:
@@ -162,7 +171,8 @@ def _left(report: Report) -> tuple[Finding, ...]:
     """A dim that stays frozen is worth a word, although these inputs do not meet it."""
     if not report.ok or report.generated or report.graph.faults:
         return report.findings
-    return (*report.findings, *frozen_findings(Analysis(report.graph)))
+    frozen = frozen_findings(Analysis(report.graph))
+    return tuple(dict.fromkeys((*report.findings, *frozen)))
 
 
 def _unchanged(result: RepairedExport) -> RepairedExport:
@@ -202,6 +212,8 @@ def _who_can_mend(finding: Finding) -> str:
         return (
             "it needs a new conversion; given the float32 model as its reference, `fix` makes one"
         )
+    if name := finding.facts.get("traced_input"):
+        return f"only a new export can mend it, in which {name} stays an input"
     edits = finding.fix.edits if finding.fix else ()
     blames_inputs = finding.kind == "bad_feed" or any(
         source.kind in ("input", "input_dim") for source in finding.sources[:1]
@@ -212,6 +224,8 @@ def _who_can_mend(finding: Finding) -> str:
         return "the fault is in the inputs, and only other inputs can mend it"
     if finding.kind == "unsupported":
         return "only a new export, or another onnxruntime, can mend it"
+    if finding.kind == "invalid_model" and edits:
+        return "the edits that were tried are not enough, and no other is known"
     return "only a new export can mend it, since the file does not say what was meant"
 
 

@@ -1,6 +1,8 @@
 from .casts import with_float_captures as with_float_captures
 from .casts import without_round_trips as without_round_trips
 from .dead_code import without_leftovers as without_leftovers
+from .duplicate_names import find_duplicates as find_duplicates
+from .duplicate_names import with_unique_names as with_unique_names
 from .edits import INPUT_ACTIONS as INPUT_ACTIONS
 from .edits import Feeds as Feeds
 from .edits import apply_edits as apply_edits
@@ -18,8 +20,13 @@ from .losses import data_lost as data_lost
 from .losses import mixes_axes as mixes_axes
 from .names import with_ids_as_names as with_ids_as_names
 from .names import with_reads_renamed as with_reads_renamed
+from .opset_forms import can_convert as can_convert
+from .opset_forms import changes_meaning as changes_meaning
+from .opset_forms import is_only_a_stamp as is_only_a_stamp
+from .opset_forms import misfit_at as misfit_at
 from .reshape_targets import ReshapeTarget as ReshapeTarget
 from .reshape_targets import with_reshape_targets as with_reshape_targets
+from .retyping import can_retype as can_retype
 from .rewriting import without_declarations as without_declarations
 from .seeds import with_seeds as with_seeds
 from .specialize import rebuilt as rebuilt
@@ -39,4 +46,6 @@ from .validity import full_check as full_check
 from .validity import is_in_running_order as is_in_running_order
 from .validity import is_same_op_at as is_same_op_at
 from .validity import newest_opset as newest_opset
+from .validity import newest_opset_of_ir as newest_opset_of_ir
 from .validity import signature as signature
+from .validity import type_text as type_text

@@ -19,8 +19,11 @@ from onnxscope.findings import Edit
 from onnxscope.graph import Graph, ValueType
 from onnxscope.graph.io import copy_proto
 from onnxscope.inputs import Value
+from onnxscope.transforms.duplicate_names import with_unique_names
 from onnxscope.transforms.names import rename_reads
+from onnxscope.transforms.opset_forms import convert_node, convert_opset
 from onnxscope.transforms.reshape_targets import with_reshape_targets
+from onnxscope.transforms.retyping import cast_around, set_dtype
 from onnxscope.transforms.rewriting import find_graph, find_node, reindexed, remove_where
 
 Feeds = Mapping[str, Value]
@@ -172,6 +175,22 @@ def exchange_input_names(model: onnx.ModelProto, graph: Graph, target: str, othe
 
 
 @on_model
+def import_opset(model: onnx.ModelProto, graph: Graph, domain: str, version: int) -> None:
+    for imports in (model.opset_import, *(function.opset_import for function in model.functions)):
+        if all((opset.domain or "ai.onnx") != (domain or "ai.onnx") for opset in imports):
+            imports.append(onnx.helper.make_opsetid(domain, version))
+
+
+@on_model
+def sort_nodes(model: onnx.ModelProto, graph: Graph, target: str) -> None:
+    """List each node after those that it reads, in subgraphs and functions too."""
+    subgraphs = [inner for node in graph.walk() for inner in node.bodies.values()]
+    for own in (graph, *subgraphs):
+        order = {tuple(node.proto.output): at for at, node in enumerate(own.nodes)}
+        find_graph(model, own).node.sort(key=lambda node, order=order: order[tuple(node.output)])
+
+
+@on_model
 def set_constant(model: onnx.ModelProto, graph: Graph, id: str, value: Any) -> None:
     """Give an initializer, or a Constant node's output, another value of the same dtype."""
     tensor = graph.tensor(id).origin
@@ -209,5 +228,15 @@ def stop_dropout(model: onnx.ModelProto, graph: Graph, id: str) -> None:
 def set_reshape_target(graph: Graph, edits: Sequence[Edit]) -> Graph:
     return with_reshape_targets(graph, {edit.target: edit.arguments for edit in edits})
 
+
+@on_graph
+def rename_duplicates(graph: Graph, edits: Sequence[Edit]) -> Graph:
+    return with_unique_names(graph)[0]
+
+
+on_graph(cast_around)
+on_graph(convert_node)
+on_graph(convert_opset)
+on_graph(set_dtype)
 
 INPUT_ACTIONS = frozenset(name for name, action in ACTIONS.items() if action.acts_on == "feeds")

@@ -1,6 +1,6 @@
 """Helpers for a rewrite, which changes `copy_proto(graph)` and returns it `reindexed`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx
@@ -40,6 +40,20 @@ def find_node(model: onnx.ModelProto, node: Node) -> onnx.NodeProto:
     """In a copy of the model, the protobuf of one of its nodes."""
     wanted = node.proto.op_type, node.proto.output[:]
     return next(p for p in find_graph(model, node.graph).node if (p.op_type, p.output[:]) == wanted)
+
+
+def insert_beside(
+    holder: Holder,
+    node: onnx.NodeProto,
+    before: Sequence[onnx.NodeProto] = (),
+    after: Sequence[onnx.NodeProto] = (),
+) -> None:
+    """Put new nodes directly before and after one of a graph's own."""
+    at = next(at for at, other in enumerate(holder.node) if other.output == node.output)
+    for new in reversed(after):
+        holder.node.insert(at + 1, new)
+    for new in reversed(before):
+        holder.node.insert(at, new)
 
 
 def remove_where(items: Any, is_unwanted: Callable[[Any], bool]) -> None:

@@ -25,6 +25,13 @@ def newest_opset(domain: str) -> int | None:
     return onnx.defs.C.schema_version_map().get(domain, (None, None))[1]
 
 
+def newest_opset_of_ir(ir_version: int, domain: str) -> int | None:
+    """The last version of a domain that onnx released with this IR version."""
+    releases = onnx.helper.OP_SET_ID_VERSION_MAP.items()
+    own = (opset for (d, opset), ir in releases if d == (domain or "ai.onnx") and ir == ir_version)
+    return max(own, default=None)
+
+
 def signature(node: Node, types: Sequence[ValueType]) -> Hashable:
     """Equal for nodes that differ only in their names, and in the sizes of their operands."""
     attributes = tuple(
@@ -41,9 +48,13 @@ def signature(node: Node, types: Sequence[ValueType]) -> Hashable:
 
 def breach_of_definition(node: Node, types: Sequence[ValueType]) -> str | None:
     """How a node with inputs of these types departs from its schema, if it does."""
-    schema = node.schema
-    if schema is None:
-        return None
+    return breach_of_schema(node, node.schema, types) if node.schema else None
+
+
+def breach_of_schema(
+    node: Node, schema: onnx.defs.OpSchema, types: Sequence[ValueType]
+) -> str | None:
+    """`breach_of_definition`, for any version of the node's op."""
     return (
         _wrong_arity("input", node.inputs, schema.inputs, schema.min_input, schema.max_input)
         or _wrong_arity(
@@ -56,12 +67,10 @@ def breach_of_definition(node: Node, types: Sequence[ValueType]) -> str | None:
 
 def is_in_running_order(graph: Graph) -> bool:
     """Whether the file lists each node after those that it reads, as ONNX requires."""
-    made_at = {name: at for at, node in enumerate(graph.proto.node) for name in node.output}
-    made_at.pop("", None)
+    subgraphs = (inner for node in graph.walk() for inner in node.bodies.values())
     return all(
-        made_at.get(name, -1) < at
-        for at, node in enumerate(graph.proto.node)
-        for name in node.input
+        [node.proto.output for node in own.nodes] == [proto.output for proto in own.proto.node]
+        for own in (graph, *subgraphs)
     )
 
 
@@ -108,7 +117,7 @@ def _formals(schema: onnx.defs.OpSchema) -> object:
     return [parameter.name for parameter in schema.inputs], defaults
 
 
-def _type_text(dtype: str) -> str:
+def type_text(dtype: str) -> str:
     """A dtype as schemas spell it: `tensor(float)` for float32."""
     return f"tensor({onnx.TensorProto.DataType.Name(element_type(dtype)).lower()})"
 
@@ -153,7 +162,7 @@ def _wrong_dtype(node: Node, schema: onnx.defs.OpSchema, types: Sequence[ValueTy
         if given.kind != "tensor" or given.dtype is None:
             continue
         parameter = formal[min(at, len(formal) - 1)]
-        if _type_text(given.dtype) not in parameter.types:
+        if type_text(given.dtype) not in parameter.types:
             return f"its input {name} cannot be {given.dtype}"
         other, dtype = bound.setdefault(parameter.type_str, (name, given.dtype))
         if dtype != given.dtype and parameter.is_homogeneous:

@@ -9,7 +9,7 @@ from onnxscope.findings import Finding, Fix, Kind, Severity, Source
 from onnxscope.graph import Graph, Node, ValueType, schema_of
 from onnxscope.runtime.ort import defines
 from onnxscope.shapes import Analysis
-from onnxscope.transforms import breach_of_definition, is_in_running_order, newest_opset, signature
+from onnxscope.transforms import breach_of_definition, newest_opset, signature
 
 _UNKNOWN = ValueType()
 _PASS_LIBRARY = "pass the library that implements it as custom_ops"
@@ -54,14 +54,6 @@ def definition_findings(analysis: Analysis, *, has_target: bool) -> Iterator[Fin
         )
     if not has_target:
         yield from _unreleased_opsets(graph)
-    if not graph.faults and not is_in_running_order(graph):
-        yield Finding(
-            kind="invalid_model",
-            severity="warning",
-            message="the file lists a node before one that it reads",
-            cause="onnxruntime sorts the nodes itself, but onnx's checker and most importers do not",
-            fix=Fix("`onnxscope shapes --output` writes them in running order"),
-        )
 
 
 def why_unknown(node: Node) -> UnknownOp:
@@ -96,7 +88,7 @@ def _problem(node: Node, types: list[ValueType]) -> _Problem | None:
         return _Problem("unsupported", "warning", message, why.advice)
     if breach := breach_of_definition(node, types):
         message = f"this breaks the definition of {op} in opset {node.opset}: {breach}"
-        advice = "export the model again, or undo the edit that broke it"
+        advice = "`onnxscope fix` looks for the opset or dtype that was meant; or export it again"
         return _Problem("invalid_model", "error", message, advice)
     if node.schema:
         return None

@@ -1,41 +1,38 @@
 """Findings for the breaks in a graph's structure."""
 
-from collections import Counter
-from collections.abc import Iterator
-
+from onnxscope.checks.model.duplicate_names import duplicate_name_finding
 from onnxscope.display import count
 from onnxscope.errors import near_matches
-from onnxscope.findings import Finding, Fix, Source
+from onnxscope.findings import Edit, Finding, Fix, Source
 from onnxscope.graph import Fault, Graph
+from onnxscope.transforms import is_in_running_order
 
 
 def structural_findings(graph: Graph) -> list[Finding]:
-    """One for each break. All the weights of one missing file are one break."""
+    """One for each break. All the weights of one missing file are one break.
+
+    So are all the names that are defined twice.
+    """
     groups: dict[object, list[Fault]] = {}
-    for fault in graph.faults:
+    for fault in (fault for fault in graph.faults if fault.kind != "two_producers"):
         groups.setdefault(fault.file or fault.tensor or fault.node, []).append(fault)
-    return [_finding(graph, faults) for faults in groups.values()]
+    found = [duplicate_name_finding(graph), *(_finding(graph, own) for own in groups.values())]
+    return [finding for finding in found if finding]
 
 
-def duplicate_node_names(graph: Graph) -> Iterator[Finding]:
-    """onnxruntime refuses a graph in which two nodes share a name."""
-    bodies = [body for node in graph.walk() if not node.is_call for body in node.bodies.values()]
-    for own in (graph, *bodies):
-        # It turns Constant nodes into initializers first, so their names do not count.
-        named = [node for node in own.nodes if node.name and node.standard_op != "Constant"]
-        names = Counter(node.name for node in named)
-        if repeated := [node for node in named if names[node.name] > 1]:
-            first = repeated[0]
-            yield Finding(
-                kind="invalid_model",
-                severity="error",
-                **first.place(),
-                message=f"{names[first.name]} nodes are named {first.name}",
-                cause="onnxruntime needs the names in one graph to be unique",
-                sources=(first.as_source(),),
-                fix=Fix("give each node a name of its own, or none"),
-                related=tuple(node.id for node in repeated[1:]),
-            )
+def unsorted_finding(graph: Graph) -> Finding | None:
+    if graph.faults or is_in_running_order(graph):
+        return None
+    return Finding(
+        kind="invalid_model",
+        severity="warning",
+        message="the file lists a node before one that it reads",
+        cause="onnxruntime sorts the main graph's nodes itself, but not a subgraph's. "
+        "onnx's checker and most importers sort none",
+        fix=Fix(
+            "sort the nodes topologically, as `onnxscope fix` does", edits=(Edit("sort_nodes", ""),)
+        ),
+    )
 
 
 def _finding(graph: Graph, faults: list[Fault]) -> Finding:
@@ -61,14 +58,6 @@ def _finding(graph: Graph, faults: list[Fault]) -> Finding:
             unread if len(unread) == 1 else []
         ):
             cause += f"; nothing reads {near[0]}, which may have been meant"
-    elif tensor and fault.kind == "two_producers":
-        first = next(t for t in tensor.graph.tensors.values() if t.name == tensor.name)
-        cause = (
-            f"it is also made by {first.producer.label}"
-            if first.producer
-            else f"it is also an {first.kind}"
-        )
-        sources += [first.producer.as_source()] if first.producer else []
     return Finding(
         kind="invalid_model",
         severity="error",

@@ -1,14 +1,16 @@
 """unsupported and invalid_model: why onnxruntime would not load a node, or the model."""
 
+from dataclasses import replace
+
 from onnxscope.checks import op_name
 from onnxscope.checks.model import why_unknown
 from onnxscope.diagnosis.context import Context
-from onnxscope.display import join_words
+from onnxscope.diagnosis.load_remedies.kernels import no_kernel_finding
 from onnxscope.findings import Edit, Finding, Fix, Source
-from onnxscope.graph import Tensor
 from onnxscope.graph.io import MissingWeightError
 from onnxscope.runtime import Failure
 from onnxscope.runtime.ort import Reason
+from onnxscope.transforms import is_only_a_stamp
 
 
 def explain_model(context: Context, reason: Reason) -> Finding | None:
@@ -22,13 +24,17 @@ def explain_model(context: Context, reason: Reason) -> Finding | None:
         edit = Edit("set_ir_version", "", {"version": limit})
     else:
         return None
-    fix = Fix(f"upgrade onnxruntime, or export with {what} {limit} or lower", edits=(edit,))
+    text = f"upgrade onnxruntime, or lower the {what} to {limit}"
+    runs = f"stamped as {limit}, the model runs"
+    is_same = is_only_a_stamp(graph, edit)
+    proof = f"{runs}, and it uses nothing that changed since" if is_same else None
+    loses = None if is_same else f"its ops may mean something else in {what} {used}"
     return Finding(
         kind="unsupported",
         severity="error",
         message=f"the model has {what} {used}, and this onnxruntime goes up to {limit}",
         sources=(Source("declaration", reason.kind, value=used),),
-        fix=context.as_user.verify(fix, outcome=f"stamped as {limit}, the model runs"),
+        fix=context.as_user.attempt([edit]).fix(text, runs, proof=proof, loses=loses),
     )
 
 
@@ -42,22 +48,8 @@ def explain_node(context: Context, failure: Failure) -> Finding | None:
         message = f"onnxruntime does not know the op {op_name(node)}"
         cause, advice = why_unknown(node)
     elif reason == "no_kernel":
-        dtypes = dict.fromkeys(
-            slot.type.dtype or slot.type.kind for slot in failure.operands.values()
-        )
-        providers = join_words(
-            name.removesuffix("ExecutionProvider") for name in context.run.options.provider_names
-        )
-        message = (
-            f"onnxruntime has no {providers} kernel for {node.op_type} "
-            f"on {join_words(dtypes) or 'these dtypes'}, at opset {node.opset}"
-        )
-        origin = _origin_of_dtype(context, failure)
-        cause = f"{next(iter(dtypes))} comes from {origin.kind} {origin.name}" if origin else ""
-        sources += (origin,) if origin else ()
-        advice = (
-            "cast its inputs to a dtype that has a kernel, such as float32, or use another provider"
-        )
+        finding = no_kernel_finding(context.analysis, node, context.run.options)
+        return replace(finding, frames=node.frames(failure.iterations))
     elif reason == "invalid_node":
         return Finding(
             kind="invalid_model",
@@ -83,7 +75,7 @@ def explain_node(context: Context, failure: Failure) -> Finding | None:
         cause=cause or None,
         sources=sources,
         fix=Fix(advice),
-        related=tuple(same) if reason == "unknown_op" else (),
+        related=tuple(same),
     )
 
 
@@ -104,27 +96,3 @@ def _damaged_weight(failure: Failure) -> Finding | None:
                 fix=Fix("download or export the model again"),
             )
     return None
-
-
-def _origin_of_dtype(context: Context, failure: Failure) -> Source | None:
-    """Follow the first operand back for as long as it has the same dtype."""
-    if not failure.operands:
-        return None
-    graph, run = context.graph, context.run
-    id, slot = next(iter(failure.operands.items()))
-    tensor: Tensor = graph.tensor(id).origin
-
-    def has_same_dtype(other: Tensor) -> bool:
-        address = other.at(failure.iterations)
-        return address in run and run.type(address).dtype == slot.type.dtype
-
-    while tensor.stored is None and (maker := tensor.producer):
-        same = [
-            t for t in (graph.tensor(id).origin for id in maker.inputs if id) if has_same_dtype(t)
-        ]
-        if not same:
-            return maker.as_source()
-        tensor = min(same, key=lambda other: other.stored is not None)
-    if tensor.stored is None and tensor.graph.owner:
-        return None
-    return Source("constant" if tensor.stored is not None else "input", tensor.name)

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from onnxscope.checks.model import duplicate_node_names
 from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers import declarations, load_errors
 from onnxscope.findings import Finding, Fix, Kind
@@ -87,9 +86,6 @@ def _mismatch(context: Context, output: str, message: str, cause: str) -> Findin
 
 def _own_failure(context: Context, error: ExecutionError) -> Finding:
     """The user's own session fails, although every node that we ran did not."""
-    if error.reason.kind == "duplicate_node_name":
-        for finding in duplicate_node_names(context.graph):
-            return finding
     node = _named_node(context, error.reason)
     failure = error.as_failure(node)
     if (

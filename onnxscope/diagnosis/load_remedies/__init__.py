@@ -1,0 +1,1 @@
+"""Edits that make onnxruntime load a model that it refuses, each with why it is right."""
