@@ -105,22 +105,28 @@ class Frame:
 
 @dataclass(frozen=True, slots=True)
 class Location:
-    """A line of the user's code. `code` is its text, where that was recorded."""
+    """A line of the user's code. `code` is its text, where that was recorded.
+
+    If the line only calls an installed library, `library` is the line there that did the work.
+    """
 
     file: str
     line: int
     code: str | None = None
+    library: "Location | None" = None
 
     def __str__(self) -> str:
         place = f"{PureWindowsPath(self.file).name}:{self.line}"  # It splits at either slash.
         return f"{place}  {self.code}" if self.code else place
 
     def to_dict(self) -> dict[str, Any]:
-        return {"file": self.file, "line": self.line, "code": self.code}
+        data = {"file": self.file, "line": self.line, "code": self.code}
+        return {**data, "library": self.library.to_dict()} if self.library else data
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Location":
-        return cls(data["file"], data["line"], data.get("code"))
+        library = cls.from_dict(data["library"]) if data.get("library") else None
+        return cls(data["file"], data["line"], data.get("code"), library)
 
 
 @dataclass(frozen=True, slots=True)
@@ -255,7 +261,9 @@ class Finding(Displayable):
         # A TorchScript export's node names spell out the module already.
         if self.module and self.module not in (self.node or "").replace("/", "."):
             rows.append(("module", self.module))
-        rows += [("line", str(self.location))] if self.location else []
+        if self.location:
+            rows.append(("line", str(self.location)))
+            rows += [("", f"in {self.location.library}")] if self.location.library else []
         rows += self.details
         rows += [("" if at else "source", str(source)) for at, source in enumerate(self.sources)]
         if len(self.path) > 1:

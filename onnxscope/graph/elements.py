@@ -166,15 +166,19 @@ class Node(Displayable):
 
     def place(self, iterations: Iterations = ()) -> dict[str, Any]:
         """The fields of a Finding that say where it shows: `Finding(**node.place(), ...)`."""
-        line = self.source_line
         return {
             "node": self.label,
             "op_type": self.op_type,
             "node_id": self.id,
             "frames": self.frames(iterations),
             "module": ".".join(self.scope) or None,
-            "location": line and Location(line.file, line.line, line.code or None),
+            "location": self._location(),
         }
+
+    def _location(self) -> Location | None:
+        """A node in a function or a subgraph may have no line of its own, but its owner has."""
+        owner = self.graph.owner
+        return scopes.location_of(self.stack_trace) or (owner._location() if owner else None)
 
     def as_source(self, note: str | None = None) -> Source:
         return Source("node", self.label, note=note, id=None if self.id == self.label else self.id)

@@ -5,10 +5,21 @@ from dataclasses import dataclass
 
 import onnx
 
+from onnxscope.findings import Location
+
 _QUOTED = re.compile(r"'([^']*)'")
 _PYTHON_FRAME = re.compile(r'File "([^"\n]*)", line (\d{1,9}), in ([^\n]*)(?:\n {4}([^\n]*))?')
 _TORCHSCRIPT_FRAME = re.compile(r"^([^\n(]*\.py)\((\d{1,9})\): ([^\n]*)$()", re.MULTILINE)
-_TORCH_INTERNALS = re.compile(r"[/\\]torch[/\\]|^runtime_assert\.py$|^<")
+_SCRIPTED_FRAME = re.compile(
+    r'File "([^"\n]*)", line (\d{1,9})()\n(?:[^\n]*\n){0,8}?([^\n]*)\n *~+ <--- HERE'
+)
+_INSTALLED = re.compile(r"(site|dist)-packages[/\\]")
+# A user's own folder may be called torch too, so PyTorch is known by what follows that name.
+_TORCH_INTERNALS = re.compile(
+    r"-packages[/\\]torch[/\\]|(^|[/\\])torch[/\\](_\w+|ao|autograd|export|functional|fx|jit|nn|onnx|utils)\b"
+    r"|^runtime_assert\.py$|^<(?!ipython|stdin)"
+)
+_EXPORTER = re.compile(r"torch[/\\](onnx|jit)[/\\]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +63,9 @@ def stack_trace_of(node: onnx.NodeProto) -> tuple[SourceLine, ...]:
         frames = _PYTHON_FRAME.findall(recorded)
     elif isinstance(node.doc_string, str):
         frames = _TORCHSCRIPT_FRAME.findall(node.doc_string)[::-1]
+        # Tracing records the whole stack. What called the exporter is no part of the model.
+        calls = [at for at, frame in enumerate(frames) if _EXPORTER.search(frame[0])]
+        frames = frames[calls[0] if calls else 0 :] or _SCRIPTED_FRAME.findall(node.doc_string)[:1]
     else:
         frames = []
     return tuple(
@@ -62,3 +76,15 @@ def stack_trace_of(node: onnx.NodeProto) -> tuple[SourceLine, ...]:
 def own_line(trace: tuple[SourceLine, ...]) -> SourceLine | None:
     """The innermost frame in the model's own code, rather than in PyTorch's."""
     return next((frame for frame in trace[::-1] if not _TORCH_INTERNALS.search(frame.file)), None)
+
+
+def location_of(trace: tuple[SourceLine, ...]) -> Location | None:
+    """The innermost frame of the user's own code, or else of the library that holds the model."""
+    inner = own_line(trace)
+    if inner is None:
+        return None
+    made = Location(inner.file, inner.line, inner.code or None)
+    users = own_line(tuple(frame for frame in trace if not _INSTALLED.search(frame.file)))
+    if users is None or users is inner:
+        return made
+    return Location(users.file, users.line, users.code or None, library=made)

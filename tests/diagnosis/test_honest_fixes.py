@@ -135,3 +135,13 @@ def test_a_fix_that_was_saved_without_a_kind_gets_it_from_its_edits(verified, ac
     edits = [{"action": action, "target": "x", "arguments": {}}]
 
     assert Fix.from_dict({"text": "", "verified": verified, "edits": edits}).kind == kind
+
+
+@pytest.mark.parametrize(("name", "is_text"), [("input_ids", True), ("position_ids", False)])
+def test_only_a_table_of_words_is_called_a_vocabulary(name, is_text):
+    model = parse(f"(int64[1,1] {name}) => (y) {{ y = Gather(w, {name}) }}", w=floats(16, 4))
+
+    fix = only_finding(model, {name: np.array([[16]])}).fix
+
+    assert ("vocabulary" in fix.text) == is_text
+    assert (fix.kind, fix.loses) == ("workaround", f"1 of 1 values of {name} is clipped")

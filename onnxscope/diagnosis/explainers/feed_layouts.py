@@ -36,13 +36,13 @@ class Reading:
 def readings(name: str, shape: Shape, dims: Dims, sizes: Mapping[str, int]) -> list[Reading]:
     """Each reading that fits `dims`, the likeliest first. Other inputs set the dims in `sizes`."""
     found: dict[Shape, Reading] = {}
-    for reading in (*_same_order(name, shape, dims), *_moved(name, shape, dims)):
+    candidates = (*_same_order(name, shape, dims), *_moved(name, shape, dims))
+    for reading in sorted(candidates, key=lambda reading: not reading.is_settled):
         if fits(reading.shape, dims):
             found.setdefault(reading.shape, reading)
     known = [sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in dims]
     agreeing = [reading for reading in found.values() if fits(reading.shape, known)]
-    ranked = sorted(agreeing or found.values(), key=lambda reading: not reading.is_settled)
-    return ranked or list(_regrouped(name, shape, dims))
+    return agreeing or list(found.values()) or list(_regrouped(name, shape, dims))
 
 
 def fits(shape: Shape, dims: Dims) -> bool:

@@ -1,5 +1,6 @@
 """index_out_of_bounds: which index, where it came from, and which side is at fault."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,13 +16,14 @@ from onnxscope.diagnosis.input_sizes import (
     largest_that_works,
     working_resizing,
 )
-from onnxscope.display import count, element_text, number_text
+from onnxscope.display import count, element_text
 from onnxscope.findings import Edit, Finding, Fix, Source
 from onnxscope.graph.analysis import Dependence, dependence_of
 from onnxscope.phrases import Phrase, phrase, public
 from onnxscope.provenance import Element, Step, Trace
-from onnxscope.verification import RUNS
 
+_POSITIONS = re.compile(r"position|(?<![a-z])pos(?![a-z])", re.IGNORECASE)
+_TOKENS = re.compile(r"input_ids|token(?!_type)|word|^ids?$", re.IGNORECASE)
 _MOST_TRACED = 32
 _MOST_LISTED_VALUES = 256
 
@@ -109,6 +111,14 @@ def _varies(context: Context, source: Source) -> bool:
     )
 
 
+def _axis(context: Context, source: Source) -> Phrase:
+    return phrase("{where}", where=public(axis_text(context, source.name, source.axis or 0)))
+
+
+def _element(source: Source) -> Phrase:
+    return phrase("{element}", element=public(element_text(source.name, source.index)))
+
+
 def _counted_length(context: Context, indexing: Indexing, index: Trace) -> Trace | None:
     """Positions 0, 1, 2, ... are none of them wrong: the length that they count is."""
     axis = indexing.ramp_axis()
@@ -123,15 +133,25 @@ def _counted_length(context: Context, indexing: Indexing, index: Trace) -> Trace
 def _too_long(context: Context, indexing: Indexing, length: Trace, size: Trace) -> IndexCause:
     source = length.source
     assert source.axis is not None
-    where, fed = axis_text(context, source.name, source.axis), source.value
+    where, fed = _axis(context, source), source.value
     excess = int(np.abs(indexing.indices.array[indexing.peers]).max()) - (indexing.rows - 1)
     found = largest_that_works(context, source.name, source.axis, fed - excess)
+    has_length = phrase("{where} has length {length:,}", where=where, length=public(fed))
     if found is None:
-        cause = f"the index grows with {where}, which has length {fed:,}"
+        cause = phrase("the index grows with the input: {has_length}", has_length=has_length)
         return IndexCause(length, cause, others=size.sources[:1])
-    limit, evidence = found
-    cause = f"{where} has length {fed:,}, and this table limits it to {limit:,}"
-    fix = evidence.fix(f"shorten that axis to at most {limit:,}", f"at {limit:,}, {RUNS}")
+    limit, evidence = public(found[0]), found[1]
+    cause = phrase(
+        "{has_length}, and this table limits it to {limit:,}", has_length=has_length, limit=limit
+    )
+    if found[0] == 1:  # One token of a sentence is no remedy.
+        fix = Fix("export again with a table as long as the input")
+    else:
+        text = phrase(
+            "shorten that axis to at most {limit:,}, feed it in chunks, or export a longer table",
+            limit=limit,
+        )
+        fix = evidence.fix(text, phrase("at {limit:,}, the model runs", limit=limit))
     return IndexCause(length, cause, fix, size.sources[:1])
 
 
@@ -139,11 +159,11 @@ def _past_a_size(context: Context, indexing: Indexing, index: Trace, size: Trace
     """Both the index and the table's size follow from the inputs' sizes."""
     if (index.source.name, index.source.axis) != (size.source.name, size.source.axis):
         return _too_long(context, indexing, index, size)
-    where = axis_text(context, index.source.name, index.source.axis or 0)
-    return IndexCause(
-        index,
-        f"the index and the table's size both follow from {where}: a count is used as a position",
+    cause = phrase(
+        "the index and the table's size both follow from {where}: a count is used as a position",
+        where=_axis(context, index.source),
     )
+    return IndexCause(index, cause)
 
 
 def _too_short(context: Context, indexing: Indexing, index: Trace, size: Trace) -> IndexCause:
@@ -151,24 +171,31 @@ def _too_short(context: Context, indexing: Indexing, index: Trace, size: Trace) 
     assert source.axis is not None
     values = indexing.indices.array[indexing.peers]
     needed = source.value + max(int(values.max()) + 1, -int(values.min())) - indexing.rows
-    where = axis_text(context, source.name, source.axis)
-    cause = (
-        f"the model reads position {indexing.value}, but {where} has only length {source.value:,}"
+    cause = phrase(
+        "the model reads position {index}, but {where} has only length {length:,}",
+        index=indexing.value,
+        where=_axis(context, source),
+        length=public(source.value),
     )
     return IndexCause(size, cause, _lengthened(context, source, needed), index.sources[:1])
 
 
 def _lengthened(context: Context, source: Source, size: int, text: str = "") -> Fix | None:
     evidence = working_resizing(context, source.name, source.axis or 0, size)
-    text = text or f"lengthen that axis to at least {size:,}"
-    return evidence.fix(text, f"at {size:,}, {RUNS}") if evidence else None
+    text = text or phrase("lengthen that axis to at least {least:,}", least=size)
+    outcome = phrase("at {least:,}, the model runs", least=size)
+    return evidence.fix(text, outcome) if evidence else None
 
 
 def _table_too_short(indexing: Indexing, index: Trace, size: Trace) -> IndexCause:
     origin = index.hops[0]
-    cause = (
-        f"the index ranges over axis {origin.axis} of {origin.tensor}, "
-        f"of size {origin.value:,}, but the table has only {indexing.rows:,}"
+    cause = phrase(
+        "the index ranges over axis {along} of {tensor}, of size {length:,}, "
+        "but the table has only {size:,}",
+        along=public(origin.axis),
+        tensor=public(origin.tensor),
+        length=public(origin.value),
+        size=public(indexing.rows),
     )
     return IndexCause(
         size, cause, Fix("make the two the same size, and export again"), index.sources[:1]
@@ -196,27 +223,46 @@ def _empty_table(context: Context, size: Trace) -> IndexCause:
 
 def _bad_input(context: Context, indexing: Indexing, index: Trace, size: Trace) -> IndexCause:
     source = index.source
-    element = f"{element_text(source.name, source.index)} = {number_text(source.value)}"
+    element = phrase("{element} = {value}", element=_element(source), value=source.value)
+    last = public(indexing.rows - 1)
     direct = all(hop.value == source.value for hop in index.hops)
     if not direct:
-        cause = f"{element} becomes index {indexing.value}; the valid ones are 0 to {indexing.rows - 1:,}"
-    elif _varies(context, size.source):
-        cause = (
-            f"{element} points past the end of "
-            f"{axis_text(context, size.source.name, size.source.axis or 0)}"
+        cause = phrase(
+            "{element} becomes index {index}; the valid ones are 0 to {last:,}",
+            element=element,
+            index=indexing.value,
+            last=last,
         )
+    elif _varies(context, size.source):
+        where = _axis(context, size.source)
+        cause = phrase("{element} points past the end of {where}", element=element, where=where)
     else:
-        cause = (
-            f"{source.name} holds an id that this table does not have; "
-            f"its ids are 0 to {indexing.rows - 1:,}"
+        cause = phrase(
+            "{input} holds {what} that this table does not have; it has 0 to {last:,}",
+            input=public(source.name),
+            what=phrase("a position") if _holds_positions(source.name) else phrase("an id"),
+            last=last,
         )
     fix = context.trials.first_that_works(_input_fixes(context, indexing, source, direct))
     return IndexCause(
         index,
         cause,
-        fix or Fix(f"correct {element}"),
+        fix or Fix(phrase("correct {element}", element=element)),
         size.sources[:1] if _varies(context, size.source) else (),
     )
+
+
+def _holds_positions(name: str) -> bool:
+    return bool(_POSITIONS.search(name))
+
+
+def _likely_slip(name: str) -> Phrase:
+    """What most often puts a value out of range in an input of this name."""
+    if _holds_positions(name):
+        return phrase(": the model was exported for no longer a sequence")
+    if _TOKENS.search(name):
+        return phrase(": check that it was made with this model's vocabulary")
+    return phrase("")
 
 
 def _input_fixes(
@@ -224,8 +270,14 @@ def _input_fixes(
 ) -> Iterator[Fix]:
     name, array = source.name, context.feeds[source.name]
 
-    def within(low: Any, high: Any, advice: str = "") -> Fix:
-        text = f"keep {name} within {number_text(low)} to {number_text(high)}{advice}"
+    def within(low: Any, high: Any, advice: Phrase | None = None) -> Fix:
+        text = phrase(
+            "keep {input} within {low} to {high}{advice}",
+            input=public(name),
+            low=public(low) if advice is not None else low,
+            high=public(high) if advice is not None else high,
+            advice=advice or phrase(""),
+        )
         return Fix(text, edits=(Edit("clip", name, {"min": low, "max": high}),))
 
     def origins(mask: Any, order: Any) -> list[Source]:
@@ -238,11 +290,7 @@ def _input_fixes(
         ]
 
     if direct:
-        yield within(
-            0,
-            indexing.rows - 1,
-            ": check that it was made with this model's vocabulary" if "id" in name.lower() else "",
-        )
+        yield within(0, indexing.rows - 1, _likely_slip(name))
     by_value = np.argsort(indexing.indices.array, axis=None)
     sound = indexing.peers & ~indexing.outside
     good = [s.value for s in origins(sound, by_value)[:1] + origins(sound, by_value[::-1])[:1]]
@@ -256,7 +304,12 @@ def _input_fixes(
     ]
     for value in dict.fromkeys([*good[::-1], 0, 1]):
         others = f" and {count(len(indices) - 1, 'more element')}" if indices[1:] else ""
-        text = f"correct {element_text(name, source.index)}{others}, to {number_text(value)} for example"
+        text = phrase(
+            "correct {element}{others}, to {example} for example",
+            element=_element(source),
+            others=public(others),
+            example=value,
+        )
         yield Fix(text, edits=(Edit("set_elements", name, {"indices": indices, "value": value}),))
     if good:
         yield within(min(good), max(good))
@@ -285,11 +338,14 @@ def _bad_constant(context: Context, indexing: Indexing, index: Trace, size: Trac
         mended[source.index] = (
             source.value - indexing.value + (indexing.rows - 1 if indexing.value > 0 else 0)
         )
-        text = (
-            f"correct {element_text(source.name, source.index)}; "
-            f"{mended[source.index]} is the nearest value that fits"
+        text = phrase(
+            "correct {element}; {nearest} is the nearest value that fits",
+            element=_element(source),
+            nearest=mended[source.index],
         )
-        fixes.append(Fix(text, edits=(Edit("set_constant", id, {"value": mended.tolist()}),)))
+        edit = Edit("set_constant", id, {"value": mended.tolist()})
+        guess = phrase("that value is a guess: only the model's source says which one was meant")
+        fixes.append(Fix(text, edits=(edit,), loses=guess))
     return IndexCause(
         index,
         cause,

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.non_finite_causes import Birth, birth_at
-from onnxscope.display import count, element_text, join_words, number_text
+from onnxscope.display import count, element_text, join_words
 from onnxscope.findings import Edit, Finding, Fix, Severity, Source
 from onnxscope.graph import Address, has_non_finite, is_float
 from onnxscope.graph.analysis import (
@@ -241,7 +241,11 @@ def _given(
         kind="non_finite",
         severity=severity,
         **(reader.place(chain[-2].address.iterations) if reader else {}),
-        message=f"{source.name} already holds {_word(source.value)}",
+        message=phrase(
+            "{holder} already holds {result}",
+            holder=public(source.name),
+            result=public(_word(source.value)),
+        ),
         cause=f"it has {count(bad, 'element')} that {'is' if bad == 1 else 'are'} not finite",
         details=(("effect", effect),),
         sources=(source,),
@@ -265,6 +269,8 @@ def _fix(context: Context, birth: Birth, trace: Trace | None, severity: Severity
     ):
         return Fix(birth.advice)
     source: Source = trace.source
+    if not birth.has_a_wrong_element:
+        return Fix(birth.advice)
     array = context.feeds[source.name]
     others = array[array != source.value]
     typical = (
@@ -275,7 +281,12 @@ def _fix(context: Context, birth: Birth, trace: Trace | None, severity: Severity
     place = element_text(source.name, source.index)
     fixes = [
         Fix(
-            f"{birth.advice}; or correct {place}, to {number_text(value)} for example",
+            phrase(
+                "{advice}; or correct {element}, to {example} for example",
+                advice=public(birth.advice),
+                element=public(place),
+                example=value,
+            ),
             edits=(Edit("set_elements", source.name, {"indices": [source.index], "value": value}),),
         )
         for value in dict.fromkeys(

@@ -33,6 +33,7 @@ class Birth:
     advice: str
     lead: Lead | None
     cause: str | None = None
+    has_a_wrong_element: bool = True  # If not, to overwrite one would only hide the fault.
 
 
 def birth_at(tracer: Tracer, step: Step, element: Element) -> Birth:
@@ -45,12 +46,16 @@ def birth_at(tracer: Tracer, step: Step, element: Element) -> Birth:
     texts = [number_text(value) for value in values]
     formula = f" {_SIGNS[op]} ".join(texts) if op in _SIGNS else None
     if step.node in SOFTMAX_OPS and values[0] == -math.inf:
-        cause = f"every score in its row, around {shape_text(element.index)}, is masked with -inf"
+        cause = phrase(
+            "every score in its row, around {index}, is masked with -inf",
+            index=public(shape_text(element.index)),
+        )
         return Birth(
             phrase("a fully masked row"),
             "keep at least one position unmasked, or mask with a large finite number",
             leads[0],
             cause,
+            has_a_wrong_element=False,
         )
     if op in ("Log", "ReduceLogSum") and values[0] <= 0:
         return Birth(phrase("the log of {operand}", operand=values[0] or 0), _EPSILON, leads[0])
