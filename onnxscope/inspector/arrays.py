@@ -1,8 +1,8 @@
 """Any value as an array to look at: its statistics, its histogram, and tiles of its slices."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,19 +11,25 @@ from numpy.typing import NDArray
 from onnxscope.display import count, shape_text
 from onnxscope.errors import NotFoundError, OnnxscopeError
 from onnxscope.graph import dtype_name, is_float
+from onnxscope.inspector.fills import fill_limit
 
 Array = NDArray[Any]
 _CHUNK = 1 << 18  # Elements at a time, so that a large weight is never copied whole.
 _BINS = 64
+_RARE_FILLS = 0.01  # A mask has more. Fewer would vanish behind their neighbors when reduced.
 
 
 @dataclass(frozen=True, slots=True)
 class Grid:
-    """An array. For a map, `labels` are its keys; for an item of a sequence, `length` is set."""
+    """An array. For a map, `labels` are its keys; for an item of a sequence, `length` is set.
+
+    Finite elements up to `fill` are a mask's fill.
+    """
 
     array: Array
     labels: tuple[str, ...] | None = None
     length: int | None = None
+    fill: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +61,17 @@ def as_grid(value: Any, item: int = 0) -> Grid:
     return Grid(inner.array, inner.labels, len(value))
 
 
+def with_fill(grid: Grid, is_masked: Callable[[], bool] = bool) -> Grid:
+    """The grid with its fill found. `is_masked` says whether the graph puts a mask in it."""
+    return replace(grid, fill=fill_limit(grid.array, is_masked))
+
+
+def is_fill(numbers: Array, fill: float | None) -> Array:
+    if fill is None:
+        return np.zeros(numbers.shape, bool)
+    return (numbers <= np.float64(fill)) & np.isfinite(numbers)
+
+
 def is_text(array: Array) -> bool:
     return array.dtype.kind in "OUST"
 
@@ -71,12 +88,24 @@ def as_numbers(array: Array) -> Array:
 
 
 def summarize(grid: Grid) -> dict[str, Any]:
-    """Type and statistics. `extreme` is the index of the first NaN, or of the oddest value."""
+    """Type and statistics. `extreme` is the index of the first NaN, or of the oddest value.
+
+    `range` has the ends of a scale, which leaves out the `fills`.
+    """
     array = grid.array
     summary: dict[str, Any] = {"dtype": dtype_name(array.dtype), "shape": array.shape}
     summary |= {"labels": grid.labels} if grid.labels else {}
     summary |= {"length": grid.length} if grid.length else {}
-    return summary if is_text(array) or not array.size else summary | _statistics(array)
+    if is_text(array) or not array.size:
+        return summary
+    summary |= (rest := _statistics(array))
+    if grid.fill is not None:
+        fills = is_fill(numbers := as_numbers(array), grid.fill)
+        rest = _statistics(np.where(fills, np.nan, numbers))
+        summary |= {"fill": grid.fill, "fills": int(fills.sum())}
+        if "min" in rest and not summary["nan"] + summary["inf"]:
+            summary["extreme"] = _statistics(np.where(fills, rest["mean"], numbers))["extreme"]
+    return summary | ({"range": [rest["min"], rest["max"]]} if "min" in rest else {})
 
 
 def _chunks(array: Array) -> Iterator[tuple[int, Array]]:
@@ -124,18 +153,22 @@ def _exact(number: float) -> float | str:
     return str(number) if isinstance(number, int) and abs(number) > 2**53 else number
 
 
-def histogram(array: Array, low: float, high: float) -> dict[str, Any]:
-    """Counts of the finite values in equal bins. A few integers get a bin each."""
-    if not is_float(array.dtype) and array.dtype.kind != "c" and high - low < _BINS:
-        start, width, bins = low - 0.5, 1.0, int(high - low) + 1
-    else:
-        start, width, bins = low, (high / _BINS - low / _BINS) or 1.0, _BINS if high > low else 1
+def histogram(
+    array: Array, low: float, high: float, *, fill: float | None = None
+) -> dict[str, Any]:
+    """Counts of the finite values in equal bins, without the fills.
+
+    A few integers, or a single value, get a bin each: then `isExact`, and `start` is the first.
+    """
+    is_integer = not is_float(array.dtype) and array.dtype.kind != "c"
+    is_exact = low == high or (is_integer and high - low < _BINS)
+    width, bins = (1.0, int(high - low) + 1) if is_exact else (high / _BINS - low / _BINS, _BINS)
     counts = np.zeros(bins)
     for _, chunk in _chunks(array):
-        finite = chunk[np.isfinite(chunk)].astype(np.float64)
-        places = np.clip(finite / width - start / width, 0, bins - 1).astype(np.intp)
+        finite = chunk[np.isfinite(chunk) & ~is_fill(chunk, fill)].astype(np.float64)
+        places = np.clip(finite / width - low / width, 0, bins - 1).astype(np.intp)
         counts += np.bincount(places, minlength=bins)
-    return {"start": start, "width": width, "counts": counts}
+    return {"start": low, "width": width, "counts": counts, "isExact": is_exact}
 
 
 def default_axes(shape: Sequence[int]) -> tuple[int | None, int | None]:
@@ -158,11 +191,19 @@ def plane(array: Array, rows: int | None, columns: int | None, index: Sequence[i
     return cut.reshape([1 if axis is None else array.shape[axis] for axis in (rows, columns)])
 
 
-def tile(cut: Array, window: Sequence[int], most: Sequence[int]) -> Tile:
+def tile(
+    cut: Array,
+    window: Sequence[int],
+    most: Sequence[int],
+    *,
+    fill: float | None = None,
+    center: float | None = None,
+) -> Tile:
     """Reduce the window (top, bottom, left, right) to at most `most` rows and columns.
 
-    Each block keeps a NaN if it has one, or else its value farthest from the window's mean.
-    web/values/stored.js does the same for the offline page.
+    Each block keeps a NaN if it has one, or else its value farthest from `center`, by default the
+    window's mean. A fill comes last, unless fills are rare. web/values/stored.js
+    does the same for the offline page.
     """
     top, bottom, left, right = window
     part = cut[top:bottom, left:right]
@@ -170,10 +211,15 @@ def tile(cut: Array, window: Sequence[int], most: Sequence[int]) -> Tile:
     down, across = max(1, -(-height // most[0])), max(1, -(-width // most[1]))
     rows, columns = np.meshgrid(range(0, height, down), range(0, width, across), indexing="ij")
     if (down, across) != (1, 1) and not is_text(part):
-        center = _finite_mean(part)
+        mean, fills = _finite_mean(part, fill)
+        center = mean if center is None else center
+        fill_distance = np.finfo(np.float64).max if fills < _RARE_FILLS * part.size else -0.5
         for band, start in enumerate(range(0, height, down)):
+            numbers = as_numbers(part[start : start + down])
             with np.errstate(over="ignore"):
-                distance = np.abs(as_numbers(part[start : start + down]) - np.float64(center))
+                distance = np.abs(numbers - np.float64(center))
+            if fills:
+                distance[is_fill(numbers, fill)] = fill_distance
             padded = np.pad(distance, ((0, 0), (0, -width % across)), constant_values=-1)
             blocks = padded.reshape(len(padded), -1, across).transpose(1, 0, 2)
             picked = blocks.reshape(len(blocks), -1).argmax(axis=1)  # It stops at a NaN.
@@ -183,13 +229,22 @@ def tile(cut: Array, window: Sequence[int], most: Sequence[int]) -> Tile:
     return Tile(part[rows, columns], rows + top, columns + left, (down, across))
 
 
-def _finite_mean(part: Array) -> float:
-    total, finite = 0.0, 0
+def guided_tile(cut: Array, guide: Array, window: Sequence[int], most: Sequence[int]) -> Tile:
+    """A tile of the elements at which `guide`, such as a difference, is largest."""
+    picked = tile(guide, window, most, center=0.0)
+    return replace(picked, values=cut[picked.rows, picked.columns])
+
+
+def _finite_mean(part: Array, fill: float | None) -> tuple[float, int]:
+    """The mean without the fills, and their number."""
+    total, finite, fills = 0.0, 0, 0
     step = max(1, _CHUNK // part.shape[1])
     for start in range(0, len(part), step):
         band = as_numbers(part[start : start + step])
-        usable = np.isfinite(band)
+        filled = is_fill(band, fill)
+        fills += int(np.count_nonzero(filled))
+        usable = np.isfinite(band) & ~filled
         with np.errstate(over="ignore"):
             total += float(band.sum(dtype=np.float64, where=usable))
         finite += int(np.count_nonzero(usable))
-    return total / finite if finite and math.isfinite(total) else 0.0
+    return total / finite if finite and math.isfinite(total) else 0.0, fills

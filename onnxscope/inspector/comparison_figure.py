@@ -10,31 +10,38 @@ from plotly.subplots import make_subplots
 from onnxscope.comparison import Comparison, extent_text
 from onnxscope.inspector import arrays
 from onnxscope.inspector.figures import Axes, axis_layout, choose_slice, heatmap_traces, slice_text
-from onnxscope.verification import HUGE_FILL
+from onnxscope.verification import masked_tensors
 
 
 def comparison_figure(
     comparison: Comparison, key: str, axes: tuple[int, int] | None, at: Sequence[int] | None
 ) -> graph_objects.Figure:
     """The three zoom together. By default they show the slice with the worst element, ringed."""
-    found = comparison.tensors[str(comparison.graph.address(key))]
-    value, reference = (arrays.as_grid(side).array for side in comparison.values(key))
-    panels = {"value": value, "reference": reference}
+    address = comparison.graph.address(key)
+    found = comparison.tensors[str(address)]
+    panels = {
+        name: arrays.with_fill(
+            arrays.as_grid(side), lambda: address.id in masked_tensors(comparison.graph)
+        )
+        for name, side in zip(("value", "reference"), comparison.values(key), strict=True)
+    }
+    value, reference, guide = panels["value"].array, panels["reference"].array, None
     is_linked = value.shape == reference.shape
     if is_linked and not arrays.is_text(value):
         is_tensor = comparison.run.type(key).kind == "tensor"
-        panels["difference"] = comparison.error(key) if is_tensor else value - reference
-    slices = {name: choose_slice(array, axes, at) for name, array in panels.items()}
+        guide = comparison.error(key) if is_tensor else value - reference
+        panels["difference"] = arrays.Grid(guide)
+    slices = {name: choose_slice(grid, axes, at) for name, grid in panels.items()}
     worst = found.worst_index if len(found.worst_index or ()) == value.ndim else None
     if is_linked:
         chosen, index = slices["difference"]
         slices = dict.fromkeys(panels, (chosen, list(worst) if worst and at is None else index))
     titles = [name if is_linked else f"{name}{slice_text(*slices[name])}" for name in panels]
     figure = make_subplots(cols=len(panels), subplot_titles=titles, horizontal_spacing=0.09)
-    for column, (name, array) in enumerate(panels.items(), start=1):
-        chosen, index = slices[name]
+    for column, (name, grid) in enumerate(panels.items(), start=1):
+        array, (chosen, index) = grid.array, slices[name]
         scale = "coloraxis2" if name == "difference" else "coloraxis"
-        for trace in heatmap_traces(array, chosen, index, coloraxis=scale, name=name):
+        for trace in heatmap_traces(grid, chosen, index, guide=guide, coloraxis=scale, name=name):
             figure.add_trace(trace, row=1, col=column)
         across, down = axis_layout(array, chosen[1]), axis_layout(array, chosen[0], reverse=True)
         if column > 1 and is_linked:
@@ -59,8 +66,7 @@ def comparison_figure(
 def _color_axis(figure: graph_objects.Figure, name: str, *, x: float) -> dict[str, object]:
     cells = [np.ravel(t.z) for t in figure.data if getattr(t, "coloraxis", None) == name]
     shown = np.concatenate([np.zeros(0), *cells])
-    # A mask's fill would leave no color for anything else.
-    shown = shown[np.isfinite(shown) & ((shown > HUGE_FILL) | (name == "coloraxis2"))]
+    shown = shown[np.isfinite(shown)]
     low, high = (float(shown.min()), float(shown.max())) if shown.size else (0.0, 0.0)
     bar = {"x": x, "thickness": 10, "xpad": 4, "exponentformat": "e"}
     if name == "coloraxis" and not low < 0 < high:

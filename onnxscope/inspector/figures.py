@@ -14,7 +14,7 @@ from onnxscope.inspector import arrays
 from onnxscope.inspector.subject import Subject
 
 MOST_CELLS = (160, 240)
-_BAD = "#e11d48"
+_BAD, _FILL = "#e11d48", "#c5cad3"
 
 Axes = tuple[int | None, int | None]
 
@@ -24,22 +24,21 @@ def figure_of(
 ) -> graph_objects.Figure:
     title = "" if name is None else str(name)
     if isinstance(result, np.ndarray):
-        value: Any = result
+        grid = arrays.with_fill(arrays.as_grid(result))
     elif name is None:
         raise OnnxscopeError("Name the tensor to show: heatmap(result, name).")
     elif isinstance(result, dict):
         if title not in result:
             raise OnnxscopeError(f"There is no {title!r} among {list(result)[:10]}.")
-        value = result[title]
+        grid = arrays.with_fill(arrays.as_grid(result[title]))
     else:
         subject = Subject([result])
         for feature in subject.features.values():
             if (figure := feature.heatmap(title, axes, at)) is not None:
                 return figure
-        value = subject.read(title)
-    grid = arrays.as_grid(value)
-    chosen, index = choose_slice(grid.array, axes, at)
-    figure = graph_objects.Figure(heatmap_traces(grid.array, chosen, index))
+        grid = subject.grid(title)
+    chosen, index = choose_slice(grid, axes, at)
+    figure = graph_objects.Figure(heatmap_traces(grid, chosen, index))
     figure.update_layout(
         title={"text": f"{html.escape(title, quote=False)}{slice_text(chosen, index)}"},
         template="plotly_white",
@@ -51,9 +50,10 @@ def figure_of(
 
 
 def choose_slice(
-    array: arrays.Array, axes: tuple[int, int] | None, at: Sequence[int] | None
+    grid: arrays.Grid, axes: tuple[int, int] | None, at: Sequence[int] | None
 ) -> tuple[Axes, list[int]]:
     """The axes to show and a full index, from `heatmap`'s arguments."""
+    array = grid.array
     shape = shape_text(array.shape)
     if arrays.is_text(array) or not array.size:
         what = "holds text" if array.size else "is empty"
@@ -64,7 +64,7 @@ def choose_slice(
             raise OnnxscopeError(f"`axes` must be two axes of {shape}, not {axes}.")
         chosen = axes[0] % array.ndim, axes[1] % array.ndim
     if at is None:
-        return chosen, arrays.summarize(arrays.Grid(array))["extreme"]
+        return chosen, arrays.summarize(grid)["extreme"]
     others = [axis for axis in range(array.ndim) if axis not in chosen]
     if len(at) != len(others):
         raise OnnxscopeError(f"`at` needs an index for each of the axes {others} of {shape}.")
@@ -89,40 +89,62 @@ def axis_layout(array: arrays.Array, axis: int | None, *, reverse: bool = False)
 
 
 def heatmap_traces(
-    array: arrays.Array, axes: Axes, index: Sequence[int], **style: Any
+    grid: arrays.Grid,
+    axes: Axes,
+    index: Sequence[int],
+    *,
+    guide: arrays.Array | None = None,
+    **style: Any,
 ) -> list[Any]:
-    """A slice's heatmap, and markers on its NaN and Inf. `style` overrides the heatmap's own."""
-    cut = arrays.plane(array, *axes, index)
-    tile = arrays.tile(cut, (0, cut.shape[0], 0, cut.shape[1]), MOST_CELLS)
+    """A slice's heatmap, its fills in gray, and markers on its NaN and Inf.
+
+    Where it is reduced, `guide` picks the elements. `style` overrides the heatmap's own.
+    """
+    cut = arrays.plane(grid.array, *axes, index)
+    whole = (0, cut.shape[0], 0, cut.shape[1])
+    if guide is None:
+        tile = arrays.tile(cut, whole, MOST_CELLS, fill=grid.fill)
+    else:
+        tile = arrays.guided_tile(cut, arrays.plane(guide, *axes, index), whole, MOST_CELLS)
     values = arrays.as_numbers(tile.values)
-    finite = np.isfinite(values)
-    signed = finite.any() and values[finite].min() < 0 < values[finite].max()
+    bad, fills = ~np.isfinite(values), arrays.is_fill(values, grid.fill)
+    scaled = ~(bad | fills)
+    signed = scaled.any() and values[scaled].min() < 0 < values[scaled].max()
     places = {axes[0]: "%{customdata[0]}", axes[1]: "%{customdata[1]}"}
     element = shape_text(places.get(axis, at) for axis, at in enumerate(index))
-    where = np.stack([tile.rows, tile.columns], axis=-1).astype(np.int32)
     down, across = tile.steps
+    blocks = {"x0": (across - 1) / 2, "dx": across, "y0": (down - 1) / 2, "dy": down}
     cells = graph_objects.Heatmap(
-        z=values if finite.all() else np.where(finite, values, np.nan),
-        x0=(across - 1) / 2,
-        dx=across,
-        y0=(down - 1) / 2,
-        dy=down,
-        customdata=where,
-        hovertemplate=f"{element} = %{{z}}<extra></extra>",
-        hoverongaps=False,
+        z=values if scaled.all() else np.where(scaled, values, np.nan),
+        text=None if scaled.all() else values.astype(str),
+        customdata=np.stack([tile.rows, tile.columns], axis=-1).astype(np.int32),
+        hovertemplate=f"{element} = %{{{'z' if scaled.all() else 'text'}}}<extra></extra>",
         colorscale="PuOr_r" if signed else "Viridis",
         zmid=0 if signed else None,
+        **blocks,
     ).update(style)
-    if finite.all():
-        return [cells]
-    markers = graph_objects.Scatter(
-        x=tile.columns[~finite],
-        y=tile.rows[~finite],
-        customdata=where[~finite],
-        text=list(map(str, values[~finite])),
-        hovertemplate=f"{element} = %{{text}}<extra></extra>",
-        mode="markers",
-        marker={"symbol": "x", "color": _BAD, "size": 9 if (~finite).sum() < 200 else 4},
-        name="NaN or Inf",
-    )
-    return [cells, markers]
+    traces = [cells]
+    # Only the cells answer a hover. A marker would answer for its neighbors too.
+    if fills.any():
+        traces.append(
+            graph_objects.Heatmap(
+                z=np.where(fills, 1, np.nan),
+                colorscale=[_FILL, _FILL],
+                showscale=False,
+                hoverinfo="skip",
+                name="mask fill",
+                **blocks,
+            )
+        )
+    if bad.any():
+        traces.append(
+            graph_objects.Scatter(
+                x=tile.columns[bad],
+                y=tile.rows[bad],
+                hoverinfo="skip",
+                mode="markers",
+                marker={"symbol": "x", "color": _BAD, "size": 9 if bad.sum() < 200 else 4},
+                name="NaN or Inf",
+            )
+        )
+    return traces

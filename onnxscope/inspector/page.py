@@ -124,11 +124,15 @@ def _parts(parts: dict[str, str]) -> str:
 def _note(recording: Recording) -> str:
     subject = recording.subject
     note = f"This page holds {count(recording.kept, 'value')} in full"
+    if recording.pictured:
+        note += f", and reduced pictures of {recording.pictured:,} more"
     if recording.left_out:
         note += (
             f". It has only the statistics of {recording.left_out:,} more"
             f" ({size_text(recording.left_out_bytes)}), which did not fit its budget of"
             f" {size_text(recording.budget)}"
         )
+    if recording.pictured or recording.left_out:
+        note += ". To keep more, save it with a larger --budget, or budget= in Python"
     hidden = ["weights"] * subject.hide_weights + ["computed values"] * subject.hide_values
     return f"{note}." + (f" The {' and '.join(hidden)} were left out." if hidden else "")

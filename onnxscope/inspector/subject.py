@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 from onnxscope.checks.model import structural_findings
@@ -12,11 +13,14 @@ from onnxscope.findings import Finding, errors_first
 from onnxscope.graph import Graph
 from onnxscope.graph.io import same_model
 from onnxscope.inputs import holds_tensors
+from onnxscope.inspector import arrays
 from onnxscope.inspector.feature import Feature, installed_features
 from onnxscope.runtime import Failure, Run, is_snapshot_path, parts_of
+from onnxscope.verification import masked_tensors
 
 Result = TypeVar("Result")
 OWN_VALUES = "value"
+DIFFERENCE = "difference"
 
 
 class Subject:
@@ -92,6 +96,16 @@ class Subject:
             raise NotFoundError("The model has not been run. Give it inputs to see this value.")
         return tensor.value()
 
+    def grid(self, key: str, source: str = OWN_VALUES, item: int = 0) -> arrays.Grid:
+        """A value as an array to look at. Of a sequence, it is one item."""
+        return self._with_fill(arrays.as_grid(self.read(key, source), item), key, source)
+
+    def grids(self, key: str, source: str = OWN_VALUES) -> list[arrays.Grid]:
+        """The `grid` of every item."""
+        value = self.read(key, source)
+        items = range(arrays.as_grid(value).length or 1)
+        return [self._with_fill(arrays.as_grid(value, at), key, source) for at in items]
+
     def answer(self, feature: str, method: str, arguments: Mapping[str, Any]) -> Any:
         handler = getattr(self.features.get(feature), method, None)
         if handler is None or not getattr(handler, "is_request", False):
@@ -106,6 +120,15 @@ class Subject:
             message = f"The inspector's {feature} feature failed: {error_text(error)}"
             self.errors += [] if message in self.errors else [message]
             return None
+
+    @cached_property
+    def _masked(self) -> set[str]:
+        return masked_tensors(self.graph)
+
+    def _with_fill(self, grid: arrays.Grid, key: str, source: str) -> arrays.Grid:
+        if source == DIFFERENCE:  # A huge difference is no fill, but the thing to see.
+            return grid
+        return arrays.with_fill(grid, lambda: self.graph.address(key).id in self._masked)
 
     def _failure_findings(self) -> list[Finding]:
         run = self.run

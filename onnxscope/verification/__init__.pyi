@@ -3,6 +3,7 @@ from .equivalence import Outputs as Outputs
 from .equivalence import Unverified as Unverified
 from .equivalence import compare_outputs as compare_outputs
 from .equivalence import seeded_outputs as seeded_outputs
+from .masks import ANY_FILL as ANY_FILL
 from .masks import BERT_FILL as BERT_FILL
 from .masks import HUGE_FILL as HUGE_FILL
 from .masks import is_mask_fill as is_mask_fill

@@ -82,6 +82,19 @@ class Screen:
     def show_values(self, address, view):
         self.app("app.valuePanel.show(argument[0], { view: argument[1] })", [address, view])
 
+    def cell_place(self, row, column):
+        """Where a cell of the first heatmap is in the page."""
+        box = self(".nsewdrag").first.bounding_box()
+        script = "({ layout }) => [...layout.xaxis.range, ...layout.yaxis.range]"
+        left, right, bottom, top = self(".plot").first.evaluate(script)
+        return (
+            box["x"] + box["width"] * (column - left) / (right - left),
+            box["y"] + box["height"] * (row - top) / (bottom - top),
+        )
+
+    def hover_cell(self, row, column):
+        self.page.mouse.move(*self.cell_place(row, column))
+
     def receive(self):
         """Deliver what Python has changed since the page last spoke to it."""
         self.page.evaluate("window.receive()")

@@ -10,7 +10,7 @@ from tests.support.models import export_inputs, export_path, parse
 
 pytestmark = pytest.mark.browser
 
-CELLS = "app.element.querySelector('.plot').data[0]"
+CELLS = "app.element.querySelector('.plot')?.data?.[0]"
 
 
 @pytest.fixture(params=["offline", "live"])
@@ -31,9 +31,15 @@ def test_one_nan_stays_visible_and_zooming_fetches_detail(show):
     screen = show(negated(x))
 
     screen.show_values("y", "heatmap")
-    screen(".scatterlayer .point").hover(force=True)
+    screen.button("Go to the first NaN").click()
+    expect(screen(".map-note")).to_have_text("double-click to zoom out")
+    screen.hover_cell(211, 38)
+    expect(screen(".hovertext")).to_contain_text("[1, 211, 38] = ")
+    screen.hover_cell(211, 37)
     expect(screen(".hovertext")).to_have_text("[1, 211, 37] = NaN")
-    expect(screen(".gtitle")).to_contain_text("most extreme")
+    screen.page.mouse.dblclick(*screen.cell_place(211, 37))
+    expect(screen(".map-note")).to_contain_text("most extreme")
+    expect(screen(".scatterlayer .point")).to_have_count(1)
     assert screen(".modebar-btn").count() == 0
     assert screen.page.evaluate("window.Plotly") is None
 
@@ -42,10 +48,16 @@ def test_one_nan_stays_visible_and_zooming_fetches_detail(show):
     screen.page.mouse.down()
     screen.page.mouse.move(box["x"] + 200, box["y"] + 60, steps=3)
     screen.page.mouse.up()
-    expect(screen(".gtitle")).to_have_text("double-click to zoom out")
+    expect(screen(".map-note")).to_have_text("double-click to zoom out")
     indices, values = screen.app(f"[{CELLS}.customdata, {CELLS}.z]")
     (_, top, left), (_, bottom, right) = indices[0][0], indices[-1][-1]
     np.testing.assert_array_equal(values, -x[1, top : bottom + 1, left : right + 1])
+
+    window = screen.app("app.valuePanel.shown.zoom.window")
+    screen.root.get_by_role("slider", name="axis 0").press("ArrowLeft")
+    screen.wait_for(f"{CELLS}?.customdata[0][0][0] === 0")
+    assert screen.app(f"{CELLS}.customdata[0][0]") == [0, window[0], window[2]] == [0, top, left]
+    expect(screen(".trace-source")).to_have_count(0)  # The double-click was no click.
 
     screen.root.get_by_role("tab", name="Histogram").click()
     expect(screen(".barlayer .point")).to_have_count(64)
@@ -70,9 +82,44 @@ def test_values_by_iteration(show):
 
     screen.show_values("step.1", "table")
     expect(screen(".value-table td")).to_have_text([str(len(run.iterations("step.1")) - 1)])
-    screen.root.get_by_role("slider", name="iteration").fill("2")
+    slider = screen.root.get_by_role("slider", name="iteration")
+    slider.focus()
+    for key, shown in (("Home", "0"), ("ArrowRight", "1"), ("ArrowRight", "2")):
+        screen.page.keyboard.press(key)
+        expect(screen(".value-table td")).to_have_text([shown])
 
-    expect(screen(".value-table td")).to_have_text(["2"])
+    other = next(key for key in run if key.endswith("@2") and key != "step.1@2")
+    screen.app("app.select(app.model.tensor(argument))", other)
+    expect(screen(".value-head b")).to_have_text(other)
+
+
+def test_a_fill_is_marked_and_left_off_the_scale_and_numbers_are_exact(show):
+    x = np.random.default_rng(0).uniform(1, 2, (200, 200)).astype(np.float32)
+    x[:, 151:] = np.finfo(np.float32).min
+    stored = {"one": np.float32(3.25), "zeros": np.zeros(40, np.float32)}
+    model = parse(
+        "(float[200, 200] x) => (float[200, 200] y) { y = Identity(x) }",
+        long=np.array([100001.5, 0.1], np.float32),
+        **stored,
+    )
+    screen = show(onnxscope.run(model, {"x": x}))
+
+    screen.show_values("y", "heatmap")
+    expect(screen(".heatmaplayer image")).to_have_count(2)
+    expect(screen(".map-note")).to_contain_text("mask fill")
+    assert screen.app(f"[{CELLS}.zmin, {CELLS}.zmax]") == pytest.approx([1, 2], abs=0.01)
+    screen.hover_cell(100, 180)
+    expect(screen(".hovertext")).to_contain_text("-3.4028235e+38 (mask fill)")
+    screen.root.get_by_role("tab", name="Histogram").click()
+    expect(screen(".barlayer .point")).to_have_count(64)
+    counts = screen.app(f"{CELLS}.y")
+    assert sum(counts) == 200 * 151 and min(counts) > 0
+
+    for name, text in (("one", "3.25"), ("zeros", "0")):
+        screen.show_values(name, "histogram")
+        expect(screen(".xtick")).to_have_text([text])
+    screen.show_values("long", "table")
+    expect(screen(".value-table td")).to_have_text(["100001.5", "0.1"])
 
 
 def test_strings_maps_sequences_and_unusual_numbers(show):

@@ -5,16 +5,22 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from onnxscope.display import jsonable
-from onnxscope.graph import Graph, Node
+import numpy as np
+
+from onnxscope.display import jsonable, shape_text
+from onnxscope.errors import NotFoundError
+from onnxscope.graph import Address, Graph, Node
 from onnxscope.inspector.feature import Feature, request
-from onnxscope.inspector.recording import Recording
-from onnxscope.inspector.subject import is_analysis
+from onnxscope.inspector.recording import AT_ENDS, IN_SUMMARY, ORDINARY, Recording
+from onnxscope.inspector.subject import DIFFERENCE, is_analysis
+from onnxscope.runtime import Slot
+from onnxscope.verification import error_of
 
 if TYPE_CHECKING:
     from onnxscope.comparison import Comparison, Difference
+    from onnxscope.comparison.diff import Change
 
-_MOST_BLAMED = 5
+_MOST_BLAMED, _MOST_ENDS = 6, 3  # As many as web/features/comparison/index.js lists.
 _SHOWN_FIELDS = ("node", "reference", "match", "size", "mismatched", "problem", "dequantized")
 _MEASURED_FIELDS = ("snr_db", "scaled_snr_db", "max_abs", "mean_abs", "cosine", "worst_index")
 
@@ -62,33 +68,53 @@ class Differences(Feature):
             for c in comparison.changes
             if c.node and c.kind != "added"
         ]
-        return jsonable({"tensors": tensors, "blame": blame, "changes": changes})
+        weights = {name: self._weight_row(change) for name, change in self._weights.items()}
+        return jsonable(
+            {"tensors": tensors, "weights": weights, "blame": blame, "changes": changes}
+        )
 
     def read(self, source: str, key: str) -> Any:
+        if source not in ("dequantized", "reference", DIFFERENCE):
+            return None
         comparison = self._comparison
-        if source == "difference":
-            return comparison.error(key)
-        if source in ("dequantized", "reference"):
+        if key not in self._weights:
+            if source == DIFFERENCE:
+                return comparison.error(key)
             return comparison.values(key)[source == "reference"]
-        return None
+        slots = self._weight_slots(self._weights[key])
+        if source != DIFFERENCE:
+            return slots[source == "reference"].read()
+        value, reference = (np.asarray(slot.read()) for slot in slots)
+        if value.shape != reference.shape or value.dtype.kind == "O":
+            raise NotFoundError(f"{key!r} has no difference to show.")
+        return error_of(value, reference, masks=False, rtol=0)
 
     def record(self, recording: Recording) -> None:
         comparison = self._comparison
         recording.add_request(self.errors)
-        telling = [
-            found.tensor for found in (comparison.first_divergence, comparison.worst) if found
-        ]
-        telling += [blame.tensor for blame in comparison.blame[:_MOST_BLAMED]]
-        for name, found in comparison.tensors.items():
-            if found.identical:
-                continue  # The page shows the value itself twice over.
-            priority = 0 if name in telling else 1 if name in comparison.outputs else 2
-            for source in (
-                "dequantized" if found.dequantized else "value",
-                "reference",
-                "difference",
-            ):
-                recording.add_value(name, source, priority=priority)
+        ends = list(comparison.outputs.values())[:_MOST_ENDS]
+        listed = [comparison.worst, *ends, comparison.first_divergence]
+        significant = [blame for blame in comparison.blame if blame.significant]
+        listed += [comparison.tensors.get(blame.tensor) for blame in significant[:_MOST_BLAMED]]
+
+        def add(key: str, is_dequantized: bool, focus: Any, priority: int) -> None:
+            sources = ("dequantized" if is_dequantized else "value", "reference", DIFFERENCE)
+            recording.add_together(key, sources, guide=DIFFERENCE, focus=focus, priority=priority)
+
+        ranked = [(found, IN_SUMMARY) for found in listed if found]
+        ranked += [(found, AT_ENDS) for found in comparison.outputs.values()]
+        ranked += [(found, ORDINARY) for found in comparison.tensors.values()]
+        for found, priority in ranked:
+            if found.identical:  # The page shows the value itself.
+                recording.add_value(found.tensor, priority=priority)
+            else:
+                is_tensor = comparison.run.type(found.tensor).kind == "tensor"
+                focus = found.worst_index if is_tensor else None
+                add(found.tensor, found.dequantized, focus, priority)
+        changed = [(key, change) for key, change in self._weights.items() if not change.rounding]
+        for at, (key, change) in enumerate(changed):
+            is_dequantized = self._weight_row(change)["dequantized"]
+            add(key, is_dequantized, None, IN_SUMMARY if at < _MOST_BLAMED else ORDINARY)
 
     def heatmap(self, key: str, axes: tuple[int, int] | None, at: Sequence[int] | None) -> Any:
         from onnxscope.inspector.comparison_figure import comparison_figure
@@ -110,6 +136,39 @@ class Differences(Feature):
         )
         row = {name: getattr(found, name) for name in names}
         return {name: _short(value) for name, value in row.items()}
+
+    @cached_property
+    def _weights(self) -> "dict[str, Change]":
+        """The changed weights that can be shown. A snapshot does not hold the reference's."""
+        comparison, subject = self._comparison, self.subject
+        if comparison.reference_run is None or subject.hide_weights or subject.hide_values:
+            return {}
+        return {
+            change.name: change
+            for change in comparison.changes
+            if change.name and change.reference_name and change.name not in comparison.tensors
+        }
+
+    def _weight_slots(self, change: "Change") -> tuple[Slot, Slot]:
+        from onnxscope.comparison import real_slot
+
+        run, reference_run = self._comparison.run, self._comparison.reference_run
+        assert reference_run is not None and change.name and change.reference_name
+        return (
+            real_slot(run, Address(change.name)),
+            real_slot(reference_run, Address(change.reference_name)),
+        )
+
+    def _weight_row(self, change: "Change") -> dict[str, Any]:
+        ours, theirs = (slot.type for slot in self._weight_slots(change))
+        shapes = [shape_text(type.shape or ()) for type in (ours, theirs)]
+        return {
+            "reference": change.reference_name,
+            "scaled_snr_db": _short(change.snr_db),
+            "problem": None if ours.shape == theirs.shape else f"shape {', not '.join(shapes)}",
+            "dequantized": ours.dtype != self._comparison.run.type(str(change.name)).dtype,
+            "rounding": change.rounding,
+        }
 
     @cached_property
     def _found(self) -> "Comparison | None":

@@ -9,7 +9,7 @@ from onnxscope.graph import Address
 from onnxscope.inspector import arrays
 from onnxscope.inspector.feature import Feature, request
 from onnxscope.inspector.packing import plotly_source
-from onnxscope.inspector.recording import Recording
+from onnxscope.inspector.recording import AT_ENDS, ON_PATH, Recording
 from onnxscope.inspector.subject import OWN_VALUES
 
 
@@ -25,13 +25,12 @@ class Values(Feature):
 
     @request
     def summary(self, key: str, source: str = OWN_VALUES, item: int = 0) -> dict[str, Any]:
-        return arrays.summarize(arrays.as_grid(self.subject.read(key, source), item))
+        return arrays.summarize(self.subject.grid(key, source, item))
 
     @request
     def histogram(self, key: str, source: str, item: int, low: float, high: float) -> Any:
-        return arrays.histogram(
-            arrays.as_grid(self.subject.read(key, source), item).array, low, high
-        )
+        grid = self.subject.grid(key, source, item)
+        return arrays.histogram(grid.array, low, high, fill=grid.fill)
 
     @request
     def tile(
@@ -44,13 +43,23 @@ class Values(Feature):
         index: Sequence[int],
         window: Sequence[int],
         most: Sequence[int],
+        guide: str | None = None,
     ) -> dict[str, Any]:
-        array = arrays.as_grid(self.subject.read(key, source), item).array
-        tile = arrays.tile(arrays.plane(array, rows, columns, index), window, most)
+        """With `guide`, each cell shows the element at which that source is largest."""
+        grid = self.subject.grid(key, source, item)
+        cut = arrays.plane(grid.array, rows, columns, index)
+        if guide is None:
+            tile = arrays.tile(cut, window, most, fill=grid.fill)
+        else:
+            leader = grid if guide == source else self.subject.grid(key, guide, item)
+            leading = arrays.plane(leader.array, rows, columns, index)
+            tile = arrays.guided_tile(cut, leading, window, most)
         flat = tile.values.ravel()
         return {
             "shape": tile.values.shape,
             "steps": tile.steps,
+            "corner": (window[0], window[2]),
+            "guide": guide,
             "rows": tile.rows.astype(np.int32),
             "columns": tile.columns.astype(np.int32),
             "values": flat.tolist() if arrays.is_text(flat) else arrays.as_numbers(flat),
@@ -59,9 +68,9 @@ class Values(Feature):
     def record(self, recording: Recording) -> None:
         graph, run = self.subject.graph, self.subject.run
         for key in dict.fromkeys(self._around_findings()):
-            recording.add_value(key, priority=0)
+            recording.add_value(key, priority=ON_PATH)
         for tensor in (*graph.inputs, *graph.outputs) if run is not None else ():
-            recording.add_value(tensor.id, priority=1)
+            recording.add_value(tensor.id, priority=AT_ENDS)
         for key in run or ():
             recording.add_value(key)
         for tensor in graph.all_tensors.values():

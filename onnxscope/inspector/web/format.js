@@ -14,8 +14,26 @@ export function numberText(value, digits = 4) {
   if (!Number.isFinite(value)) return String(value).replace("inity", "");
   if (Number.isSafeInteger(value) && Math.abs(value) < 1e15) return String(value);
   const size = Math.abs(value);
-  if (size >= 1e-3 && size < 1e6) return String(Number(value.toPrecision(digits)));
+  // Rounding must not pad with zeros, nor pass a fraction off as a whole number of that size.
+  const shown = Math.max(digits, Math.floor(Math.log10(size)) + 2);
+  if (size >= 1e-3 && size < 1e6) return String(Number(value.toPrecision(shown)));
   return value.toExponential(digits - 1).replace(/\.?0+e/, "e");
+}
+
+export function valueText(value, dtype, digits) {
+  return dtype === "bool" ? String(Boolean(value)) : numberText(value, digits);
+}
+
+/** An element in the fewest digits that tell it from every other float32, or float64. */
+export function exactText(value, dtype) {
+  if (typeof value !== "number" || !Number.isFinite(value) || dtype === "bool")
+    return valueText(value, dtype);
+  const isSame = (text) =>
+    (dtype === "float64" ? Number(text) : Math.fround(Number(text))) === value;
+  for (let digits = 4; digits < 17; digits++) {
+    if (isSame(numberText(value, digits))) return numberText(value, digits);
+  }
+  return String(value);
 }
 
 /** `1×6×384`. */

@@ -1,10 +1,10 @@
 // The host in an offline page: it answers from what was recorded.
 
+import { MORE_ROOM, tileFromPictures } from "../values/pictures.js";
 import { histogramOf, tileOf } from "../values/stored.js";
 import { joinBuffers, typedArray } from "./buffers.js";
 
-const LEFT_OUT =
-  "Only the statistics of this value fit in this page. Save it with a larger budget, or use a notebook.";
+const LEFT_OUT = `Only the statistics of this value fit in this page. ${MORE_ROOM}`;
 
 const fromBase64 = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
 
@@ -51,17 +51,34 @@ export class PageHost {
   }
 
   async #value(method, args) {
-    const values = (await this.#later("recording", "json")).values[args.source] ?? {};
-    if (!Object.hasOwn(values, args.key)) throw new Error("This page has no value for it.");
-    if (typeof values[args.key] === "string") throw new Error(values[args.key]);
-    const entry = values[args.key][args.item];
-    if (method === "summary") return { ...entry.summary, isLeftOut: !entry.stored };
-    if (!entry.stored) throw new Error(LEFT_OUT);
-    const { offset, bytes, dtype } = entry.stored;
+    const entry = await this.#entry(args, args.source);
+    const { summary, stored, pictures } = entry;
+    if (method === "summary") return { ...summary, isLeftOut: !stored };
+    if (method === "histogram" && entry.histogram) return joinBuffers(entry.histogram, fromBase64);
+    const leader = args.guide && (await this.#entry(args, args.guide));
+    if (!stored || (leader && !leader.stored)) {
+      const usable = pictures?.filter(({ guide }) => !args.guide || guide === args.guide);
+      if (!usable?.length) throw new Error(LEFT_OUT);
+      return tileFromPictures(usable, args, (part) => this.#array(part));
+    }
+    const flat = await this.#array(stored);
+    if (method === "tile")
+      return tileOf(flat, summary, args, leader && (await this.#array(leader.stored)));
+    return histogramOf(flat, !stored.dtype.startsWith("float"), args, summary.fill);
+  }
+
+  async #entry({ key, item }, source) {
+    const values = (await this.#later("recording", "json")).values[source] ?? {};
+    if (!Object.hasOwn(values, key)) throw new Error("This page has no value for it.");
+    if (typeof values[key] === "string") throw new Error(values[key]);
+    return values[key][item];
+  }
+
+  async #array(stored) {
+    const { offset, bytes, dtype } = stored;
     const view = new Uint8Array(await this.#later("data", "arrayBuffer"), offset, bytes);
-    entry.flat ??=
+    stored.flat ??=
       dtype === "string" ? JSON.parse(new TextDecoder().decode(view)) : typedArray(dtype, view);
-    if (method === "tile") return tileOf(entry.flat, entry.summary.shape, args);
-    return histogramOf(entry.flat, !dtype.startsWith("float"), args);
+    return stored.flat;
   }
 }

@@ -3,9 +3,13 @@
 import { h, iconButton, replace } from "../dom.js";
 
 const LEAST_HEIGHT = 140;
+const KEY_STEPS = { ArrowUp: 40, ArrowDown: -40 };
+const MAXIMIZE = "M2.5 2.5h11M4.5 9l3.5-3.5l3.5 3.5M8 5.5v8";
 
 export class Drawer {
   #content = h("div.drawer-content");
+  #maximizer = iconButton(MAXIMIZE, "Maximize the panel", () => this.#maximize(!this.#isMaximized));
+  #isMaximized = false;
   #onClose = null;
   /** The `id` of what it shows, or null while it is closed. */
   id = null;
@@ -14,12 +18,25 @@ export class Drawer {
   constructor(app) {
     this.app = app;
     const grip = h("div.grip", {
+      role: "separator",
+      tabindex: 0,
+      "aria-label": "Resize the panel",
       title: "Drag to resize",
-      onpointermove: (event) => this.#resize(event),
+      onpointerdown: (event) => grip.setPointerCapture(event.pointerId),
+      onpointermove: (event) =>
+        grip.hasPointerCapture(event.pointerId) &&
+        this.#resize(app.element.getBoundingClientRect().bottom - event.clientY),
+      onkeydown: (event) => {
+        if (!Object.hasOwn(KEY_STEPS, event.key)) return;
+        event.preventDefault();
+        event.stopPropagation();
+        this.#resize(this.element.offsetHeight + KEY_STEPS[event.key]);
+      },
     });
-    grip.addEventListener("pointerdown", (event) => grip.setPointerCapture(event.pointerId));
     const close = iconButton("close", "Close the panel", () => this.close());
-    this.element = h("div.drawer", { hidden: true }, grip, this.#content, close);
+    const buttons = h("div.drawer-buttons", {}, this.#maximizer, close);
+    this.element = h("div.drawer", { hidden: true }, grip, this.#content, buttons);
+    this.#maximize(false);
     app.on("close", () => this.#onClose?.());
   }
 
@@ -37,13 +54,19 @@ export class Drawer {
     this.#onClose?.();
     this.id = this.#onClose = null;
     this.element.hidden = true;
+    this.#maximize(false);
     this.app.graph.element.focus({ preventScroll: true });
   }
 
-  #resize(event) {
-    if (!event.target.hasPointerCapture(event.pointerId)) return;
-    const { bottom, height } = this.app.element.getBoundingClientRect();
-    const wanted = Math.min(height - LEAST_HEIGHT, Math.max(LEAST_HEIGHT, bottom - event.clientY));
-    this.app.element.style.setProperty("--drawer", `${wanted}px`);
+  #maximize(isMaximized) {
+    this.#isMaximized = isMaximized;
+    this.element.classList.toggle("is-maximized", isMaximized);
+    this.#maximizer.setAttribute("aria-pressed", String(isMaximized));
+  }
+
+  #resize(wanted) {
+    const most = this.app.element.clientHeight - LEAST_HEIGHT;
+    const height = Math.min(most, Math.max(LEAST_HEIGHT, wanted));
+    this.app.element.style.setProperty("--drawer", `${height}px`);
   }
 }

@@ -1,7 +1,7 @@
 // A tensor in the node panel: its name, its types and its statistics.
 
 import { fields, h, icon, replace } from "../dom.js";
-import { numberText, product } from "../format.js";
+import { numberText, product, valueText } from "../format.js";
 import { addressOf } from "../model.js";
 import { link } from "./links.js";
 
@@ -23,7 +23,7 @@ export function operandCard(app, tensor, { role = "", at = "", isLink = true } =
     "Values",
   );
   const extra = app.tensorRows.entries.flatMap(
-    (entry) => app.attempt(() => entry.rows(tensor)) ?? [],
+    (entry) => app.attempt(() => entry.rows(tensor, address)) ?? [],
   );
   if (tensor.text !== undefined) replace(values, h("div.constant", {}, `= ${tensor.text}`));
   else if (hasValue) fillStatistics(app, address, values, typeText);
@@ -88,11 +88,11 @@ async function fillStatistics(app, address, element, typeText) {
   }
 }
 
-export function valueText(value, dtype, digits) {
-  return dtype === "bool" ? String(Boolean(value)) : numberText(value, digits);
-}
-
-export function statistics(summary) {
+/**
+ * @param {Summary} summary
+ * @param {string | false} [title] What they are of, if not of the tensor as it is stored.
+ */
+export function statistics(summary, title = false) {
   if (summary.zeros === undefined) return null;
   const cell = (label, text, title, isBad = false) =>
     h(
@@ -107,6 +107,7 @@ export function statistics(summary) {
   return h(
     "div.statistics",
     {},
+    title && h("span.muted", {}, title),
     summary.min !== undefined && h("div", {}, ["min", "max", "mean"].map(measure)),
     h(
       "div",
@@ -115,5 +116,13 @@ export function statistics(summary) {
       counted("Inf", inf, inf > 0),
       counted("zeros", zeros),
     ),
+    summary.fills &&
+      h(
+        "div",
+        {},
+        counted("mask fills", summary.fills),
+        summary.range &&
+          cell("others", summary.range.map((end) => numberText(end, 3)).join(" to ")),
+      ),
   );
 }

@@ -88,12 +88,12 @@ interface Registries {
   sidebar: Entry & { title: string; render(): unknown };
   findingActions: Entry & { render(finding: Finding): unknown };
   details: Entry & { title: string; render(selection: Partial<Selected>): unknown };
-  tensorRows: Entry & { rows(tensor: Tensor): unknown[][] };
+  tensorRows: Entry & { rows(tensor: Tensor, address: string): unknown[][] };
   valueViews: Entry & {
     id: string;
     label: string;
     isWhole?: boolean;
-    applies?(shown: any): unknown;
-    render(element: HTMLElement, view: any): unknown;
+    applies?(shown: Shown): unknown;
+    render(element: HTMLElement, view: ValueView): unknown;
   };
 }

@@ -6,9 +6,9 @@ interface Features {
     requests: {
       plotly(): Uint8Array<ArrayBuffer>;
       iterations(args: { id: string }): number[][];
-      summary(args: ValueName): any;
+      summary(args: ValueName): Summary;
       histogram(args: ValueName & { low: number; high: number }): any;
-      tile(args: ValueName & TileSlice): any;
+      tile(args: ValueName & TileSlice): Tile;
     };
   };
 }
@@ -25,6 +25,7 @@ interface TileSlice {
   index: number[];
   window: number[];
   most: number[];
+  guide?: string;
 }
 
 type FeatureName = keyof Features;

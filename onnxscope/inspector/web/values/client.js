@@ -15,7 +15,10 @@ export class Values {
     this.#cache.clear();
   }
 
-  /** Its dtype, shape and statistics. */
+  /**
+   * Its dtype, shape and statistics.
+   * @returns {Promise<Summary>}
+   */
   summary({ key, source = "value", item = 0 }) {
     return this.#cached("summary", { key, source, item });
   }
@@ -37,8 +40,11 @@ export class Values {
     return (tensor && (await this.addresses(tensor)).at(-1)) ?? address;
   }
 
-  /** A window (top, bottom, left, right) of a slice, reduced to at most `most` rows and columns. */
-  tile({ key, source = "value", item = 0, rows, columns, index, window, most }) {
+  /**
+   * A window (top, bottom, left, right) of a slice, reduced to at most `most` rows and columns.
+   * With `guide`, each cell has the element at which that source is largest.
+   */
+  tile({ key, source = "value", item = 0, rows, columns, index, window, most, guide = undefined }) {
     return this.app.host.request("values", "tile", {
       key,
       source,
@@ -48,6 +54,7 @@ export class Values {
       index,
       window,
       most,
+      guide,
     });
   }
 

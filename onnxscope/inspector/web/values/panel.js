@@ -1,25 +1,20 @@
-// The values panel: pickers for the iteration, the axes and the slice, over one of the views.
+// The values panel: pickers for the iteration, the axes and the slice, beside one of the views.
 
-import { h, nameText, replace, select } from "../dom.js";
+import { h, nameText, replace } from "../dom.js";
 import { indexText, product } from "../format.js";
 import { addressOf } from "../model.js";
 import { statistics } from "../panels/operands.js";
+import { slicePickers, slider } from "./pickers.js";
+import { defaultAxes, windowAround } from "./slices.js";
 import { addValueViews } from "./views.js";
 
 const LARGEST_FOR_A_TABLE = 16;
 const NOT_MADE = "The run gave this tensor no value.";
 
-/** The last two axes that are longer than 1, or else the last two. arrays.py has the same rule. */
-function defaultAxes(shape) {
-  const ranked = [...shape.keys()].sort(
-    (a, b) => Number(shape[a] > 1) - Number(shape[b] > 1) || a - b,
-  );
-  return [null, null, ...ranked.slice(-2).sort((a, b) => a - b)].slice(-2);
-}
-
 export class ValuePanel {
   #head = h("div.value-head");
   #pickers = h("div.pickers");
+  #controls = h("div.view-controls");
   #body = h("div.value-body");
   #content = h(
     "div.value-panel",
@@ -31,14 +26,16 @@ export class ValuePanel {
   #turn = 0;
   /** The view that the user last chose. */
   #preferred = null;
-  /** @type {any} What is shown: `key`, `item`, `summary`, `rows`, `columns`, `index`, `element`. */
+  /** The iterations last shown, such as `"@4,0"`. Another tensor of that loop opens at them. */
+  #at = "";
+  /** @type {Shown | null} */
   shown = null;
 
   /** @param {App} app */
   constructor(app) {
     this.app = app;
     addValueViews(app);
-    const whileOpen = (action) => () => app.drawer.id === "values" && this.shown && action();
+    const whileOpen = (action) => () => this.isOpen && action();
     app.on(
       "theme valueViews",
       whileOpen(() => this.#render()),
@@ -53,6 +50,10 @@ export class ValuePanel {
     );
   }
 
+  get isOpen() {
+    return this.app.drawer.id === "values" && this.shown !== null;
+  }
+
   /**
    * Opens the panel on a tensor. `element` is an index to show and mark, and `view` a view's id.
    */
@@ -61,21 +62,26 @@ export class ValuePanel {
     const turn = ++this.#turn;
     const tensor = app.model.tensor(address);
     this.#preferred = view ?? this.#preferred;
-    app.drawer.show({ id: "values", content: this.#content, onClose: () => this.#clear() });
+    const onClose = () => {
+      this.#at = "";
+      this.#clear();
+    };
+    app.drawer.show({ id: "values", content: this.#content, onClose });
     try {
-      const key = await app.values.locate(address);
-      const [summary, addresses] = await Promise.all([
-        app.values.summary({ key, item }),
-        app.values.addresses(tensor),
-      ]);
+      const addresses = await app.values.addresses(tensor);
+      const same = address === tensor.id && addressOf(tensor, this.#at);
+      const key = addresses.includes(same) ? same : await app.values.locate(address);
+      const summary = await app.values.summary({ key, item });
       if (turn !== this.#turn) return;
-      const { shape } = summary;
-      const before = String(this.shown?.summary?.shape) === String(shape) && this.shown;
-      const [rows, columns] = before ? [before.rows, before.columns] : defaultAxes(shape);
-      const marked = element?.length === shape.length ? element : undefined;
-      const firstBad = summary.nan > 0 && summary.extreme;
-      const index = [...(marked || firstBad || before.index || shape.map(() => 0))];
-      this.shown = { tensor, key, item, summary, addresses, rows, columns, index, element: marked };
+      this.#at = key.slice(tensor.id.length) || this.#at;
+      this.shown = {
+        tensor,
+        key,
+        item,
+        summary,
+        addresses,
+        ...this.#place(tensor, summary, element),
+      };
       await this.#render();
     } catch (error) {
       if (turn !== this.#turn) return;
@@ -89,9 +95,27 @@ export class ValuePanel {
     }
   }
 
+  /**
+   * A tensor of the same shape keeps the axes and the slice, and the same tensor also the zoom.
+   * @param {Summary} summary
+   */
+  #place(tensor, summary, element) {
+    const { shape, nan, extreme } = summary;
+    const isAlike = String(this.shown?.summary?.shape) === String(shape);
+    const before = isAlike ? this.shown : null;
+    const [rows, columns] = before ? [before.rows, before.columns] : defaultAxes(shape);
+    const marked = element?.length === shape.length ? element : undefined;
+    const isSame = before?.tensor === tensor && !marked;
+    const start = marked || (nan > 0 && !(isSame && before.zoom.window) && extreme);
+    const index = [...(start || before?.index || shape.map(() => 0))];
+    return { rows, columns, index, element: marked, zoom: isSame ? before.zoom : {} };
+  }
+
   #follow() {
     const { item, tensor = item?.writes[0], at } = this.app.selection ?? {};
-    if (tensor && tensor !== this.shown.tensor) this.show(addressOf(tensor, at));
+    const address = tensor && addressOf(tensor, at);
+    const isNew = tensor !== this.shown.tensor || (at && address !== this.shown.key);
+    if (tensor && isNew) this.show(address);
   }
 
   #clear() {
@@ -101,7 +125,7 @@ export class ValuePanel {
   #views() {
     const { app, shown } = this;
     const views = app.valueViews.entries.filter((view) =>
-      app.attempt(() => view.applies?.(shown) ?? true),
+      app.attempt(() => (view.applies ? view.applies(shown) : true)),
     );
     const isSmall =
       product(shown.summary.shape) <= LARGEST_FOR_A_TABLE && views[0].id === "heatmap";
@@ -124,7 +148,6 @@ export class ValuePanel {
         label,
       );
     };
-    const hadFocus = this.#content.contains(document.activeElement);
     const type = h("span.type-text", {}, `${summary.dtype} ${indexText(summary.shape)}`);
     const hint = this.app.cellHint && h("span.muted.cell-hint", {}, this.app.cellHint);
     replace(
@@ -134,40 +157,59 @@ export class ValuePanel {
       h("div.tabs", { role: "tablist" }, views.map(tab)),
       hint,
     );
+    const onAxes = () => {
+      this.shown.zoom = {};
+      this.#render();
+    };
     replace(
       this.#pickers,
       this.#valuePickers(),
-      !chosen.isWhole && this.#slicePickers(),
-      statistics(summary),
+      !chosen.isWhole && slicePickers(this.shown, { onAxes, onSlice: () => this.#draw() }),
+      this.#controls,
     );
-    if (hadFocus) this.app.graph.element.focus({ preventScroll: true });
     return this.#draw();
   }
 
   async #draw() {
     const { app, shown } = this;
+    const { chosen } = this.#views();
     const element = h("div.value-view");
     this.#clear();
     replace(this.#body, element);
+    replace(this.#controls, !chosen.isWhole && this.#jumpButton(), statistics(shown.summary));
+    /** @type {ValueView} */
     const view = {
-      ...shown,
+      .../** @type {Required<Shown>} */ (shown),
       app,
       index: [...shown.index],
-      onRemove: (cleanup) => this.#cleanups.push(cleanup),
-      pick: (index) => app.emit("cell", { key: shown.key, index, summary: shown.summary }),
-      jumpTo: (index) => this.#jumpTo(index),
+      onRemove: (cleanup) => (element.isConnected ? this.#cleanups.push(cleanup) : cleanup()),
+      setControls: (...controls) => element.isConnected && replace(this.#controls, controls),
+      pick: (index) => {
+        shown.element = view.element = index;
+        app.emit("cell", { key: shown.key, index, summary: shown.summary });
+      },
+      jumpTo: (index, options) => element.isConnected && this.#jumpTo(index, options),
     };
     try {
       if (!product(shown.summary.shape)) throw new Error("This tensor has no elements.");
-      await this.#views().chosen.render(element, view);
+      await chosen.render(element, view);
     } catch (error) {
       replace(element, h("p.empty", {}, error.message));
     }
   }
 
-  #jumpTo(index) {
+  #jumpTo(index, { zoom = false } = {}) {
     Object.assign(this.shown, { index: [...index], element: index });
-    this.#render();
+    if (zoom) this.shown.zoom = { window: windowAround(this.shown, index) };
+    return this.#render();
+  }
+
+  #jumpButton() {
+    const { shape, extreme, nan, inf } = this.shown.summary;
+    const target = nan ? "first NaN" : inf ? "first Inf" : "extreme";
+    const onclick = () => this.#jumpTo(extreme, { zoom: true });
+    const isLarge = extreme && product(shape) > LARGEST_FOR_A_TABLE;
+    return isLarge && h("button.plain", { onclick }, `Go to the ${target}`);
   }
 
   #valuePickers() {
@@ -186,59 +228,4 @@ export class ValuePanel {
       summary.length && slider("item", summary.length, item, items, String),
     ];
   }
-
-  #slicePickers() {
-    const { shown } = this;
-    const { shape, extreme, nan, inf } = shown.summary;
-    const options = shape.map((size, axis) => [axis, `axis ${axis} (${size})`]);
-    const axisPicker = (side, other) => {
-      const choose = (axis) => {
-        if (shown[other] === axis) shown[other] = shown[side];
-        shown[side] = axis;
-        this.#render();
-      };
-      return h("label.picker", {}, h("span", {}, side), select(side, options, shown[side], choose));
-    };
-    const sliders = shape.map((size, axis) => {
-      const move = (at) => {
-        shown.index[axis] = at;
-        this.#draw();
-      };
-      return (
-        size > 1 &&
-        axis !== shown.rows &&
-        axis !== shown.columns &&
-        slider(`axis ${axis}`, size, shown.index[axis], move)
-      );
-    });
-    const target = nan ? "first NaN" : inf ? "first Inf" : "extreme";
-    return [
-      shape.length > 1 && [axisPicker("rows", "columns"), axisPicker("columns", "rows")],
-      sliders,
-      extreme &&
-        product(shape) > LARGEST_FOR_A_TABLE &&
-        h("button.plain", { onclick: () => this.#jumpTo(extreme) }, `Go to the ${target}`),
-    ];
-  }
-}
-
-/** A slider over `size` positions, with a box to type one in, unless `spell` names them. */
-function slider(label, size, value, onchange, spell) {
-  const limits = { min: 0, max: size - 1, value };
-  const range = h("input", { type: "range", "aria-label": label, ...limits });
-  const number = spell
-    ? h("output", {}, spell(value))
-    : h("input", { type: "number", "aria-label": `Index of ${label}`, ...limits });
-  range.addEventListener("input", () => {
-    number.value = spell ? spell(range.valueAsNumber) : range.value;
-  });
-  for (const input of [range, number]) {
-    input.addEventListener("change", () => {
-      const at = Math.min(size - 1, Math.max(0, Math.floor(input.valueAsNumber) || 0));
-      range.value = at;
-      number.value = spell ? spell(at) : at;
-      onchange(at);
-    });
-  }
-  return h("label.picker", {}, h("span", {}, label), range, number);
 }

@@ -1,5 +1,7 @@
 // Loads the installed plotly's JavaScript on first use, and gives plots the inspector's look.
 
+export const DOUBLE_CLICK_MS = 350;
+
 /**
  * Resolves to plotly. One copy serves every inspector in the page.
  * @param {App} app
@@ -70,6 +72,7 @@ export async function plot(app, element, traces, layout = {}) {
     displaylogo: false,
     showTips: false,
     doubleClick: "reset",
+    doubleClickDelay: DOUBLE_CLICK_MS,
   };
   await plotly.react(element, traces, themed, { ...config, ...layout.config });
   if (observers.has(element)) return;

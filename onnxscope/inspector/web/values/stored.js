@@ -1,8 +1,17 @@
 // Tiles and histograms of the values stored in an offline page. They match arrays.py.
 
-const BINS = 64;
+import { isFill } from "./slices.js";
 
-export function tileOf(flat, shape, { rows, columns, index, window, most }) {
+const BINS = 64;
+const RARE_FILLS = 0.01;
+
+/** `leader` has the values of the `guide`, if there is one. */
+export function tileOf(
+  flat,
+  { shape, fill },
+  { rows, columns, index, window, most, guide },
+  leader,
+) {
   const strides = shape.map((_, axis) =>
     shape.slice(axis + 1).reduce((size, dim) => size * dim, 1),
   );
@@ -11,15 +20,19 @@ export function tileOf(flat, shape, { rows, columns, index, window, most }) {
     0,
   );
   const [rowStride, columnStride] = [strides[rows] ?? 0, strides[columns] ?? 0];
-  const read = (row, column) => flat[base + row * rowStride + column * columnStride];
+  const reader = (values) => (row, column) =>
+    values[base + row * rowStride + column * columnStride];
+  const [read, lead] = [reader(flat), reader(leader ?? flat)];
   const [top, bottom, left, right] = window;
   const down = Math.max(1, Math.ceil((bottom - top) / most[0]));
   const across = Math.max(1, Math.ceil((right - left) / most[1]));
   const isReduced = down * across > 1 && !Array.isArray(flat);
-  const center = isReduced ? finiteMean(read, window) : 0;
+  const distance = isReduced && (leader ? Math.abs : distanceFromMean(read, window, fill));
   const tile = {
     shape: [Math.ceil((bottom - top) / down), Math.ceil((right - left) / across)],
     steps: [down, across],
+    corner: [top, left],
+    guide,
     rows: [],
     columns: [],
     values: [],
@@ -27,7 +40,7 @@ export function tileOf(flat, shape, { rows, columns, index, window, most }) {
   for (let row = top; row < bottom; row += down) {
     for (let column = left; column < right; column += across) {
       const block = [row, Math.min(bottom, row + down), column, Math.min(right, column + across)];
-      const [pickedRow, pickedColumn] = isReduced ? oddest(read, block, center) : [row, column];
+      const [pickedRow, pickedColumn] = isReduced ? oddest(lead, block, distance) : [row, column];
       tile.rows.push(pickedRow);
       tile.columns.push(pickedColumn);
       tile.values.push(read(pickedRow, pickedColumn));
@@ -36,26 +49,31 @@ export function tileOf(flat, shape, { rows, columns, index, window, most }) {
   return tile;
 }
 
-function finiteMean(read, [top, bottom, left, right]) {
-  let [total, finite] = [0, 0];
+/** A function that says how odd a value is. A fill comes last, unless fills are rare. */
+function distanceFromMean(read, [top, bottom, left, right], fill) {
+  let [total, finite, fills] = [0, 0, 0];
   for (let row = top; row < bottom; row++) {
     for (let column = left; column < right; column++) {
       const value = Number(read(row, column));
-      if (!Number.isFinite(value)) continue;
-      total += value;
-      finite++;
+      if (isFill(value, fill)) fills++;
+      else if (Number.isFinite(value)) {
+        total += value;
+        finite++;
+      }
     }
   }
-  return finite && Number.isFinite(total) ? total / finite : 0;
+  const mean = finite && Number.isFinite(total) ? total / finite : 0;
+  const ofFill = fills < RARE_FILLS * (bottom - top) * (right - left) ? Number.MAX_VALUE : -0.5;
+  return (value) => (isFill(value, fill) ? ofFill : Math.abs(value - mean));
 }
 
-/** The place of a block's first NaN, or else of its value farthest from the centre. */
-function oddest(read, block, center) {
+/** The place of a block's first NaN, or else of its value at the greatest distance. */
+function oddest(read, block, distanceOf) {
   const [top, bottom, left, right] = block;
   let [farthest, place] = [-1, [top, left]];
   for (let row = top; row < bottom; row++) {
     for (let column = left; column < right; column++) {
-      const distance = Math.abs(Number(read(row, column)) - center);
+      const distance = distanceOf(Number(read(row, column)));
       if (Number.isNaN(distance)) return [row, column];
       if (distance > farthest) [farthest, place] = [distance, [row, column]];
     }
@@ -63,14 +81,14 @@ function oddest(read, block, center) {
   return place;
 }
 
-export function histogramOf(flat, isInteger, { low, high }) {
-  const hasBinForEach = isInteger && high - low < BINS;
-  const start = hasBinForEach ? low - 0.5 : low;
-  const width = hasBinForEach ? 1 : high / BINS - low / BINS || 1;
-  const counts = new Float64Array(hasBinForEach ? high - low + 1 : high > low ? BINS : 1);
+export function histogramOf(flat, isInteger, { low, high }, fill) {
+  const isExact = low === high || (isInteger && high - low < BINS);
+  const width = isExact ? 1 : high / BINS - low / BINS;
+  const counts = new Float64Array(isExact ? high - low + 1 : BINS);
   for (const stored of flat) {
-    const place = Math.floor(Number(stored) / width - start / width);
-    if (Number.isFinite(place)) counts[Math.min(counts.length - 1, Math.max(0, place))]++;
+    const value = Number(stored);
+    if (!Number.isFinite(value) || isFill(value, fill)) continue;
+    counts[Math.min(counts.length - 1, Math.max(0, Math.floor(value / width - low / width)))]++;
   }
-  return { start, width, counts };
+  return { start: low, width, counts, isExact };
 }

@@ -1,9 +1,11 @@
 // A comparison: the graph coloured by error, a summary, and each tensor beside its reference.
 
 import { fields, h } from "../../dom.js";
-import { count, numberText, shortName } from "../../format.js";
+import { count, shortName } from "../../format.js";
+import { splitAddress } from "../../model.js";
 import { decibelText, noisePower, powerText, toNumber } from "./decibels.js";
 import { showDepthPlot } from "./depth.js";
+import { errorRows, verdictText } from "./figures.js";
 import { sideBySide } from "./heatmaps.js";
 
 const MOST_BLAMED = 6;
@@ -24,8 +26,14 @@ export default function comparison(app, feature) {
       render: () => summary(app, feature.state, errors),
     });
     app.details.add({ title: "Error", order: 40, render: ({ item }) => ofNode(item, errors) });
-    app.tensorRows.add({ rows: (tensor) => ofTensor(app, tensor.id, errors) });
-    app.valueViews.add(sideBySide(errors.tensors));
+    // A page does not hold the references of weights that were only rounded.
+    const weights = Object.entries(data.weights).filter(([, found]) => app.live || !found.rounding);
+    const compared = new Map([...errors.tensors, ...weights]);
+    const iterations = Map.groupBy(errors.tensors.keys(), (key) => app.model.tensor(key)?.id);
+    app.tensorRows.add({
+      rows: (tensor, address) => ofTensor(app, address, compared, iterations.get(tensor.id) ?? []),
+    });
+    app.valueViews.add(sideBySide((key) => compared.get(key)));
   });
 }
 
@@ -53,10 +61,6 @@ function addOverlays(app, { tensors, blame }) {
   add("total-error", "total error", "max", total);
   if (effects.length) add("effect", "effect on the outputs", "sum", effects);
   if (own.length || total.size) app.colorBy(own.length ? "own-error" : "total-error");
-}
-
-function verdictText({ identical, problem, scaled_snr_db }) {
-  return identical ? "identical" : (problem ?? decibelText(scaled_snr_db));
 }
 
 /** @param {App} app */
@@ -114,25 +118,28 @@ function ofNode(item, { blame, changes }) {
   ]);
 }
 
-/** @param {App} app */
-function ofTensor(app, key, { tensors }) {
-  const found = tensors.get(key);
+/**
+ * `addresses` are those at which the tensor was compared. In a loop, a bare id means the last.
+ * @param {App} app
+ */
+function ofTensor(app, address, compared, addresses) {
+  const isLastIteration = !splitAddress(address).at && !compared.has(address);
+  const key = isLastIteration ? addresses.at(-1) : address;
+  const found = compared.get(key);
   if (!found) return [];
-  const number = (value) => value !== undefined && value !== null && numberText(toNumber(value), 6);
-  const verdict = h(
-    "button.link",
-    { onclick: () => app.attempt(() => app.valuePanel.show(key, { view: "comparison" })) },
-    verdictText(found),
-  );
+  const link = (at) =>
+    h(
+      "button.link",
+      { onclick: () => app.attempt(() => app.valuePanel.show(at, { view: "comparison" })) },
+      [verdictText(compared.get(at)), splitAddress(at).at].join(" ").trim(),
+    );
+  const level = (at) =>
+    compared.get(at).identical ? Infinity : toNumber(compared.get(at).scaled_snr_db);
+  const worst = addresses.reduce((a, b) => (level(b) < level(a) ? b : a), key);
   return [
-    ["error", verdict],
-    ["reference", found.reference !== key && found.reference],
-    [
-      "mismatched",
-      found.mismatched > 0 &&
-        `${found.mismatched.toLocaleString("en")} of ${found.size.toLocaleString("en")}`,
-    ],
-    ["max error", number(found.max_abs)],
-    ["cosine", number(found.cosine)],
+    ["error", link(key)],
+    ["worst iteration", worst !== key && link(worst)],
+    ["reference", ![key, splitAddress(key).id].includes(found.reference) && found.reference],
+    ...errorRows(found),
   ].filter(([, content]) => content);
 }

@@ -14,6 +14,7 @@ interface Features {
     requests: {
       errors(): {
         tensors: Record<string, any>;
+        weights: Record<string, any>;
         blame: any[];
         changes: Array<{ node: string; text: string }>;
       };
