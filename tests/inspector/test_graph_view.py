@@ -165,3 +165,57 @@ def test_a_broken_graph_is_drawn_with_its_faults(open_live):
     expect(screen(".item.op")).to_have_count(2)
     expect(screen(".operand-missing")).to_contain_text("missing")
     expect(screen("[data-section=findings]")).to_contain_text("cycle")
+
+
+def test_search_lists_every_hit_in_running_order_and_the_tree_follows(open_live):
+    graph = onnxscope.load(export_path("swin"))
+    screen = open_live(graph, height=500)
+    wanted = [node.id for node in graph.nodes if node.op_type == "Unsqueeze"]
+    hits = screen(".hits .entry .name")
+
+    screen(".search input").fill("Softmax")
+    expect(hits).to_have_text([node.id for node in graph.nodes if node.op_type == "Softmax"])
+    screen(".search input").fill("^Unsqueeze$")
+    expect(screen(".hit-count")).to_have_text(f"{len(wanted)} hits")
+    screen(".hits").hover()
+    while (listed := hits.count()) < len(wanted):
+        screen.page.mouse.wheel(0, 100_000)
+        expect(hits).not_to_have_count(listed)
+    assert len(wanted) > 80 and sorted(hits.all_inner_texts()) == sorted(wanted)
+
+    screen.search("layers.1/blocks.1 Softmax")
+    current = screen('.tree-row[aria-selected="true"]')
+    expect(current.locator(".tree-name")).to_have_attribute(
+        "title", screen.app("app.selectedItem.parent.id")
+    )
+    screen.app("app.element.style.setProperty('--height', '300px')")
+    screen.search("layers.1/blocks.1 Erf")
+    screen.wait_for("""{
+        const place = (selector) => app.element.querySelector(selector).getBoundingClientRect();
+        return place('.tree-row[aria-selected="true"]').bottom <= place('.sidebar').bottom;
+    }""")
+
+    screen.page.keyboard.press("u")
+    expect(screen(".ring")).to_have_count(1)
+    stroke = "element => getComputedStyle(element).stroke"
+    assert screen(".ring").evaluate(stroke) != screen(".wire.is-lit .line").first.evaluate(stroke)
+
+
+def test_a_large_graph_is_drawn_as_it_is_panned_and_exported_whole(open_page):
+    names = [f"/layers.{layer}/{op}" for layer in range(120) for op in "ab"]
+    nodes = " ".join(f'["{name}"] t{at + 1} = Neg(t{at})' for at, name in enumerate(names))
+    screen = open_page(onnxscope.load(parse(f"(float[2] t0) => (float[2] t240) {{ {nodes} }}")))
+    screen.search("/layers.0/a")
+    expect(screen.item("t240")).to_have_count(0)
+
+    screen(".graph").hover()
+    screen.page.mouse.wheel(
+        0, screen.app("app.graph.drawing.height * app.graph.viewport.scale") - 300
+    )
+    expect(screen.item("t240")).to_be_in_viewport()
+    expect(screen.item("layers.119/")).to_be_in_viewport()
+
+    screen.button("Export").click()
+    with screen.page.expect_download() as download:
+        screen.button("Graph as SVG").click()
+    assert ">layers.60<" in download.value.path().read_text()

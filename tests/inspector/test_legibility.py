@@ -1,8 +1,6 @@
 """What is drawn can be read: the overview, labels, names and a narrow frame."""
 
 # ruff: noqa: RUF001
-import re
-
 import numpy as np
 import pytest
 from playwright.sync_api import expect
@@ -43,11 +41,22 @@ def test_edge_labels_do_not_meet_and_never_cut_a_number(open_live):
 
     screen.app("app.model.items.forEach((item) => app.graph.scene.setOpen(item, true))")
     screen.app("app.graph.showShapeArithmetic(true)")
+    screen.app("[app.graph.drawing.fill(), app.emit('paint')]")
 
     assert screen.app(OVERLAPPING_LABELS) == []
     texts = screen.app("app.graph.drawing.labels.map(({ element }) => element.firstChild.data)")
-    assert any("×seq…" in (text or "") for text in texts)
-    assert [text for text in texts if re.search(r"…\w", text or "")] == []
+    assert any("×sequence_length×" in text for text in texts)
+    assert [text for text in texts if not text or "…" in text] == []
+
+    screen.search("layers.1/self_attn/Softmax")
+    legend = screen(".alias-legend")
+    expect(legend).to_contain_text("past_sequence_length + sequence_length")
+    alias = legend.locator("dt:has(+ dd:text('+ sequence_length'))").first.inner_text()
+    expect(screen("text.edge-label", has_text=f"×sequence_length×{alias}").first).to_be_attached()
+    screen.button("Export").click()
+    with screen.page.expect_download() as download:
+        screen.button("Graph as SVG").click()
+    assert f"{alias} = past_sequence_length + sequence_length" in download.value.path().read_text()
 
 
 def test_like_nodes_of_different_layers_are_told_apart(open_live):

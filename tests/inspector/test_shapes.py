@@ -75,6 +75,31 @@ def test_the_panel_tells_declared_inferred_and_observed_apart(open_live):
     expect(label(screen, "batch_size×sequence")).to_be_attached()
 
 
+def test_a_dim_shows_its_origin_and_a_wrong_declaration_is_not_given_as_fact(open_live):
+    screen = open_live(export_path("bert_unbound_dim"))
+    expect(screen("[data-section=Outputs]")).to_contain_text(
+        "inferred float32 [batch_size, 2]declared float32 [batch_size, sequence] wrong"
+    )
+    screen.search("classifier")
+
+    screen.button("sequence").click()
+
+    expect(screen(".dim-axis")).to_have_text(["axis 1 of input_ids", "axis 1 of attention_mask"])
+    expect(screen(".dim-origin")).to_contain_text("Unbound")
+    expect(screen(".dim-origin")).to_contain_text("--set sequence=N")
+    assert lit(screen) == ["input_ids", "attention_mask"]
+    assert screen.is_in_view("input_ids") and screen.is_in_view("attention_mask")
+
+    starts = set()
+    for node in ("word_embeddings/Gather", "layer.0/attention/self/Softmax", "/bert/Where"):
+        screen.search(node)
+        screen("[data-section=Outputs] .open-dim", has_text="sequence").last.click()
+        starts.add(start := lit(screen)[0])
+        expect(screen(".graph-status .chip")).to_have_text(f"sequence is axis 1 of {start}")
+        assert screen.is_in_view(start)
+    assert starts == {"input_ids", "attention_mask"}
+
+
 def test_a_page_lists_the_size_that_each_dim_had_in_the_run(open_page):
     screen = open_page(onnxscope.run(parse(SELECTED), {"x": np.ones((3, 4), np.float32)}))
 

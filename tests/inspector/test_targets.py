@@ -36,6 +36,14 @@ def test_picking_a_target_marks_and_lists_its_blockers(request, opener):
     assert marked(screen) == []
 
 
+def test_a_page_of_a_large_model_says_how_to_get_its_targets(open_page, monkeypatch):
+    monkeypatch.setattr("onnxscope.inspector.features.targets._MOST_NODES_UNASKED", 10)
+
+    screen = open_page(onnxscope.load(export_path("unet")))
+
+    expect(screen("[data-section=target]")).to_contain_text("onnxscope.check(model, target=")
+
+
 def test_a_check_opens_on_its_first_blocker_and_gives_its_checklist(open_page):
     result = onnxscope.check(export_path("albert_unsqueeze"), target="burn-0.13.2")
     screen = open_page(result)

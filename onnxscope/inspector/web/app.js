@@ -1,6 +1,7 @@
 // What the panels share, and all that a feature may use. docs/inspector-features.md lists it.
 
 import { h } from "./dom.js";
+import { reach } from "./graph/reach.js";
 import { ancestors, homeOf, isTerminal, splitAddress } from "./model.js";
 import { Notices } from "./panels/notices.js";
 import { Values } from "./values/client.js";
@@ -169,7 +170,7 @@ export class App {
 
   /**
    * Lights a path, or with null puts it out. `tensors` are addresses, and `nodes` are ids; the
-   * node that makes each tensor is lit too. The view opens on `focus`, a node id, or on the end.
+   * node that makes each tensor is lit too. The view opens on `focus`, a node or a tensor, or on the end.
    * @param {{tensors?: string[], nodes?: string[], focus?: string, tone?: Tone, label?: string} | null} path
    */
   light(path) {
@@ -183,7 +184,8 @@ export class App {
       const isDrawn = tensor.readers.some((reader) => items.has(reader));
       if (tensor.isStored && !isDrawn && homeOf(tensor)) items.add(homeOf(tensor));
     }
-    const focus = model.item(path.focus) ?? [...items].at(-1);
+    const start = path.focus && model.tensor(path.focus);
+    const focus = model.item(path.focus) ?? (start ? homeOf(start) : null) ?? [...items].at(-1);
     if (focus) this.graph.revealPath([...items], focus);
     return this.setLit(
       focus ? { items, tensors, tone: path.tone ?? "accent", label: path.label ?? "" } : null,
@@ -192,13 +194,9 @@ export class App {
 
   /** Lights all that the selection depends on ("upstream"), or that depends on it. */
   lightReach(direction) {
-    const { item, tensor } = this.selection ?? {};
-    if (!item && !tensor) return;
-    const ends = direction === "upstream" ? tensor?.writers : tensor?.readers;
-    const reached = this.model.reach(item ? this.model.within(item) : ends, direction);
-    if (tensor) reached.tensors.add(tensor);
+    if (!this.selection) return;
     this.setLit({
-      ...reached,
+      ...reach(this.model, this.selection, direction),
       isReach: true,
       tone: "accent",
       label: `All ${direction} of ${this.selection.id}`,

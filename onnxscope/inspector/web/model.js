@@ -31,10 +31,15 @@ export class Model {
     }
   }
 
-  /** @param {Tensor & {type?: number}} tensor */
+  /** @param {Tensor & {type?: number, from?: number[]}} tensor */
   #indexTensor(tensor, { types }) {
     tensor.declared = types[tensor.type];
     tensor.isStored = tensor.kind === "initializer" || tensor.kind === "constant";
+    tensor.sources = tensor.from?.map((at) => this.tensors[at]);
+    for (const source of tensor.sources ?? []) {
+      source.targets ??= [];
+      source.targets.push(tensor);
+    }
     tensor.writers = [];
     tensor.readers = [];
     this.tensorsById.set(tensor.id, tensor);
@@ -84,23 +89,14 @@ export class Model {
     }
     return [...weights].reduce((sum, tensor) => sum + product(tensor.declared?.shape ?? []), 0);
   }
+}
 
-  /** All that these items depend on, or all that depends on them. */
-  reach(starts, direction) {
-    const [out, next] = direction === "upstream" ? ["reads", "writers"] : ["writes", "readers"];
-    const items = new Set(starts);
-    const tensors = new Set();
-    for (const item of items) {
-      for (const tensor of item[out]) {
-        if (!tensor || tensors.has(tensor)) continue;
-        tensors.add(tensor);
-        for (const other of tensor[next]) items.add(other);
-      }
-      // A body's nodes depend on their owner's condition, and the owner on them.
-      if (item.kind === "op") for (const inner of this.within(item)) items.add(inner);
-    }
-    return { items, tensors };
-  }
+/**
+ * The type to show for a tensor. A declaration that inference contradicts is never given as fact.
+ * @param {Tensor} tensor
+ */
+export function typeOf(tensor) {
+  return tensor.observed ?? (tensor.isMisdeclared ? tensor.inferred : tensor.declared);
 }
 
 /** `"h@4,0"` is the id `h` in the iterations `"@4,0"`. */

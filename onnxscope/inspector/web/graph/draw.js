@@ -9,8 +9,13 @@ import { layoutOf } from "./layout.js";
 import { FONTS, fitted, textWidth } from "./text.js";
 
 const RADIUS = 6;
+// Up to this many items cost less than a frame or two, and then panning never has to draw.
+const MOST_DRAWN_AT_ONCE = 90;
 
-/** The drawing of a scene: its `element`, and its parts, with positions in the whole graph. */
+/**
+ * The drawing of a scene: its `element`, and its parts, with positions in the whole graph. Every
+ * item has its place at once, but elements are made by `fill`, as they come near the view.
+ */
 export class Drawing {
   /** @type {Map<Item, {element: any, x: number, y: number, width: number, height: number, isOpen: boolean}>} */
   items = new Map();
@@ -19,6 +24,9 @@ export class Drawing {
   operands = [];
   /** What a click on an element selects. */
   targets = new WeakMap();
+  /** The place of every label, drawn or not. */
+  labelPlaces = [];
+  #waiting = [];
 
   /** @param {Scene} scene */
   constructor(scene) {
@@ -29,13 +37,42 @@ export class Drawing {
     this.element = svg("g", {}, this.#level(layout, 0, 0));
   }
 
+  /** Draws what touches an area; or everything, without one or if there is little. */
+  fill(area = undefined) {
+    const isDue = ({ place }) =>
+      !area || this.items.size <= MOST_DRAWN_AT_ONCE || meet(place, area);
+    const due = this.#waiting.filter(isDue);
+    this.#waiting = this.#waiting.filter((part) => !isDue(part));
+    for (const { layer, draw } of due) layer.append(draw());
+  }
+
+  /** Whether something in this area has yet to be drawn. */
+  lacks(area) {
+    return this.#waiting.some(({ place }) => meet(place, area));
+  }
+
   #level(layout, left, top) {
-    return [
-      layout.wires.map((wire) => this.#wire(wire)),
-      layout.units.map((unit) => this.#unit(unit, left, top)),
-      layout.stubs.map((stub) => this.#stub(stub)),
-      layout.labels.map((label) => this.#label(label)),
-    ];
+    const [wires, units, marks] = [svg("g"), svg("g"), svg("g")];
+    const later = (layer, [x, y, width, height], draw) => {
+      const place = { x: left + x, y: top + y, width, height };
+      this.#waiting.push({ layer, place, draw: () => draw(place) });
+    };
+    for (const wire of layout.wires) {
+      const [x, y] = [Math.min(...wire.xs), wire.from.y];
+      later(wires, [x, y, Math.max(...wire.xs) - x, wire.to.y - y], () => this.#wire(wire));
+    }
+    for (const unit of layout.units) {
+      const draw = this.#unit(unit, left, top);
+      if (unit.inside) units.append(draw());
+      else later(units, [unit.x - unit.width / 2, unit.y, unit.width, unit.height], draw);
+    }
+    for (const stub of layout.stubs)
+      later(marks, [stub.x, stub.y, stub.room, 0], () => this.#stub(stub));
+    for (const label of layout.labels) {
+      this.labelPlaces.push(label);
+      later(marks, [label.x, label.y, label.room, 0], (place) => this.#label(label, place));
+    }
+    return [wires, units, marks];
   }
 
   #wire({ from, to, tensors, xs, path }) {
@@ -75,18 +112,14 @@ export class Drawing {
     return element;
   }
 
-  #label(label) {
-    const element = svg("text", {
-      class: "edge-label",
-      x: label.x,
-      y: label.y,
-      "text-anchor": label.isLeft && "end",
-    });
-    this.labels.push({ ...label, element });
+  #label(label, place) {
+    const element = svg("text", { class: "edge-label", x: label.x, y: label.y });
+    this.labels.push({ ...label, place, element });
     this.targets.set(element, label.tensors[0]);
     return element;
   }
 
+  /** Notes where a unit is, and returns a function that draws it. */
   #unit(unit, left, top) {
     const { item, card, inside, width, height, y } = unit;
     const x = unit.x - width / 2;
@@ -122,11 +155,12 @@ export class Drawing {
         this.#level(inside, left + x, top + y),
         svg("g", { class: "heading" }, toggle(8, true), heading(card, 30)),
       ],
-    }[form]();
+    }[form];
     // The title goes on the parts, since one on an open box would also cover all inside it.
-    const holder = svg("g", { class: "parts" }, !inside && svg("title", {}, item.id), parts);
-    element.append(holder);
-    return element;
+    return () => {
+      element.prepend(svg("g", { class: "parts" }, !inside && svg("title", {}, item.id), parts()));
+      return element;
+    };
   }
 
   #op(card) {
@@ -190,6 +224,12 @@ export class Drawing {
       toggle(width - 24, false),
     ];
   }
+}
+
+function meet(a, b) {
+  return (
+    a.x <= b.x + b.width && b.x <= a.x + a.width && a.y <= b.y + b.height && b.y <= a.y + a.height
+  );
 }
 
 function terminal(card) {

@@ -1,11 +1,14 @@
 // The graph as an SVG file that stands alone.
 
 import { svg } from "../dom.js";
+import { aliasesIn } from "./labels.js";
+import { FONTS, textWidth } from "./text.js";
 
 const COLORS = ["fill", "stroke"];
 const OTHERS = ["stroke-width", "stroke-dasharray", "opacity", "paint-order", "stroke-linejoin"];
 const OF_TEXT = ["font-family", "font-size", "font-weight", "font-style", "text-anchor"];
 const MARGIN = 24;
+const LINE = 15;
 
 /** @param {Drawing} drawing */
 export function svgText(drawing, background) {
@@ -25,6 +28,16 @@ export function svgText(drawing, background) {
     for (const name of ["class", "style"]) element.removeAttribute(name);
   }
   const extent = drawing.element.getBBox();
+  const lines = aliasesIn(drawing.labels).map(([alias, dim]) => `${alias} = ${dim}`);
+  const look = {
+    style: `font: ${FONTS.small}`,
+    fill: plainColor(getComputedStyle(drawing.element).color),
+  };
+  const legend = lines.map((line, at) =>
+    svg("text", { x: extent.x, y: extent.y + extent.height + (at + 2) * LINE, ...look }, line),
+  );
+  extent.width = Math.max(extent.width, ...lines.map((line) => textWidth(line, FONTS.small)));
+  extent.height += lines.length && (lines.length + 1) * LINE;
   const [x, y] = [extent.x - MARGIN, extent.y - MARGIN];
   const [width, height] = [extent.width + 2 * MARGIN, extent.height + 2 * MARGIN].map(Math.ceil);
   const backdrop = svg("rect", { x, y, width, height, fill: plainColor(background) });
@@ -33,6 +46,7 @@ export function svgText(drawing, background) {
     { width, height, viewBox: `${x} ${y} ${width} ${height}` },
     backdrop,
     copy,
+    legend,
   );
   // XML has no way to spell most control characters, which a name may hold.
   return new XMLSerializer().serializeToString(root).replace(/[^\P{Cc}\t\n]/gu, "\ufffd");

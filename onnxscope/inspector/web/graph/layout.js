@@ -3,14 +3,16 @@
 
 import { cardOf, HEADER } from "./cards.js";
 import { placeColumns } from "./columns.js";
+import { LABEL_INSET, measureExits, placeExits, wiresOf } from "./exits.js";
 import { rank } from "./ranking.js";
 import { straighten } from "./straighten.js";
 
 const PADDING = 20;
 const NARROWEST_BOX = 250;
 const GAP = { least: 36, most: 84 };
-const LABEL_ROOM = 110;
-const LABEL_HEIGHT = 13;
+const STUB_ROOM = 55;
+// An edge runs straight past its label, and only then bends.
+const LABEL_HEIGHT = 15;
 const STUB_LENGTH = 17;
 
 const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
@@ -40,13 +42,15 @@ function compute(box, scene) {
     const { width, height } = vertex.inside ?? vertex.card ?? { width: 24, height: 0 };
     Object.assign(vertex, { width, height });
   }
+  const unrouted = wiresOf(links);
+  measureExits(vertices, unrouted, scene);
   placeColumns(vertices, links);
+  placeExits(vertices, scene);
   straighten(vertices, links);
   const headingWidth = box.parent ? cardOf(box, scene).headerWidth + 44 : 0;
-  const stubRoom = links.length < level.links.length ? LABEL_ROOM / 2 : 0;
-  const width =
-    center(vertices, links, headingWidth, box.parent ? PADDING : LABEL_ROOM / 2) + stubRoom;
-  const wires = wiresOf(links);
+  const stubRoom = links.length < level.links.length ? STUB_ROOM : 0;
+  const width = center(vertices, links, headingWidth) + stubRoom;
+  const wires = unrouted.map(routed);
   const rows = stackRows(vertices, wires, box.parent ? HEADER : 0, stubRoom ? STUB_LENGTH / 2 : 0);
   const endsInPorts = vertices.some((vertex) => vertex.port === "out");
   const height = (rows.at(-1)?.bottom ?? HEADER) + (endsInPorts ? 0 : PADDING);
@@ -58,17 +62,21 @@ function compute(box, scene) {
     units: vertices.filter((vertex) => vertex.item),
     ports: new Map(ports.map((port) => [port.tensor, port])),
     wires: wires.map((wire) => ({ ...wire, path: pathOf(wire, rows) })),
-    labels: labelsOf(wires, rows, box.parent ? [0, width] : [-24, width + 24]),
+    labels: labelsOf(vertices),
     stubs,
   };
 }
 
 /** Centres the contents in the box, with the ports clear of its heading. Returns its width. */
-function center(vertices, links, headingWidth, padding) {
-  const sides = vertices.flatMap(({ x, width }) => [x - width / 2, x + width / 2]);
+function center(vertices, links, headingWidth) {
+  // A label may reach into the padding, and a port's label is outside the box.
+  const sides = vertices.flatMap(({ x, width, reach, item }) => [
+    x - width / 2,
+    x + Math.max(width / 2, item ? reach - PADDING : 0),
+  ]);
   const extent = [...sides, ...links.flatMap((link) => link.lanes)];
   const [left, right] = extent.length ? [Math.min(...extent), Math.max(...extent)] : [0, 0];
-  const margin = Math.max(padding, (NARROWEST_BOX - right + left) / 2);
+  const margin = Math.max(PADDING, (NARROWEST_BOX - right + left) / 2);
   const entries = vertices.filter((vertex) => vertex.port === "in");
   const shift = Math.max(margin - left, ...entries.map((port) => headingWidth - port.x));
   for (const vertex of vertices) vertex.x += shift;
@@ -76,43 +84,15 @@ function center(vertices, links, headingWidth, padding) {
   return Math.max(right + shift + margin, headingWidth);
 }
 
-/** One wire for each link; or for each tensor, where an end is open and has a port for it. */
-function wiresOf(links) {
-  /** @param {Tensor} tensor */
-  const portX = (vertex, tensor) => {
-    const port = vertex.inside?.ports.get(tensor);
-    return port && vertex.x - vertex.width / 2 + port.x;
-  };
+/** A wire with `xs`: where it starts, passes each row, and ends. */
+function routed({ from, to, link: { lanes }, tensors }) {
+  const start = from.x + from.exits.get(tensors[0]).offset;
+  const port = to.inside?.ports.get(tensors[0]);
   // An edge leans towards where it comes from, so that one straight above stays straight.
-  const leaning = (vertex, x) => {
-    const reach = vertex.item ? vertex.width / 2 - 14 : 0;
-    return vertex.x + clamp((x - vertex.x) / (vertex.inside ? 1 : 4), -reach, reach);
-  };
-  const wires = links.flatMap(({ from, to, tensors, lanes }) => {
-    /** @param {Tensor} tensor */
-    const hasPort = (tensor) =>
-      portX(from, tensor) !== undefined || portX(to, tensor) !== undefined;
-    const bundles = [
-      ...tensors.filter(hasPort).map((tensor) => [tensor]),
-      tensors.filter((t) => !hasPort(t)),
-    ];
-    return bundles
-      .filter((bundle) => bundle.length)
-      .map((bundle) => ({ from, to, lanes, tensors: bundle }));
-  });
-  const leaving = new Map(links.map(({ from }) => [from, new Map()]));
-  for (const wire of wires) {
-    const exits = leaving.get(wire.from);
-    exits.set(wire.tensors[0], [...(exits.get(wire.tensors[0]) ?? []), wire.lanes[0] ?? wire.to.x]);
-  }
-  return wires.map((wire) => {
-    const { from, to, lanes, tensors } = wire;
-    const exits = leaving.get(from);
-    const heading = exits.size > 1 ? exits.get(tensors[0])[0] : from.x;
-    const start = portX(from, tensors[0]) ?? leaning(from, heading);
-    const end = portX(to, tensors[0]) ?? leaning(to, lanes.at(-1) ?? start);
-    return { from, to, tensors, xs: [start, ...lanes, end] };
-  });
+  const reach = to.item ? to.width / 2 - 14 : 0;
+  const lean = clamp(((lanes.at(-1) ?? start) - to.x) / (to.inside ? 1 : 4), -reach, reach);
+  const end = to.x + (port ? port.x - to.width / 2 : lean);
+  return { from, to, tensors, xs: [start, ...lanes, end] };
 }
 
 /** Sets each vertex's `y`, its top. A gap is taller where edges travel far across it. */
@@ -121,6 +101,7 @@ function stackRows(vertices, wires, top, extraGap) {
   const rows = Array.from({ length }, () => ({
     top: 0,
     bottom: 0,
+    bend: 0,
     height: 0,
     travel: 0,
     xs: [],
@@ -142,7 +123,13 @@ function stackRows(vertices, wires, top, extraGap) {
   let y = top + (startsWithPorts ? -22 : 10);
   for (const row of rows) {
     Object.assign(row, { top: y, bottom: y + row.height });
-    y = row.bottom + extraGap + clamp(GAP.least + (row.travel - 80) / 9, GAP.least, GAP.most);
+    row.bend = row.bottom + (row.vertices.some((vertex) => vertex.item) ? LABEL_HEIGHT : 2);
+    const toBend = row.travel > 24 ? row.bend - row.bottom - 3 : 0;
+    y =
+      row.bottom +
+      extraGap +
+      toBend +
+      clamp(GAP.least + (row.travel - 80) / 9, GAP.least, GAP.most);
   }
   for (const vertex of vertices) vertex.y = rows[vertex.rank].top;
   return rows;
@@ -152,7 +139,7 @@ function pathOf({ from, xs }, rows) {
   let path = `M${xs[0]} ${from.port ? 0 : from.y + from.height}`;
   for (let step = 1; step < xs.length; step++) {
     if (step < xs.length - 1 && Math.abs(xs[step] - xs[step - 1]) < 0.01) continue;
-    const above = rows[from.rank + step - 1].bottom + 2;
+    const above = rows[from.rank + step - 1].bend;
     const below = rows[from.rank + step].top - (step === xs.length - 1 ? 6 : 0);
     const middle = (above + below) / 2;
     path += `V${above}C${xs[step - 1]} ${middle} ${xs[step]} ${middle} ${xs[step]} ${below}`;
@@ -160,49 +147,18 @@ function pathOf({ from, xs }, rows) {
   return `${path}v6`;
 }
 
-/** A place for one label where each tensor leaves its node, on the side that its edge leaves free. */
-function labelsOf(wires, rows, [left, right]) {
-  const exits = new Map();
-  for (const wire of wires) {
-    if (wire.from.port || wire.to.port) continue; // The level outside labels these.
-    const key = `${wire.from.number} ${wire.xs[0]}`;
-    exits.set(key, [...(exits.get(key) ?? []), wire]);
-  }
-  const labels = [...exits.values()].map((leaving) => {
-    const [{ from, xs }] = leaving;
-    const turns = leaving.map((wire) => wire.xs[1] - xs[0]);
-    // A label must stop short of the next edge, and of a taller node beside its own.
-    const taller = rows[from.rank].vertices.filter((other) => other.height > from.height);
-    const others = [
-      ...rows[from.rank].xs,
-      ...taller.flatMap(({ x, width }) => [x - width / 2, x + width / 2]),
-    ];
-    const before = xs[0] - Math.max(left, ...others.filter((x) => x < xs[0] - 1));
-    const after = Math.min(right, ...others.filter((x) => x > xs[0] + 1)) - xs[0];
-    const isInTheWay = Math.max(...turns) > 12 && Math.min(...turns) > -Math.max(...turns);
-    const isLeft = isInTheWay
-      ? before >= Math.min(after, LABEL_ROOM * 0.7)
-      : after < Math.min(before, LABEL_ROOM);
-    const tensors = [...new Set(leaving.flatMap((wire) => wire.tensors))];
-    return {
-      exit: xs[0],
-      y: from.y + from.height + 14,
-      room: isLeft ? before : after,
-      isLeft,
+/** A place for a label to the right of each exit. `room` is the width that its text may take. */
+function labelsOf(vertices) {
+  return vertices.flatMap((vertex) => {
+    const exits = [...vertex.exits.values()].sort((a, b) => a.offset - b.offset);
+    const labels = exits.map(({ offset, room, tensors }, at) => ({
+      x: vertex.x + offset + LABEL_INSET,
+      y: vertex.y + vertex.height + 13,
+      room: Math.min(room, (exits[at + 1]?.offset ?? Infinity) - offset) - LABEL_INSET,
       tensors,
-    };
-  });
-  // Two labels that face each other share the room between their edges.
-  return labels.map((label) => {
-    const shares = labels
-      .filter(
-        (other) => other.isLeft !== label.isLeft && Math.abs(other.y - label.y) < LABEL_HEIGHT,
-      )
-      .map((other) => [(other.exit - label.exit) * (label.isLeft ? -1 : 1), other.room])
-      .filter(([between]) => between > 0)
-      .map(([between, theirs]) => Math.max(between / 2, between - theirs));
-    const room = Math.min(label.room, ...shares) - 9;
-    return { ...label, x: label.exit + (label.isLeft ? -6 : 6), room };
+      reserved: room,
+    }));
+    return labels.filter((label) => label.tensors.length);
   });
 }
 

@@ -1,10 +1,9 @@
 // Shows the selection, the run, the lit path, overlays and edge labels on a drawing.
 
-import { replace, svg } from "../dom.js";
-import { briefType, count } from "../format.js";
+import { svg } from "../dom.js";
 import { ancestors, contains, isTerminal } from "../model.js";
 import { badgeOf, marksOf, scaleOf } from "./overlays.js";
-import { FONTS, fitted, fittedType, textWidth } from "./text.js";
+import { FONTS, fitted, textWidth } from "./text.js";
 
 /** These items, and every box around them. */
 function withAncestors(items) {
@@ -20,8 +19,14 @@ function withAncestors(items) {
 export function paintSelection(app, drawing) {
   const { item, tensor } = app.selection ?? {};
   const holders = new Set(app.selectedItem ? ancestors(app.selectedItem) : []);
-  for (const [drawn, { element, isOpen }] of drawing.items) {
-    element.classList.toggle("is-selected", drawn === item || (!isOpen && holders.has(drawn)));
+  for (const ring of drawing.element.querySelectorAll(".ring")) ring.remove();
+  for (const [drawn, { element, isOpen, width, height }] of drawing.items) {
+    const isSelected = drawn === item || (!isOpen && holders.has(drawn));
+    element.classList.toggle("is-selected", isSelected);
+    if (!isSelected) continue;
+    // A ring, since the outline's color already tells of a path or a finding.
+    const size = { width: width + 8, height: height + 8, rx: isTerminal(drawn) ? 17 : 10 };
+    element.append(svg("rect", { class: "ring", x: -4, y: -4, ...size }));
   }
   const own = item ? drawing.scene.boundary(item) : { reads: new Set(), writes: new Set([tensor]) };
   for (const { element, tensors, to } of drawing.wires) {
@@ -129,34 +134,4 @@ export function paintOverlays(app, drawing) {
     if (badges.some(Boolean)) element.append(svg("g", { class: "badges" }, badges));
   }
   return chosen && { overlay: chosen, ...scale };
-}
-
-/**
- * A feature's label for a tensor, or else its observed or declared type.
- * @param {App} app
- * @param {Tensor} tensor
- */
-export function labelOf(app, tensor) {
-  for (const entry of app.edgeLabels.entries) {
-    const label = app.attempt(() => entry.label(tensor));
-    if (label) return label;
-  }
-  return { text: briefType(tensor.observed ?? tensor.declared) };
-}
-
-/**
- * @param {App} app
- * @param {Drawing} drawing
- */
-export function paintLabels(app, drawing) {
-  for (const { element, tensors, room } of drawing.labels) {
-    const label =
-      tensors.length > 1 ? { text: count(tensors.length, "tensor") } : labelOf(app, tensors[0]);
-    const text = label.text ?? "";
-    element.dataset.tone = label.tone ?? "";
-    const tip =
-      tensors.length > 1 ? tensors.map((t) => t.id) : [tensors[0].id, label.title ?? text];
-    const shown = fittedType(text, FONTS.small, Math.min(room, 260));
-    replace(element, shown, svg("title", {}, tip.join("\n")));
-  }
 }

@@ -12,8 +12,12 @@ export class Scene {
   /** Each open box's layout, until something in it changes. */
   layouts = new Map();
 
-  /** @param {Model} model */
-  constructor(model) {
+  /**
+   * @param {Model} model
+   * @param {(tensors: Tensor[]) => number} labelRoom The width to keep free beside their edge.
+   */
+  constructor(model, labelRoom) {
+    this.labelRoom = labelRoom;
     this.model = model;
     this.open.add(model.root);
   }

@@ -8,7 +8,8 @@ const LANE_PULL = 0.4;
 /** Where a link meets a vertex, from the vertex's centre. */
 function portOffset(vertex, link) {
   const port = link.tensors.map((tensor) => vertex.inside?.ports.get(tensor)).find(Boolean);
-  return port ? port.x - vertex.width / 2 : 0;
+  if (port) return port.x - vertex.width / 2;
+  return (vertex === link.from && vertex.exits.get(link.tensors[0])?.offset) || 0;
 }
 
 /** A thing is a vertex, or an edge's lane through one row. A step joins two in adjacent rows. */
@@ -29,9 +30,8 @@ export function straighten(vertices, links) {
   const gaps = things.slice(1).flatMap((right, at) => {
     const left = things[at];
     const clearance = left.item && right.item ? CLEARANCE.nodes : CLEARANCE.edges;
-    return left.rank === right.rank
-      ? [{ left, right, least: (left.width + right.width) / 2 + clearance }]
-      : [];
+    const least = right.width / 2 + Math.max(left.width / 2 + clearance, (left.reach ?? 0) + 2);
+    return left.rank === right.rank ? [{ left, right, least }] : [];
   });
   formBlocks(things, straightSteps(steps));
   relax(steps, gaps);

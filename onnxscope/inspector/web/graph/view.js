@@ -4,17 +4,11 @@ import { h, iconButton, replace, svg } from "../dom.js";
 import { ancestors, isTerminal } from "../model.js";
 import { Drawing } from "./draw.js";
 import { svgText } from "./export.js";
+import { AliasLegend, labelOf, labelRoom, paintLabels } from "./labels.js";
 import { Minimap } from "./minimap.js";
 import { formatOf } from "./overlays.js";
 import { openOverview } from "./overview.js";
-import {
-  labelOf,
-  paintLabels,
-  paintLit,
-  paintOverlays,
-  paintRun,
-  paintSelection,
-} from "./paint.js";
+import { paintLit, paintOverlays, paintRun, paintSelection } from "./paint.js";
 import { Scene } from "./scene.js";
 import { Viewport } from "./viewport.js";
 
@@ -36,13 +30,17 @@ export class GraphView {
   #hint = h("div.wheel-hint", {}, "Ctrl + scroll to zoom, drag to pan");
   /** How to frame the view again if it is resized before the user moves it. */
   #framing = null;
+  /** @type {Drawing | null} */
   #drawing = null;
+  #aliases = new AliasLegend();
   #legend = null;
+  /** @type {Item} The node that the lit path is about, until another is selected. */
+  #focus;
 
   /** @param {App} app */
   constructor(app) {
     this.app = app;
-    this.scene = new Scene(app.model);
+    this.scene = new Scene(app.model, (tensors) => labelRoom(app, tensors));
     this.viewport = new Viewport(this.#surface, {
       onMove: () => this.#moved(),
       ownsWheel: () => !app.live || document.fullscreenElement === app.element,
@@ -57,13 +55,24 @@ export class GraphView {
       iconButton("fit", "Fit (F)", () => this.fit()),
       iconButton("collapse", "Back to the overview (O)", () => this.openOverview()),
     );
-    const parts = [this.#surface, this.#status, this.#hint, controls, this.minimap.element];
+    const parts = [
+      this.#surface,
+      this.#status,
+      this.#aliases.element,
+      this.#hint,
+      controls,
+      this.minimap.element,
+    ];
     this.element = h("div.graph", { tabindex: 0 }, parts);
     this.#surface.addEventListener("click", (event) => this.#click(event));
     const observer = new ResizeObserver(() => this.#resized());
     observer.observe(this.element);
     app.on("close", () => observer.disconnect());
+    app.on("state labels", () => this.#makeRoom());
     app.on("selection lit state overlays labels", () => app.emitSoon("paint"));
+    app.on("selection", () => {
+      this.#focus = app.selectedItem;
+    });
     app.on("paint", () => this.#paint());
   }
 
@@ -152,6 +161,7 @@ export class GraphView {
 
   /** Shows `focus`, and as much of a path to it as can be read. */
   revealPath(items, focus) {
+    this.#focus = focus;
     this.scene.pin(items);
     const isShort = new Set(items.map((item) => item.parent)).size <= MOST_MODULES_ON_A_PATH;
     for (const item of isShort ? [...items, focus] : [items[0], focus]) this.scene.expose(item);
@@ -160,6 +170,8 @@ export class GraphView {
   }
 
   exportSvg() {
+    this.drawing.fill();
+    this.#paint();
     const text = svgText(this.drawing, getComputedStyle(this.element).backgroundColor);
     this.app.download(`${this.app.model.name.replace(/\.onnx$/, "")}.svg`, text, "image/svg+xml");
   }
@@ -226,6 +238,27 @@ export class GraphView {
     this.viewport.panBy(dx * this.viewport.scale, (before.y - after.y) * this.viewport.scale);
   }
 
+  /** Lays out again if a label has outgrown its room, and keeps the view on what it showed. */
+  #makeRoom() {
+    const { scene } = this;
+    scene.layouts.clear();
+    const isCramped = ({ tensors, reserved }) => scene.labelRoom(tensors) > reserved;
+    if (!this.#drawing?.labelPlaces.some(isCramped)) return;
+    const framing = this.#framing;
+    const anchor = this.#anchor();
+    const before = this.drawing.items.get(anchor);
+    this.#changed();
+    if (framing) this.#frame(framing);
+    else this.#holdStill(anchor, before);
+  }
+
+  /** What is in view, and this share of its size on every side. */
+  #nearby(share) {
+    const { x, y, width, height } = this.viewport.visible;
+    const grown = { width: width * (1 + 2 * share), height: height * (1 + 2 * share) };
+    return { x: x - width * share, y: y - height * share, ...grown };
+  }
+
   #changed() {
     this.#drawing = null;
     this.app.emitSoon("scene");
@@ -251,8 +284,8 @@ export class GraphView {
     // Opening the drawer changes only the height, and must not rescale the graph.
     if (this.#framing && width !== this.viewport.width) return this.#frame(this.#framing);
     this.viewport.panBy((this.viewport.width - width) / 2, 0);
-    const selected = this.drawing.items.get(this.app.selectedItem);
-    return selected && !selected.isOpen && this.#include(selected);
+    const kept = this.drawing.items.get(this.app.lit ? this.#focus : this.app.selectedItem);
+    return kept && !kept.isOpen && this.#include(kept);
   }
 
   #moved() {
@@ -260,13 +293,17 @@ export class GraphView {
     this.#framing = null;
     this.#stage.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
     this.minimap.follow();
+    if (this.#drawing?.lacks(this.#nearby(0.05))) this.app.emitSoon("paint");
+    else if (this.#drawing) this.#aliases.follow(this.#drawing, this.viewport.visible);
   }
 
   #paint() {
     const { app, drawing } = this;
+    drawing.fill(this.#nearby(0.25));
     for (const paint of [paintRun, paintLit, paintSelection, paintLabels]) paint(app, drawing);
     this.#legend = paintOverlays(app, drawing);
     this.minimap.draw(drawing);
+    this.#aliases.follow(drawing, this.viewport.visible);
     const clear = iconButton("close", "Clear (Esc)", () => app.light(null));
     const lit =
       app.lit?.label &&
@@ -293,7 +330,7 @@ export class GraphView {
       return;
     }
     app.select(target, { reveal: false });
-    if (element?.matches("text.edge-label")) app.attempt(() => labelOf(app, target).onClick?.());
+    if (element?.matches("text.edge-label")) app.attempt(() => labelOf(app, [target]).onClick?.());
   }
 }
 

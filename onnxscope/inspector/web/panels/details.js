@@ -221,12 +221,7 @@ function aboutModel(app) {
     const terminals = model.items.filter((item) => item.kind === kind && isOutermost(item));
     return listed(terminals, (item) => {
       const tensor = model.tensorsById.get(item.id);
-      return h(
-        "div.operand-card",
-        {},
-        link(app, item),
-        h("div.type-text", {}, (tensor.declared ?? tensor.observed)?.text),
-      );
+      return h("div.operand-card", {}, link(app, item), interfaceType(tensor, kind));
     });
   };
   const size = `${count(model.nodeCount, "node")} · ${compact(model.parameterCount(model.root))} params`;
@@ -236,6 +231,22 @@ function aboutModel(app) {
     section("Outputs", ends("output")),
     section("Ops", opCounts(app, model.root)),
     section("This page", app.state.pageNote && h("p.muted.page-note", {}, app.state.pageNote)),
+  ];
+}
+
+/**
+ * An input's declaration is a rule that onnxruntime enforces. An output's is only a claim.
+ * @param {Tensor} tensor
+ */
+function interfaceType({ declared, inferred, observed, isMisdeclared }, kind) {
+  const line = (...parts) => h("div.type-text", {}, parts);
+  if (!declared) return line((observed ?? inferred)?.text);
+  if (kind === "input" || declared.text === inferred?.text) return line(declared.text);
+  const how = (word) => h("span.muted", {}, `${word} `);
+  const [word, known] = inferred?.shape ? ["inferred", inferred] : ["observed", observed];
+  return [
+    known && line(how(word), known.text),
+    line(how("declared"), declared.text, isMisdeclared && [" ", tag("wrong", "warning")]),
   ];
 }
 

@@ -1,23 +1,33 @@
 // The tree of modules. It mirrors what is open in the graph.
 
 import { h, icon, replace } from "../dom.js";
-import { titleOf } from "../model.js";
+import { ancestors, titleOf } from "../model.js";
 
 /** @param {App} app */
 export function addModules(app) {
   const tree = h("div.tree", { role: "tree" });
   const { graph, model } = app;
-  const rows = (parent, depth) =>
+  /** @type {(parent: Item) => Item[]} */
+  const listed = (parent) =>
     graph.scene.visibleChildren(parent).flatMap((item) => {
       if (!item.children.length || !item.opCount) return [];
-      const isOpen = graph.scene.open.has(item);
-      return [row(app, item, depth, isOpen), ...(isOpen ? rows(item, depth + 1) : [])];
+      return [item, ...(graph.scene.open.has(item) ? listed(item) : [])];
     });
+  let followed;
   app.on("scene selection", () => app.emitSoon("modules"));
   app.on("modules", () => {
-    const hadFocus = tree.contains(document.activeElement);
-    replace(tree, rows(model.root, 0));
-    if (hadFocus) graph.element.focus({ preventScroll: true });
+    const items = listed(model.root);
+    const trail = [...app.trail, app.selectedItem];
+    const current = items.findLast((item) => trail.includes(item));
+    replace(
+      tree,
+      items.map((item) => row(app, item, item === current)),
+    );
+    // The finding or the trace that explains a lit node stays in view instead.
+    const isExplained = app.lit?.items.has(app.selectedItem);
+    if (followed !== app.selection && !isExplained)
+      requestAnimationFrame(() => scrollToCurrent(tree));
+    followed = app.selection;
   });
   const hasModules = model.root.children.some((item) => item.children.length && item.opCount);
   app.sidebar.add({ id: "modules", title: "Modules", order: 90, render: () => hasModules && tree });
@@ -27,9 +37,9 @@ export function addModules(app) {
  * @param {App} app
  * @param {Item} item
  */
-function row(app, item, depth, isOpen) {
-  const selected = app.selectedItem;
-  const isCurrent = selected === item || (selected?.parent === item && !selected.children.length);
+function row(app, item, isCurrent) {
+  const isOpen = app.graph.scene.open.has(item);
+  const depth = ancestors(item).length - 1;
   const toggle = h(
     "button.twist",
     { "aria-label": isOpen ? "Collapse" : "Expand", onclick: () => app.graph.toggle(item) },
@@ -50,4 +60,14 @@ function row(app, item, depth, isOpen) {
     h("button.tree-name", { onclick, title: item.id }, titleOf(item), repeats),
     h("span.tree-count", {}, (item.opCount - (item.op ? 1 : 0)).toLocaleString("en")),
   );
+}
+
+/** Moves only the sidebar, where `scrollIntoView` would also move the notebook. */
+function scrollToCurrent(tree) {
+  const sidebar = tree.closest(".sidebar");
+  const place = tree.querySelector('[aria-selected="true"]')?.getBoundingClientRect();
+  // Nothing may slide away from under the pointer.
+  if (!sidebar || !place?.height || sidebar.matches(":hover")) return;
+  const { top, bottom } = sidebar.getBoundingClientRect();
+  if (place.top < top || place.bottom > bottom) sidebar.scrollTop += place.top - (top + bottom) / 2;
 }

@@ -3,20 +3,22 @@
 import { h, icon, nameText, replace } from "../dom.js";
 import { briefType, count } from "../format.js";
 import { familyOf } from "../graph/families.js";
-import { homeOf } from "../model.js";
+import { homeOf, typeOf } from "../model.js";
 
-const MOST_LISTED = 80;
+// More are listed as the list is scrolled, since thousands of rows would slow each key.
+const PAGE = 40;
 
 const indexes = new WeakMap();
 
 /**
- * Each thing that can be found, with its names, and those as one lower-case text.
+ * Each thing that can be found, in running order, with its names, and those as one lower-case text.
  * @param {Model} model
  */
 function indexOf(model) {
   if (!indexes.has(model)) {
-    const entry = (hit, ...names) => ({
+    const entry = (hit, home, ...names) => ({
       hit,
+      place: home?.number ?? model.items.length,
       names: names.filter(Boolean),
       text: names.join(" ").toLowerCase(),
     });
@@ -25,10 +27,14 @@ function indexOf(model) {
     const tensors = model.tensors.filter(
       (tensor) => !tensor.readers.some((item) => item.kind === "output"),
     );
-    indexes.set(model, [
-      ...items.map((item) => entry(item, item.id, item.op?.type)),
-      ...tensors.map((tensor) => entry(tensor, tensor.id, tensor.constantNode)),
-    ]);
+    const entries = [
+      ...items.map((item) => entry(item, item, item.id, item.op?.type)),
+      ...tensors.map((tensor) => entry(tensor, homeOf(tensor), tensor.id, tensor.constantNode)),
+    ];
+    indexes.set(
+      model,
+      entries.sort((a, b) => a.place - b.place),
+    );
   }
   return indexes.get(model);
 }
@@ -69,10 +75,18 @@ function find(model, matches) {
 export function searchBox(app) {
   let hits = [];
   let active = 0;
+  let listed = PAGE;
   const list = h("div.popup.hits", {
     hidden: true,
     role: "listbox",
     onmousedown: (event) => event.preventDefault(),
+    onscroll: () => {
+      const { scrollTop, clientHeight, scrollHeight } = list;
+      if (listed >= hits.length || scrollTop + 2 * clientHeight < scrollHeight) return;
+      listed *= 2;
+      render();
+      list.scrollTop = scrollTop;
+    },
   });
   const choose = (hit) => {
     list.hidden = true;
@@ -81,7 +95,7 @@ export function searchBox(app) {
   };
   const render = () => {
     let module;
-    const rows = hits.slice(0, MOST_LISTED).map((hit, at) => {
+    const rows = hits.slice(0, listed).map((hit, at) => {
       const parent = hit.children ? hit.parent : homeOf(hit)?.parent;
       const heading =
         parent !== module && parent?.parent && h("div.hit-module", {}, nameText(parent.id));
@@ -91,19 +105,16 @@ export function searchBox(app) {
         "aria-selected": String(at === active),
         onclick: () => choose(hit),
       };
-      const kind =
-        hit.op?.type ??
-        (hit.children ? hit.kind : briefType(hit.observed ?? hit.declared) || "tensor");
+      const kind = hit.op?.type ?? (hit.children ? hit.kind : briefType(typeOf(hit)) || "tensor");
       const dot = h("span.dot", { "data-family": hit.op && familyOf(hit.op) });
       return [
         heading,
         h("div.entry", properties, dot, nameText(hit.id), h("span.muted", {}, kind)),
       ];
     });
-    const more = hits.length > MOST_LISTED ? `; the first ${MOST_LISTED} are listed` : "";
     replace(
       list,
-      h("div.hit-count", {}, hits.length ? count(hits.length, "hit") + more : "Nothing found"),
+      h("div.hit-count", {}, hits.length ? count(hits.length, "hit") : "Nothing found"),
       rows,
     );
     list.hidden = !input.value.trim();
@@ -112,17 +123,19 @@ export function searchBox(app) {
   };
   const update = () => {
     hits = input.value.trim() ? search(app.model, input.value) : [];
-    active = 0;
+    [active, listed] = [0, PAGE];
     render();
   };
   const onkeydown = (event) => {
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    const listed = Math.min(hits.length, MOST_LISTED);
-    if (step && listed) {
+    if (step && hits.length) {
       event.preventDefault();
-      active = (active + step + listed) % listed;
+      // Up from the first goes to the last that is listed.
+      active =
+        active + step < 0 ? Math.min(listed, hits.length) - 1 : (active + step) % hits.length;
+      if (active >= listed) listed *= 2;
       render();
-    } else if (event.key === "Enter" && listed) choose(hits[active]);
+    } else if (event.key === "Enter" && hits.length) choose(hits[active]);
     else if (event.key === "Escape") app.graph.element.focus({ preventScroll: true });
   };
   const input = h("input", {

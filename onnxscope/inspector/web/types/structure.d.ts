@@ -14,11 +14,17 @@ interface Tensor {
   isStored: boolean;
   declared?: ValueType;
   observed?: ValueType;
+  /** These two are set once shapes have been inferred. */
+  inferred?: ValueType;
+  isMisdeclared?: boolean;
   /** The value of a very small constant. */
   text?: string;
   constantNode?: string;
   writers: Item[];
   readers: Item[];
+  /** At the border of a subgraph: the tensors that it is made from, and those made from it. */
+  sources?: Tensor[];
+  targets?: Tensor[];
 }
 
 interface Op {
@@ -37,6 +43,8 @@ interface Item {
   kind: "op" | "input" | "output" | "module" | "repeat" | "group" | "body";
   id: string;
   label?: string;
+  /** A module's path, where an earlier call of it has taken that as its id. */
+  scope?: string;
   /** Its place in preorder. Those inside it follow, up to `end`. */
   number: number;
   end: number;
@@ -52,4 +60,9 @@ interface Item {
   /** These two are worked out when its card is first drawn. */
   caption?: string;
   shares?: Array<[family: string, share: number]>;
+}
+
+interface EdgeLabel {
+  /** The short names in its text, each with the dim that it stands for. */
+  aliases?: Array<[alias: string, dim: string]>;
 }

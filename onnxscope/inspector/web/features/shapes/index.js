@@ -5,6 +5,7 @@ import { count, shortName } from "../../format.js";
 import { showFinding } from "../../panels/findings.js";
 import { Inferred } from "./inferred.js";
 import { edgeLabel, tensorRows } from "./labels.js";
+import { lightInputs, originCard } from "./origin.js";
 
 const MOST_CAUSES = 8;
 const EDGE_CHOICES = [
@@ -17,7 +18,10 @@ const EDGE_CHOICES = [
  * @param {Feature<"shapes">} feature
  */
 export default function shapes(app, feature) {
+  /** @type {Inferred} */
   let inferred = null;
+  /** The name of the dim whose origin is shown. */
+  let opened = null;
   let showsObserved = true;
   let newest = 0;
   // Kept between renders, with what was typed in them.
@@ -83,13 +87,27 @@ export default function shapes(app, feature) {
     const focus = app.model.tensor(start)?.writers[0]?.id;
     app.light({ tensors: [start, ...tensors], focus, tone, label });
   };
+  const toggle = (dim) => {
+    opened = opened === dim.name ? null : dim.name;
+    if (opened) lightInputs(app, dim);
+    else app.light(null);
+    app.sidebar.refresh();
+  };
+  const originOf = (dim) => {
+    const { bound } = inferred.reply;
+    return originCard(app, dim, {
+      size: Object.hasOwn(bound, dim.name) ? bound[dim.name] : undefined,
+      users: inferred.tensorsWith([dim.name]).length,
+      lightUsers: () => lightAll([dim.name], dim.tensor, "accent"),
+    });
+  };
   const dimRow = (dim) => [
     h(
       "div.dim-row",
       {},
       h(
         "button.link",
-        { onclick: () => lightAll([dim.name], dim.tensor, "accent") },
+        { "aria-expanded": String(opened === dim.name), onclick: () => toggle(dim) },
         nameText(dim.declared ?? dim.name),
       ),
       sizeBox(dim),
@@ -97,6 +115,7 @@ export default function shapes(app, feature) {
     dim.limits.map(([words, node]) =>
       h("button.dim-limit", { title: node, onclick: () => app.select(node) }, words),
     ),
+    opened === dim.name && originOf(dim),
   ];
   const causeRow = ({ origin, node, tensor, symbols, tensors, message }) =>
     h(

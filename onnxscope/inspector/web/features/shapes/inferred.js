@@ -1,19 +1,29 @@
 // One reply from Python, indexed: each tensor's inferred type, and the origins of its dims.
 
+import { shortDims } from "./aliases.js";
+
 /** Stands for a missing rank, which has an origin as a symbol does. */
 export const NO_RANK = "?";
 const NAME = /[A-Za-z_]\w*(?![\w(])/g;
 const DOUBT = { input: 0, data: 1, no_rule: 2 };
 
 export class Inferred {
-  /** @param {Model} model */
+  /**
+   * @param {Model} model
+   * @param {InferredShapes} reply
+   */
   constructor(model, reply) {
     this.model = model;
     this.reply = reply;
     this.places = new Map(model.tensors.map((tensor, place) => [tensor, place]));
     this.symbols = new Map(reply.symbols.map((symbol) => [symbol.name, symbol]));
     this.steps = new Map(reply.steps);
-    this.misdeclared = new Set(reply.misdeclared);
+    this.short = shortDims(reply);
+    const misdeclared = new Set(reply.misdeclared);
+    for (const tensor of model.tensors) {
+      tensor.inferred = this.typeOf(tensor);
+      tensor.isMisdeclared = misdeclared.has(tensor.id);
+    }
   }
 
   /** @param {Tensor} tensor */

@@ -12,11 +12,19 @@ function lightOrigins(app, inferred, tensor, symbols) {
   const names = symbols.length ? symbols.map((symbol) => symbol.name) : [NO_RANK];
   const paths = names.map((name) => inferred.pathTo(tensor, name));
   const [start] = paths[0];
+  // Several inputs may share a dim. Name the one that this path starts from.
+  const reached = (symbol, at) => {
+    const [id] = paths[at];
+    const axis = app.model.tensor(id).inferred?.shape?.indexOf(symbol.name) ?? -1;
+    const isInput = symbol.origin === "input" && app.model.tensor(id).kind === "input";
+    if (isInput && axis < 0) return `${symbol.name} comes from ${id}`;
+    return originText(isInput ? { ...symbol, tensor: id, axis } : symbol);
+  };
   app.light({
     tensors: paths.flat(),
     focus: app.model.tensor(start).writers[0]?.id,
     tone: symbols.length ? toneOf(symbols[0]) : "warning",
-    label: symbols.length ? symbols.map(originText).join("; ") : `The rank is lost at ${start}`,
+    label: symbols.length ? symbols.map(reached).join("; ") : `The rank is lost at ${start}`,
   });
 }
 
@@ -36,13 +44,16 @@ export function edgeLabel(app, inferred, tensor, showsObserved) {
   ].filter(([, known]) => known);
   const title = lines.map(([how, known]) => `${how}: ${known.text}`).join("\n");
   if (type.shape && !symbols.length) return { text: briefType(observed || type), title };
-  const dims = type.shape?.map((dim) => (/^\w+$/.test(dim) ? dim : `(${dim.replaceAll(" ", "")})`));
+  const short = (dim) => inferred.short.get(dim);
+  const dims = type.shape?.map((dim) => short(dim)?.text ?? dim);
+  const aliased = observed ? [] : (type.shape ?? []).filter((dim) => short(dim)?.isAlias);
   const text = dims ? briefType({ ...type, shape: dims }) : `${type.dtype ?? ""} rank?`.trim();
   const tone = symbols.length ? toneOf(symbols[0]) : "warning";
   return {
     text: observed ? briefType(observed) : text,
     tone: observed ? undefined : tone,
     title,
+    aliases: aliased.map((dim) => [short(dim).text, dim]),
     onClick: () => lightOrigins(app, inferred, tensor, symbols),
   };
 }
@@ -59,7 +70,7 @@ export function tensorRows(app, inferred, tensor) {
       "button.open-dim",
       {
         "data-tone": symbols.length ? toneOf(symbols[0]) : "warning",
-        title: symbols.map(originText).join("\n") || "Light where the rank was lost",
+        title: symbols.length ? "Light where it comes from" : "Light where the rank was lost",
         onclick: () => lightOrigins(app, inferred, tensor, symbols),
       },
       text,
@@ -76,8 +87,7 @@ export function tensorRows(app, inferred, tensor) {
     ),
   ]);
   const shape = dims ? (dims.length ? dims : "[]") : button("rank unknown", []);
-  const wrong =
-    inferred.misdeclared.has(tensor.id) && h("span.tag", { "data-tone": "warning" }, "wrong");
+  const wrong = tensor.isMisdeclared && h("span.tag", { "data-tone": "warning" }, "wrong");
   const line = (...parts) => h("span.shape-text", {}, parts);
   return [
     ["declared", tensor.declared && line(tensor.declared.text, " ", wrong)],

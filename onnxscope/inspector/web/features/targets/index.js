@@ -22,7 +22,19 @@ const nodesOf = (blocker) => [blocker.node_id, ...blocker.related].filter(Boolea
  */
 export default function targets(app, feature) {
   const { names, given, isRecorded } = feature.state;
-  if (!app.live && !isRecorded) return;
+  if (!app.live && !isRecorded) {
+    const render = () => [
+      h(
+        "p.muted",
+        {},
+        "This model is too large to check for every importer unasked. Save the page with a check in it:",
+      ),
+      h("pre.code", {}, 'onnxscope.save(onnxscope.check(model, target="NAME"), "page.html")'),
+      h("p.muted", {}, `The targets are ${names.join(", ")}.`),
+    ];
+    app.sidebar.add({ id: "target", title: "Target", order: 95, render });
+    return;
+  }
   let [wanted, shown, opened] = [given?.name ?? null, given, null];
 
   const show = (result) => {

@@ -13,12 +13,23 @@ export default function tracing(app, feature) {
 
   const light = () => {
     const tensors = shown.hops.map((hop) => hop.tensor);
-    app.light({ tensors, label: `Trace of ${shown.hops.at(-1).text}` });
+    app.light({
+      tensors,
+      focus: app.model.tensor(tensors[0])?.writers[0]?.id ?? tensors[0],
+      label: `Trace of ${shown.hops.at(-1).text}`,
+    });
   };
   const show = (trace) => {
     shown = trace;
     app.sidebar.refresh();
-    if (trace) light();
+    if (!trace) return;
+    light();
+    // The answer heads the sidebar, which may be scrolled down or have this section folded.
+    queueMicrotask(() => {
+      const section = app.element.querySelector('.section[data-section="trace"]');
+      section?.setAttribute("open", "");
+      section?.parentElement.scrollTo(0, 0);
+    });
   };
   const hopRow = (hop) => {
     const onclick = () => {
