@@ -8,6 +8,16 @@ from onnxscope.provenance.rules import (
     sequences,
     sizes,
     tagged,
+    trees,
 )
 
-__all__ = ["elementwise", "layout", "products", "reductions", "sequences", "sizes", "tagged"]
+__all__ = [
+    "elementwise",
+    "layout",
+    "products",
+    "reductions",
+    "sequences",
+    "sizes",
+    "tagged",
+    "trees",
+]
