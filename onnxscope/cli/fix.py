@@ -29,8 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("precision")
     group.add_argument(
         "--reference",
-        metavar="FP32",
-        help="the float model that MODEL was quantized or converted from",
+        metavar="REFERENCE",
+        help="the float model that MODEL was quantized or converted from; or, without a goal, a "
+        "model or a file of expected outputs to match, by changing ops that mean something else",
     )
     group.add_argument(
         "--snr", type=float, metavar="DB", help="restore nodes until every output reaches this SNR"
@@ -75,8 +76,10 @@ def execute(arguments: argparse.Namespace) -> Outcome:
 def _check_destinations(arguments: argparse.Namespace) -> None:
     """Before the work, which may take minutes."""
     output, plot = arguments.output, arguments.plot
-    if plot and not arguments.reference:
-        raise OnnxscopeError("--plot shows the nodes being restored, so it needs --reference.")
+    if plot and (not arguments.reference or arguments.snr is None):
+        raise OnnxscopeError(
+            "--plot shows the nodes being restored, so it needs --reference and --snr."
+        )
     if plot and (plot.suffix.lower() not in PAGE_SUFFIXES or plot == output):
         raise OnnxscopeError(f"--plot is a page of its own, so end {str(plot)!r} in .html.")
     for path in filter(None, (output, plot)):

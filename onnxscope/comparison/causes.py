@@ -10,6 +10,7 @@ from onnxscope.comparison.references.optimization import optimizer_finding
 from onnxscope.comparison.references.preparation import Sides
 from onnxscope.comparison.row_leaks import leak_finding
 from onnxscope.comparison.tensor_differences import Difference
+from onnxscope.comparison.value_patterns import dropout_share
 from onnxscope.comparison.wording import extent_text, slice_text, worst_element_text
 from onnxscope.display import count, join_words
 from onnxscope.findings import Finding, Fix, Source, errors_first
@@ -32,6 +33,7 @@ class Evidence:
     changes: Sequence[Change]
     tolerance: Tolerance
     outputs_only: bool
+    dropped_steps: Sequence[Finding] = ()
 
     @property
     def outputs(self) -> list[Difference]:
@@ -79,13 +81,14 @@ def _mismatches(evidence: Evidence) -> Iterator[Finding]:
     runs = [(sides.ours.run, "model")] + ([(theirs.run, "reference")] if theirs else [])
     optimizers = [found for run, who in runs if (found := optimizer_finding(run, tolerance, who))]
     yield from optimizers
+    yield from evidence.dropped_steps
     significant = [blame for blame in evidence.blame if blame.significant]
     changed = {change.node for change in _real_changes(evidence)}
     # Among quantization's errors, a fault may not be the largest; but it shows in the files.
     culprits = [blame for blame in significant if changed.intersection(blame.nodes)]
     for blame in (culprits or significant[:1])[:_MOST_NODE_FINDINGS]:
         yield _blamed(evidence, blame)
-    if not (significant or fed or optimizers):
+    if not (significant or fed or optimizers or evidence.dropped_steps):
         node = graph.node(wrong[0].node) if wrong[0].node else None
         cause = "rounding errors add up: no node's own error stands out" if evidence.blame else None
         yield Finding(
@@ -116,6 +119,12 @@ def _blamed(evidence: Evidence, blame: Blame) -> Finding:
         message = phrase(
             "on the reference's own inputs, its result {extent}", extent=extent_text(blame.own)
         )
+        if (theirs := evidence.tensors.get(blame.tensor)) and evidence.sides.module:
+            module, is_input, _ = theirs.reference.partition(":input")
+            where = phrase(
+                "here, or in a step before {module} that the export lacks", module=public(module)
+            )
+            details += [("arises", where)] if is_input else []
         others = [other.label for other in group if other is not node]
         details += [("with", join_words(others, most=3))] if others else []
     if blame.pattern and changes:  # Otherwise it is the cause.
@@ -168,18 +177,16 @@ def _cause(evidence: Evidence, blame: Blame, group: Sequence[Node]) -> str | Non
         )
     ):
         return f"the reference has no such {blame.op_type} here"
-    if evidence.sides.kind == "tensors" and _looks_like_dropout(evidence, blame):
-        return (
-            "a guess: if these came from a PyTorch module, it may have been in training mode, with "
-            "dropout on. Call .eval() and save them again, or pass the module itself to `compare`"
-        )
+    if evidence.sides.kind in ("tensors", "function"):
+        address = ours.graph.address(blame.tensor)
+        expected = evidence.sides.alignment.pairs.get(address)
+        if expected and (share := dropout_share(ours.run[address], expected[1].read())):
+            return phrase(
+                "the reference has zeros in {share:.0%} of the elements, and the rest scaled up to "
+                "make up for them, as dropout does. Call .eval() on its module",
+                share=public(share),
+            )
     return None
-
-
-def _looks_like_dropout(evidence: Evidence, blame: Blame) -> bool:
-    own, graph = blame.own, evidence.sides.ours.graph
-    is_noisy_all_over = own.mismatched > 0.9 * own.size and (own.cosine or 0) > 0.5
-    return is_noisy_all_over and own.snr_db < 40 and graph.exporter.startswith("pytorch")
 
 
 def _state(tensor: str, metrics: Metrics) -> Phrase:

@@ -5,14 +5,16 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from onnxscope.comparison.blame import Blame, Blamer
+from onnxscope.comparison.blame_experiments import without_dropped_steps
 from onnxscope.comparison.causes import Evidence, explain
+from onnxscope.comparison.confirmed_causes import with_confirmed_causes
 from onnxscope.comparison.diff.run_diff import Change, ChangeFinder
 from onnxscope.comparison.matching.alignment import by_matches
 from onnxscope.comparison.references.preparation import Sides, prepare
 from onnxscope.comparison.result import Comparison
 from onnxscope.comparison.tensor_differences import Difference, Gauge, measure_pairs
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph import Address
+from onnxscope.graph import Address, Graph
 from onnxscope.inputs import InputsLike
 from onnxscope.runtime import ModelLike, Options, Run, RunOptions, resolve
 from onnxscope.runtime.ort import start_worker
@@ -36,8 +38,8 @@ def compare(
     """Find where a model's numbers first depart from a reference's, and which node is to blame.
 
     The reference is another model, a Run or a snapshot; a mapping or file of expected tensors;
-    a `torch.nn.Module`; or the model itself run another way: `"evaluator"`, `"rows"`,
-    `"optimization=all"` or `"provider=cuda"`.
+    a `torch.nn.Module`, a scikit-learn estimator or any function of the inputs; or the model itself
+    run another way: `"evaluator"`, `"rows"`, `"optimization=all"` or `"provider=cuda"`.
 
     `rtol` and `atol` default to what suits each tensor's dtype. `mapping` pairs tensors of the
     model with the reference's by hand. With `outputs_only`, only the outputs decide `match`.
@@ -81,7 +83,10 @@ def compare(
         for address, difference in differences.items()
         if difference.node is not None or address.id in outputs or not difference.match
     }
-    match, findings = explain(Evidence(sides, tensors, ranked, changes, tolerance, outputs_only))
+    ranked, dropped = without_dropped_steps(sides, gauge, tolerance, ranked)
+    evidence = Evidence(sides, tensors, ranked, changes, tolerance, outputs_only, dropped)
+    match, findings = explain(evidence)
+    findings = with_confirmed_causes(evidence, gauge, findings)
     compared = {address.id for address in differences}
     return Comparison(
         run=ours.run,
@@ -101,6 +106,7 @@ def compare(
         reference_slots={
             str(at): slot for at, (_, slot) in alignment.pairs.items() if str(at) in tensors
         },
+        opsets=_differing_opsets(ours.graph, alignment.theirs.graph) if alignment.theirs else {},
         reference_run=alignment.theirs.run if alignment.theirs else None,
     )
 
@@ -108,6 +114,15 @@ def compare(
 def _their_outputs(sides: Sides, names: Sequence[str]) -> list[str]:
     ids = (sides.ours.graph.tensor(name).id for name in names)
     return [sides.alignment.matches[id].name for id in ids if id in sides.alignment.matches]
+
+
+def _differing_opsets(ours: Graph, theirs: Graph) -> dict[str, tuple[int, int]]:
+    both = (
+        (domain, ours.opsets[domain], theirs.opsets[domain])
+        for domain in ours.opsets
+        if domain in theirs.opsets
+    )
+    return {domain or "ai.onnx": (own, other) for domain, own, other in both if own != other}
 
 
 def _options(run: object, given: RunOptions) -> Options:

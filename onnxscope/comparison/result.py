@@ -49,6 +49,7 @@ class Comparison(Displayable):
     `tensors` has a Difference for each tensor that was compared, in running order, and
     `unmatched` the others. `blame` and `modules` rank by own error, the worst first. `changes`
     are the differences between two models' files. `reference` is the reference's name.
+    `opsets` has the model's version and the reference's, for each domain where they differ.
 
     >>> diff = onnxscope.compare("int8.onnx", "fp32.onnx", inputs)
     >>> diff.tensors["logits"].snr_db
@@ -66,6 +67,7 @@ class Comparison(Displayable):
     findings: tuple[Finding, ...]
     reference_slots: Mapping[str, Slot] = field(default_factory=dict)
     reference_run: Run | None = None
+    opsets: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     _saved_quantized: tuple[QuantizedTensor, ...] | None = None
 
     def __post_init__(self) -> None:
@@ -82,6 +84,11 @@ class Comparison(Displayable):
     @property
     def graph(self) -> Graph:
         return self.run.graph
+
+    @property
+    def ok(self) -> bool:
+        """The same as `match`, under the name that every result has."""
+        return self.match
 
     @property
     def compared(self) -> int:
@@ -168,6 +175,8 @@ class Comparison(Displayable):
             "model": self.graph.name,
             "reference": self.reference,
             "match": self.match,
+            "ok": self.ok,
+            "opsets": {domain: list(pair) for domain, pair in self.opsets.items()},
             "compared": self.compared,
             "unmatched": list(self.unmatched),
             "unmatched_reference": list(self.unmatched_reference),
@@ -197,6 +206,7 @@ class Comparison(Displayable):
             changes=tuple(map(Change.from_dict, data["changes"])),
             findings=tuple(map(Finding.from_dict, data["findings"])),
             reference_slots=reference_slots,
+            opsets={domain: tuple(pair) for domain, pair in data.get("opsets", {}).items()},
             _saved_quantized=tuple(map(QuantizedTensor.from_dict, data.get("quantized", ()))),
         )
 

@@ -91,6 +91,8 @@ def _summary(comparison: "Comparison", rows: int) -> Iterator[tuple[str, Text]]:
     if comparison.unmatched:
         names = join_words(comparison.unmatched, most=2 if rows <= 8 else rows)
         yield "unmatched", Span(names, "muted")
+    for domain, (own, other) in comparison.opsets.items():
+        yield "opsets", f"{domain} {own}, and {other} in the reference"
     if changes := _changes(comparison):
         yield "the files", changes
 

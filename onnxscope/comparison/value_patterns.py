@@ -42,6 +42,24 @@ def pattern_of(value: Value, reference: Value, precision: Precision) -> str | No
         return _affine(ours, theirs, allowed, is_float(value.dtype.name))
 
 
+def dropout_share(value: Value, reference: Value) -> float | None:
+    """The share of elements that dropout zeroed in the reference, if it is the value after dropout."""
+    if not (isinstance(value, np.ndarray) and isinstance(reference, np.ndarray)):
+        return None
+    if value.shape != reference.shape or value.dtype.kind != "f" or reference.dtype.kind != "f":
+        return None
+    live = np.isfinite(value) & (value != 0)
+    ratios = reference[live].astype(np.float64) / value[live]
+    kept = ratios[ratios != 0]
+    if not 0 < kept.size < ratios.size:
+        return None
+    scale = float(np.median(kept))
+    is_one_scale = np.allclose(
+        reference[live][ratios != 0], value[live][ratios != 0] * scale, 1e-2, 1e-4
+    )
+    return 1 - kept.size / ratios.size if scale > 1.005 and is_one_scale else None
+
+
 def _norm(array: Array) -> float:
     return math.sqrt(np.square(array).sum(dtype=np.float64))
 

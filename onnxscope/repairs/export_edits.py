@@ -19,7 +19,7 @@ from onnxscope.transforms import (
 )
 from onnxscope.verification import Outputs, seeded_outputs
 
-Kind = Literal["swapped_inputs", "declaration", "dropout", "baked_size", "version"]
+Kind = Literal["swapped_inputs", "declaration", "dropout", "baked_size", "version", "op_meaning"]
 _MOST_LISTED = 3
 
 

@@ -3,7 +3,7 @@
 import math
 import numbers
 from dataclasses import replace
-from typing import Literal, Unpack, overload
+from typing import Any, Literal, Unpack, overload
 
 from onnxscope.errors import OnnxscopeError
 from onnxscope.inputs import InputsLike, read_inputs
@@ -11,6 +11,7 @@ from onnxscope.repairs.export_faults import RepairedExport, mend
 from onnxscope.repairs.float16.conversion import Float16Conversion, convert
 from onnxscope.repairs.mixed_precision.result import MixedPrecision
 from onnxscope.repairs.mixed_precision.search import mix
+from onnxscope.repairs.op_meanings import match_reference
 from onnxscope.repairs.result import Repair
 from onnxscope.runtime import ModelLike, Options, RunOptions, resolve
 from onnxscope.runtime.ort import start_worker
@@ -23,7 +24,11 @@ _GENERATED = (
 
 @overload
 def fix(
-    model: ModelLike, inputs: InputsLike | None = None, **options: Unpack[RunOptions]
+    model: ModelLike,
+    inputs: InputsLike | None = None,
+    *,
+    reference: Any = None,
+    **options: Unpack[RunOptions],
 ) -> RepairedExport: ...
 @overload
 def fix(
@@ -46,7 +51,7 @@ def fix(
     model: ModelLike,
     inputs: InputsLike | None = None,
     *,
-    reference: ModelLike | None = None,
+    reference: Any = None,
     snr: float | None = None,
     fp16: bool = False,
     **options: Unpack[RunOptions],
@@ -55,8 +60,9 @@ def fix(
 
     It mends swapped input names, wrong declarations, Dropout in training mode, and sizes that are
     baked into Reshapes. Given the float `reference` of a quantized or float16 model, it restores
-    nodes until the outputs reach `snr` decibels. With `fp16`, it lists what would overflow
-    float16, and converts the rest.
+    nodes until the outputs reach `snr` decibels. Given only a `reference`, of any kind that
+    `compare` takes, it changes the nodes that mean something else there. With `fp16`, it lists
+    what would overflow float16, and converts the rest.
 
     A result or a snapshot brings its own inputs. Without any, some are generated. The other options
     are those of `run`.
@@ -78,6 +84,9 @@ def fix(
         original = held.reference(reference).runnable()
         given = sample_inputs_for(original) if feeds is None else feeds
         result = mix(graph, original, given, float(snr), options)
+    elif reference is not None:
+        given = sample_inputs_for(graph) if feeds is None else feeds
+        result = match_reference(graph, reference, given, options)
     elif fp16:
         result = convert(graph, sample_inputs_for(graph) if feeds is None else feeds, chosen)
     else:
@@ -91,7 +100,7 @@ def _check(reference: object, snr: object, fp16: bool) -> None:
             "fp16 is for a float32 model, and a reference for one that is already converted. "
             "Give one or the other."
         )
-    if (reference is None) != (snr is None):
+    if reference is None and snr is not None:
         raise OnnxscopeError(
             "A reference and an SNR go together: the float model, and the decibels to reach."
         )

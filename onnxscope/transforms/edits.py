@@ -21,6 +21,7 @@ from onnxscope.graph.io import copy_proto
 from onnxscope.inputs import Value
 from onnxscope.transforms.duplicate_names import with_unique_names
 from onnxscope.transforms.names import rename_reads
+from onnxscope.transforms.node_rewrites import with_nodes_rewritten
 from onnxscope.transforms.opset_forms import convert_node, convert_opset
 from onnxscope.transforms.reshape_targets import with_reshape_targets
 from onnxscope.transforms.retyping import cast_around, set_dtype
@@ -222,6 +223,11 @@ def set_opset(model: onnx.ModelProto, graph: Graph, domain: str, version: int) -
 @on_model
 def stop_dropout(model: onnx.ModelProto, graph: Graph, id: str) -> None:
     del find_node(model, graph.node(id)).input[2:]
+
+
+@on_graph
+def rewrite_node(graph: Graph, edits: Sequence[Edit]) -> Graph:
+    return with_nodes_rewritten(graph, {edit.target: edit.arguments for edit in edits})
 
 
 @on_graph

@@ -10,6 +10,7 @@ from .masks import is_mask_fill as is_mask_fill
 from .masks import masked_tensors as masked_tensors
 from .metrics import Array as Array
 from .metrics import Metrics as Metrics
+from .metrics import as_table as as_table
 from .metrics import decibels as decibels
 from .metrics import error_of as error_of
 from .metrics import incomparable as incomparable

@@ -101,6 +101,8 @@ def measure(
     `precision` is the coarsest on the way to them. Set `masks` for a tensor of `masked_tensors`,
     whose fills then all count as the same. `where` picks the elements to compare.
     """
+    if isinstance(value, np.ndarray) or isinstance(reference, np.ndarray):
+        value, reference = as_table(value), as_table(reference)
     if not (isinstance(value, np.ndarray) and isinstance(reference, np.ndarray)):
         return _measure_containers(value, reference, tolerance, precision)
     if value.shape != reference.shape:
@@ -120,6 +122,16 @@ def measure(
             value, reference, tolerance if floats else Tolerance(0, 0), precision,
             least_magnitude, masks and floats, where,
         )  # fmt: skip
+
+
+def as_table(value: Value) -> Value:
+    """A ZipMap's rows as an array, with a column for each label in sorted order; else the value."""
+    if not (isinstance(value, list) and value and isinstance(value[0], dict)):
+        return value
+    labels = sorted(value[0])
+    if not all(isinstance(row, dict) and row.keys() == value[0].keys() for row in value):
+        return value
+    return np.array([[row[label] for label in labels] for row in value], np.float32)
 
 
 def incomparable(problem: str, size: int = 0) -> Metrics:

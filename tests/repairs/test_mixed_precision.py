@@ -175,7 +175,7 @@ def test_wrong_arguments_are_named():
 
     for message, subject, arguments in [
         ("narrower model first", model, {"reference": narrow, "snr": 30}),
-        ("go together", narrow, {"reference": model}),
+        ("go together", narrow, {"snr": 30}),
         ("number of decibels", narrow, {"reference": model, "snr": float("nan")}),
         ("one or the other", narrow, {"reference": model, "snr": 30, "fp16": True}),
         ("other inputs or outputs", narrow, {"reference": export_path("gpt2"), "snr": 30}),

@@ -10,10 +10,12 @@ from onnxscope.comparison.matching.pairs import Alignment, Match
 from onnxscope.comparison.matching.value_samples import Sketches, is_distinctive, sketch
 from onnxscope.comparison.quantization import real_slot
 from onnxscope.errors import NotFoundError, did_you_mean
-from onnxscope.graph import Address, ValueType
+from onnxscope.graph import Address, Graph, ValueType
+from onnxscope.graph.analysis import ML
 from onnxscope.inputs import Value, own_copy, type_of
 from onnxscope.runtime import Slot
 from onnxscope.runtime.store import Store, keep_value
+from onnxscope.verification import as_table
 
 _SAME_VALUE = 1e-4
 
@@ -21,7 +23,7 @@ _SAME_VALUE = 1e-4
 def keep_expected(tensors: Iterable[tuple[str, Any]], budget: int) -> dict[str, Slot]:
     """Copies of the caller's values. Those past the budget go to a temporary file."""
     store = Store(budget)
-    copies = ((str(name), _own(value, str(name))) for name, value in tensors)
+    copies = ((str(name), own_value(value, str(name))) for name, value in tensors)
     return {name: keep_value(store, value, type_of(value)) for name, value in copies}
 
 
@@ -58,12 +60,18 @@ def _outputs_by_shape(
     outputs = [
         t.id for t in ours.graph.outputs if Address(t.id) not in matches and t.id in ours.run
     ]
-    for shape in dict.fromkeys(map(ours.shape, outputs)):
-        ids = [id for id in outputs if ours.shape(id) == shape]
+    shapes = {id: _table_shape(ours, id) for id in outputs}
+    for shape in dict.fromkeys(shapes.values()):
+        ids = [id for id in outputs if shapes[id] == shape]
         names = [name for name, slot in left.items() if slot.type.shape == shape]
         if len(ids) == len(names) and len(left) <= len(outputs):
             for id, name in zip(ids, names, strict=True):
                 yield Address(id), Match(name, "position")
+
+
+def _table_shape(ours: Structure, id: str) -> object:
+    is_sequence = ours.run.type(id).kind == "sequence"
+    return getattr(as_table(ours.run[id]), "shape", None) if is_sequence else ours.shape(id)
 
 
 def _outputs_by_size(
@@ -92,11 +100,23 @@ def _by_value(
                 yield ours.graph.address(key), Match(name, "value", sure=False)
 
 
-def _own(value: Any, name: str) -> Value:
+def with_class_labels(graph: Graph, id: str, value: Value) -> Value:
+    """For a ZipMap's output, an array's columns under the labels that the ZipMap gives them."""
+    made_by = graph.producer(id) if graph.has_tensor(id) else None
+    if made_by is None or made_by.op != (ML, "ZipMap") or not isinstance(value, np.ndarray):
+        return value
+    labels = made_by.attribute("classlabels_int64s") or made_by.attribute("classlabels_strings")
+    if value.shape[1:] != (len(labels),):
+        return value
+    return [dict(zip(labels, row, strict=True)) for row in value.tolist()]
+
+
+def own_value(value: Any, name: str) -> Value:
+    """A copy of a caller's array, tensor, sequence or map."""
     if isinstance(value, dict):
         return dict(value)
     if isinstance(value, list | tuple) and value and all(map(_is_item, value)):
-        return [_own(item, name) for item in value]
+        return [own_value(item, name) for item in value]
     return None if value is None else own_copy(value, ValueType(), name)
 
 

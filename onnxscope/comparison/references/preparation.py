@@ -11,7 +11,12 @@ import numpy as np
 from onnxscope.comparison.matching.alignment import align, by_matches, pair_ends
 from onnxscope.comparison.matching.canonical_graph import Structure
 from onnxscope.comparison.matching.pairs import Alignment, Match
-from onnxscope.comparison.references.expected import align_expected, keep_expected
+from onnxscope.comparison.references.expected import (
+    align_expected,
+    keep_expected,
+    with_class_labels,
+)
+from onnxscope.comparison.references.functions import call_reference, function_name, is_function
 from onnxscope.comparison.references.optimization import as_optimized
 from onnxscope.comparison.references.pytorch import ModuleReference
 from onnxscope.comparison.references.pytorch_calls import is_module
@@ -23,7 +28,7 @@ from onnxscope.inputs import InputsLike, Value, holds_tensors, read_inputs, read
 from onnxscope.runtime import Options, Run, evaluate, recognize, snapshot_at
 from onnxscope.runtime.capture import capture
 
-Kind = Literal["model", "tensors", "evaluator", "rows", "pytorch"]
+Kind = Literal["model", "tensors", "evaluator", "rows", "pytorch", "function"]
 _SETTINGS = {"optimization": "optimization", "provider": "providers"}
 
 
@@ -59,8 +64,11 @@ def prepare(
     if kind == "pytorch":
         module = ModuleReference(ours, reference, reference_inputs, options.budget())
         alignment = module.align(by_user)
-    elif kind == "tensors":
-        expected = keep_expected(reference.items(), options.budget())
+    elif kind in ("tensors", "function"):
+        if kind == "function":
+            reference = call_reference(reference, graph, run.inputs, run.outputs, reference_inputs)
+        labeled = ((id, with_class_labels(graph, id, value)) for id, value in reference.items())
+        expected = keep_expected(labeled, options.budget())
         alignment = align_expected(ours, expected, by_user)
     elif kind == "rows":
         alignment = align_rows(ours)
@@ -94,7 +102,9 @@ def _align_runs(ours: Structure, reference: Run, by_user: Mapping[str, str]) -> 
 def _recognize(reference: Any, graph: Graph, options: Options) -> tuple[Kind, str, Any, Options]:
     """Its kind, its name, the thing itself, and the options to run it with."""
     if is_module(reference):
-        return "pytorch", f"PyTorch's {type(reference).__name__}", reference, options
+        return "pytorch", function_name(reference), reference, options
+    if is_function(reference):
+        return "function", function_name(reference), reference, options
     if isinstance(reference, str) and not Path(reference).is_file():
         setting, _, value = reference.partition("=")
         if reference == "evaluator":
@@ -117,7 +127,7 @@ def _recognize(reference: Any, graph: Graph, options: Options) -> tuple[Kind, st
         graph.weights.files_read |= other.graph.weights.files_read
         if other.run is not None:
             return "model", _name_of(other.run, graph, options), other.run, options
-        return "model", other.graph.name, other.runnable(), options
+        return "model", _told_apart(other.graph, graph), other.runnable(), options
     if isinstance(reference, np.ndarray) or hasattr(reference, "detach"):
         reference = [reference]
     if isinstance(reference, Sequence) and len(reference) <= len(graph.outputs):
@@ -126,8 +136,18 @@ def _recognize(reference: Any, graph: Graph, options: Options) -> tuple[Kind, st
         return "tensors", "the expected tensors", reference, options
     raise OnnxscopeError(
         "A reference is a model, a Run, a mapping or file of expected tensors, one array for each "
-        f"output, or a torch.nn.Module; not this {type(reference).__name__}."
+        f"output, a function, a scikit-learn estimator or a torch.nn.Module; "
+        f"not this {type(reference).__name__}."
     )
+
+
+def _told_apart(reference: Graph, model: Graph) -> str:
+    """Its name; or if the model has the same, as much of its path as differs from the model's."""
+    if reference.name != model.name or not (reference.path and model.path):
+        return reference.name
+    theirs, ours = (graph.path.absolute().parts for graph in (reference, model) if graph.path)
+    depths = (n for n in range(1, len(theirs) + 1) if theirs[-n:] != ours[-n:])
+    return Path(*theirs[-next(depths, 1) :]).as_posix()
 
 
 def _name_of(reference: Run, graph: Graph, options: Options) -> str:

@@ -1,4 +1,4 @@
-"""A reference that is a live PyTorch module: its submodules' outputs, matched to the scopes."""
+"""A reference that is a live PyTorch module: its submodules' values, matched to the scopes."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -8,7 +8,7 @@ from onnxscope.comparison.matching.canonical_graph import Structure
 from onnxscope.comparison.matching.pairs import Alignment, Match
 from onnxscope.comparison.matching.value_samples import distance, sketch
 from onnxscope.comparison.references.pytorch_calls import Call, arguments_for, record_calls
-from onnxscope.comparison.references.pytorch_scopes import SAME_VALUE, Scopes
+from onnxscope.comparison.references.pytorch_scopes import SAME_VALUE, Scopes, Step
 from onnxscope.comparison.references.pytorch_weights import weight_changes
 from onnxscope.display import count, join_words
 from onnxscope.errors import NotFoundError, did_you_mean
@@ -16,12 +16,16 @@ from onnxscope.findings import Finding
 from onnxscope.graph import Address
 from onnxscope.graph.analysis import downstream
 from onnxscope.phrases import phrase, public
+from onnxscope.runtime import Slot
 from onnxscope.runtime.store import Store
 from onnxscope.verification import Evidence, Tolerance, compare_outputs, measure, precision_of_run
 
 
 class ModuleReference:
-    """A value is named for its submodule: `fc`, `lstm[1][0]`, or `pool#2` on a second call."""
+    """A value is named for its submodule: `fc`, `lstm[1][0]`, or `pool#2` on a second call.
+
+    What `fc` takes is `fc:input`. After `align`, `steps` has what the export may have left out.
+    """
 
     def __init__(self, ours: Structure, module: Any, arguments: Any, budget: int) -> None:
         run = ours.run
@@ -29,6 +33,7 @@ class ModuleReference:
         self._ours, self._module, self._store = ours, module, Store(budget)
         self._arguments = arguments_for(module, feeds) if arguments is None else arguments
         *self._calls, self._result = record_calls(module, self._arguments, self._store)
+        self.steps: list[Step] = []
         self._scopes = Scopes(ours, self._calls)
         self.changes = list(weight_changes(run, module, self._calls, self._scopes.stacks))
 
@@ -43,9 +48,13 @@ class ModuleReference:
         matches = {
             id: replace(matched, sure=id in spoiled) for id, matched in self._scopes.matches()
         }
-        matches |= {
-            id: Match(f"output{place}", "position") for id, place in self._outputs(self._result)
-        }
+        for id, place in self._outputs(self._result):
+            if inner := matches.get(id):
+                ends = values[inner.name], values[f"output{place}"]
+                self._note(Step(id, inner.name, "the output", *ends))
+            matches[id] = Match(f"output{place}", "position")
+        inputs = self._pair_inputs(matches, values, spoiled)
+        results, values = list(values), values | inputs
         for id, name in by_user.items():
             if name not in values:
                 raise NotFoundError(f"The module gave no {name!r}.{did_you_mean(name, values)}")
@@ -56,11 +65,37 @@ class ModuleReference:
             if at.id in matches and not at.iterations
         }
         used = {matched.name for matched, _ in pairs.values()}
-        unused = tuple(name for name in values if name not in used)
+        unused = tuple(name for name in results if name not in used)
         # A module often returns more than was exported. That matters only if an output is left too.
         is_complete = all(Address(tensor.id) in pairs for tensor in ours.graph.outputs)
-        results = () if is_complete else (f"output{place}" for place in self._result.outputs)
-        return Alignment(pairs, unused, missing=tuple(name for name in results if name in unused))
+        left = () if is_complete else (f"output{place}" for place in self._result.outputs)
+        return Alignment(pairs, unused, missing=tuple(name for name in left if name in unused))
+
+    def _pair_inputs(
+        self, matches: dict[str, Match], values: Mapping[str, Slot], spoiled: set[str]
+    ) -> dict[str, Slot]:
+        """Add the submodules' inputs to `matches`, and return those that were added, by name."""
+        run, inputs = self._ours.run, dict[str, Slot]()
+        for entry in self._scopes.entries():
+            id, name = entry.tensor, f"{entry.call}:input"
+            if id in matches:
+                start = matches[id].name
+                before = inputs[start] if start in inputs else values[start]
+            elif run.graph.producer(id) is None:
+                start, before = "the input", run.slot(id)
+            else:
+                name += f"#{len(inputs)}" if name in inputs else ""
+                matches[id], inputs[name] = Match(name, "scope", sure=id in spoiled), entry.value
+                continue
+            self._note(Step(id, start, entry.call, before, entry.value, entry.readers))
+        return inputs
+
+    def _note(self, step: Step) -> None:
+        if (
+            step.before is not step.after
+            and not measure(step.before.read(), step.after.read()).match
+        ):
+            self.steps.append(step)
 
     def training_mode_finding(self, tolerance: Tolerance) -> Finding | None:
         """For a mismatch: whether eval mode would mend it."""

@@ -1,10 +1,11 @@
-"""Calls a live `torch.nn.Module`, records what its submodules return, and leaves it as it was."""
+"""Calls a live `torch.nn.Module`, records its submodules' calls, and leaves it as it was."""
 
 import inspect
 import sys
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,8 @@ _DEEPEST = 6
 class Call:
     """One call of a submodule. `stack` has the qualified names of those around it, then its own.
 
-    `outputs` are keyed by their place in what it returned, such as `[0]` or `.logits`.
+    `outputs` are keyed by their place in what it returned, such as `[0]` or `.logits`, and
+    `inputs` by their place among its arguments, as they were when it was called.
     `takes_previous` says that its first argument is what the call before it returned.
     """
 
@@ -29,6 +31,7 @@ class Call:
     kind: str
     outputs: Mapping[str, Slot]
     takes_previous: bool
+    inputs: Mapping[str, Slot] = field(default_factory=dict)
 
     @property
     def may_fold_into_previous(self) -> bool:
@@ -48,20 +51,34 @@ def record_calls(
     import torch
 
     calls: list[Call] = []
-    stack: list[tuple[str, bool]] = []
+    stack: list[tuple[str, bool, dict[str, Slot]]] = []
     previous: list[Any] = [None]
 
-    def kept(result: Any) -> dict[str, Slot]:
-        # A copy, since an in-place op may follow.
-        values = ((place, from_torch(tensor).copy()) for place, tensor in _tensors_in(result))
-        return {place: keep_value(store, value, type_of(value)) for place, value in values}
+    # Most inputs are another call's output, which is then kept only once.
+    known: dict[int, tuple[weakref.ref[Any], Slot]] = {}
+
+    def keep(tensor: Any) -> Slot:
+        value, (same, slot) = from_torch(tensor), known.get(id(tensor), (None, None))
+        # A write through `.data` leaves no trace in the tensor's version, so look at the values.
+        if not (slot and same and same() is tensor and np.array_equal(slot.read(), value)):
+            slot = keep_value(store, value.copy(), type_of(value))  # An in-place op may follow.
+            known[id(tensor)] = weakref.ref(tensor), slot
+        return slot
+
+    def kept(result: Any, depth: int = 0) -> dict[str, Slot]:
+        return {place: keep(tensor) for place, tensor in _tensors_in(result, depth=depth)}
 
     def entering(name: str) -> Callable[..., None]:
-        return lambda _, args: stack.append((name, bool(args) and args[0] is previous[0]))
+        def hook(_: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            # Only the tensors themselves: a cache that is passed along holds every layer's.
+            inputs = kept(args, _DEEPEST - 1) | kept(kwargs, _DEEPEST - 1)
+            stack.append((name, bool(args) and args[0] is previous[0], inputs))
+
+        return hook
 
     def leaving(part: Any, _: Any, result: Any) -> None:
-        names = tuple(name for name, _ in stack)
-        calls.append(Call(names, type(part).__name__, kept(result), stack.pop()[1]))
+        names = tuple(name for name, *_ in stack)
+        calls.append(Call(names, type(part).__name__, kept(result), *stack.pop()[1:]))
         previous[0] = result
 
     args, kwargs = _as_torch(arguments, module)
@@ -72,16 +89,32 @@ def record_calls(
         for name, part in module.named_modules() if inner else ():
             if name:
                 with suppress(RuntimeError):  # A scripted module takes no hooks.
-                    hooks.enter_context(part.register_forward_pre_hook(entering(name)))
+                    hooks.enter_context(
+                        part.register_forward_pre_hook(entering(name), with_kwargs=True)
+                    )
                     hooks.enter_context(part.register_forward_hook(leaving))
-        try:
-            result = module(*args, **kwargs)
-        except Exception as error:
-            raise OnnxscopeError(
-                f"Calling the {type(module).__name__} failed: {type(error).__name__}: {error}. "
-                "If it takes other arguments than the model's inputs, pass `reference_inputs`."
-            ) from error
+        result = _called(module, args, kwargs)
         return [*calls, Call((), type(module).__name__, kept(result), False)]
+
+
+def module_outputs(module: Any, arguments: Any) -> dict[str, Value]:
+    """The tensors that a plain call returns, by their key or place, at nearly a plain call's cost."""
+    import torch
+
+    args, kwargs = _as_torch(arguments, module)
+    with _left_as_found(module) if module.training else _without_fast_path(), torch.no_grad():
+        result = _called(module, args, kwargs)
+    return {place.removeprefix("."): from_torch(tensor) for place, tensor in _tensors_in(result)}
+
+
+def _called(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    try:
+        return module(*args, **kwargs)
+    except Exception as error:
+        raise OnnxscopeError(
+            f"Calling the {type(module).__name__} failed: {type(error).__name__}: {error}. "
+            "If it takes other arguments than the model's inputs, pass `reference_inputs`."
+        ) from error
 
 
 def arguments_for(module: Any, feeds: Mapping[str, Value]) -> Mapping[str, Value] | Sequence[Value]:
@@ -132,14 +165,10 @@ def _left_as_found(module: Any) -> Iterator[None]:
         for name, buffer in part.named_buffers(recurse=False)
     ]
     gpus = {p.device.index for p in module.parameters() if p.device.type == "cuda"}
-    # The fast path zeroes padded positions and skips submodules; no export takes it.
-    fast_path = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
     try:
-        with torch.random.fork_rng(devices=sorted(gpus)):
+        with torch.random.fork_rng(devices=sorted(gpus)), _without_fast_path():
             yield
     finally:
-        torch.backends.mha.set_fastpath_enabled(fast_path)
         for part, training in modes:
             part.training = training
         for part, name, buffer, before in buffers:
@@ -147,6 +176,19 @@ def _left_as_found(module: Any) -> Iterator[None]:
                 setattr(part, name, buffer)
             if not torch.equal(buffer, before):
                 buffer.data = before if buffer.shape != before.shape else buffer.data.copy_(before)
+
+
+@contextmanager
+def _without_fast_path() -> Iterator[None]:
+    """The fast path zeroes padded positions and skips submodules; no export takes it."""
+    import torch
+
+    was_enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_enabled)
 
 
 def _tensors_in(result: Any, place: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:

@@ -1,7 +1,9 @@
 """Matches the calls of a PyTorch module's submodules to the scopes of its export."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from onnxscope.comparison.matching.canonical_graph import Structure
 from onnxscope.comparison.matching.pairs import Match
@@ -14,6 +16,31 @@ from onnxscope.runtime import Slot
 Scope = tuple[str, ...]
 SAME_VALUE = 1e-4
 _REPEAT = re.compile(r"_\d+$")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """The tensor that carries a call's input into its scope, and the nodes there that read it."""
+
+    tensor: str
+    call: str
+    value: Slot
+    readers: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One tensor of the export that stands for two values of the module, at `start` and at `end`.
+
+    The `readers` take it for the later value. There are none if that is the module's result.
+    """
+
+    tensor: str
+    start: str
+    end: str
+    before: Slot
+    after: Slot
+    readers: frozenset[str] = frozenset()
 
 
 class Scopes:
@@ -53,6 +80,39 @@ class Scopes:
                 if id not in taken:
                     taken.add(id)
                     yield id, Match(name, "scope", sure=False)
+
+    def entries(self) -> Iterator[Entry]:
+        """Each input of a call that only one tensor can be, by its shape. Inner calls come first."""
+        ours, calls = self._ours, Counter(call.stack for call in self._calls)
+        readers: dict[Scope, dict[str, set[str]]] = {}
+        for node, stack in self.stacks.items():
+            for read in (t for t in node.reads if t in ours.first and t not in ours.constant):
+                maker = ours.graph.producer(read)
+                made_in = self.stacks.get(maker, ()) if maker else ()
+                for scope in (stack[:depth] for depth in range(1, len(stack) + 1)):
+                    if made_in[: len(scope)] != scope:
+                        readers.setdefault(scope, {}).setdefault(read, set()).add(node.id)
+        for at, call in enumerate(self._calls):
+            if calls[call.stack] > 1 or (at and self._is_folded_with_next(at - 1)):
+                continue
+            entering = readers.get(call.stack, {})
+            slots = {id(slot): slot for slot in call.inputs.values()}.values()
+            kinds = [(slot.type.shape, is_float(slot.type.dtype)) for slot in slots]
+            for slot, kind in zip(slots, kinds, strict=True):
+                fitting = [t for t in entering if (ours.shape(t), is_float(ours.dtype(t))) == kind]
+                if len(fitting) == kinds.count(kind) == 1 and not self._is_refuted(
+                    call, fitting[0], slot
+                ):
+                    yield Entry(fitting[0], self.names[at], slot, frozenset(entering[fitting[0]]))
+
+    def _is_refuted(self, call: Call, tensor: str, value: Slot) -> bool:
+        """If the call's result is right from a tensor unlike its input, the export moved a step."""
+        if distance(sketch(self._ours.run[tensor]), sketch(value.read())) < SAME_VALUE:
+            return False
+        samples = [(sketch(slot.read()), slot.type.shape) for slot in call.outputs.values()]
+        return all(
+            s is not None and self._sketches.near(s, shape, SAME_VALUE) for s, shape in samples
+        )
 
     def _is_folded_with_next(self, at: int) -> bool:
         """Whether the export merged this module and the BatchNorm after it into one node."""

@@ -17,6 +17,7 @@ from .ops import LAYOUT_OPS as LAYOUT_OPS
 from .ops import MATMUL_OPS as MATMUL_OPS
 from .ops import MAYBE_RANDOM_OPS as MAYBE_RANDOM_OPS
 from .ops import MICROSOFT as MICROSOFT
+from .ops import ML as ML
 from .ops import MOVE_OPS as MOVE_OPS
 from .ops import NORMALIZATION_OPS as NORMALIZATION_OPS
 from .ops import OPERAND_ROLES as OPERAND_ROLES
@@ -46,6 +47,9 @@ from .traversal import needed_nodes as needed_nodes
 from .traversal import postorder as postorder
 from .traversal import reachable as reachable
 from .traversal import upstream as upstream
+from .trees import TREE_OPS as TREE_OPS
+from .trees import Forest as Forest
+from .trees import Split as Split
 from .usage import tensors_that_matter as tensors_that_matter
 from .usage import unused_inputs as unused_inputs
 from .weight_flow import MOST_SETTING_ELEMENTS as MOST_SETTING_ELEMENTS

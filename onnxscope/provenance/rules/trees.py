@@ -2,8 +2,7 @@
 
 import math
 
-from onnxscope.graph.analysis import op_set
-from onnxscope.graph.analysis.trees import TREE_OPS, Forest, Split
+from onnxscope.graph.analysis import TREE_OPS, Forest, Split, op_set
 from onnxscope.provenance.steps import Element, Index, Step, element_rules
 
 

@@ -1,0 +1,11 @@
+"""The rows of the table of alternatives, by family of ops. Importing a module registers its rows."""
+
+from onnxscope.comparison.alternatives.rows import (
+    activations,
+    arithmetic,
+    sampling,
+    trees,
+    windows,
+)
+
+__all__ = ["activations", "arithmetic", "sampling", "trees", "windows"]
