@@ -8,17 +8,22 @@ from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers import (
     feed_failures,
     feeds,
+    known_faults,
     non_finite,
     randomness,
     suspicious,
+    traced_inputs,
+    unchecked_indices,
+    unread_elements,
     whole_model_run,
 )
 from onnxscope.diagnosis.failures import explain_failures
+from onnxscope.diagnosis.load_remedies.search import explain_refusal
 from onnxscope.diagnosis.report import Report
 from onnxscope.diagnosis.without_inputs import explore
 from onnxscope.display import join_words
 from onnxscope.errors import OnnxscopeError
-from onnxscope.findings import Finding, errors_first
+from onnxscope.findings import Finding, errors_first, has_error
 from onnxscope.graph.analysis import unused_inputs
 from onnxscope.incomplete import collect_incomplete
 from onnxscope.inputs import InputsLike
@@ -30,6 +35,7 @@ from onnxscope.transforms import lacks_weights
 # asked only if nothing failed, since a failure leaves misleading values behind.
 _EXPLAINERS = (
     ("NaN and Inf", non_finite.explain, True),
+    ("unread elements", unread_elements.explain, True),
     ("suspicious values", suspicious.explain, False),
 )
 
@@ -77,6 +83,13 @@ def _findings(context: Context) -> list[Finding]:
     if captured.interrupted:
         return explain_failures(context, captured.failures[-1:])
     bad_feeds = context.guarded("the inputs", lambda: feeds.explain(context))
+    bad_feeds = (
+        context.guarded("the inputs", lambda: traced_inputs.explain(context, bad_feeds))
+        or bad_feeds
+    )
+    # A refused model runs for nobody, so what its parts did when cut out is beside the point.
+    if refusal := context.guarded("the refusal", lambda: [explain_refusal(context)]):
+        return [*refusal, *bad_feeds]
     broken = structural_findings(context.graph)
     failures = [
         failure
@@ -87,10 +100,13 @@ def _findings(context: Context) -> list[Finding]:
     ]
     if bad_feeds:
         in_a_run = [failure for failure in captured.failures if failure.stage == "run"]
+        in_a_run = [f for f in in_a_run if not traced_inputs.accounts_for(bad_feeds, f)]
         bad_feeds = feed_failures.with_failures(context, bad_feeds, in_a_run)
     findings = [*broken, *bad_feeds, *explain_failures(context, failures)]
     random = context.guarded("random ops", lambda: randomness.explain(context))
-    has_failed = bool(findings)
+    if not captured.failures:
+        findings += context.guarded("the indices", partial(unchecked_indices.explain, context))
+    has_failed = has_error(findings)
     if not has_failed and not captured.overridden:  # A plain run knows nothing of the overrides.
         explain = partial(whole_model_run.explain, context, is_random=bool(random))
         findings += context.guarded("the untouched run", explain)
@@ -98,4 +114,7 @@ def _findings(context: Context) -> list[Finding]:
         if not (has_failed and needs_clean_run):
             findings += context.guarded(topic, partial(explainer, context))
     unused = () if broken else unused_inputs(context.graph, context.mattering)
-    return [*findings, *random, *unused]
+    findings += [*random, *unused]
+    if not context.graph.faults:
+        findings += context.guarded("the model", partial(known_faults.explain, context, findings))
+    return findings

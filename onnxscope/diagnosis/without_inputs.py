@@ -33,14 +33,15 @@ def explore(graph: Graph, examine: Callable[[Feeds], Report]) -> Report:
             findings.setdefault(_identity(finding), finding)
         shown = report if shown is None or has_error else shown
         if has_error:
+            # The error tells of the frozen dim, which a run at the size that works warned of.
+            for finding in frozen:
+                findings.pop(_identity(finding), None)
             frozen = []
             break
     assert shown is not None
     note = f"No inputs were given, so they were generated{_sizes_text(analysis, tried)}."
-    findings |= {_identity(finding): finding for finding in incomplete}
-    return Report(
-        errors_first([*findings.values(), *frozen]), shown.run, True, (note, *shown.notes)
-    )
+    findings |= {_identity(finding): finding for finding in (*frozen, *incomplete)}
+    return Report(errors_first(findings.values()), shown.run, True, (note, *shown.notes))
 
 
 def _identity(finding: Finding) -> object:

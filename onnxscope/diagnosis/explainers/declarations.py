@@ -7,7 +7,7 @@ from onnxscope.diagnosis.context import Context
 from onnxscope.display import count, join_words
 from onnxscope.findings import Edit, Finding, Fix, Severity, Source
 from onnxscope.graph import Dim, Tensor, ValueType
-from onnxscope.verification import RUNS, Check
+from onnxscope.verification import OPTIMIZED, Check, compare_outputs
 
 _MOST_TRIED_ALONE = 6
 
@@ -76,9 +76,14 @@ def harmful(
     )
     first = next(alone, suspects[0])
     ordered = [first, *(c for c in suspects if c is not first)]
-    outcome = RUNS if check is None else "the outputs are right"
+    proof = "it gives the outputs of the run that trusted no declaration"
+    captured = context.run.outputs
+    is_right = check is not None or context.as_user.attempt(
+        evidence.edits, lambda outputs: compare_outputs(outputs, captured, precision=OPTIMIZED)
+    )
     cause = f"onnxruntime trusts the declaration, and {harm}. With every tensor exposed it runs"
-    return _finding(ordered, "error", cause, evidence.fix(_fix(ordered).text, outcome))
+    fix = evidence.fix(_fix(ordered).text, proof=proof if is_right else None)
+    return _finding(ordered, "error", cause, fix)
 
 
 def _contradiction(
