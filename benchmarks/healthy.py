@@ -27,6 +27,12 @@ def built(name: str, optimum_python: str) -> tuple[Path, dict[str, Path]]:
     return folder / RECIPES[name].filename, {path.stem.split(".")[-1]: path for path in steps}
 
 
+def _alarms(report: dict) -> list[dict]:
+    """`shapes` lists each dynamic dim as its answer, not as a warning. A gap in it still counts."""
+    answers = {c["message"] for c in report.get("causes", ()) if c["origin"] != "no_rule"}
+    return [finding for finding in report.get("findings", ()) if finding["message"] not in answers]
+
+
 def count_alarms(name: str, optimum_python: str) -> int:
     model, steps = built(name, optimum_python)
     commands = {
@@ -41,7 +47,7 @@ def count_alarms(name: str, optimum_python: str) -> int:
         output, status, peak_mb = run_measured(
             [sys.executable, "-m", "onnxscope", *words, "--json"]
         )
-        findings = json.loads(output).get("findings", []) if output else []
+        findings = _alarms(json.loads(output or "{}"))
         alarms += len(findings) or bool(status)
         figures = f"{time.perf_counter() - start:6.1f} s{peak_mb:7,.0f} MB"
         print(f"{name:17}{label:20}{figures}  exit {status}, {len(findings)} findings", flush=True)

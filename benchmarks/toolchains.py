@@ -182,7 +182,7 @@ RECIPES = {
     "bert_optimized": Recipe(_optimized_bert, _sentences),
     "bert_float16": Recipe(_float16_bert, _sentences),
     "bert_4bit_qdq": Recipe(_four_bit_bert, _sentences),
-    "resnet18_qdq": _linked("resnet18_qdq"),
+    "resnet18_qdq": _linked("resnet18_int8"),
     "kokoro": _linked("kokoro"),
     "sklearn_table": Recipe(_table_pipeline, lambda _: {"inputs": _table()[0]}),
     "sklearn_text": Recipe(_text_pipeline, lambda _: {"inputs": {"text": _SENTENCES.astype(str)}}),

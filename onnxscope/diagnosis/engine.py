@@ -1,11 +1,14 @@
 """Runs a model, and asks each explainer in turn."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Unpack
 
 from onnxscope.checks.model import structural_findings
+from onnxscope.diagnosis.branches import idle_branches_note, nodes_reached
 from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers import (
+    decoder_steps,
     feed_failures,
     feeds,
     known_faults,
@@ -25,10 +28,9 @@ from onnxscope.display import join_words
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Finding, errors_first, has_error
 from onnxscope.graph.analysis import unused_inputs
-from onnxscope.incomplete import collect_incomplete
+from onnxscope.incomplete import collect_incomplete, guarded
 from onnxscope.inputs import InputsLike
 from onnxscope.runtime import ModelLike, Options, Run, RunOptions, resolve, run
-from onnxscope.runtime.capture import capture
 from onnxscope.transforms import lacks_weights
 
 # To add an explainer of a run's values, add its topic and its function here. With True, it is
@@ -62,12 +64,12 @@ def diagnose(
             "Its `findings` and `run.failure` have what the saving machine saw."
         )
     if held is not None:
-        return examine(held)
+        return _with_idle_branches(examine(held))
     options = given.options(options)
     chosen = Options.of(**options)
     if inputs is not None:
-        return examine(run(graph, inputs, **options))
-    return explore(graph, lambda feeds: examine(capture(graph, feeds, chosen)))
+        return _with_idle_branches(examine(run(graph, inputs, **options)))
+    return explore(graph, chosen, examine)
 
 
 def examine(captured: Run) -> Report:
@@ -76,6 +78,11 @@ def examine(captured: Run) -> Report:
     with collect_incomplete() as incomplete:
         findings = _findings(context)
     return Report(errors_first([*findings, *incomplete]), captured, notes=tuple(context.notes))
+
+
+def _with_idle_branches(report: Report) -> Report:
+    note = idle_branches_note(report.graph, nodes_reached(report.run))
+    return replace(report, notes=(*report.notes, *note))
 
 
 def _findings(context: Context) -> list[Finding]:
@@ -103,6 +110,9 @@ def _findings(context: Context) -> list[Finding]:
         in_a_run = [f for f in in_a_run if not traced_inputs.accounts_for(bad_feeds, f)]
         bad_feeds = feed_failures.with_failures(context, bad_feeds, in_a_run)
     findings = [*broken, *bad_feeds, *explain_failures(context, failures)]
+    if not broken:
+        with guarded("the decoder's step"):
+            findings = decoder_steps.reconsider(context, findings)
     random = context.guarded("random ops", lambda: randomness.explain(context))
     if not captured.failures:
         findings += context.guarded("the indices", partial(unchecked_indices.explain, context))

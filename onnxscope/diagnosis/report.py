@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from onnxscope.diagnosis.branches import nodes_that_ran
 from onnxscope.display import Block, Displayable, Heading, Paragraph, Span, count
 from onnxscope.findings import SCHEMA, Finding, has_error
 from onnxscope.graph import Graph
@@ -17,13 +18,14 @@ class Report(Displayable):
     """The `findings`, errors first, and the `run` behind them.
 
     `generated` says that the inputs were made up; they are `run.inputs`. `notes` are remarks that
-    are no fault.
+    are no fault. `nodes_ran` counts the nodes at every depth that ran, if `run` was one of several.
     """
 
     findings: tuple[Finding, ...]
     run: Run
     generated: bool = False
     notes: tuple[str, ...] = ()
+    nodes_ran: int | None = None
 
     def __repr__(self) -> str:
         return f"<Report on {self.graph.name!r}: {self._tally()}>"
@@ -43,18 +45,18 @@ class Report(Displayable):
             blocks.append(
                 Heading(f"and {count(len(hidden), 'more finding')}, in `.findings` or with --json")
             )
-        nodes = self.graph.nodes
-        ran = sum(self.run.status(node) == "ran" for node in nodes)
+        ran, total = self._node_counts()
         extent = (
             f"all {count(ran, 'node')} ran"
-            if ran == len(nodes)
-            else f"{ran:,} of {count(len(nodes), 'node')} ran"
+            if ran == total
+            else f"{ran:,} of {count(total, 'node')} ran"
         )
         tally = Span(self._tally(), "plain" if self.findings else "good")
         summary = Heading([Span(self.graph.name, "name"), ": ", tally, f"; {extent}"])
         return [*blocks, summary, *(Paragraph(Span(note, "muted")) for note in self.notes)]
 
     def to_dict(self) -> dict[str, Any]:
+        ran, total = self._node_counts()
         return {
             "schema": SCHEMA,
             "model": self.graph.name,
@@ -62,12 +64,19 @@ class Report(Displayable):
             "generated_inputs": self.generated,
             "inputs": {name: slot.type.to_dict() for name, slot in self.run.given.items()},
             "notes": list(self.notes),
+            "nodes": total,
+            "nodes_ran": ran,
         }
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any], run: Run) -> "Report":
         findings = tuple(map(Finding.from_dict, data["findings"]))
-        return cls(findings, run, data["generated_inputs"], tuple(data["notes"]))
+        notes = tuple(data["notes"])
+        return cls(findings, run, data["generated_inputs"], notes, data.get("nodes_ran"))
+
+    def _node_counts(self) -> tuple[int, int]:
+        ran = len(nodes_that_ran(self.run)) if self.nodes_ran is None else self.nodes_ran
+        return ran, sum(1 for _ in self.graph.walk())
 
     def _tally(self) -> str:
         errors = sum(finding.severity == "error" for finding in self.findings)

@@ -10,10 +10,10 @@ from .limits import sizes_near as sizes_near
 from .paths import steps_back as steps_back
 from .result import Shapes as Shapes
 from .result import infer_shapes as infer_shapes
-from .sample_inputs import Sizes as Sizes
 from .sample_inputs import generate_inputs as generate_inputs
 from .sample_inputs import sample_inputs_for as sample_inputs_for
-from .sample_inputs import sizes_to_try as sizes_to_try
+from .sample_sizes import Sizes as Sizes
+from .sample_sizes import sizes_to_try as sizes_to_try
 from .size_findings import clash_findings as clash_findings
 from .size_findings import constraint_origins as constraint_origins
 from .size_findings import declaration_findings as declaration_findings

@@ -1,7 +1,7 @@
 """Plausible inputs for a model that was given none."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,43 +9,20 @@ import numpy as np
 from onnxscope.display import size_text
 from onnxscope.errors import InputError
 from onnxscope.graph import Graph, Tensor, ValueType, element_type, numpy_dtype
-from onnxscope.graph.analysis import lookups_by, role_of
+from onnxscope.graph.analysis import Decoder, decoder_of, lookups_by, role_of
 from onnxscope.inputs import Value, own_copy
-from onnxscope.shapes import Analysis
+from onnxscope.shapes.analysis import Analysis
+from onnxscope.shapes.sample_sizes import Sizes, sizes_to_try
 
 MOST_BYTES = 1_000_000_000
-_FIRST_SIZE = 16
-_BATCHES = (2, 3, 1)
 _LARGEST_FREE_ID = 1000
-
-Sizes = Mapping[str, int]
-
-
-def sizes_to_try(analysis: Analysis) -> Iterator[Sizes]:
-    """Up to three settings of the dynamic dims, each within the limits, and unlike each other."""
-    names = list(analysis.limits)
-    batches = {
-        name
-        for name in names
-        if analysis.symbols[name].axis == 0 and _leads_everywhere(analysis, name)
-    }
-    first: Sizes = {}
-    seen = []
-    for turn, batch in enumerate(_BATCHES):
-        lengths = {
-            name: (_FIRST_SIZE, 2 * first.get(name, 0) - 3, first.get(name, 0) // 2 + 1)[turn]
-            for name in names
-        }
-        wanted = {name: batch if name in batches else max(lengths[name], 2) for name in names}
-        sizes = analysis.nearest_sizes(wanted) or wanted
-        first = first or sizes
-        if sizes not in seen:
-            seen.append(sizes)
-            yield sizes
 
 
 def generate_inputs(analysis: Analysis, sizes: Sizes, seed: int = 0) -> dict[str, Value]:
-    """Ids within their tables, masks of ones, lengths that fit, and small positive floats."""
+    """Ids within their tables, masks of ones, lengths that fit, and small positive floats.
+
+    A decoder's positions, lengths and cache flag agree with the length of its caches.
+    """
     graph, rng = analysis.graph, np.random.default_rng(seed)
     shapes = {tensor: _shape(analysis, tensor, sizes) for tensor in graph.inputs}
     needed = 8 * sum(map(math.prod, shapes.values()))
@@ -54,14 +31,28 @@ def generate_inputs(analysis: Analysis, sizes: Sizes, seed: int = 0) -> dict[str
             f"Generating inputs for this model would take {size_text(needed)}, and the limit is "
             f"{size_text(MOST_BYTES)}. Give it inputs."
         )
-    return {
-        tensor.name: own_copy(
-            _value(tensor, tensor.declared, shape, _length(analysis, tensor, sizes), rng),
-            tensor.declared,
-            tensor.name,
-        )
+    values = {
+        tensor.id: _value(tensor, tensor.declared, shape, _length(analysis, tensor, sizes), rng)
         for tensor, shape in shapes.items()
     }
+    if decoder := decoder_of(graph):
+        values |= _step_values(graph, decoder, values)
+    return {t.name: own_copy(values[t.id], t.declared, t.name) for t in graph.inputs}
+
+
+def _step_values(graph: Graph, decoder: Decoder, values: Mapping[str, Any]) -> dict[str, Value]:
+    """The inputs that tell a decoder how far it has come."""
+    past, new = decoder.lengths({id: np.shape(value) for id, value in values.items()})
+    meant: dict[str | None, Any] = {
+        decoder.cache_flag: past > 0,
+        decoder.last_positions: past + new - 1,
+        decoder.total_length: past + new,
+    }
+    if decoder.positions:
+        rows = min((lookup.rows for lookup in lookups_by(graph, decoder.positions)), default=0)
+        positions = past + np.arange(values[decoder.positions].shape[-1])
+        meant[decoder.positions] = np.minimum(positions, rows - 1) if rows else positions
+    return {id: np.full_like(values[id], value) for id, value in meant.items() if id}
 
 
 def sample_inputs_for(graph: Graph) -> dict[str, Value]:
@@ -81,11 +72,6 @@ def _length(analysis: Analysis, tensor: Tensor, sizes: Sizes) -> int:
         ),
         default=1,
     )
-
-
-def _leads_everywhere(analysis: Analysis, name: str) -> bool:
-    shapes = (analysis.facts[tensor.id].shape or () for tensor in analysis.graph.inputs)
-    return all(str(dim) != name for shape in shapes for dim in shape[1:])
 
 
 def _shape(analysis: Analysis, tensor: Tensor, sizes: Sizes) -> tuple[int, ...]:

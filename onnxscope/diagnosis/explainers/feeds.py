@@ -13,6 +13,7 @@ from onnxscope.diagnosis.explainers.feed_layouts import (
     exchanges_height_and_width,
     readings,
 )
+from onnxscope.diagnosis.explainers.shared_dims import are_always_read, sizes_meet
 from onnxscope.display import join_words, shape_text
 from onnxscope.errors import near_matches
 from onnxscope.findings import Edit, Finding, Fix, Source
@@ -60,7 +61,8 @@ def explain(context: Context) -> list[Finding]:
     problems = check_feeds(graph, renamed)
     slips += [_slip(graph, renamed, problem) for problem in problems]
     misshapen = {problem.name for problem in problems if problem.kind in ("rank", "size")}
-    slips += _shared_dims(graph, {n: v for n, v in renamed.items() if n not in misshapen})
+    shared = _shared_dims(graph, {n: v for n, v in renamed.items() if n not in misshapen})
+    slips += [slip for slip in shared if sizes_meet(context, slip.sources)]
     slips, evidence = _tried(context, slips)
     habits: dict[object, list[Slip]] = {}
     for slip in slips:
@@ -136,7 +138,8 @@ def _merged(slips: list[Slip]) -> Slip:
 def _attempt(context: Context, slips: Sequence[Slip]) -> Evidence | None:
     edits = [edit for slip in slips for edit in slip.fix.edits]
     graph, feeds = apply_edits(context.graph, context.feeds, edits)
-    return None if any(_shared_dims(graph, feeds)) else context.as_user.attempt(edits)
+    disagree = any(are_always_read(graph, slip.sources) for slip in _shared_dims(graph, feeds))
+    return None if disagree else context.as_user.attempt(edits)
 
 
 def _renames(graph: Graph, feeds: Feeds) -> dict[str, str]:

@@ -1,3 +1,7 @@
+from .decoders import GROUP_QUERY_ATTENTION as GROUP_QUERY_ATTENTION
+from .decoders import Decoder as Decoder
+from .decoders import counted_only as counted_only
+from .decoders import decoder_of as decoder_of
 from .dependence import Dependence as Dependence
 from .dependence import constant_ids as constant_ids
 from .dependence import dependence_of as dependence_of

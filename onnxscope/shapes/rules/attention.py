@@ -4,8 +4,11 @@ from typing import Any
 
 from onnxscope.graph.analysis import MICROSOFT
 from onnxscope.shapes.algebra import Dim, floordiv, maximum
+from onnxscope.shapes.constraints import Side
 from onnxscope.shapes.facts import Facts
 from onnxscope.shapes.step import Step, UndecidedError, rule
+
+HEAD_COUNT, HEAD_SIZE = "number of heads", "head size"
 
 
 def _by_head(step: Step, position: int, heads: Any) -> tuple[Dim, ...]:
@@ -16,6 +19,26 @@ def _by_head(step: Step, position: int, heads: Any) -> tuple[Dim, ...]:
 
 def _past_length(step: Step, position: int, axis: int = 2) -> Dim:
     return step.shape(position)[axis] if step.has(position) else 0
+
+
+def _require_caches(step: Step, positions: tuple[int, int], heads: Any, size: Dim) -> None:
+    """Past keys and values are batch, heads, length and head size, and equally long."""
+    keys, values = positions
+    if not (step.has(keys) and step.has(values)):
+        return
+    if step.inputs[keys].shape is None or step.inputs[values].shape is None:
+        return
+    for position in positions:
+        step.ranked(position, 4, 4)
+        step.require("equal", step.side(position, 0), step.side(0, 0), "batch size")
+        step.require("equal", step.side(position, 1), Side(heads), HEAD_COUNT)
+    step.require("equal", step.side(keys, 3), Side(size), HEAD_SIZE)
+    step.require("equal", step.side(values, 2), step.side(keys, 2), "cached length")
+
+
+def _rank(step: Step, position: int) -> int | None:
+    shape = step.inputs[position].shape if step.has(position) else None
+    return None if shape is None else len(shape)
 
 
 @rule("Attention")
@@ -59,6 +82,13 @@ def _multi_head_attention(step: Step) -> list[Facts]:
         new, value_size = step.shape(1)[1] if step.has(1) else length, key_size
     shares_buffer = step.has(8)
     total = _past_length(step, 6) + (0 if shares_buffer else new)
+    _require_caches(step, (6, 7), heads, key_size)
+    if not shares_buffer:
+        # A mask of rank 1 holds lengths. Any other, and a bias, covers the cached and the new keys.
+        if _rank(step, 4) in (2, 3):
+            step.require("equal", step.side(4, -1), Side(total), "total length")
+        if _rank(step, 5) == 4:
+            step.require("equal", step.side(5, -1), Side(total), "total length")
     scores: Any = (batch, heads, length, None if shares_buffer else total)
     return [
         Facts(step.dtype, (batch, length, heads * value_size)),
@@ -77,6 +107,10 @@ def _group_query_attention(step: Step) -> list[Facts]:
         raise UndecidedError("its cache is packed")
     # The cache is either a buffer that already has room, or grows to the total length.
     total = step.scalar(6)
+    _require_caches(step, (3, 4), key_heads, size)
+    if _rank(step, 7) == 2:  # Each position has a row in the rotary tables.
+        length_operand = Side(total, step.node.inputs[6], element=0)
+        step.require("at_most", length_operand, step.side(7, 0), "total length")
     if total is None:
         is_fed = step.inference.dependence.on_values(step.node.inputs[6])
         has_cache = any(step.node.outputs[1:2])

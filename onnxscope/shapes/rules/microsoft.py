@@ -183,3 +183,9 @@ def _unfold(step: Step) -> Facts:
 @rule("CDist", domain=MICROSOFT)
 def _distances(step: Step) -> Facts:
     return Facts(step.dtype, (step.ranked(0, 2, 2)[0], step.ranked(1, 2, 2)[0]))
+
+
+@rule("Tokenizer", domain=MICROSOFT)
+def _tokenize(step: Step) -> Facts:
+    shape = step.ranked(0, 1, 2)
+    return Facts("string", (*shape, step.from_data(len(shape))))
