@@ -3,6 +3,7 @@ from .binding import Settings as Settings
 from .constraints import Constraint as Constraint
 from .constraints import Side as Side
 from .declarations import contradictions as contradictions
+from .declarations import has_own_shape as has_own_shape
 from .facts import MOST_VALUES as MOST_VALUES
 from .folding import constant_tensors as constant_tensors
 from .folding import prepared_graph as prepared_graph

@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from onnxscope.graph import Graph, ValueType
+from onnxscope.graph import Graph, Tensor, ValueType
 from onnxscope.graph.analysis import downstream
 from onnxscope.shapes.algebra import Dim, bare, evaluate, parse, symbols_of
 from onnxscope.shapes.analysis import Analysis
+from onnxscope.shapes.sample_sizes import Sizes, plausible_sizes
 
 # Sizes that differ from each other, so that two dims do not agree by chance.
 _SAMPLES = ((2, 3), (37, 12), (301, 47))
@@ -40,6 +41,15 @@ def contradictions(analysis: Analysis) -> list[Contradiction]:
     return [contradiction for contradiction in found if contradiction]
 
 
+def has_own_shape(tensor: Tensor) -> bool:
+    """Whether it is a Constant node's value, whose shape is read from the node, however declared.
+
+    onnxruntime-genai's builder declares all of its constants as scalars.
+    """
+    is_result = tensor in tensor.graph.root.outputs
+    return tensor.producer is not None and tensor.producer.is_constant and not is_result
+
+
 def downstream_of_clashes(analysis: Analysis) -> Collection[str]:
     """The tensors that come after a node that is sure to fail. Their shapes mean little."""
     failing = [analysis.graph.node(clash.node) for clash in analysis.clashes]
@@ -60,7 +70,7 @@ class _Comparer:
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
         self._verdicts: dict[tuple[object, Dim], bool] = {}
-        self._samples: list[dict[str, int]] | None = None
+        self._samples: list[Sizes] | None = None
 
     def compare(self, id: str, declared: ValueType) -> Contradiction | None:
         facts = self._analysis.facts.get(id)
@@ -71,11 +81,16 @@ class _Comparer:
             return None if is_wrapped else Contradiction(id, "kind", declared, facts.to_type())
         if declared.dtype and facts.dtype and declared.dtype != facts.dtype:
             return Contradiction(id, "dtype", declared, facts.to_type())
-        if declared.shape is None or facts.shape is None:
+        tensor = self._analysis.graph.tensor(id)
+        if declared.shape is None or facts.shape is None or has_own_shape(tensor):
             return None
         if len(declared.shape) != len(facts.shape):
             return Contradiction(id, "rank", declared, facts.to_type())
-        for axis, (said, dim) in enumerate(zip(declared.shape, facts.shape, strict=True)):
+        # Optimum declares a branch's outputs as the If's own, with dims that cover both branches.
+        owner, said_dims = tensor.graph.owner, declared.shape
+        if owner and owner.standard_op == "If" and tensor in tensor.graph.outputs:
+            said_dims = tuple(said if isinstance(said, int) else None for said in said_dims)
+        for axis, (said, dim) in enumerate(zip(said_dims, facts.shape, strict=True)):
             if said is not None and said != dim:
                 if (said, dim) not in self._verdicts:
                     self._verdicts[said, dim] = self._can_differ(said, bare(dim))
@@ -92,11 +107,12 @@ class _Comparer:
         pairs = [(evaluate(meant, sizes), evaluate(dim, sizes)) for sizes in self._sizes()]
         return any(None not in pair and pair[0] != pair[1] for pair in pairs)
 
-    def _sizes(self) -> list[dict[str, int]]:
+    def _sizes(self) -> list[Sizes]:
         if self._samples is None:
             names = list(self._analysis.limits)
             wanted = (
                 {n: first + at * gap for at, n in enumerate(names)} for first, gap in _SAMPLES
             )
-            self._samples = [sizes for sizes in map(self._analysis.nearest_sizes, wanted) if sizes]
+            found = (plausible_sizes(self._analysis, sizes) for sizes in wanted)
+            self._samples = [sizes for sizes in found if sizes]
         return self._samples

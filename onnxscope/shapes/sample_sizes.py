@@ -47,42 +47,41 @@ def _sizes_near(
         earlier = first.get(name) or _FIRST_SIZE
         length = (_FIRST_SIZE, 2 * earlier - 3, earlier // 2 + 1)[turn]
         wanted[name] = batch if _is_batch(analysis, name) else max(length, 2)
-    if decoder and (sizes := _decoding_step(analysis, decoder, wanted, is_first=turn == 0)):
-        return sizes
-    return analysis.nearest_sizes(wanted) or wanted
+    if decoder:
+        is_prompt = turn == 0 and decoder.takes_first_step
+        pasts = {str(_dim(analysis, cache.past, cache.axis)) for cache in decoder.growing}
+        # Many exports take several tokens only when the cache is empty.
+        step = dict.fromkeys(pasts, 0) if is_prompt else {str(_dim(analysis, decoder.tokens, 1)): 1}
+        wanted |= {name: size for name, size in step.items() if name in wanted}
+    return plausible_sizes(analysis, wanted) or wanted
 
 
-def _decoding_step(
-    analysis: Analysis, decoder: Decoder, wanted: Sizes, *, is_first: bool
-) -> Sizes | None:
-    """A prompt, or one token after a cache, with a mask that covers both."""
-
-    def dim(id: str, axis: int) -> Dim:
-        return (analysis.facts[id].shape or ())[axis]
-
+def plausible_sizes(analysis: Analysis, wanted: Sizes) -> Sizes | None:
+    """The nearest sizes within the limits. A decoder's mask covers its cache and its new tokens."""
+    ties = _ties(analysis, decoder) if (decoder := decoder_of(analysis.graph)) else []
     sizes = dict(wanted)
-
-    def choose(dim: Dim, size: int | None) -> None:
-        if str(dim) in sizes and size is not None:
-            sizes[str(dim)] = size
-
-    new, pasts = dim(decoder.tokens, 1), [dim(cache.past, cache.axis) for cache in decoder.growing]
-    is_prompt = is_first and decoder.takes_first_step
-    for past in pasts:
-        choose(past, 0 if is_prompt else evaluate(pasts[0], sizes))
-    # Many exports take several tokens only when the cache is empty.
-    choose(new, None if is_prompt else 1)
-    ties = [(past, pasts[0]) for past in set(pasts[1:])]
-    if decoder.positions and len(analysis.facts[decoder.positions].shape or ()) > 1:
-        ties.append((dim(decoder.positions, -1), new))
-    if decoder.mask:
-        ties.append((dim(decoder.mask, 1), pasts[0] + new))
-    # An export may give the mask the tokens' own dim name, or a fixed length.
-    ties = [(own, meant) for own, meant in ties if str(own) in sizes and own not in (new, pasts[0])]
     for own, meant in ties:
-        choose(own, evaluate(meant, sizes))
+        size = evaluate(meant, sizes)
+        sizes |= {} if size is None else {str(own): size}
     tied = [Constraint("equal", Side(own), Side(meant), "") for own, meant in ties]
-    return sizes_near(sizes, [*analysis.input_constraints, *tied])
+    found = sizes_near(sizes, [*analysis.input_constraints, *tied]) if ties else None
+    return found or analysis.nearest_sizes(wanted)
+
+
+def _ties(analysis: Analysis, decoder: Decoder) -> list[tuple[Dim, Dim]]:
+    """Each input dim that has a name of its own, but that must follow from the others."""
+    new = _dim(analysis, decoder.tokens, 1)
+    past, *others = (_dim(analysis, cache.past, cache.axis) for cache in decoder.growing)
+    ties = [(other, past) for other in dict.fromkeys(others)]
+    if decoder.positions and len(analysis.facts[decoder.positions].shape or ()) > 1:
+        ties.append((_dim(analysis, decoder.positions, -1), new))
+    if decoder.mask:
+        ties.append((_dim(analysis, decoder.mask, 1), past + new))
+    return [(own, to) for own, to in ties if str(own) in analysis.limits and own not in (new, past)]
+
+
+def _dim(analysis: Analysis, id: str, axis: int) -> Dim:
+    return (analysis.facts[id].shape or ())[axis]
 
 
 def _is_batch(analysis: Analysis, name: str) -> bool:

@@ -106,6 +106,12 @@ def clip(array: Array, min: float, max: float) -> Array:
 
 
 @on_array
+def extend_mask(array: Array, before: int = 0, after: int = 0) -> Array:
+    """Lengthen the last axis with ones."""
+    return np.pad(array, [*[(0, 0)] * (array.ndim - 1), (before, after)], constant_values=1)
+
+
+@on_array
 def replace_non_finite(array: Array, value: float) -> Array:
     return np.where(np.isfinite(array), array, array.dtype.type(value))
 

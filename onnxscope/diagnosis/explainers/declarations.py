@@ -7,6 +7,8 @@ from onnxscope.diagnosis.context import Context
 from onnxscope.display import count, join_words
 from onnxscope.findings import Edit, Finding, Fix, Severity, Source
 from onnxscope.graph import Dim, Tensor, ValueType
+from onnxscope.graph.analysis import op_set
+from onnxscope.shapes import has_own_shape
 from onnxscope.verification import OPTIMIZED, Check, compare_outputs
 
 _MOST_TRIED_ALONE = 6
@@ -39,7 +41,16 @@ def contradictions(context: Context) -> list[WrongDeclaration]:
                 for dim, size in pairs
                 if isinstance(dim, str) and dim not in sizes and dim != "?"
             }
-    of_inputs = set(sizes)
+    # A name on which the inputs themselves disagree promises nothing.
+    of_inputs = set(sizes) - {
+        dim
+        for tensor in graph.inputs
+        if tensor.id in run and tensor.declared
+        for dim, size in zip(
+            tensor.declared.shape or (), run.type(tensor.id).shape or (), strict=False
+        )
+        if isinstance(dim, str) and sizes.get(dim) != size
+    }
     bodies = [body for node in graph.walk() for body in node.bodies.values()]
     declaring = [own for own in (graph, *bodies) if own.declarations]
     found = []
@@ -113,6 +124,10 @@ def _contradiction(
         return None
     # PyTorch declares a value that grows in a loop with its final size, as a matter of course.
     certain &= tensor.graph.loop_depth == 0
+    # A merged decoder's cached step gives empty placeholders for the caches that it does not change.
+    is_placeholder = 0 in observed.shape and tensor.producer in op_set("If")
+    if declared.dtype in (None, observed.dtype) and (is_placeholder or has_own_shape(tensor)):
+        certain = False
     return WrongDeclaration(
         tensor, declared, observed, corrected, join_words(dict.fromkeys(names)), certain
     )

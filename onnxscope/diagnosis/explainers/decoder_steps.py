@@ -59,24 +59,24 @@ def reconsider(context: Context, findings: Sequence[Finding]) -> list[Finding]:
         return list(findings)
     step = _step(context, decoder)
     names = {decoder.mask, decoder.tokens, decoder.total_length, *(c.past for c in decoder.growing)}
-    related = [
-        finding
-        for finding in findings
-        if finding.severity == "error" and finding.kind in _ABOUT_SIZES
-        if finding.node_id in {failure.node.id for failure in context.run.failures if failure.node}
-        or any(source.name in names for source in finding.sources)
-    ]
-    found = (
-        _past_the_rotary_table(context, step)
-        or _mask_fault(context, step)
-        or _length_fault(context, step)
-    )
+    failed = {failure.node.id for failure in context.run.failures if failure.node}
+    errors = [f for f in findings if f.severity == "error" and f.kind in _ABOUT_SIZES]
+    related = [f for f in errors if f.node_id in failed or any(s.name in names for s in f.sources)]
+    faults = (_past_the_rotary_table, _mask_fault, _length_fault)
+    found = next(filter(None, (fault(context, step) for fault in faults)), None)
     if found is None:
         return [*findings, *([] if findings else _left_padding(context, step))]
     if related and related[0].kind in ("bad_feed", "shape_mismatch"):
         # Its symptom stands. The cause and the fix are ours.
         details = (*related[0].details, ("lengths", found.message))
-        found = replace(related[0], details=details, cause=found.cause, sources=found.sources, path=(), fix=found.fix)
+        found = replace(
+            related[0],
+            details=details,
+            cause=found.cause,
+            sources=found.sources,
+            path=(),
+            fix=found.fix,
+        )
     return [found, *(finding for finding in findings if finding not in related)]
 
 
@@ -141,7 +141,7 @@ def _short_mask(context: Context, step: DecodingStep, name: str) -> Finding | No
     rows, length = context.feeds[name].shape
     # A mask of the new tokens alone lacks its start. Any other was not extended after a step.
     side = "before" if length == step.new else "after"
-    edit = Edit("resize", name, {"axis": 1, "size": step.total})
+    edit = Edit("extend_mask", name, {side: step.total - length})
     tried: list[Outputs] = []
 
     def keep(outputs: Outputs) -> bool:

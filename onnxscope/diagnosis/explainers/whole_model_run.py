@@ -6,8 +6,10 @@ from dataclasses import replace
 
 from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers import declarations, load_errors
+from onnxscope.diagnosis.explainers.amplification import amplifies_rounding
 from onnxscope.findings import Finding, Fix, Kind
 from onnxscope.graph import Node
+from onnxscope.graph.analysis import DEQUANTIZE_OPS, op_set
 from onnxscope.runtime import ExecutionError
 from onnxscope.runtime.ort import Reason
 from onnxscope.verification import (
@@ -22,6 +24,7 @@ from onnxscope.verification import (
     precision_of_run,
 )
 
+_QUANTIZED_OPS = DEQUANTIZE_OPS | op_set(microsoft="MatMulNBits")
 _COARSE_DTYPES = re.compile(r"float16|float8|int[248]$")
 
 
@@ -46,8 +49,14 @@ def explain(context: Context, *, is_random: bool) -> Iterator[Finding]:
             ):
                 yield finding
                 return
-            message = f"with onnxruntime's default optimisations, {change.text(id)}"
-            yield _mismatch(context, id, message, "an optimiser changes the result")
+            if amplifies_rounding(context, id, change.metrics[id]):
+                context.notes.append(
+                    f"With onnxruntime's default optimisations, {change.text(id)}. The model "
+                    "amplifies rounding: changing the last digit of its inputs moves it as far."
+                )
+            else:
+                message = f"with onnxruntime's default optimisations, {change.text(id)}"
+                yield _mismatch(context, id, message, "an optimiser changes the result")
         else:
             text = change.text(change.mismatched[0])
             context.notes.append(f"With onnxruntime's default optimisations, {text}.")
@@ -142,7 +151,8 @@ def _compare(context: Context, outputs: Outputs, precision: Precision = EXACT) -
 
 def _harmed_output(context: Context, outputs: Outputs) -> str | None:
     """The first output that is further from the captured one than an optimizer may move it."""
-    is_coarse = any(n.op_type == "MatMulNBits" for n in context.graph.nodes) or any(
+    # onnxruntime fuses a product with a quantized weight into one that rounds its data to 8 bits.
+    is_coarse = any(node in _QUANTIZED_OPS for node in context.graph.walk()) or any(
         _COARSE_DTYPES.search(slot.type.dtype or "") for slot in context.run.slots.values()
     )
     limit = OPTIMIZED_LOW_PRECISION if is_coarse else OPTIMIZED

@@ -136,7 +136,9 @@ def _cache(graph: Graph, tensor: Tensor) -> Cache | None:
         return None
     outputs = {output.id for output in graph.outputs}
     for extended, axis in _extensions(graph, tensor):
-        present = next((id for id in downstream(graph, [extended], _converts) if id in outputs), None)
+        present = next(
+            (id for id in downstream(graph, [extended], _converts) if id in outputs), None
+        )
         if present and not isinstance(shape[axis], int):
             return Cache(tensor.id, present, axis % len(shape), grows=True)
     if not _PAST.search(tensor.name):
@@ -190,7 +192,9 @@ def _tokens(graph: Graph, inputs: Sequence[Tensor]) -> Tensor | None:
 
 def _is_encoders(mask: Tensor, inputs: Sequence[Tensor], tokens: Tensor) -> bool:
     """Whether a mask may cover an encoder's states, rather than the decoder's own tokens."""
-    states = [t for t in inputs if t is not tokens and len(_shape(t)) == 3 and _CROSS.search(t.name)]
+    states = [
+        t for t in inputs if t is not tokens and len(_shape(t)) == 3 and _CROSS.search(t.name)
+    ]
     has_own = any(role_of(t.name) == "mask" and _CROSS.search(t.name) for t in inputs)
     return bool(states) and not has_own and "decoder" not in mask.name.lower()
 
