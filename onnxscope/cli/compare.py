@@ -44,7 +44,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--no-blame", action="store_true", help="skip each node's own error")
     parser.add_argument(
-        "--effects", action="store_true", help="measure each blamed node's effect on the outputs"
+        "--effects",
+        action=argparse.BooleanOptionalAction,
+        help="rank every blamed node by its effect on the outputs (default: the likeliest nodes "
+        "of a statically quantized model)",
     )
     parser.add_argument("--top", type=_positive, metavar="N", help="rows to show in each table")
     add_run_options(parser)

@@ -15,10 +15,12 @@ from onnxscope.errors import OnnxscopeError
 from onnxscope.graph.io import refuse_to_overwrite, replacing, require_writable, user_path
 from onnxscope.repairs import fix
 
+_GOALS = ("snr", "agreement", "kl")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX model, or a snapshot")
-    add_input_arguments(parser, "its inputs (default: generate some)")
+    add_input_arguments(parser, "its inputs, or for a goal many samples (default: generate some)")
     parser.add_argument(
         "--output",
         "-o",
@@ -37,6 +39,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--snr", type=float, metavar="DB", help="restore nodes until every output reaches this SNR"
     )
     group.add_argument(
+        "--agreement",
+        type=float,
+        metavar="SHARE",
+        help="restore nodes until this share of the top-1 answers agree, such as 0.99",
+    )
+    group.add_argument(
+        "--kl",
+        type=float,
+        metavar="NATS",
+        help="restore nodes until the mean KL divergence of the logits is at most this",
+    )
+    group.add_argument(
+        "--outputs",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="judge only these outputs, to leave caches out (default: all)",
+    )
+    group.add_argument(
         "--plot",
         metavar="FILE",
         type=user_path,
@@ -52,7 +73,7 @@ def execute(arguments: argparse.Namespace) -> Outcome:
     output, plot = arguments.output, arguments.plot
     _check_destinations(arguments)
     precision: dict[str, Any] = {
-        name: getattr(arguments, name) for name in ("reference", "snr", "fp16")
+        name: getattr(arguments, name) for name in ("reference", *_GOALS, "outputs", "fp16")
     }
     result = fix(arguments.model, given_inputs(arguments), **precision, **run_options(arguments))
     written = {"output": result.save(output) if output and result.verified else None}
@@ -76,9 +97,11 @@ def execute(arguments: argparse.Namespace) -> Outcome:
 def _check_destinations(arguments: argparse.Namespace) -> None:
     """Before the work, which may take minutes."""
     output, plot = arguments.output, arguments.plot
-    if plot and (not arguments.reference or arguments.snr is None):
+    if plot and (
+        not arguments.reference or all(getattr(arguments, goal) is None for goal in _GOALS)
+    ):
         raise OnnxscopeError(
-            "--plot shows the nodes being restored, so it needs --reference and --snr."
+            "--plot shows the nodes being restored, so it needs --reference and a goal."
         )
     if plot and (plot.suffix.lower() not in PAGE_SUFFIXES or plot == output):
         raise OnnxscopeError(f"--plot is a page of its own, so end {str(plot)!r} in .html.")

@@ -1,14 +1,14 @@
 """`fix`: chooses the kind of repair."""
 
-import math
-import numbers
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, Unpack, overload
 
 from onnxscope.errors import OnnxscopeError
-from onnxscope.inputs import InputsLike, read_inputs
+from onnxscope.inputs import InputsLike, SamplesLike, read_inputs, read_samples
 from onnxscope.repairs.export_faults import RepairedExport, mend
 from onnxscope.repairs.float16.conversion import Float16Conversion, convert
+from onnxscope.repairs.mixed_precision.goals import Figures, goal_of
 from onnxscope.repairs.mixed_precision.result import MixedPrecision
 from onnxscope.repairs.mixed_precision.search import mix
 from onnxscope.repairs.op_meanings import match_reference
@@ -33,10 +33,13 @@ def fix(
 @overload
 def fix(
     model: ModelLike,
-    inputs: InputsLike | None = None,
+    inputs: InputsLike | SamplesLike | None = None,
     *,
     reference: ModelLike,
-    snr: float,
+    snr: float | None = None,
+    agreement: float | None = None,
+    kl: float | None = None,
+    outputs: str | Sequence[str] | None = None,
     **options: Unpack[RunOptions],
 ) -> MixedPrecision: ...
 @overload
@@ -49,10 +52,13 @@ def fix(
 ) -> Float16Conversion: ...
 def fix(
     model: ModelLike,
-    inputs: InputsLike | None = None,
+    inputs: Any = None,
     *,
     reference: Any = None,
     snr: float | None = None,
+    agreement: float | None = None,
+    kl: float | None = None,
+    outputs: str | Sequence[str] | None = None,
     fp16: bool = False,
     **options: Unpack[RunOptions],
 ) -> Repair:
@@ -60,7 +66,9 @@ def fix(
 
     It mends swapped input names, wrong declarations, Dropout in training mode, and sizes that are
     baked into Reshapes. Given the float `reference` of a quantized or float16 model, it restores
-    nodes until the outputs reach `snr` decibels. Given only a `reference`, of any kind that
+    nodes until the outputs reach a goal: `snr` decibels, a share of top-1 `agreement`, or a mean
+    `kl` divergence. Then `inputs` may be many samples, and `outputs` names those to judge.
+    Given only a `reference`, of any kind that
     `compare` takes, it changes the nodes that mean something else there. With `fp16`, it lists
     what would overflow float16, and converts the rest.
 
@@ -70,7 +78,8 @@ def fix(
     >>> onnxscope.fix("model.onnx", inputs).save("mended.onnx")
     >>> onnxscope.fix("int8.onnx", inputs, reference="fp32.onnx", snr=23).nodes
     """
-    _check(reference, snr, fp16)
+    goal = goal_of(snr, agreement, kl)
+    _check(reference, goal, outputs, fp16)
     held = resolve(model)
     if not held.generated:  # Generated ones are made again, at several sizes.
         inputs = held.inputs(inputs)
@@ -78,12 +87,13 @@ def fix(
     chosen = Options.of(**options)
     if chosen.isolate:
         start_worker()
-    feeds = None if inputs is None else read_inputs(inputs, graph)
+    feeds = None if inputs is None or goal else read_inputs(inputs, graph)
     result: Repair
-    if reference is not None and snr is not None:
+    if goal:
         original = held.reference(reference).runnable()
-        given = sample_inputs_for(original) if feeds is None else feeds
-        result = mix(graph, original, given, float(snr), options)
+        samples = [sample_inputs_for(original)] if inputs is None else read_samples(inputs, graph)
+        names = [outputs] if isinstance(outputs, str) else outputs
+        result = mix(graph, original, samples, goal, names, options)
     elif reference is not None:
         given = sample_inputs_for(graph) if feeds is None else feeds
         result = match_reference(graph, reference, given, options)
@@ -91,18 +101,19 @@ def fix(
         result = convert(graph, sample_inputs_for(graph) if feeds is None else feeds, chosen)
     else:
         return mend(graph, feeds, chosen)
-    return replace(result, notes=(_GENERATED, *result.notes)) if feeds is None else result
+    return replace(result, notes=(_GENERATED, *result.notes)) if inputs is None else result
 
 
-def _check(reference: object, snr: object, fp16: bool) -> None:
-    if fp16 and (reference is not None or snr is not None):
+def _check(reference: object, goal: Figures | None, outputs: object, fp16: bool) -> None:
+    if fp16 and (reference is not None or goal):
         raise OnnxscopeError(
             "fp16 is for a float32 model, and a reference for one that is already converted. "
             "Give one or the other."
         )
-    if reference is None and snr is not None:
+    if goal and reference is None:
         raise OnnxscopeError(
-            "A reference and an SNR go together: the float model, and the decibels to reach."
+            "A reference and a goal go together: the float model, and the SNR, agreement or KL "
+            "divergence to reach."
         )
-    if snr is not None and not (isinstance(snr, numbers.Real) and math.isfinite(snr)):
-        raise OnnxscopeError(f"The SNR is a number of decibels, such as 30, not {snr!r}.")
+    if outputs is not None and not goal:
+        raise OnnxscopeError("Outputs are named for a goal. Give an SNR, an agreement or a KL too.")

@@ -9,13 +9,12 @@ from onnxscope.comparison.matching import pair_ends
 from onnxscope.display import ProgressBar, join_words
 from onnxscope.errors import InputError, OnnxscopeError
 from onnxscope.graph import Graph
-from onnxscope.inputs import SUFFIXES
+from onnxscope.inputs import SUFFIXES, Item, SamplesLike, stream
 from onnxscope.runtime import ModelLike, Options, RunOptions, resolve
 from onnxscope.sweeps.judge import Judge
 from onnxscope.sweeps.plan import Plan
 from onnxscope.sweeps.result import Sweep
 from onnxscope.sweeps.scheduling import Scheduler
-from onnxscope.sweeps.sources import Item, SamplesLike, stream
 from onnxscope.sweeps.tally import Tally
 from onnxscope.verification import Tolerance
 

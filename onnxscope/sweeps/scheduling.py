@@ -10,11 +10,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from onnxscope.errors import InputError, OnnxscopeError
-from onnxscope.inputs import read_inputs
+from onnxscope.inputs import Item, read_inputs
 from onnxscope.sweeps.delivery import Judged, dask_client, judge_batch, published
 from onnxscope.sweeps.judge import Judge, Verdict
 from onnxscope.sweeps.plan import Feeds
-from onnxscope.sweeps.sources import Item
 from onnxscope.sweeps.tally import Tally
 
 # Long enough to hide a task's overhead, and short enough for progress and Ctrl-C.

@@ -26,8 +26,8 @@ def ranked_moves(
 ) -> Iterator[Move]:
     """Greedily, since splice points may share nodes and weights: what one move paid for is then free."""
     left: dict[frozenset[str], Blame] = {}
-    for blame in sorted(blames, key=_noise):
-        if (wanted := splice_points.to_mend(blame.tensor)) and _noise(blame) > 0:
+    for blame in sorted(blames, key=noise_of):
+        if (wanted := splice_points.to_mend(blame.tensor)) and noise_of(blame) > 0:
             if math.isinf(blame.own_snr_db) and blame.own_snr_db < 0:
                 # It overflows, so its result cannot be narrowed either.
                 readers = (splice_points.splice_points[id].readers for id in wanted)
@@ -46,7 +46,7 @@ def ranked_moves(
 
     def worth(move: frozenset[str]) -> float:
         added = sum(size for id, size in weights[move].items() if id not in paid)
-        return _noise(left[move]) / (added + _SHARE_FOR_ANY_MOVE * model_bytes)
+        return noise_of(left[move]) / (added + _SHARE_FOR_ANY_MOVE * model_bytes)
 
     while left:
         best = max(left, key=worth)
@@ -57,7 +57,7 @@ def ranked_moves(
             yield Move(new, blame)
 
 
-def _noise(blame: Blame) -> float:
+def noise_of(blame: Blame) -> float:
     """The power of the error that it alone puts into the outputs, as a share of theirs."""
     effect = blame.own_snr_db if blame.effect_snr_db is None else blame.effect_snr_db
     return _MOST_NOISE if effect < -60 else 10 ** (-effect / 10)

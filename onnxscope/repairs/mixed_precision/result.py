@@ -20,25 +20,39 @@ from onnxscope.display import (
 )
 from onnxscope.graph import Graph, Node
 from onnxscope.graph.io import file_size
+from onnxscope.repairs.mixed_precision.goals import Figures
 from onnxscope.repairs.result import Repair
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 _ACCENT, _GREY = "#2563eb", "#6b7280"
+_TASK_COLUMNS = {"agreement": ("top-1", ".1%"), "kl": ("KL", ".3g")}
+_PLOTTED = {
+    "snr_db": ("SNR of the worst output (dB)", "%{y:.1f} dB"),
+    "agreement": ("top-1 agreement", "%{y:.1%}"),
+    "kl": ("KL divergence", "KL %{y:.3g}"),
+}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Stage:
     """A mixed model that was run: the stage before, with these `nodes` restored too.
 
-    `effect_snr_db` is what the worst of them alone did to the outputs.
+    `effect_snr_db` is what the worst of them alone did to the outputs. `agreement` and `kl` are
+    None unless an output holds logits or labels.
     """
 
     nodes: tuple[str, ...]
     bytes: int
     snr_db: float
     effect_snr_db: float | None = None
+    agreement: float | None = None
+    kl: float | None = None
+
+    @property
+    def figures(self) -> Figures:
+        return Figures(self.snr_db, self.agreement, self.kl)
 
     def to_dict(self) -> dict[str, Any]:
         return jsonable({name: getattr(self, name) for name in self.__slots__})
@@ -49,19 +63,34 @@ class MixedPrecision(Repair):
     """`nodes` are the names to pass as `keyword`. `stages` start with the model as it was given."""
 
     reference: Graph
-    target_snr_db: float
+    target_snr_db: float | None
     keyword: str
     stages: tuple[Stage, ...]
     nodes: tuple[str, ...] = ()
+    target_agreement: float | None = None
+    target_kl: float | None = None
+    samples: int = 1
 
     @property
     def snr_db(self) -> float:
         return self.stages[-1].snr_db
 
+    @property
+    def agreement(self) -> float | None:
+        return self.stages[-1].agreement
+
+    @property
+    def kl(self) -> float | None:
+        return self.stages[-1].kl
+
     def describe(self) -> Sequence[Block]:
+        shown = [
+            key for key in _TASK_COLUMNS if all(getattr(s, key) is not None for s in self.stages)
+        ]
         rows: list[list[Text]] = [
             [
                 f"{stage.snr_db:.1f} dB",
+                *(format(getattr(stage, key), _TASK_COLUMNS[key][1]) for key in shown),
                 size_text(stage.bytes),
                 "" if stage.effect_snr_db is None else f"{stage.effect_snr_db:.1f} dB",
                 Span(join_words(stage.nodes, most=2), "name") if at else Span("as given", "muted"),
@@ -69,9 +98,10 @@ class MixedPrecision(Repair):
             for at, stage in enumerate(self.stages)
         ]
         summary = Span(self.summary, "good" if self.ok else "error")
+        columns = ["outputs", *(_TASK_COLUMNS[key][0] for key in shown), "size", "effect alone"]
         return [
             Heading([Span(self.original.name, "name"), ": ", summary]),
-            Table(["outputs", "size", "effect alone", "restored"], rows, numeric=(0, 1, 2)),
+            Table([*columns, "restored"], rows, numeric=range(len(columns))),
             *([Paragraph(argument_text(self.keyword, self.nodes))] if self.nodes else []),
             *self._closing(),
         ]
@@ -83,7 +113,12 @@ class MixedPrecision(Repair):
                 "reference": self.reference.name,
                 "reference_bytes": file_size(self.reference),
                 "target_snr_db": self.target_snr_db,
+                "target_agreement": self.target_agreement,
+                "target_kl": self.target_kl,
+                "samples": self.samples,
                 "snr_db": self.snr_db,
+                "agreement": self.agreement,
+                "kl": self.kl,
                 "bytes": self.stages[-1].bytes,
                 self.keyword: self.nodes,
                 "stages": self.stages,
@@ -96,21 +131,25 @@ class MixedPrecision(Repair):
 
         full = file_size(self.reference)
         unit, scale = ("MB", 1e6) if full >= 1e6 else ("kB", 1e3)
-        shown = [stage for stage in self.stages if math.isfinite(stage.snr_db)]
+        key = next(key for key in _PLOTTED if getattr(self, f"target_{key}") is not None)
+        shown = [stage for stage in self.stages if math.isfinite(getattr(stage, key))]
         texts = (join_words(stage.nodes, most=3) or "as given" for stage in shown)
         figure = graph_objects.Figure(
             graph_objects.Scatter(
                 x=[stage.bytes / scale for stage in shown],
-                y=[stage.snr_db for stage in shown],
+                y=[getattr(stage, key) for stage in shown],
                 text=[html.escape(text, quote=False) for text in texts],
                 mode="lines+markers",
                 line={"color": _ACCENT},
-                hovertemplate=f"%{{text}}<br>%{{y:.1f}} dB, %{{x:.3g}} {unit}<extra></extra>",
+                hovertemplate=f"%{{text}}<br>{_PLOTTED[key][1]}, %{{x:.3g}} {unit}<extra></extra>",
             )
         )
         guide = {"line": {"color": _GREY, "dash": "dot", "width": 1}, "opacity": 1}
         figure.add_hline(
-            self.target_snr_db, annotation_text="target", annotation_position="top left", **guide
+            getattr(self, f"target_{key}"),
+            annotation_text="target",
+            annotation_position="top left",
+            **guide,
         )
         figure.add_vline(
             full / scale, annotation_text="reference", annotation_position="bottom left", **guide
@@ -122,7 +161,7 @@ class MixedPrecision(Repair):
                 "text": html.escape(f"{self.original.name}: accuracy against size", quote=False)
             },
             xaxis={"title": f"size ({unit})", "range": [0, 1.05 * largest]},
-            yaxis={"title": "SNR of the worst output (dB)"},
+            yaxis={"title": _PLOTTED[key][0]},
         )
         return figure
 

@@ -1,136 +1,118 @@
 """Restores nodes of a quantized or float16 model to float, until its outputs are good enough."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 
-from onnxscope.comparison import Comparison, compare
-from onnxscope.comparison.matching import pair_ends
-from onnxscope.comparison.references import feeds_for
+from onnxscope.comparison import Blame, Comparison, compare
 from onnxscope.display import ProgressBar, count
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph, Node, element_type
 from onnxscope.graph.io import file_size
-from onnxscope.repairs.mixed_precision.ranking import Move, ranked_moves
+from onnxscope.repairs.mixed_precision.goals import Figures, Meter
+from onnxscope.repairs.mixed_precision.ranking import Move, noise_of, ranked_moves
 from onnxscope.repairs.mixed_precision.result import MixedPrecision, Stage, block_list
 from onnxscope.repairs.mixed_precision.splice_points import SplicePoints
 from onnxscope.repairs.result import require_success
-from onnxscope.runtime import ExecutionError, Options, RunOptions, may_be_random, run_untouched
+from onnxscope.runtime import RunOptions, may_be_random
 from onnxscope.transforms import Feeds
-from onnxscope.verification import compare_outputs
+from onnxscope.verification import decibels
 
-# By the number of batches restored, the model's bytes and SNR.
-Measured = dict[int, tuple[int, float]]
+# By the number of batches restored, the model's bytes and figures.
+Measured = dict[int, tuple[int, Figures]]
 _MOST_STRIDES = 40
+# Each try is a whole mixed model, so only weights of this share of the file are worth one.
+_MOST_PRUNED, _WORTH_PRUNING = 6, 0.02
+# Ranking takes a comparison for each sample. Every sample still judges each mixed model.
+_MOST_SAMPLES_RANKED = 3
 _HALVES = element_type("float16"), element_type("bfloat16")
 
 
 def mix(
-    graph: Graph, reference: Graph, feeds: Feeds, target: float, options: RunOptions
+    graph: Graph,
+    reference: Graph,
+    samples: Sequence[Feeds],
+    goal: Figures,
+    outputs: Sequence[str] | None,
+    options: RunOptions,
 ) -> MixedPrecision:
     keyword = _keyword(graph, reference)
     # onnxruntime's optimizer is known to crash on some float16 models.
     guarded: RunOptions = {**options, "isolate": True}
-    meter = _SnrMeter(graph, reference, feeds, guarded if keyword == "node_block_list" else options)
-    first = Stage(nodes=(), bytes=file_size(graph), snr_db=meter.snr_db(graph, target))
+    measuring = guarded if keyword == "node_block_list" else options
+    meter = Meter(graph, reference, samples, goal, outputs, measuring)
+    first = Stage(nodes=(), bytes=file_size(graph), **asdict(meter.measure(graph)))
     result = MixedPrecision(
         original=graph,
         graph=None,
         ok=True,
-        summary=f"nothing to restore: its outputs are at {first.snr_db:.1f} dB already",
+        summary=f"nothing to restore: its outputs are at {first.figures.text(goal)} already",
         reference=reference,
-        target_snr_db=target,
+        target_snr_db=goal.snr_db,
+        target_agreement=goal.agreement,
+        target_kl=goal.kl,
+        samples=len(samples),
         keyword=keyword,
         stages=(first,),
     )
-    if first.snr_db >= target:
-        return replace(result, graph=graph, verification=(meter.verdict(first),))
-    comparison = _effects(graph, reference, meter.feeds, options)
+    if first.figures.meets(goal):
+        return replace(result, graph=graph, verification=(meter.verdict(first.figures),))
+    comparison = _effects(graph, reference, meter, options)
     splice_points = SplicePoints(comparison)
     moves = list(ranked_moves(splice_points, comparison.blame, first.bytes))
     batches = [move.splice_points for move in moves]
     if rest := frozenset(splice_points.restorable).difference(*batches):
         batches.append(rest)
-    measured = _search(splice_points, batches, meter, target)
+    measured = _search(splice_points, batches, meter)
+    if measured and measured[max(measured)][1].meets(goal):
+        kept, measured = _pruned(splice_points, batches, measured, meter, first.bytes)
+        batches, moves = [batches[at] for at in kept], [moves[at] for at in kept if at < len(moves)]
     stages = (first, *_stages(splice_points, batches, moves, measured))
     last = stages[-1]
-    if last.snr_db < target:
-        best = max(stage.snr_db for stage in stages)
-        summary = f"{target:g} dB cannot be reached: restoring nodes gives {best:.1f} dB at most"
+    if not last.figures.meets(goal):
+        best = max(stages, key=lambda stage: stage.snr_db).figures.text(goal)
+        wanted = str(goal).replace(".0 dB", " dB")
+        summary = f"{wanted} cannot be reached: restoring nodes gives {best} at most"
         return replace(result, ok=False, summary=summary, stages=stages)
     labels = {label for stage in stages for label in stage.nodes}
     restored = {id for batch in batches[: max(measured)] for id in batch}
     nodes = splice_points.nodes(restored)
+    before = first.figures.text(goal).removesuffix(" dB")
     share = last.bytes / file_size(reference)
     return replace(
         result,
         graph=splice_points.mixed(restored),
-        summary=f"restored {count(len(labels), 'node')}: from {first.snr_db:.1f} to "
-        f"{last.snr_db:.1f} dB, at {share:.2f}x the size of {reference.name}",
+        summary=f"restored {count(len(labels), 'node')}: from {before} to "
+        f"{last.figures.text(goal)}, at {share:.2f}x the size of {reference.name}",
         stages=stages,
         nodes=tuple(_names_for(keyword, nodes, splice_points)),
-        verification=(meter.verdict(last),),
+        verification=(meter.verdict(last.figures),),
         notes=tuple(_notes(keyword, [n for n in nodes if not splice_points.is_constant(n)], share)),
     )
 
 
-class _SnrMeter:
-    """The SNR of the worst output, in a session such as the user's.
-
-    Optimizers fuse quantized ops, and so change their rounding. Unless the user chose a level, a
-    result must hold with them and without.
-    """
-
-    def __init__(self, graph: Graph, reference: Graph, feeds: Feeds, given: RunOptions) -> None:
-        options = Options.of(**given)
-        levels = [options.optimization] if given.get("optimization") else ["all", "none"]
-        self._conditions = (
-            f"at optimization {levels[0]}" if len(levels) == 1 else "with optimizations and without"
-        )
-        self.progress = options.progress
-        self._settings = [replace(options, optimization=level) for level in levels]
-        inputs = pair_ends(graph.inputs, reference.inputs)
-        outputs = pair_ends(graph.outputs, reference.outputs)
-        if len(inputs) != len(reference.inputs) or not outputs:
-            raise OnnxscopeError(
-                f"{graph.name!r} and {reference.name!r} have other inputs or outputs. "
-                "The reference must be the float model that this one was made from."
-            )
-        self.feeds, theirs = (
-            feeds_for(*pair, feeds, cast_floats=True)
-            for pair in ((graph, reference), (reference, graph))
-        )
-        try:
-            expected = run_untouched(reference, theirs, options)
-        except ExecutionError as error:
-            raise OnnxscopeError(f"The reference does not run on these inputs: {error}") from None
-        self._expected = {id: expected[matched.name] for id, matched in outputs.items()}
-
-    def verdict(self, stage: Stage) -> str:
-        return f"each output is at {stage.snr_db:.1f} dB or more, {self._conditions}"
-
-    def snr_db(self, graph: Graph, target: float) -> float:
-        worst = math.inf
-        for options in self._settings:
-            try:
-                outputs = run_untouched(graph, self.feeds, options)
-            except ExecutionError:
-                return -math.inf
-            worst = min(worst, compare_outputs(outputs, self._expected).snr_db)
-            if worst < target:
-                break
-        return worst
-
-
-def _effects(graph: Graph, reference: Graph, feeds: Feeds, options: RunOptions) -> Comparison:
+def _effects(graph: Graph, reference: Graph, meter: Meter, options: RunOptions) -> Comparison:
+    """The comparison on the worst sample, with each effect averaged over the worst few."""
     plain: RunOptions = {**options, "optimization": "none"}
-    comparison = compare(graph, reference, feeds, effects=True, **plain)
-    require_success(comparison.run)
-    return comparison
+    order = sorted(range(len(meter.samples)), key=meter.sample_snrs_db.__getitem__)
+    noises: dict[str, float] = defaultdict(float)
+    blames: dict[str, Blame] = {}
+    for number in reversed(chosen := order[:_MOST_SAMPLES_RANKED]):
+        feeds = meter.samples[number]
+        comparison = compare(graph, reference, feeds, effects=meter.outputs, **plain)
+        require_success(comparison.run)
+        for blame in comparison.blame:
+            noises[blame.tensor] += noise_of(blame) / len(chosen)
+            blames[blame.tensor] = blame
+    if not chosen[1:]:
+        return comparison
+    averaged = (replace(blames[id], effect_snr_db=decibels(1, noises[id])) for id in blames)
+    return replace(comparison, blame=tuple(averaged))
 
 
 def _search(
-    splice_points: SplicePoints, batches: Sequence[frozenset[str]], meter: _SnrMeter, target: float
+    splice_points: SplicePoints, batches: Sequence[frozenset[str]], meter: Meter
 ) -> Measured:
     """Real mixed models, ever larger, up to the first that reaches the target."""
     stride = math.ceil(len(batches) / _MOST_STRIDES) or 1
@@ -139,9 +121,9 @@ def _search(
 
         def reaches(number: int) -> bool:
             mixed = splice_points.mixed(frozenset().union(*batches[:number]))
-            measured[number] = file_size(mixed), meter.snr_db(mixed, target)
-            bar.done, bar.note = len(measured), f"{measured[number][1]:.1f} of {target:g} dB"
-            return measured[number][1] >= target
+            measured[number] = file_size(mixed), meter.measure(mixed)
+            bar.done, bar.note = len(measured), measured[number][1].text(meter.goal)
+            return measured[number][1].meets(meter.goal)
 
         low, high = 0, min(stride, len(batches))
         while high > low and not reaches(high):
@@ -150,6 +132,31 @@ def _search(
             middle = (low + high) // 2
             low, high = (low, middle) if reaches(middle) else (middle, high)
     return {number: measured[number] for number in sorted(measured) if number <= high}
+
+
+def _pruned(
+    splice_points: SplicePoints,
+    batches: Sequence[frozenset[str]],
+    measured: Measured,
+    meter: Meter,
+    model_bytes: int,
+) -> tuple[list[int], Measured]:
+    """Quantize the heaviest batches again where the goal holds without them.
+
+    The last batch often overshoots. Returns the batches that stay, and the models that led to them.
+    """
+    last = max(measured)
+    kept, final = list(range(last)), measured[last]
+    sizes = {at: splice_points.weight_bytes(batches[at]) for at in kept[:-1]}
+    heavy = [at for at in sizes if sizes[at] > _WORTH_PRUNING * model_bytes]
+    for at in sorted(heavy, key=sizes.__getitem__, reverse=True)[:_MOST_PRUNED]:
+        fewer = [other for other in kept if other != at]
+        mixed = splice_points.mixed(frozenset().union(*(batches[other] for other in fewer)))
+        if (size := file_size(mixed)) < final[0]:
+            figures = meter.measure(mixed)
+            kept, final = (fewer, (size, figures)) if figures.meets(meter.goal) else (kept, final)
+    same = next((number for number, at in enumerate(kept) if number != at), len(kept))
+    return kept, {**{n: found for n, found in measured.items() if n <= same}, len(kept): final}
 
 
 def _stages(
@@ -169,7 +176,7 @@ def _stages(
             Stage(
                 nodes=tuple(node.label for node in new),
                 bytes=measured[number][0],
-                snr_db=measured[number][1],
+                **asdict(measured[number][1]),
                 effect_snr_db=min(effects.values(), default=None),
             )
         )
@@ -223,7 +230,9 @@ def _names_for(keyword: str, nodes: Sequence[Node], splice_points: SplicePoints)
 
 
 def _notes(keyword: str, nodes: Sequence[Node], share: float) -> list[str]:
-    notes = ["The SNR is that of these inputs. Check it on others with `compare`."]
+    notes = [
+        "The figures are those of these inputs. Check them on others with `sweep --reference`."
+    ]
     if keyword == "nodes_to_exclude":
         notes.append("A model that is quantized again without these nodes may differ: measure it.")
     if unnamed := [node for node in nodes if not node.name]:

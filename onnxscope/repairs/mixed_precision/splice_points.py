@@ -102,6 +102,11 @@ class SplicePoints:
         found = {node for id in restored for node in self.splice_points[id].nodes}
         return sorted(found, key=self._places.__getitem__)
 
+    def weight_bytes(self, restored: Iterable[str]) -> int:
+        """The size of the float weights that these splice points bring in."""
+        weights = (self.splice_points[id].weights for id in restored)
+        return sum({id: size for found in weights for id, size in found.items()}.values())
+
     def is_constant(self, node: Node) -> bool:
         return self._theirs.constant.issuperset(filter(None, node.outputs))
 

@@ -1,4 +1,4 @@
-"""The samples of a sweep, as a stream."""
+"""Many samples of a model's inputs, as a stream."""
 
 import glob
 import os
@@ -12,25 +12,15 @@ import numpy as np
 from onnxscope.display import join_words
 from onnxscope.errors import InputError
 from onnxscope.graph import Graph
-from onnxscope.inputs import (
-    LINE_SUFFIXES,
-    InputFiles,
-    InputsLike,
-    Side,
-    exists,
-    merged,
-    owned,
-    passed_over,
-    read_values,
-    sample_paths,
-    samples_in,
-    split_selector,
-)
-from onnxscope.sweeps.plan import Feeds
+from onnxscope.inputs.files import LINE_SUFFIXES, exists, split_selector
+from onnxscope.inputs.naming import Side
+from onnxscope.inputs.reading import InputFiles, InputsLike, owned, read_values
+from onnxscope.inputs.samples import merged, passed_over, sample_paths, samples_in
+from onnxscope.inputs.values import Value
 
 SamplesLike = Iterable[InputsLike] | Mapping[str, InputsLike] | str | os.PathLike[str] | InputFiles
 # A sample's name, if it has one, and its feeds or why there are none.
-Item = tuple[str | None, Feeds | InputError]
+Item = tuple[str | None, Mapping[str, Value] | InputError]
 
 # What onnxruntime reads correctly as it is. These are in native byte order.
 _PLAIN_DTYPES = frozenset(map(np.dtype, "? b h i l q B H I L Q e f d".split()))
@@ -121,3 +111,33 @@ def _is_ready(sample: dict[Any, Any]) -> bool:
         ):
             return False
     return True
+
+
+def read_samples(given: InputsLike | SamplesLike, graph: Graph) -> list[Mapping[str, Value]]:
+    """One sample in any form that `read_inputs` takes, or many in any form that `stream` takes."""
+    side = Side(graph, "input")
+    items = given if isinstance(given, list | tuple) else ()
+    are_feeds = any(isinstance(item, Mapping) and set(item) & set(side.names) for item in items)
+    are_files = len(items) > 1 and all(isinstance(item, os.PathLike) for item in items)
+    is_named = isinstance(given, Mapping) and given and set(given).isdisjoint(side.names)
+    is_named = is_named and all(isinstance(item, Mapping) for item in given.values())  # type: ignore[union-attr]
+    refusal = InputError("There are no samples.")
+    if not (are_feeds or are_files or is_named or isinstance(given, Iterator)):
+        try:
+            return [read_values(given, side)]
+        except InputError as error:
+            refusal = error
+    samples = []
+    try:
+        found = stream(given, graph, [])[0]  # type: ignore[arg-type]
+    except InputError:
+        raise refusal from None
+    for number, (name, feeds) in enumerate(found):
+        if isinstance(feeds, InputError):
+            if not (samples or are_feeds or are_files or is_named or name):
+                raise refusal
+            raise InputError(f"Sample {name or number} cannot be read: {feeds}")
+        samples.append(owned(feeds, side))
+    if not samples:
+        raise refusal
+    return samples
