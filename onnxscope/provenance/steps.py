@@ -1,5 +1,6 @@
 """What a provenance rule sees, and what it answers."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -142,6 +143,10 @@ element_rules = RuleTable()
 
 def replaced(index: Sequence[Any], axis: int, *values: Any) -> tuple[Any, ...]:
     return (*index[:axis], *values, *index[axis + 1 :])
+
+
+def non_finite_among(step: Step, elements: Sequence[Element]) -> list[Element]:
+    return [element for element in elements if not math.isfinite(step.values.of(element))]
 
 
 def magnitudes(array: NDArray[Any]) -> NDArray[np.float64]:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-import onnxscope.provenance.rules  # noqa: F401 (fills the table)
 from onnxscope.display import shape_text
 from onnxscope.errors import NotFoundError, OnnxscopeError
 from onnxscope.findings import Source
@@ -18,6 +17,7 @@ from onnxscope.provenance import subgraphs
 from onnxscope.provenance.attribution import weightiest
 from onnxscope.provenance.extents import Extents
 from onnxscope.provenance.result import Hop, Trace
+from onnxscope.provenance.rules.probed import PROBED_OPS
 from onnxscope.provenance.steps import Element, Extent, Lead, Step, Values, element_rules
 from onnxscope.runtime import ModelLike, Run, resolve
 
@@ -114,7 +114,8 @@ class Tracer:
         for element in elements:
             queue: list[Lead] = [element]
             for lead in itertools.islice(queue, _MOST_CONTRIBUTORS):
-                if isinstance(lead, Element) and lead not in found:
+                is_cheap = self._graph.producer(lead.address.id) not in PROBED_OPS
+                if isinstance(lead, Element) and lead not in found and is_cheap:
                     try:
                         queue += self.leads(lead)
                     except TrailEnds:

@@ -19,7 +19,7 @@ def test_debug_explains_the_swapped_inputs_on_one_screen():
         "embeddings.token_type_embeddings.weight  float32 [1, 32]",
         "input attention_mask[0, 0] = 1   (6 of 6 indices are out of range)",
         "attention_mask and token_type_ids look swapped in this export",
-        "(tried: the model runs)",
+        "(✓ tried: the model runs, and each input reaches the table that is named after it)",
     ):
         assert line in done.stdout
 

@@ -3,6 +3,9 @@
 from onnxscope.provenance.rules import (
     elementwise,
     layout,
+    lookups,
+    normalizations,
+    probed,
     products,
     reductions,
     sequences,
@@ -14,6 +17,9 @@ from onnxscope.provenance.rules import (
 __all__ = [
     "elementwise",
     "layout",
+    "lookups",
+    "normalizations",
+    "probed",
     "products",
     "reductions",
     "sequences",

@@ -30,7 +30,14 @@ def heaviest(operand: Operand, region: Region, result: float = math.nan) -> list
         and (alike := np.sign(part.astype(np.float64)) == np.sign(result)).any()
     ):
         weights = np.where(alike, weights, -1)
-    return _at_offset(operand, region, weights.argmax()) if part.size else []
+    return at_offset(operand, region, weights.argmax()) if part.size else []
+
+
+def winner(operand: Operand, region: Region, result: Any) -> list[Element]:
+    """The element that a maximum or a minimum kept. Kernels differ on whether a NaN wins."""
+    part = operand.array[tuple(region)]
+    kept = (part == result) if result == result else (part != part)
+    return at_offset(operand, region, kept.argmax()) if kept.any() else []
 
 
 def one(position: int) -> slice:
@@ -39,20 +46,28 @@ def one(position: int) -> slice:
 
 @element_rules.register("ReduceMax ReduceMin")
 def _extreme(step: Step, index: Index) -> list[Element]:
+    return winner(step.data, _reduced_region(step, index), step.result.array.item(*index))
+
+
+@element_rules.register("ReduceLogSumExp")
+def _largest(step: Step, index: Index) -> list[Element]:
     region = _reduced_region(step, index)
     part = step.data.array[tuple(region)]
-    pick = part.argmax if step.node.op_type == "ReduceMax" else part.argmin
-    return _at_offset(step.data, region, pick()) if part.size else []
+    return at_offset(step.data, region, part.argmax()) if part.size else []
 
 
-@element_rules.register("ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum ReduceLogSumExp")
+@element_rules.register("ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum")
 def _aggregate(step: Step, index: Index) -> list[Element]:
     return heaviest(step.data, _reduced_region(step, index))
 
 
 @element_rules.register("ReduceMean ReduceProd")
 def _signed_aggregate(step: Step, index: Index) -> list[Element]:
-    return heaviest(step.data, _reduced_region(step, index), step.result.array.item(*index))
+    region, result = _reduced_region(step, index), step.result.array.item(*index)
+    if step.node.op_type == "ReduceProd" and result == 0:
+        sizes = magnitudes(step.data.array[tuple(region)])
+        return at_offset(step.data, region, sizes.argmin())
+    return heaviest(step.data, region, result)
 
 
 @element_rules.register("ReduceSum")
@@ -83,52 +98,12 @@ def _top(step: Step, index: Index) -> list[Lead]:
     return [step.data.at(replaced(index, axis, position))]
 
 
-@element_rules.register("Softmax LogSoftmax Hardmax LpNormalization")
-def _along_one_axis(step: Step, index: Index) -> list[Element]:
-    if step.node.op_type != "LpNormalization" and (step.node.opset or 13) < 13:
-        return _normalized(step, index, range(step.axis(1), len(index)))
-    return _normalized(step, index, [step.axis(-1)])
-
-
-@element_rules.register("LayerNormalization SimplifiedLayerNormalization RMSNormalization")
-def _along_last_axes(step: Step, index: Index) -> list[Element]:
-    if step.position:
-        return []
-    parameters = [operand.broadcast_to(index) for operand in step.inputs[1:]]
-    return _normalized(step, index, range(step.axis(-1), len(index))) + _non_finite(
-        step, parameters
-    )
-
-
-@element_rules.register("BatchNormalization InstanceNormalization")
-def _by_channel(step: Step, index: Index) -> list[Element]:
-    if step.position:
-        return []
-    axes = range(2, len(index)) if step.node.op_type == "InstanceNormalization" else ()
-    parameters = [operand.at(index[1:2]) for operand in step.inputs[1:]]
-    return _normalized(step, index, axes) + _non_finite(step, parameters)
-
-
 @element_rules.register("GlobalAveragePool GlobalMaxPool GlobalLpPool")
 def _over_space(step: Step, index: Index) -> list[Element]:
-    return heaviest(step.data, [one(index[0]), one(index[1]), *[slice(0, None)] * (len(index) - 2)])
-
-
-def _normalized(step: Step, index: Index, axes: Sequence[int]) -> list[Element]:
-    """The element at the same place, unless a NaN or +Inf elsewhere has spoilt its whole group."""
-    region = [slice(0, None) if axis in axes else one(i) for axis, i in enumerate(index)]
-    group = step.data.array[tuple(region)].astype(np.float64)
-    is_softmax = "max" in step.node.op_type
-    spoilers = ~np.isfinite(group) & ~(np.isneginf(group) & is_softmax)
-    return (
-        _at_offset(step.data, region, spoilers.argmax())
-        if spoilers.any()
-        else [step.data.at(index)]
-    )
-
-
-def _non_finite(step: Step, elements: Sequence[Element]) -> list[Element]:
-    return [element for element in elements if not np.isfinite(step.values.of(element))]
+    region = [one(index[0]), one(index[1]), *[slice(0, None)] * (len(index) - 2)]
+    if step.node.op_type == "GlobalMaxPool":
+        return winner(step.data, region, step.result.array.item(*index))
+    return heaviest(step.data, region)
 
 
 def _reduced_region(step: Step, index: Index) -> list[slice]:
@@ -150,6 +125,6 @@ def _term_or_count(data: Operand, region: Region) -> Sequence[Lead]:
     return heaviest(data, region, part.astype(np.float64).sum())
 
 
-def _at_offset(operand: Operand, region: Region, flat: Any) -> list[Element]:
+def at_offset(operand: Operand, region: Region, flat: Any) -> list[Element]:
     offsets = np.unravel_index(flat, operand.array[tuple(region)].shape)
     return [operand.at([s.start + (s.step or 1) * o for s, o in zip(region, offsets, strict=True)])]

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxscope.graph.analysis import op_set, operands
+from onnxscope.provenance.rules.probed import probed
 from onnxscope.provenance.steps import Element, Index, Step, element_rules
 from onnxscope.runtime import ExecutionError, run_nodes
 
@@ -24,8 +25,7 @@ def _moved(step: Step, index: Index) -> list[Element]:
     if node.attribute("reduction", "none") != "none":
         return _accumulated(step, index)
     if node.op_type in ("Resize", "Upsample") and node.attribute("mode", "nearest") != "nearest":
-        sizes = zip(index, step.data.shape, step.result.shape, strict=True)
-        return [step.data.at([(i + 0.5) * old / new for i, old, new in sizes])]  # The nearest.
+        return probed(step, index)
     ids = dict.fromkeys(operands(node, "data"))
     data = [step.operand(id) for id in ids]
     firsts = np.cumsum([1, *(math.prod(operand.shape) for operand in data)])  # 0 is a filler.
@@ -53,7 +53,11 @@ def _accumulated(step: Step, index: Index) -> list[Element]:
         axis = step.axis(0)
         hits = np.argwhere(indices % shape[axis] == index[axis])
         landed = [tuple(hit) for hit in hits if (np.delete(hit - index, axis) == 0).all()]
-    return [step.data.at(index), *map(updates.at, landed)]
+    leads = [step.data.at(index), *map(updates.at, landed)]
+    result = step.result.array.item(*index)
+    if step.node.attribute("reduction") in ("max", "min") or result == 0:
+        return [lead for lead in leads if step.values.of(lead) == result] or leads
+    return leads
 
 
 def _run_with(step: Step, tags: dict[str, NDArray[Any]], count: int) -> NDArray[Any] | None:

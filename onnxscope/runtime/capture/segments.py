@@ -2,8 +2,8 @@
 
 import re
 import time
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache
 
@@ -123,16 +123,30 @@ def run_nodes(
 
     `values` has what they read, by id; stored tensors may be left out. Raises ExecutionError.
     """
+    with node_runner(nodes, values, options, stay_open=False) as run:
+        return run({})
+
+
+@contextmanager
+def node_runner(
+    nodes: Sequence[Node], values: Mapping[str, Value], options: Options, *, stay_open: bool = True
+) -> Iterator[Callable[[Mapping[str, Value]], dict[str, Value]]]:
+    """`run_nodes` as a function of the values to replace. Its calls share one session."""
     segment = Segment(nodes, options, fed=values.keys())
-    given = [values[tensor.id] for tensor in segment.inputs]
     segment.types = tuple(
-        input_type(tensor, type_of(value, tensor.declared))
-        for tensor, value in zip(segment.inputs, given, strict=True)
+        input_type(tensor, type_of(values[tensor.id], tensor.declared)) for tensor in segment.inputs
     )
-    try:
-        return dict(zip(segment.outputs, segment.execute(given)[0], strict=True))
-    except ExecutionError as error:
-        raise segment.in_own_names(error) from None
+
+    def run(changed: Mapping[str, Value]) -> dict[str, Value]:
+        given = [changed.get(tensor.id, values[tensor.id]) for tensor in segment.inputs]
+        try:
+            results = segment.execute(given, stay_open=stay_open)[0]
+        except ExecutionError as error:
+            raise segment.in_own_names(error) from None
+        return dict(zip(segment.outputs, results, strict=True))
+
+    with closing(segment):
+        yield run
 
 
 @lru_cache(maxsize=4096)
