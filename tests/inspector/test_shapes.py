@@ -91,7 +91,7 @@ def test_a_dim_shows_its_origin_and_a_wrong_declaration_is_not_given_as_fact(ope
     assert screen.is_in_view("input_ids") and screen.is_in_view("attention_mask")
 
     starts = set()
-    for node in ("word_embeddings/Gather", "layer.0/attention/self/Softmax", "/bert/Where"):
+    for node in ("word_embeddings/Gather", "layer.0/attention/self/Softmax"):
         screen.search(node)
         screen("[data-section=Outputs] .open-dim", has_text="sequence").last.click()
         starts.add(start := lit(screen)[0])

@@ -1,5 +1,7 @@
 // How numbers, shapes and names are spelt.
 
+const NUMBERED = /(^|[._])\d+$/;
+
 export function count(number, noun) {
   return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 }
@@ -54,6 +56,16 @@ export function indexText(index) {
   return `[${index.join(", ")}]`;
 }
 
+/** A name from its first numbered layer on, or else its last three parts. Nothing between is cut. */
+export function nameInLayer(name) {
+  const parts = name
+    .replace(/_output_0$/, "")
+    .split("/")
+    .filter(Boolean);
+  const layer = parts.slice(0, -1).findIndex((part) => NUMBERED.test(part));
+  return parts.slice(layer < 0 ? -3 : layer).join("/") || name;
+}
+
 /** A name's last two parts, after the numbered layer that tells it from its like in the others. */
 export function shortName(name) {
   const parts = name
@@ -61,7 +73,7 @@ export function shortName(name) {
     .split("/")
     .filter(Boolean);
   const above = parts.slice(0, -2);
-  const layer = above.findIndex((part) => /(^|[._])\d+$/.test(part));
+  const layer = above.findIndex((part) => NUMBERED.test(part));
   const start = layer < 0 ? [] : [above[layer], ...(layer < above.length - 1 ? ["…"] : [])];
   return [...start, ...parts.slice(-2)].join("/") || name;
 }

@@ -9,7 +9,8 @@ const cache = new Map();
 /** Sets `x`, a centre, on each vertex, and on each link `lanes`: its x in each row it passes. */
 export function placeColumns(vertices, links) {
   const numbers = new Map(vertices.map((vertex, number) => [vertex, number]));
-  const widths = vertices.map((vertex) => vertex.width);
+  // Opening a box then changes neither the order around it nor the key. straighten.js makes room.
+  const widths = vertices.map((vertex) => vertex.closedWidth);
   const edges = links.map(({ from, to }) => [
     numbers.get(from),
     numbers.get(to),

@@ -40,7 +40,7 @@ function compute(box, scene) {
       vertex.inside = scene.open.has(vertex.item) ? layoutOf(vertex.item, scene) : undefined;
     }
     const { width, height } = vertex.inside ?? vertex.card ?? { width: 24, height: 0 };
-    Object.assign(vertex, { width, height });
+    Object.assign(vertex, { width, height, closedWidth: vertex.card?.width ?? width });
   }
   const unrouted = wiresOf(links);
   measureExits(vertices, unrouted, scene);

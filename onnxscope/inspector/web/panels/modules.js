@@ -13,16 +13,25 @@ export function addModules(app) {
       if (!item.children.length || !item.opCount) return [];
       return [item, ...(graph.scene.open.has(item) ? listed(item) : [])];
     });
+  const made = new Map();
   let followed;
   app.on("scene selection", () => app.emitSoon("modules"));
   app.on("modules", () => {
     const items = listed(model.root);
     const trail = [...app.trail, app.selectedItem];
     const current = items.findLast((item) => trail.includes(item));
-    replace(
-      tree,
-      items.map((item) => row(app, item, item === current)),
-    );
+    const rows = items.map((item) => {
+      if (!made.has(item)) made.set(item, row(app, item));
+      const element = made.get(item);
+      const isOpen = graph.scene.open.has(item);
+      element.setAttribute("aria-expanded", String(isOpen));
+      element.setAttribute("aria-selected", String(item === current));
+      element.firstChild.setAttribute("aria-label", isOpen ? "Collapse" : "Expand");
+      return element;
+    });
+    if (rows.length !== tree.children.length || rows.some((row, at) => row !== tree.children[at])) {
+      replace(tree, rows);
+    }
     // The finding or the trace that explains a lit node stays in view instead.
     const isExplained = app.lit?.items.has(app.selectedItem);
     if (followed !== app.selection && !isExplained)
@@ -37,14 +46,9 @@ export function addModules(app) {
  * @param {App} app
  * @param {Item} item
  */
-function row(app, item, isCurrent) {
-  const isOpen = app.graph.scene.open.has(item);
+function row(app, item) {
   const depth = ancestors(item).length - 1;
-  const toggle = h(
-    "button.twist",
-    { "aria-label": isOpen ? "Collapse" : "Expand", onclick: () => app.graph.toggle(item) },
-    icon("chevron"),
-  );
+  const toggle = h("button.twist", { onclick: () => app.graph.toggle(item) }, icon("chevron"));
   const onclick = (event) => (event.detail === 2 ? app.graph.toggle(item) : app.select(item));
   const repeats = item.kind === "repeat" && h("span.muted", {}, ` ×${item.children.length}`);
   return h(
@@ -52,8 +56,6 @@ function row(app, item, isCurrent) {
     {
       role: "treeitem",
       "data-kind": item.kind,
-      "aria-expanded": String(isOpen),
-      "aria-selected": String(isCurrent),
       style: `--depth: ${depth}`,
     },
     toggle,

@@ -78,6 +78,8 @@ interface EdgeLabel {
   text: string;
   tone?: string;
   title?: string;
+  /** The short names in its text, each with the dim that it stands for. */
+  aliases?: Array<[alias: string, dim: string]>;
   onClick?: () => unknown;
 }
 

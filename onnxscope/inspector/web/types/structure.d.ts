@@ -61,8 +61,3 @@ interface Item {
   caption?: string;
   shares?: Array<[family: string, share: number]>;
 }
-
-interface EdgeLabel {
-  /** The short names in its text, each with the dim that it stands for. */
-  aliases?: Array<[alias: string, dim: string]>;
-}

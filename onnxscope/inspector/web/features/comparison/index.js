@@ -1,7 +1,7 @@
 // A comparison: the graph coloured by error, a summary, and each tensor beside its reference.
 
-import { fields, h } from "../../dom.js";
-import { count, shortName } from "../../format.js";
+import { fields, h, wrapping } from "../../dom.js";
+import { count, nameInLayer } from "../../format.js";
 import { splitAddress } from "../../model.js";
 import { decibelText, noisePower, powerText, toNumber } from "./decibels.js";
 import { showDepthPlot } from "./depth.js";
@@ -76,7 +76,7 @@ function summary(app, state, errors) {
       "button.comparison-entry",
       { title: target, onclick: () => app.attempt(() => open(app, key)) },
       label && h("span.muted", {}, label),
-      h("span.name", {}, h("bdi", {}, shortName(target))),
+      h("span.place", {}, wrapping(nameInLayer(target))),
       h("span.number", {}, text),
     );
   const tensor = (label, key) => {
