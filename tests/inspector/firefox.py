@@ -36,7 +36,9 @@ class Firefox:
     def open(self, path):
         size = {"width": 1280, "height": 720}
         self.call("browsingContext.setViewport", context=self.context, viewport=size)
-        self.call("browsingContext.navigate", context=self.context, url=path.as_uri(), wait="complete")
+        self.call(
+            "browsingContext.navigate", context=self.context, url=path.as_uri(), wait="complete"
+        )
 
     def evaluate(self, expression):
         """The value of JavaScript in which `$` is `querySelector`."""

@@ -219,3 +219,17 @@ def test_a_large_graph_is_drawn_as_it_is_panned_and_exported_whole(open_page):
     with screen.page.expect_download() as download:
         screen.button("Graph as SVG").click()
     assert ">layers.60<" in download.value.path().read_text()
+
+
+def test_a_trace_brings_its_source_and_its_answer_into_view(open_live):
+    nodes = " ".join(f"t{at + 1} = Neg(t{at})" for at in range(40))
+    model = parse(f"(float[n] t0) => (float[n] t40) {{ {nodes} }}")
+    screen = open_live(onnxscope.run(model, {"t0": np.arange(3, dtype=np.float32)}), width=760)
+    screen.search("t40")
+    screen.page.keyboard.press("v")
+    assert not screen.is_in_view("t0")
+
+    screen(".value-table td").nth(2).click()
+
+    expect(screen(".trace-source")).to_be_in_viewport()
+    assert screen.is_in_view("t0")

@@ -71,6 +71,19 @@ def test_like_nodes_of_different_layers_are_told_apart(open_live):
     expect(places).to_have_text(["at layer.3/…/out/Neg", "at layer.4/…/out/Neg"])
 
 
+def test_a_blamed_node_is_named_in_full_in_a_narrow_sidebar(open_live):
+    name = "/encoder/layer.3/attention/output/dense/MatMul_quant"
+    models = [
+        parse(f'(float[2] x) => (float[2] y) {{ ["{name}"] y = {op}(x) }}') for op in ("Neg", "Abs")
+    ]
+    screen = open_live(onnxscope.compare(*models, {"x": np.ones(2, np.float32)}), width=760)
+
+    place = screen(".comparison-entry .place").first
+
+    expect(place).to_have_text(name.removeprefix("/encoder/"))
+    assert place.evaluate("element => element.scrollWidth <= element.clientWidth")
+
+
 def test_a_narrow_debugger_keeps_its_node_panel_and_the_end_of_its_trail(open_live):
     debugger = onnxscope.Debugger(export_path("llama_dynamo"), export_inputs("llama_dynamo"))
     screen = open_live(debugger, width=800)

@@ -92,11 +92,12 @@ export class Model {
 }
 
 /**
- * The type to show for a tensor. A declaration that inference contradicts is never given as fact.
+ * The best known type of a tensor. A declaration that inference contradicts is never given as fact.
  * @param {Tensor} tensor
  */
 export function typeOf(tensor) {
-  return tensor.observed ?? (tensor.isMisdeclared ? tensor.inferred : tensor.declared);
+  const { observed, inferred, declared, isMisdeclared } = tensor;
+  return observed ?? (isMisdeclared || inferred?.shape ? inferred : declared);
 }
 
 /** `"h@4,0"` is the id `h` in the iterations `"@4,0"`. */

@@ -15,6 +15,9 @@ export function addModules(app) {
     });
   const made = new Map();
   let followed;
+  const follow = () => requestAnimationFrame(() => scrollToCurrent(tree));
+  // Drawing the sidebar again takes the tree out of the page, which forgets where it was scrolled.
+  app.on("sidebar", () => queueMicrotask(() => scrollsItself(tree) && follow()));
   app.on("scene selection", () => app.emitSoon("modules"));
   app.on("modules", () => {
     const items = listed(model.root);
@@ -32,10 +35,7 @@ export function addModules(app) {
     if (rows.length !== tree.children.length || rows.some((row, at) => row !== tree.children[at])) {
       replace(tree, rows);
     }
-    // The finding or the trace that explains a lit node stays in view instead.
-    const isExplained = app.lit?.items.has(app.selectedItem);
-    if (followed !== app.selection && !isExplained)
-      requestAnimationFrame(() => scrollToCurrent(tree));
+    if (followed !== app.selection) follow();
     followed = app.selection;
   });
   const hasModules = model.root.children.some((item) => item.children.length && item.opCount);
@@ -64,12 +64,16 @@ function row(app, item) {
   );
 }
 
-/** Moves only the sidebar, where `scrollIntoView` would also move the notebook. */
+/** It does under findings and other results, which must stay in view. styles/panels.css decides. */
+const scrollsItself = (tree) => getComputedStyle(tree).overflowY === "auto";
+
+/** Moves only the tree or the sidebar, where `scrollIntoView` would also move the notebook. */
 function scrollToCurrent(tree) {
-  const sidebar = tree.closest(".sidebar");
+  const scroller = scrollsItself(tree) ? tree : tree.closest(".sidebar");
   const place = tree.querySelector('[aria-selected="true"]')?.getBoundingClientRect();
   // Nothing may slide away from under the pointer.
-  if (!sidebar || !place?.height || sidebar.matches(":hover")) return;
-  const { top, bottom } = sidebar.getBoundingClientRect();
-  if (place.top < top || place.bottom > bottom) sidebar.scrollTop += place.top - (top + bottom) / 2;
+  if (!scroller || !place?.height || scroller.matches(":hover")) return;
+  const { top, bottom } = scroller.getBoundingClientRect();
+  if (place.top < top || place.bottom > bottom)
+    scroller.scrollTop += place.top - (top + bottom) / 2;
 }

@@ -2,7 +2,7 @@
 
 import { fields, h, icon, replace } from "../dom.js";
 import { numberText, product, valueText } from "../format.js";
-import { addressOf } from "../model.js";
+import { addressOf, typeOf } from "../model.js";
 import { link } from "./links.js";
 
 /**
@@ -12,7 +12,7 @@ import { link } from "./links.js";
  */
 export function operandCard(app, tensor, { role = "", at = "", isLink = true } = {}) {
   const address = addressOf(tensor, at);
-  const type = tensor.observed ?? tensor.declared;
+  const type = typeOf(tensor);
   const typeText = h("span.type-text", {}, type?.text);
   const values = h("div");
   const hasValue = tensor.isStored || tensor.observed;
