@@ -34,8 +34,8 @@ LAYERS = range(5, 80, 10)
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, fresh_page() as page:
         page.goto(onnxscope.save(model_path("llama80"), Path(folder) / "llama80.html").as_uri())
+        page.locator("[data-ready] .dim-row").first.wait_for()  # Shapes have been inferred.
         screen = Screen(page)
-        screen(".dim-row").first.wait_for()  # The labels are now the inferred shapes.
         session = page.context.new_cdp_session(page)
         session.send("Performance.enable", {"timeDomain": "threadTicks"})
 
