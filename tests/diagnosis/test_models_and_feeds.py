@@ -55,12 +55,12 @@ def test_channels_last_is_recognized_against_a_declared_shape():
     ("model", "kind", "source"),
     [
         (of_x("[n] t = my.Foo(x) y = my.Foo(x)", domains=["my"]), "unsupported", ("node", "n")),
-        (of_x("[n] y = Gelu(x)"), "unsupported", ("node", "n")),
+        (of_x("[n] y = Gelu(x)"), "invalid_model", ("node", "n")),
         (of_x("y = Neg(x)", ir_version=99), "unsupported", ("declaration", "ir_version")),
         (of_x("[n] t = Add(x, gone) y = Add(t, gone)"), "invalid_model", ("node", "n")),
         (of_x("[n] t = Add(x, y) y = Neg(t)"), "invalid_model", ("node", "n")),
         (of_x("[n] t = Neg(x) [n] y = Neg(t)"), "invalid_model", ("node", "n")),
-        (of_x("[n] y = Add(x, i)", i=[1, 2]), "invalid_model", ("node", "n")),
+        (of_x("[n] y = Add(x, i)", i=[1, 2]), "invalid_model", ("constant", "i")),
         (
             parse("(float[2] x) => (int64[2] y) { y = Neg(x) }"),
             "invalid_model",

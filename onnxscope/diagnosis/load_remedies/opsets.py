@@ -73,7 +73,7 @@ def other_form(analysis: Analysis) -> Remedy | None:
     details = [("breach", _misfit(analysis, first) or "")]
     details += [("also", f"{count(len(rest), 'more node')}: {ops}")] if rest else []
     details += [("or", other) for other, own in readings[1:] if own[0].action != edits[0].action]
-    is_restamped = bool(edits) and edits[0].action == "set_opset"
+    is_restamped = bool(edits and first.schema) and edits[0].action == "set_opset"
     sources = (Source("declaration", "opset", value=declared), first.as_source())
     finding = Finding(
         kind="invalid_model",
