@@ -14,6 +14,7 @@ from onnxscope.diagnosis.explainers import (
     known_faults,
     non_finite,
     randomness,
+    static_batch,
     suspicious,
     traced_inputs,
     unchecked_indices,
@@ -89,7 +90,9 @@ def _findings(context: Context) -> list[Finding]:
     captured = context.run
     if captured.interrupted:
         return explain_failures(context, captured.failures[-1:])
-    bad_feeds = context.guarded("the inputs", lambda: feeds.explain(context))
+    bad_feeds = context.guarded(
+        "the inputs", lambda: static_batch.reblame(context, feeds.explain(context))
+    )
     bad_feeds = (
         context.guarded("the inputs", lambda: traced_inputs.explain(context, bad_feeds))
         or bad_feeds

@@ -6,6 +6,7 @@ from functools import partial
 
 from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers import (
+    frozen_tables,
     index_bounds,
     load_errors,
     plain_failure,
@@ -59,7 +60,8 @@ def _explain(context: Context, failure: Failure) -> list[Finding]:
     elif failure.stage in ("load", "run", "crash"):
         step = context.step(failure.node, failure.iterations)
         finding = load_errors.explain_node(context, failure) if failure.stage == "load" else None
-        finding = finding or index_bounds.explain(context, step)
+        if finding is None and (finding := index_bounds.explain(context, step)):
+            finding = frozen_tables.reblame(context, step, finding)
         if finding is None and failure.stage != "crash" and not plain_failure.refused_value(step):
             finding = shape_mismatch.explain(context, failure)
     return [finding or plain_failure.explain(context, failure)]

@@ -11,6 +11,7 @@ from onnxscope.runtime import Options
 from onnxscope.shapes import Analysis, contradictions
 from onnxscope.shapes.frozen_dims import same_node
 from onnxscope.transforms import (
+    SIZE_ACTIONS,
     Feeds,
     apply_edits,
     is_same_op_at,
@@ -64,7 +65,7 @@ def graph_change_for(graph: Graph, finding: Finding) -> GraphChange | None:
 
 def is_repairable(graph: Graph, finding: Finding) -> bool:
     edits = finding.fix.edits if finding.fix else ()
-    frees_a_dim = any(edit.action == "set_reshape_target" for edit in edits)
+    frees_a_dim = any(edit.action in SIZE_ACTIONS for edit in edits)
     return frees_a_dim or graph_change_for(graph, finding) is not None
 
 

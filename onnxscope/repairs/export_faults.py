@@ -18,7 +18,13 @@ from onnxscope.repairs.export_edits import (
     restated,
     wrong_declarations,
 )
-from onnxscope.repairs.frozen_dims import FreedDim, fed_sizes, free_dims, verify_freed_dims
+from onnxscope.repairs.frozen_dims import (
+    FreedDim,
+    fed_sizes,
+    free_dims,
+    proven_size_change,
+    verify_freed_dims,
+)
 from onnxscope.repairs.load_faults import form_changes, grounds_of
 from onnxscope.repairs.result import Repair
 from onnxscope.runtime import ExecutionError, Options
@@ -127,7 +133,10 @@ def _graph_changes(
     report: Report, feeds: Feeds | None, freed_dims: list[FreedDim]
 ) -> Iterator[GraphChange]:
     graph = report.graph
-    yield from filter(None, (graph_change_for(graph, finding) for finding in report.findings))
+    changes = list(filter(None, (graph_change_for(graph, finding) for finding in report.findings)))
+    # Where a size is frozen, a declaration that says dynamic is what was meant, so it waits.
+    waiting = [change for change in changes if change.kind == "declaration" and report.ok]
+    yield from (change for change in changes if change not in waiting)
     if graph.faults:
         return
     # A mask's 0 and 1 are valid ids in most tables, so a swapped export often runs.
@@ -139,6 +148,8 @@ def _graph_changes(
     if unfrozen := free_dims(analysis, feeds):
         freed_dims.append(unfrozen)
         yield unfrozen.graph_change
+    yield from filter(None, map(proven_size_change, report.findings))
+    yield from waiting
     if declarations := wrong_declarations(analysis):
         yield declarations
 
@@ -202,7 +213,7 @@ def _still_frozen(original: Graph, report: Report, *, is_freed: bool) -> str | N
         if limits.get(name) not in (None, size)
     ):
         return f"it takes inputs only with {frozen}, and only a new export can free it"
-    return "its Reshapes were freed, but these sizes need a new export" if is_freed else None
+    return "its frozen sizes were freed, but these sizes need a new export" if is_freed else None
 
 
 def _who_can_mend(finding: Finding) -> str:

@@ -1,23 +1,23 @@
-"""Frees the dims that an export froze in Reshapes, and checks the result at other sizes."""
+"""Frees the dims that an export froze in constants, and checks the result at other sizes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
-import numpy as np
-
-from onnxscope.display import count, join_words, shape_text
+from onnxscope.display import join_words
+from onnxscope.findings import Finding
 from onnxscope.graph import Graph, has_non_finite
-from onnxscope.inputs import Value, shapes_of
+from onnxscope.inputs import shapes_of
 from onnxscope.repairs.export_edits import GraphChange, Oracle
 from onnxscope.shapes import Analysis, Sizes, generate_inputs
 from onnxscope.shapes.frozen_dims import (
-    FreedReshapes,
-    free_reshapes,
+    FreedSizes,
+    free_sizes,
     frozen_constants_of,
     traced_sizes,
 )
-from onnxscope.transforms import Feeds
-from onnxscope.verification import Unverified, compare_outputs
+from onnxscope.transforms import SIZE_ACTIONS, Feeds
+from onnxscope.verification import Unverified, compare_outputs, rows_agree
 
 _MOST_TRIED_ALONE = 4
 
@@ -41,19 +41,34 @@ class FreedDim:
 
 
 def free_dims(analysis: Analysis, feeds: Feeds | None) -> FreedDim | None:
-    """Free the dims that are frozen only in Reshape targets, at least for the sizes of `feeds`."""
+    """Free the dims that the file holds enough to free, at least for the sizes of `feeds`."""
     fed = fed_sizes(analysis, feeds or {})
     if (working := traced_sizes(analysis, fed)) is None:
         return None
     frozen = [name for name in working if _is_frozen(analysis, working, name)]
+    if not frozen:  # A baked crop or pad leaves a dim more than one size, but not the one fed.
+        frozen = [name for name in fed if fed[name] != working[name]]
+        found = free_sizes(analysis, working, {**working, **fed})
+        if not found.operands or found.analysis.misfits(fed):
+            return None
+        graph_change = _graph_change(analysis, found, working, frozen)
+        return FreedDim(graph_change, working, ({**working, **fed},), tuple(frozen))
     alone = [[name] for name in frozen[:_MOST_TRIED_ALONE]] if len(frozen) > 1 else []
     for names in [frozen, *alone] if frozen else []:
         for others in _other_sizes(working, names, fed):
-            found = free_reshapes(analysis, working, others[0])
-            if found.edits and not any(map(found.analysis.violated, others)):
+            found = free_sizes(analysis, working, others[0])
+            if found.edits and not any(map(found.analysis.misfits, others)):
                 graph_change = _graph_change(analysis, found, working, names)
                 return FreedDim(graph_change, working, others, tuple(frozen))
     return None
+
+
+def proven_size_change(finding: Finding) -> GraphChange | None:
+    """A change of sizes for which the diagnosis has evidence of its own, as for a static batch."""
+    fix = finding.fix
+    if not (fix and fix.kind == "repair" and fix.edits and fix.edits[0].action in SIZE_ACTIONS):
+        return None
+    return GraphChange("baked_size", f"{fix.text} ({fix.outcome})", fix.edits)
 
 
 def fed_sizes(analysis: Analysis, feeds: Feeds) -> Sizes:
@@ -95,7 +110,7 @@ def verify_freed_dims(
         elif working[name] == 1:
             raise Unverified(
                 f"{label} was 1 at export, so the file does not say where it "
-                "belongs in each Reshape, and rows do not come out as they do alone"
+                "belongs in the model, and rows do not come out as they do alone"
             )
         elif node := next(frozen_constants_of(analysis, working, name), None):
             raise Unverified(f"{label}={working[name]} is also baked into {node.label}")
@@ -117,7 +132,7 @@ def _cautions(analysis: Analysis, held: Sizes, unchecked: Sizes) -> Iterator[str
 def _is_frozen(analysis: Analysis, working: Sizes, name: str) -> bool:
     size = working[name]
     others = {size + 1, 2 * size, 3 * size, size - 1, size // 2} - {0, size}
-    nearest = (analysis.violated({**working, name: other}) for other in sorted(others))
+    nearest = (analysis.misfits({**working, name: other}) for other in sorted(others))
     return all(nearest)
 
 
@@ -138,44 +153,22 @@ def _other_sizes(working: Sizes, names: Sequence[str], fed: Sizes) -> Iterator[t
 
 
 def _graph_change(
-    analysis: Analysis, found: FreedReshapes, working: Sizes, names: list[str]
+    analysis: Analysis, found: FreedSizes, working: Sizes, names: list[str]
 ) -> GraphChange:
-    first, sizes = found.edits[0], {name: working[name] for name in names}
-    text = (
-        f"freed {count(len(found.edits), 'Reshape')} from {_sizes_text(analysis, sizes)}; "
-        f"{analysis.graph.node(first.target).label} now has the target "
-        f"{shape_text(first.arguments['shape'])}"
-    )
-    if found.splits:
-        text += (
-            f"; {analysis.graph.node(found.splits[0]).label} splits that size, and which "
-            "part of it varies is a guess"
-        )
+    sizes = _sizes_text(analysis, {name: working[name] for name in names})
+    text = "; ".join((f"freed {sizes}: {found.text}", *found.guesses[:1]))
     return GraphChange("baked_size", text, found.edits)
 
 
 def _keeps_rows_apart(
     oracle: Oracle, mended: Graph, analysis: Analysis, working: Sizes, name: str
 ) -> bool:
-    """Whether two sets of inputs, joined along a dim, give the original's two results, joined."""
-    doubled = {**working, name: 2 * working[name]}
-    if analysis.violated(doubled):
+    """Whether sets of inputs, joined along a dim, give the original's results, joined."""
+    tripled = {**working, name: 3 * working[name]}
+    if analysis.violated(tripled):
         return False
-    halves = [generate_inputs(analysis, working, seed) for seed in (1, 2)]
-
-    def joined(parts: Sequence[Mapping[str, Value]]) -> dict[str, Value]:
-        values = {}
-        for id, value in parts[0].items():
-            shapes = (analysis.shape_at(id, sizes) or () for sizes in (working, doubled))
-            axes = [at for at, pair in enumerate(zip(*shapes, strict=True)) if pair[0] != pair[1]]
-            if len(axes) == 1:
-                values[id] = np.concatenate([value, parts[1][id]], axes[0])
-        return values
-
-    feeds = halves[0] | joined(halves)
-    halves[1] = halves[0] | {id: halves[1][id] for id in joined(halves)}
-    expected = joined([oracle.expected(half) for half in halves])
-    return bool(expected and compare_outputs(oracle.run(mended, feeds), expected))
+    feeds, axes = generate_inputs(analysis, tripled, seed=1), analysis.input_axes(name)
+    return rows_agree(partial(oracle.run, mended), oracle.expected, feeds, axes, working[name])
 
 
 def _name(analysis: Analysis, name: str) -> str:

@@ -7,7 +7,10 @@ from .declarations import has_own_shape as has_own_shape
 from .facts import MOST_VALUES as MOST_VALUES
 from .folding import constant_tensors as constant_tensors
 from .folding import prepared_graph as prepared_graph
+from .limits import limits_of as limits_of
 from .limits import sizes_near as sizes_near
+from .meant_sizes import PINNING as PINNING
+from .meant_sizes import is_designed_one as is_designed_one
 from .paths import steps_back as steps_back
 from .result import Shapes as Shapes
 from .result import infer_shapes as infer_shapes
@@ -19,6 +22,7 @@ from .size_findings import clash_findings as clash_findings
 from .size_findings import constraint_origins as constraint_origins
 from .size_findings import declaration_findings as declaration_findings
 from .size_findings import frozen_findings as frozen_findings
+from .size_findings import is_learned as is_learned
 from .size_findings import source_of as source_of
 from .tracing import DimOrigin as DimOrigin
 from .tracing import DimTrace as DimTrace

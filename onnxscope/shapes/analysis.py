@@ -12,6 +12,7 @@ from onnxscope.shapes.constraints import Constraint
 from onnxscope.shapes.facts import Facts
 from onnxscope.shapes.inference import Inference
 from onnxscope.shapes.limits import Limits, distinct, limits_of, sizes_near
+from onnxscope.shapes.meant_sizes import silent_constraints, without_lucky_broadcast
 from onnxscope.shapes.tracing import DimTrace, trace_dims
 
 _EXAMPLE_SIZE = 8
@@ -42,6 +43,19 @@ class Analysis:
         return distinct(self.constraints, self._least)
 
     @cached_property
+    def meant_constraints(self) -> list[Constraint]:
+        """The same, less the sizes that pass only because a 1 broadcasts or a -1 makes up for them.
+
+        If that leaves no size at all, the model relies on those, and they are allowed.
+        """
+        constraints = map(without_lucky_broadcast, self.input_constraints)
+        meant = [*constraints, *distinct(silent_constraints(self), self._least)]
+        if meant == self.input_constraints or sizes_near(self._example_sizes, meant) is None:
+            return self.input_constraints
+        places = {node.id: at for at, node in enumerate(self.graph.walk())}
+        return sorted(meant, key=lambda constraint: places[constraint.node])
+
+    @cached_property
     def clashes(self) -> list[Constraint]:
         """The constraints that fail whatever the unbound dims are, in running order."""
         return [c for c in distinct(self.constraints, self.symbols) if c.holds() is False]
@@ -49,7 +63,7 @@ class Analysis:
     @cached_property
     def limits(self) -> dict[str, Limits]:
         """For each unbound input dim."""
-        return {n: limits_of(n, least, self.input_constraints) for n, least in self._least.items()}
+        return self._limits(self.meant_constraints)
 
     @cached_property
     def trace(self) -> DimTrace:
@@ -63,9 +77,12 @@ class Analysis:
     @cached_property
     def types(self) -> dict[str, ValueType]:
         """Every tensor's type, with its dims in their shortest form."""
+        # A shape must be true wherever the model runs, also at sizes that were not meant.
+        is_same = self.meant_constraints is self.input_constraints
+        running = self.limits if is_same else self._limits(self.input_constraints)
         within = {
             name: of_atom(Symbol(name, limits.min, math.inf if limits.max is None else limits.max))
-            for name, limits in self.limits.items()
+            for name, limits in running.items()
         }
         shared: dict[object, ValueType] = {}
         types, nothing = {}, Facts()
@@ -82,6 +99,13 @@ class Analysis:
         """The symbols' sizes, given the inputs' shapes."""
         return self.inputs.sizes_of(shapes)
 
+    def input_axes(self, name: str) -> dict[str, int]:
+        """By input, the axis whose size is this symbol."""
+        shapes = ((t.name, self.facts[t.id].shape or ()) for t in self.graph.inputs)
+        return {
+            input: at for input, shape in shapes for at, d in enumerate(shape) if str(d) == name
+        }
+
     def shape_at(self, tensor: str, sizes: Mapping[str, int]) -> tuple[int | None, ...] | None:
         shape = self.facts[tensor].shape if tensor in self.facts else None
         return None if shape is None else tuple(evaluate(dim, sizes) for dim in shape)
@@ -90,12 +114,22 @@ class Analysis:
         """What these sizes are sure to break, in running order. Only the first is sure to be met."""
         return [c for c in self.input_constraints if c.holds(sizes) is False]
 
+    def misfits(self, sizes: Mapping[str, int]) -> list[Constraint]:
+        """The same, and also what these sizes break in silence."""
+        return [c for c in self.meant_constraints if c.holds(sizes) is False]
+
     def nearest_sizes(
         self, wanted: Mapping[str, int] | None = None, *, fixed: Iterable[str] = ()
     ) -> dict[str, int] | None:
         """A size for every unbound input dim that breaks no known constraint, close to `wanted`."""
-        defaults = {n: 2 if self.symbols[n].axis == 0 else _EXAMPLE_SIZE for n in self._least}
-        return sizes_near({**defaults, **(wanted or {})}, self.input_constraints, fixed)
+        return sizes_near({**self._example_sizes, **(wanted or {})}, self.meant_constraints, fixed)
+
+    @property
+    def _example_sizes(self) -> dict[str, int]:
+        return {n: 2 if self.symbols[n].axis == 0 else _EXAMPLE_SIZE for n in self._least}
+
+    def _limits(self, constraints: list[Constraint]) -> dict[str, Limits]:
+        return {name: limits_of(name, least, constraints) for name, least in self._least.items()}
 
 
 def _shortest(dim: Dim, within: Mapping[str, Dim]) -> Dim:

@@ -30,7 +30,7 @@ class Limits:
     """The sizes that an input dim may take. Each `_node` is the id of the node that says so.
 
     These are necessary, but with several dims not always enough. `frozen` is the only size that
-    works. It and `multiple_of` overlook a tiny size that passes only because a 1 broadcasts.
+    works. A size that runs only because a 1 broadcasts, or a -1 makes up for it, does not work.
     """
 
     min: int

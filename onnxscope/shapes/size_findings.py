@@ -5,11 +5,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from onnxscope.display import count, join_words, shape_text
 from onnxscope.findings import Finding, Fix, Source
 from onnxscope.graph import Graph
-from onnxscope.graph.analysis import downstream
-from onnxscope.shapes.algebra import Expr, bare, common_factor, exact_quotient, format_dim
+from onnxscope.graph.analysis import downstream, pattern_of
+from onnxscope.phrases import phrase, public
+from onnxscope.shapes.algebra import (
+    Expr,
+    bare,
+    common_factor,
+    exact_quotient,
+    format_dim,
+    symbols_of,
+)
 from onnxscope.shapes.analysis import Analysis
-from onnxscope.shapes.constraints import Constraint
+from onnxscope.shapes.constraints import Constraint, Side
 from onnxscope.shapes.declarations import Contradiction, contradictions
+from onnxscope.shapes.meant_sizes import PINNING, is_designed_one
 from onnxscope.shapes.tracing import DimOrigin
 
 _MOST_CLASHES = 10
@@ -74,25 +83,41 @@ def _limits_text(analysis: Analysis, name: str) -> str:
 
 def constraint_origins(analysis: Analysis, constraint: Constraint) -> list[DimOrigin]:
     """Where a constraint's two sides were born; first, those of a side that is a plain number."""
-    trace = analysis.trace
-    matches = (
-        c
-        for c in trace.constraints
-        if (c.node, *_places(c)) == (constraint.node, *_places(constraint))
-    )
-    matched = next(matches, None)
-    sides = (
-        sorted((matched.right, matched.left), key=lambda s: isinstance(s.dim, Expr))
-        if matched
-        else []
-    )
-    found = [origin for side in sides for origin in trace.origins_of(side.dim)]
+    sides = sorted((constraint.right, constraint.left), key=lambda s: isinstance(s.dim, Expr))
+    found = [origin for side in sides for origin in side_origins(analysis, constraint, side)]
     made_here = [origin for origin in found if origin.kind == "attribute"]
     return [origin for origin in found if origin not in made_here] + made_here
 
 
+def side_origins(analysis: Analysis, constraint: Constraint, side: Side) -> list[DimOrigin]:
+    """Where one side of a constraint was born."""
+    trace = analysis.trace
+    for other in trace.constraints:
+        if _places(other) == _places(constraint):
+            return trace.origins_of((other.left if side is constraint.left else other.right).dim)
+    # No node checks a silent constraint, so the trace has not recorded it.
+    if side.tensor is None:
+        inputs = (analysis.symbols[symbol.name] for symbol in symbols_of(side.dim))
+        return [origin for s in inputs for origin in trace.origins(s.tensor, s.axis)]
+    facts = trace.facts[side.tensor]
+    if side.axis is not None:
+        return trace.origins(side.tensor, side.axis)
+    dims = facts.values or facts.shape or ()
+    chosen = dims if side.element is None else dims[side.element : side.element + 1]
+    return [origin for dim in chosen for origin in trace.origins_of(dim)]
+
+
 def _places(constraint: Constraint) -> tuple[object, ...]:
-    return constraint.relation, constraint.left[1:], constraint.right[1:]
+    return constraint.node, constraint.subject, constraint.left[1:], constraint.right[1:]
+
+
+def is_learned(graph: Graph, origin: DimOrigin) -> bool:
+    """Whether a size is that of a learned weight, and not of a pattern that an export folded."""
+    if origin.kind != "weight" or origin.axis is None:
+        return False
+    declared = graph.tensor(origin.tensor).declared
+    is_integer = declared and declared.dtype in ("int64", "int32", "bool")
+    return not is_integer and pattern_of(graph, origin.tensor, origin.axis) is None
 
 
 def source_of(graph: Graph, origin: DimOrigin) -> Source:
@@ -129,22 +154,20 @@ def frozen_findings(analysis: Analysis) -> Iterator[Finding]:
             reported.add(name)
             constraint = next(
                 c
-                for c in analysis.input_constraints
+                for c in analysis.meant_constraints
                 if c.node == limits.frozen_node and any(s.name == name for s in c.symbols)
             )
             spelling = analysis.symbols[name].declared or name
             message = f"`{spelling}` is declared dynamic, but is frozen at {limits.frozen:,}"
             yield _frozen_finding(analysis, constraint, [name], message)
-    for constraint in analysis.input_constraints:
+    for constraint in analysis.meant_constraints:
         names = sorted(symbol.name for symbol in constraint.symbols)
         number, dim = sorted(
             (constraint.left.dim, constraint.right.dim), key=lambda d: isinstance(d, Expr)
         )
-        pins = constraint.relation in ("equal", "same_count", "broadcast") and isinstance(
-            number, int
-        )
+        pins = constraint.relation in PINNING and isinstance(number, int)
         is_bounded = all(analysis.limits[name].max is not None for name in names)
-        if pins and is_bounded and not reported.issuperset(names):
+        if pins and is_bounded and not (reported.issuperset(names) or is_designed_one(constraint)):
             reported.update(names)
             shared = common_factor(dim, number)
             dim, number = (exact_quotient(bare(side), shared) or 0 for side in (dim, number))
@@ -180,6 +203,16 @@ def _frozen_finding(
     elif fixed and fixed[0].kind == "weight":
         stored = analysis.facts[fixed[0].tensor].shape
         cause = f"it must fit `{fixed[0].tensor}`, which is stored as {shape_text(stored)}"
+        if pattern := pattern_of(analysis.graph, fixed[0].tensor, fixed[0].axis or 0):
+            cause = phrase(
+                "the export baked a size into `{name}` {shape}, which holds only {pattern}",
+                name=public(fixed[0].tensor),
+                shape=public(shape_text(stored)),
+                pattern=public(pattern),
+            )
+            advice = (
+                "`onnxscope fix` may free it; or build it from the input's shape, and export again"
+            )
     return Finding(
         kind="frozen_dim",
         severity="warning",

@@ -1,5 +1,8 @@
 from .casts import with_float_captures as with_float_captures
 from .casts import without_round_trips as without_round_trips
+from .computed_operands import LEAST_COMPUTING_OPSET as LEAST_COMPUTING_OPSET
+from .computed_operands import SIZE_ACTIONS as SIZE_ACTIONS
+from .computed_operands import Formula as Formula
 from .dead_code import without_leftovers as without_leftovers
 from .duplicate_names import find_duplicates as find_duplicates
 from .duplicate_names import with_unique_names as with_unique_names
@@ -18,6 +21,7 @@ from .extract import runnable_model as runnable_model
 from .extract import runnable_segment as runnable_segment
 from .losses import data_lost as data_lost
 from .losses import mixes_axes as mixes_axes
+from .names import Names as Names
 from .names import with_ids_as_names as with_ids_as_names
 from .names import with_reads_renamed as with_reads_renamed
 from .opset_forms import can_convert as can_convert

@@ -19,6 +19,7 @@ from onnxscope.findings import Edit
 from onnxscope.graph import Graph, ValueType
 from onnxscope.graph.io import copy_proto
 from onnxscope.inputs import Value
+from onnxscope.transforms.computed_operands import drop_declarations_after, with_computed_operands
 from onnxscope.transforms.duplicate_names import with_unique_names
 from onnxscope.transforms.names import rename_reads
 from onnxscope.transforms.node_rewrites import with_nodes_rewritten
@@ -250,5 +251,19 @@ on_graph(cast_around)
 on_graph(convert_node)
 on_graph(convert_opset)
 on_graph(set_dtype)
+
+
+@on_graph
+def compute_operand(graph: Graph, edits: Sequence[Edit]) -> Graph:
+    return with_computed_operands(graph, edits)
+
+
+@on_model
+def free_axis(model: onnx.ModelProto, graph: Graph, target: str, axis: int, name: str) -> None:
+    """Declare an input's axis dynamic. What is declared after it held the old size, and goes."""
+    info = next(info for info in model.graph.input if info.name == target)
+    info.type.tensor_type.shape.dim[axis].dim_param = name
+    drop_declarations_after(model, graph, [target])
+
 
 INPUT_ACTIONS = frozenset(name for name, action in ACTIONS.items() if action.acts_on == "feeds")

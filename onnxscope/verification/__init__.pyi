@@ -18,6 +18,8 @@ from .metrics import magnitude_of as magnitude_of
 from .metrics import measure as measure
 from .metrics import metric_fields as metric_fields
 from .metrics import sum_of_products as sum_of_products
+from .rows import Runner as Runner
+from .rows import rows_agree as rows_agree
 from .slices import Slice as Slice
 from .slices import strict_snr_db as strict_snr_db
 from .slices import worst_slice as worst_slice

@@ -41,21 +41,27 @@ def transformer(style, layers=3):
     return nn.Sequential(*(Attention(style) for _ in range(layers))).eval()
 
 
-def traced(module, batch, length, *, dynamic=True):
-    """Without `dynamic`, the axes are only renamed afterwards, as users do to a static export."""
-    file, axes = io.BytesIO(), {0: "batch", 1: "sequence"}
+def exported(module, x, input_axes=None, output_axes=None):
+    """A traced export from `x` to `y`, with these dynamic axes."""
+    file, axes = io.BytesIO(), {"x": input_axes, "y": output_axes}
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             module,
-            (torch.randn(batch, length, WIDTH),),
+            (x,),
             file,
             input_names=["x"],
             output_names=["y"],
-            dynamic_axes={"x": axes, "y": axes} if dynamic else None,
+            dynamic_axes={name: given for name, given in axes.items() if given},
             opset_version=17,
             dynamo=False,
         )
-    model = onnx.load_from_string(file.getvalue())
+    return onnx.load_from_string(file.getvalue())
+
+
+def traced(module, batch, length, *, dynamic=True):
+    """Without `dynamic`, the axes are only renamed afterwards, as users do to a static export."""
+    axes = {0: "batch", 1: "sequence"}
+    model = exported(module, torch.randn(batch, length, WIDTH), *[axes] * 2 * dynamic)
     for axis, name in axes.items():
         model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = name
     return model

@@ -6,67 +6,92 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from onnxscope.diagnosis.context import Context
-from onnxscope.diagnosis.explainers.size_conflicts import (
-    PINNING,
-    Clash,
-    SizeCause,
-    blame_on,
-    is_learned,
-)
-from onnxscope.diagnosis.explainers.size_remedies import Remedy
+from onnxscope.diagnosis.explainers.freed_fixes import EXPORT_AGAIN, freed_fix
+from onnxscope.diagnosis.explainers.size_conflicts import Clash, SizeCause, blame_on
+from onnxscope.diagnosis.explainers.size_remedies import Remedy, symbol_of
 from onnxscope.diagnosis.input_sizes import axis_text
-from onnxscope.display import count, shape_text
 from onnxscope.findings import Fix
 from onnxscope.graph import Node
+from onnxscope.graph.analysis import pattern_of
+from onnxscope.phrases import Phrase, phrase, public
 from onnxscope.provenance import is_dynamic_input
-from onnxscope.shapes import Analysis, Constraint, DimOrigin, constraint_origins, source_of
-from onnxscope.shapes.frozen_dims import free_reshapes
+from onnxscope.shapes import (
+    PINNING,
+    Analysis,
+    Constraint,
+    DimOrigin,
+    constraint_origins,
+    is_designed_one,
+    is_learned,
+    source_of,
+)
+from onnxscope.shapes.frozen_dims import FreedSizes, free_sizes, traced_sizes
 
-_EXPORT_AGAIN = "read that size from the tensor's shape, and export again"
+# Each question walks the history of a dim, and layers repeat the same answer.
+_MOST_ASKED = 8
 
 
 def blame_frozen_dim(
     context: Context, clash: Clash, remedy: Remedy | None, axes: Sequence[DimOrigin]
 ) -> SizeCause | None:
-    graph, analysis = context.graph, context.analysis
-    objection = next(
-        (
-            c
-            for c in analysis.constraints
-            if c.node == clash.node.id and c.holds(context.sizes) is False
-        ),
-        None,
-    )
-    constant = _pinning_constant(context, clash, objection, remedy)
-    mended = (
-        free_reshapes(analysis, remedy.sizes, context.sizes) if remedy and remedy.sizes else None
-    )
-    fix = None
-    if mended and mended.edits:
-        if left := mended.analysis.violated(context.sizes):
-            if _meets_a_weight(mended.analysis, left[0]):
-                return None  # The constant only repeats what a weight demands.
-        else:
-            first = graph.node(mended.edits[0].target)
-            shape = shape_text(mended.edits[0].arguments["shape"])
-            others = (
-                f", and likewise {count(len(mended.edits) - 1, 'more Reshape')}"
-                if mended.edits[1:]
-                else ""
-            )
-            text = f"{_EXPORT_AGAIN}; or give {first.label} the target {shape}{others}"
-            fix = context.trials.first_that_works([Fix(text, edits=mended.edits)])
-            constant = (fix and _constant_of(context, clash, first, remedy)) or constant
+    analysis = context.analysis
+    broken = (c for c in analysis.constraints if c.node == clash.node.id)
+    objection = next((c for c in broken if c.holds(context.sizes) is False), None)
+    if objection and is_designed_one(objection):
+        return None
+    constant, fix = _pinning_constant(context, clash, objection, remedy), None
+    working = remedy and remedy.sizes and (traced_sizes(analysis, context.sizes) or remedy.sizes)
+    if working:
+        freed = free_sizes(analysis, working, context.sizes)
+        if left := freed.analysis.misfits(context.sizes):
+            # The constant may only repeat what a weight demands, here or further on.
+            if any(_meets_a_weight(freed.analysis, c) for c in left[:_MOST_ASKED]):
+                return None
+        elif freed.edits and (fix := freed_fix(context, freed, working)):
+            constant = _freed_constant(context, clash, freed, remedy) or constant
     if constant is None:
         return None
     axis = remedy.axis if remedy else axes[0]
-    at = f" at {remedy.size:,}" if remedy and len(axes) == 1 else ""
-    cause = (
-        f"{axis_text(context, axis.tensor, axis.axis or 0)} "
-        f"is declared dynamic, but the export froze it{at} in this constant"
+    name = symbol_of(context, axis) or ""
+    size = working[name] if working and name in working else remedy and remedy.size
+    limits = analysis.limits.get(name)
+    is_known = limits and (limits.frozen or (len(axes) == 1 and limits.max == size))
+    cause = frozen_cause(context, axis.tensor, axis.axis or 0, size if is_known else None, constant)
+    blame = blame_on(context, constant, clash, cause, fix or Fix(EXPORT_AGAIN))
+    sources = [blame.sources[0], source_of(context.graph, axis), *blame.sources[1:]]
+    return replace(blame, sources=sources)
+
+
+def frozen_cause(
+    context: Context, input: str, axis: int, size: int | None, constant: DimOrigin
+) -> Phrase:
+    """Says that an export froze an input's axis, at `size` if that is known."""
+    is_stored = constant.kind == "weight"
+    pattern = is_stored and pattern_of(context.graph, constant.tensor, constant.axis or 0)
+    return phrase(
+        "{where} is declared dynamic, but the export froze it{at} in this constant{holding}",
+        where=public(axis_text(context, input, axis)),
+        at=phrase(" at {size:,}", size=public(size)) if size else phrase(""),
+        holding=phrase(
+            ", which holds only {pattern} and nothing that was learned at that size",
+            pattern=public(pattern),
+        )
+        if pattern
+        else phrase(""),
     )
-    blame = blame_on(context, constant, clash, cause, fix or Fix(_EXPORT_AGAIN))
-    return replace(blame, sources=[blame.sources[0], source_of(graph, axis), *blame.sources[1:]])
+
+
+def _freed_constant(
+    context: Context, clash: Clash, freed: FreedSizes, remedy: Remedy | None
+) -> DimOrigin | None:
+    """The constant behind the edit that bears on this clash, or else behind the first."""
+    baked = [o.origin for o in freed.operands if context.graph.has_tensor(o.origin.tensor)]
+    places = {(origin.tensor, origin.index, origin.axis) for origin in baked}
+    if here := next((o for o in clash.origins if (o.tensor, o.index, o.axis) in places), None):
+        return here
+    if freed.edits[0].action == "set_reshape_target":
+        return _constant_of(context, clash, context.graph.node(freed.edits[0].target), remedy)
+    return next(iter(baked), None)
 
 
 def _pinning_constant(

@@ -2,7 +2,7 @@
 
 from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.plain_failure import operand_details
-from onnxscope.diagnosis.explainers.size_blame import blame_for
+from onnxscope.diagnosis.explainers.size_blame import blame_for, special_blame
 from onnxscope.diagnosis.explainers.size_conflicts import Clash
 from onnxscope.display import shape_text
 from onnxscope.findings import Finding
@@ -48,8 +48,11 @@ def explain(context: Context, failure: Failure) -> Finding | None:
             failure.message,
         )
     else:
+        sides, message = [[], []], failure.message
+    is_about_shapes = constraint or failure.reason.about_shapes
+    clash = Clash(failure, node, constraint, *sides)
+    if (blame := (blame_for if is_about_shapes else special_blame)(context, clash)) is None:
         return None
-    blame = blame_for(context, Clash(failure, node, constraint, *sides))
     return Finding(
         kind="shape_mismatch",
         severity="error",

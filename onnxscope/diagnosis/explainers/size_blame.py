@@ -6,28 +6,28 @@ weight. When the axis is declared dynamic, but the export froze it in a constant
 
 from collections.abc import Iterator, Sequence
 
-from onnxscope.diagnosis import input_sizes
 from onnxscope.diagnosis.context import Context
+from onnxscope.diagnosis.explainers.empty_tensors import blame_emptiness
 from onnxscope.diagnosis.explainers.frozen_dims import blame_frozen_dim
 from onnxscope.diagnosis.explainers.size_conflicts import (
-    PINNING,
     Clash,
     SizeCause,
     blame_on,
-    is_learned,
 )
 from onnxscope.diagnosis.explainers.size_remedies import Remedy, find_remedy, symbol_of
+from onnxscope.diagnosis.explainers.unexpanded_bias import blame_unexpanded_bias
+from onnxscope.diagnosis.explainers.wrong_ranks import blame_rank
 from onnxscope.diagnosis.input_sizes import axis_text
 from onnxscope.display import join_words, shape_text
 from onnxscope.findings import Edit, Fix
 from onnxscope.provenance import is_dynamic_input
-from onnxscope.shapes import DimOrigin, source_of
+from onnxscope.shapes import PINNING, DimOrigin, is_designed_one, is_learned
 
 
 def blame_for(context: Context, clash: Clash) -> SizeCause:
+    if special := special_blame(context, clash):
+        return special
     axes = _dynamic_axes(context, clash)
-    if squeezed := _squeezed_away(context, clash):
-        return squeezed
     if fed := [origin for origin in clash.origins if origin.kind == "input_value"]:
         cause = f"the size comes from the value of the input {fed[0].tensor}"
         return blame_on(context, fed[0], clash, cause, _other_value(context, clash, fed[0]))
@@ -37,6 +37,12 @@ def blame_for(context: Context, clash: Clash) -> SizeCause:
     return blame_frozen_dim(context, clash, remedy, axes) or _wrong_size(
         context, clash, remedy, axes
     )
+
+
+def special_blame(context: Context, clash: Clash) -> SizeCause | None:
+    """The causes that have evidence of their own, whatever the failing node says."""
+    explainers = (blame_emptiness, blame_unexpanded_bias, blame_rank)
+    return next(filter(None, (explainer(context, clash) for explainer in explainers)), None)
 
 
 def _dynamic_axes(context: Context, clash: Clash) -> list[DimOrigin]:
@@ -76,7 +82,25 @@ def _wrong_size(
             shape[edit.arguments["axis"]] = edit.arguments["size"]
     nearest = ", the nearest that works" if remedy.is_nearest else ""
     text = f"give that axis size {size:,}{nearest}: {axis.tensor} {shape_text(shape)}"
-    return blame_on(context, axis, clash, cause, remedy.evidence.fix(text))
+    why, advice = _why_limited(context, clash, remedy)
+    return blame_on(context, axis, clash, cause + why, remedy.evidence.fix(text + advice))
+
+
+def _why_limited(context: Context, clash: Clash, remedy: Remedy) -> tuple[str, str]:
+    """What the model was built around, and how to meet it without cutting the input."""
+    limits = context.analysis.limits.get(symbol_of(context, remedy.axis) or "")
+    if limits is None or limits.max is None or limits.frozen:
+        return "", ""
+    if any(map(is_designed_one, context.analysis.misfits(context.sizes)[:1])):
+        why = f": the model needs it pooled to 1, which sizes from {limits.min:,} to {limits.max:,} give"
+        return why, "; scale the input to such a size, best the one it was trained at"
+    graph = context.graph
+    stored = (graph.tensor(origin.tensor) for origin in clash.origins if origin.kind == "weight")
+    table = next((t for t in stored if any(n.standard_op == "Slice" for n in t.consumers)), None)
+    if table and remedy.size == limits.max:
+        why = f", which is all that the stored `{table.name}` serves"
+        return why, "; feed a longer input in chunks, or export with a longer table"
+    return "", ""
 
 
 def _broken_limit(context: Context, axis: DimOrigin) -> str | None:
@@ -130,37 +154,6 @@ def _other_value(context: Context, clash: Clash, origin: DimOrigin) -> Fix | Non
         )
         for value in values
     )
-
-
-def _squeezed_away(context: Context, clash: Clash) -> SizeCause | None:
-    """A Squeeze without axes also drops a dynamic axis, whenever that happens to be 1."""
-    graph, trace = context.graph, context.tracer.extents.at(clash.failure.iterations)
-    squeezes = [
-        n
-        for n in clash.node.graph.nodes
-        if n.standard_op == "Squeeze" and not (n.input(1) or n.attribute("axes"))
-    ]
-    upstream = set(graph.ancestors(clash.node)) if squeezes else set()
-    for node in (node for node in squeezes if node in upstream):
-        for axis, size in enumerate(trace.facts[node.inputs[0]].shape or ()):
-            dynamic = [
-                o
-                for o in trace.origins(node.inputs[0], axis)
-                if size == 1 and is_dynamic_input(context.run, o)
-            ]
-            if dynamic and input_sizes.working_resizing(
-                context, dynamic[0].tensor, dynamic[0].axis or 0, 2
-            ):
-                where = axis_text(context, dynamic[0].tensor, dynamic[0].axis or 0)
-                cause = (
-                    f"{node.label} has no axes, so it also drops {where} "
-                    "when that is 1; at 2 the model runs"
-                )
-                fix = Fix("give squeeze() the axis to drop, and export again")
-                return SizeCause(
-                    [node.as_source(), source_of(graph, dynamic[0])], node.outputs, cause, fix
-                )
-    return None
 
 
 def _fault_of_the_model(context: Context, clash: Clash) -> SizeCause:

@@ -6,12 +6,10 @@ from functools import cached_property
 
 from onnxscope.diagnosis.context import Context
 from onnxscope.findings import Fix, Source
-from onnxscope.graph import Graph, Node
+from onnxscope.graph import Node
 from onnxscope.provenance import likeliest_first
 from onnxscope.runtime import Failure
 from onnxscope.shapes import Constraint, DimOrigin, source_of
-
-PINNING = ("equal", "same_count", "broadcast")
 
 
 @dataclass(frozen=True)
@@ -48,11 +46,4 @@ def blame_on(
     ]
     return SizeCause(
         [source_of(context.graph, origin) for origin in origins], first.path, cause, fix
-    )
-
-
-def is_learned(graph: Graph, origin: DimOrigin) -> bool:
-    declared = graph.tensor(origin.tensor).declared
-    return origin.kind == "weight" and not (
-        declared and declared.dtype in ("int64", "int32", "bool")
     )

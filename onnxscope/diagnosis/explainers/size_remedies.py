@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 
 from onnxscope.diagnosis import input_sizes
 from onnxscope.diagnosis.context import Context
-from onnxscope.diagnosis.explainers.size_conflicts import PINNING, Clash
-from onnxscope.shapes import Constraint, DimOrigin, Side, sizes_near
+from onnxscope.diagnosis.explainers.size_conflicts import Clash
+from onnxscope.inputs import shapes_of
+from onnxscope.shapes import PINNING, Constraint, DimOrigin, Side, sizes_near
+from onnxscope.transforms import apply_edits
 from onnxscope.verification import Evidence
 
 _MOST_PROBED_AXES = 3
@@ -42,9 +44,20 @@ def find_remedy(context: Context, clash: Clash, axes: Sequence[DimOrigin]) -> Re
     sides = (clash.constraint.left, clash.constraint.right) if clash.constraint else ()
     hints = [int(side.dim) for side in sides if isinstance(side.dim, int)]
     for axis in ([remedy.axis for remedy in inferred[:1]] or axes)[:_MOST_PROBED_AXES]:
-        if found := input_sizes.nearest_that_works(context, axis.tensor, axis.axis or 0, hints):
+        found = input_sizes.nearest_that_works(context, axis.tensor, axis.axis or 0, hints)
+        if found and not _is_lucky(context, clash, *found):
             return Remedy(axis, *found)
     return inferred[0] if inferred else None
+
+
+def _is_lucky(context: Context, clash: Clash, size: int, evidence: Evidence) -> bool:
+    """Whether a size that was found by trial runs only by accident."""
+    feeds = apply_edits(context.graph, context.feeds, evidence.edits)[1]
+    # With no rule to say that a 1 is meant, it most likely just broadcasts.
+    is_unexplained = size == 1 and clash.constraint is None
+    return is_unexplained or bool(
+        context.analysis.misfits(context.analysis.sizes_of(shapes_of(feeds)))
+    )
 
 
 def _inferred_sizes(
@@ -57,10 +70,10 @@ def _inferred_sizes(
     for (name, axis), (other, partner) in itertools.permutations(symbols.items(), 2):
         square = {**fed, name: fed[other]}
         is_pair = axis.tensor == partner.tensor and axis.axis and partner.axis
-        if is_pair and _pins_a_product(clash) and not analysis.violated(square):
+        if is_pair and _pins_a_product(clash) and not analysis.misfits(square):
             yield axis, fed[other], square, False
     strict = _strict_constraints(context, clash)
-    for constraints in (strict, analysis.input_constraints):
+    for constraints in (strict, analysis.meant_constraints):
         alone = [sizes_near(fed, constraints, fed.keys() - {name}) for name in symbols]
         found = list(filter(None, [*alone, sizes_near(fed, constraints)]))
         if len({axis.tensor for axis in axes}) == 1:
@@ -77,7 +90,7 @@ def _strict_constraints(context: Context, clash: Clash) -> list[Constraint]:
     analysis, graph = context.analysis, context.graph
     constraints = [
         replace(c, relation="equal") if (c.node, c.relation) == (clash.node.id, "broadcast") else c
-        for c in analysis.input_constraints
+        for c in analysis.meant_constraints
     ]
     batches = {
         tensor.declared.shape[0]: (analysis.facts[tensor.id].shape or ())[0]

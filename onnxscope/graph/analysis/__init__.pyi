@@ -44,6 +44,11 @@ from .roles import lookup_of as lookup_of
 from .roles import lookups_by as lookups_by
 from .roles import role_of as role_of
 from .shape_arithmetic import shape_arithmetic_nodes as shape_arithmetic_nodes
+from .stored_patterns import candidate_pattern as candidate_pattern
+from .stored_patterns import is_counting as is_counting
+from .stored_patterns import is_repeated as is_repeated
+from .stored_patterns import is_triangle as is_triangle
+from .stored_patterns import pattern_of as pattern_of
 from .traversal import downstream as downstream
 from .traversal import edges_into as edges_into
 from .traversal import final_uses as final_uses

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from onnxscope.findings import Edit
 from onnxscope.graph import Graph, Node
 from onnxscope.shapes import Analysis
@@ -29,6 +31,7 @@ _MOST_ATTEMPTS = 24
 _MOST_GUESSES = 16
 _MOST_LAYOUTS = 4
 _MOST_PERMUTED = 4
+_LARGEST_SIDE, _MOST_SIDES = 8192, 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,25 +47,28 @@ class FreedReshapes:
     splits: tuple[str, ...] = ()
 
 
-def free_reshapes(analysis: Analysis, working: Sizes, wanted: Sizes) -> FreedReshapes:
+def free_reshapes(
+    analysis: Analysis, working: Sizes, wanted: Sizes, *, always: bool = False
+) -> FreedReshapes:
     """Edit one Reshape after another, until the `wanted` sizes violate no shape constraint.
 
     Every shape stays as it was at the `working` sizes. If a violation is left, the result is the
-    attempt that came furthest.
+    attempt that came furthest. Sizes that fit are left alone, unless `always` is set.
     """
-    if not analysis.violated(wanted):
+    if not (always or analysis.misfits(wanted)):
         return FreedReshapes((), analysis.graph, analysis)
     return _Search(analysis, working, wanted).run()
 
 
 def traced_sizes(analysis: Analysis, near: Sizes) -> dict[str, int] | None:
-    """Guess the input sizes at which the model was exported. Ties go to those closest to `near`.
+    """Guess the input sizes at which the model was exported. Ties go to a square, then to `near`.
 
     A Reshape fixes only the product of its sizes. With a wrong guess of the factors, the targets
     would be freed in the wrong places, and the result would still run.
     """
     evidence = _size_hints(analysis)
-    found = [analysis.nearest_sizes(near)]
+    squares = list(_square_sizes(analysis, near))
+    found = [*squares, analysis.nearest_sizes(near)]
     for guess in list(dict.fromkeys(itertools.chain(*evidence)))[:_MOST_GUESSES]:
         sizes = analysis.nearest_sizes({**near, **dict(guess)}, fixed=dict(guess))
         # A number in a target may be the product of two dims. Skip a guess that forces one to 1.
@@ -71,9 +77,30 @@ def traced_sizes(analysis: Analysis, near: Sizes) -> dict[str, int] | None:
             found.append(sizes)
 
     def support(sizes: Sizes) -> list[int]:
-        return [sum(all(sizes[n] == size for n, size in row) for row in rows) for rows in evidence]
+        *sure, weak = (
+            sum(all(sizes[n] == size for n, size in row) for row in rows) for rows in evidence
+        )
+        return [*sure, sizes in squares, weak]
 
     return max(filter(None, found), key=support, default=None)
+
+
+def _square_sizes(analysis: Analysis, near: Sizes) -> Iterator[dict[str, int] | None]:
+    """Where only the area of an image is frozen, the sizes at which it is a square."""
+    for tensor in analysis.graph.inputs:
+        shape = analysis.facts[tensor.id].shape or ()
+        names = list(map(str, shape[-2:])) if len(shape) > 3 else []
+        limits = [analysis.limits[name] for name in names if name in analysis.limits]
+        if len(limits) < 2 or any(limit.frozen or limit.max is None for limit in limits):
+            continue
+        sides = np.arange(1, _LARGEST_SIDE)
+        for constraint in analysis.meant_constraints:
+            if {symbol.name for symbol in constraint.symbols} == set(names):
+                sides = sides[constraint.holds_for_each(dict.fromkeys(names, sides))]
+        if 0 < len(sides) <= _MOST_SIDES:
+            # Strides make a few sides give one area, and people export at the roundest.
+            side = max(sides.tolist(), key=lambda side: side & -side)
+            yield analysis.nearest_sizes({**near, **dict.fromkeys(names, side)}, fixed=names)
 
 
 def _size_hints(analysis: Analysis) -> list[list[SizeHint]]:
@@ -191,7 +218,7 @@ class _Search:
         return targets, analysis, options
 
     def _first_violation(self, analysis: Analysis) -> float:
-        nodes = (analysis.graph.node(c.node) for c in analysis.violated(self._wanted))
+        nodes = (analysis.graph.node(c.node) for c in analysis.misfits(self._wanted))
         matches = (same_node(node, self._graph) for node in nodes)
         return min(
             (self._places[matched.id] if matched else 0 for matched in matches), default=math.inf

@@ -1,0 +1,69 @@
+"""Tries a model whose frozen sizes were freed, and looks for evidence that it is right."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from onnxscope.diagnosis.context import Context
+from onnxscope.diagnosis.input_sizes import edits_for_sizes
+from onnxscope.display import join_words
+from onnxscope.findings import Edit, Fix
+from onnxscope.graph import Graph
+from onnxscope.phrases import phrase, public
+from onnxscope.runtime import ExecutionError
+from onnxscope.shapes import Sizes
+from onnxscope.shapes.frozen_dims import FreedSizes, frozen_constants_of
+from onnxscope.transforms import Feeds, apply_edits
+from onnxscope.verification import Runner, compare_outputs, rows_agree, seeded_outputs
+
+EXPORT_AGAIN = phrase("read that size from the tensor's shape, and export again")
+ROWS_AGREE = phrase("the model runs, and each row gives what the original gives for it")
+
+
+def freed_fix(context: Context, freed: FreedSizes, working: Sizes) -> Fix | None:
+    """The fix that makes these edits, or None if the model still fails or is shown to be wrong."""
+    if not (evidence := context.trials.attempt(freed.edits)):
+        return None
+    analysis = context.analysis
+    changed = {n: size for n, size in working.items() if context.sizes.get(n, size) != size}
+    new, old = runner(context, freed.analysis.graph), runner(context, context.graph)
+    unproven = {}
+    for name, size in changed.items():
+        feeds = edited_feeds(
+            context, edits_for_sizes(context, {**working, name: context.sizes[name]})
+        )
+        if not rows_agree(new, old, feeds, analysis.input_axes(name), size):
+            unproven[name] = size
+    text = phrase("{advice}; or {edit}", advice=EXPORT_AGAIN, edit=public(freed.text))
+    if not unproven:
+        return evidence.fix(text, proof=ROWS_AGREE)
+    if not is_unchanged(new, old, edited_feeds(context, edits_for_sizes(context, working))):
+        return None
+    sizes = join_words(f"{analysis.symbols[n].declared or n}={s}" for n, s in unproven.items())
+    baked = (n for name in unproven for n in frozen_constants_of(freed.analysis, working, name))
+    doubts = [
+        *freed.guesses,
+        *(f"{sizes} is also baked into {node.label}" for node in baked),
+        # A size of 1 fits anywhere in a shape, so only rows can show that it was put in its place.
+        *("rows do not come out as they do alone" for size in unproven.values() if size == 1),
+    ]
+    if doubts:
+        return evidence.fix(text, loses=phrase("it may be wrong: {doubt}", doubt=public(doubts[0])))
+    proof = "the model runs, and at {sizes}, where the original works, its outputs are unchanged"
+    return evidence.fix(text, proof=phrase(proof, sizes=public(sizes)))
+
+
+def runner(context: Context, graph: Graph) -> Runner:
+    """Runs a version of the model. Each session is new, so that random ops draw alike."""
+    return partial(seeded_outputs, graph, options=context.trials.options)
+
+
+def edited_feeds(context: Context, edits: Sequence[Edit]) -> Feeds:
+    return apply_edits(context.graph, context.feeds, edits)[1]
+
+
+def is_unchanged(new: Runner, old: Runner, feeds: Feeds) -> bool:
+    """Whether both models run on these feeds, and agree."""
+    try:
+        return bool(compare_outputs(new(feeds), old(feeds)))
+    except ExecutionError:
+        return False
