@@ -74,7 +74,7 @@ def optimizer_finding(run: Run, tolerance: Tolerance, whose: str) -> Finding | N
         # The search has run both settings, and found that they agree.
         fix=Evidence(ran=True, check=True).fix(
             f"pass disabled_optimizers={names} to InferenceSession, or {lower}" if names else lower,
-            outcome,
+            proof=outcome,
         ),
         details=(("level", culprits.level),),
     )

@@ -6,6 +6,7 @@ import { splitAddress } from "../model.js";
 import { link } from "./links.js";
 
 const FIRST_LISTED = 20;
+const FIX_TITLES = { repair: "Repair", workaround: "Workaround" };
 
 /** The finding that is open in each inspector, as its JSON: a new state has new objects. */
 const opened = new WeakMap();
@@ -136,10 +137,11 @@ function findingBody(app, finding) {
     fix?.outcome &&
     h(
       "p.outcome",
-      { "data-tone": fix.verified ? "good" : "muted" },
-      fix.verified && icon("check"),
+      { "data-tone": fix.kind === "repair" ? "good" : "muted" },
+      fix.kind === "repair" && icon("check"),
       `Tried: ${fix.outcome}`,
     );
+  const caution = fix?.loses && h("p.outcome", { "data-tone": "warning" }, `Caution: ${fix.loses}`);
   const actions = app.findingActions.entries.map((entry) =>
     app.attempt(() => entry.render(finding)),
   );
@@ -152,7 +154,8 @@ function findingBody(app, finding) {
         finding.sources.map((source) => sourceButton(app, finding, source)),
     ),
     part("Cause", finding.cause && h("p", {}, finding.cause)),
-    part("Fix", fix && [h("p", {}, fix.text), outcome]),
+    part(FIX_TITLES[fix?.kind] ?? "Fix", fix && [h("p", {}, fix.text), outcome, caution]),
+    part("In your code", (finding.module || finding.location) && fields(codeRows(finding))),
     actions.some(Boolean) && h("div.actions", {}, actions),
     part(
       "Evidence",
@@ -161,6 +164,25 @@ function findingBody(app, finding) {
     linkList(app, "Path", "tensor", finding.path.length > 1 ? finding.path : []),
     linkList(app, "Also breaks", "node", related),
   );
+}
+
+/**
+ * The module and the line of Python that made a finding's node.
+ * @param {Finding} finding
+ */
+function codeRows({ module, location }) {
+  /** @param {CodeLocation | null | undefined} place */
+  const line = (place) =>
+    place &&
+    h("span", { title: place.file }, [
+      `${place.file.split(/[/\\]/).at(-1)}:${place.line}  `,
+      place.code && h("code", {}, place.code),
+    ]);
+  return [
+    ["module", module && wrapping(module)],
+    ["line", line(location)],
+    ["in", line(location?.library)],
+  ];
 }
 
 /** @param {App} app */

@@ -68,7 +68,16 @@ interface RunState {
   overridden: string[];
 }
 
+interface CodeLocation {
+  file: string;
+  line: number;
+  code: string | null;
+  library?: CodeLocation;
+}
+
 interface Finding {
+  module: string | null;
+  location: CodeLocation | null;
   kind: string;
   severity: Tone;
   node: string | null;
@@ -83,6 +92,8 @@ interface Finding {
     text: string;
     verified: boolean;
     outcome: string | null;
+    kind: "repair" | "workaround" | "advice";
+    loses: string | null;
     edits: Array<{ action: string }>;
   } | null;
   details: Array<{ label: string; text: string }>;
