@@ -14,14 +14,33 @@ from onnxscope.transforms import (
     SIZE_ACTIONS,
     Feeds,
     apply_edits,
-    is_same_op_at,
-    newest_opset,
+    is_only_a_stamp,
     without_declarations,
 )
 from onnxscope.verification import Outputs, seeded_outputs
 
-Kind = Literal["swapped_inputs", "declaration", "dropout", "baked_size", "version", "op_meaning"]
+Kind = Literal[
+    "swapped_inputs",
+    "declaration",
+    "dropout",
+    "baked_size",
+    "version",
+    "load",
+    "form",
+    "op_meaning",
+]
 _MOST_LISTED = 3
+_LOAD_ACTIONS = frozenset(
+    (
+        "cast_around",
+        "convert_node",
+        "convert_opset",
+        "import_opset",
+        "rename_duplicates",
+        "set_dtype",
+        "sort_nodes",
+    )
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +58,13 @@ class GraphChange:
 def graph_change_for(graph: Graph, finding: Finding) -> GraphChange | None:
     """None if other inputs, a new export or a guess at the user's intent would be needed."""
     edits = finding.fix.edits if finding.fix else ()
+    actions = {edit.action for edit in edits}
+    is_restamped = finding.kind == "invalid_model" and "set_opset" in actions
+    # A remedy for a refused model has edits only if nothing speaks against them.
+    if finding.fix and (is_restamped or actions & _LOAD_ACTIONS):
+        return GraphChange(
+            "load" if finding.severity == "error" else "form", finding.fix.text, edits
+        )
     match edits and edits[0].action:
         case "swap_inputs" if edits[0].arguments.get("evidence") == "names":
             one, other = edits[0].target, edits[0].arguments["other"]
@@ -57,7 +83,7 @@ def graph_change_for(graph: Graph, finding: Finding) -> GraphChange | None:
         case "set_ir_version":
             text = f"stamped IR version {edits[0].arguments['version']}, for {graph.ir_version}"
             return GraphChange("version", text, edits)
-        case "set_opset" if _is_only_a_stamp(graph, edits[0]):
+        case "set_opset" if is_only_a_stamp(graph, edits[0]):
             text = f"stamped opset {edits[0].arguments['version']}, in which its ops are the same"
             return GraphChange("version", text, edits)
     return None
@@ -101,13 +127,6 @@ def as_meant(graph_changes: Sequence[GraphChange], feeds: Feeds) -> tuple[list[E
         elif graph_change.kind in ("dropout", "version"):
             edits += graph_change.edits
     return edits, swapped
-
-
-def _is_only_a_stamp(graph: Graph, edit: Edit) -> bool:
-    """Whether onnx knows the model's opset, and no op of the model changed since the older one."""
-    is_known = not edit.target and graph.opsets.get("", 0) <= (newest_opset("") or 0)
-    standard = (node for node in graph.walk() if not node.domain)
-    return is_known and all(is_same_op_at(node, edit.arguments["version"]) for node in standard)
 
 
 def _declared(graph: Graph, edits: Sequence[Edit]) -> GraphChange:

@@ -1,34 +1,11 @@
-"""What `fix` does for a file that onnxruntime refuses, or that only it accepts."""
+"""What `fix` does for a file that breaks ONNX's rules, beyond the edits of its findings."""
 
 from collections.abc import Iterator
 
 from onnxscope.checks.model import unsorted_finding
 from onnxscope.diagnosis import Report, missing_import
-from onnxscope.findings import Finding
 from onnxscope.repairs.export_edits import GraphChange
 from onnxscope.shapes import Analysis
-
-_LOAD_ACTIONS = frozenset(
-    (
-        "cast_around",
-        "convert_node",
-        "convert_opset",
-        "import_opset",
-        "rename_duplicates",
-        "set_dtype",
-        "sort_nodes",
-    )
-)
-
-
-def load_change_for(finding: Finding) -> GraphChange | None:
-    """The remedy for a refused model. It has edits only if nothing speaks against them."""
-    actions = {edit.action for edit in finding.fix.edits} if finding.fix else set()
-    is_restamped = finding.kind == "invalid_model" and "set_opset" in actions
-    if not (finding.fix and (is_restamped or actions & _LOAD_ACTIONS)):
-        return None
-    is_refused = finding.severity == "error"
-    return GraphChange("load" if is_refused else "form", finding.fix.text, finding.fix.edits)
 
 
 def form_changes(analysis: Analysis) -> Iterator[GraphChange]:
