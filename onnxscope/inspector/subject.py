@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
+from onnx import ModelProto
+
 from onnxscope.checks.model import structural_findings
 from onnxscope.display import Displayable, join_words
 from onnxscope.errors import NotFoundError, OnnxscopeError
@@ -35,6 +37,7 @@ class Subject:
         self._kinds, self.errors = kinds, list(errors)
         self.results: list[object] = []
         self._added: set[int] = set()
+        self._opened: set[int] = set()  # Paths, lists and inputs, which only lead to results.
         self.hide_weights = self.hide_values = False
         self._explained: tuple[Run | None, list[Finding]] = None, []
         self.on_change: Callable[[], None] | None = None
@@ -60,6 +63,11 @@ class Subject:
     def all(self, kind: type[Result]) -> list[Result]:
         """The results of a kind, those found inside other results included."""
         return [result for result in self.results if isinstance(result, kind)]
+
+    @property
+    def current_results(self) -> list[object]:
+        """What shows the same again, with no file read and nothing diagnosed a second time."""
+        return [self.graph, self.run, *(r for r in self.results if id(r) not in self._opened)]
 
     def first(self, kind: type[Result]) -> Result | None:
         return next(iter(self.all(kind)), None)
@@ -149,6 +157,9 @@ class Subject:
             return
         self._added.add(id(result))
         self.results.append(result)
+        is_encoded = isinstance(result, str | bytes | os.PathLike | list | tuple | ModelProto)
+        if is_encoded or _is_inputs(result):
+            self._opened.add(id(result))
         for part in self._parts(result):
             self._add(part)
 
@@ -158,6 +169,8 @@ class Subject:
                 return parts
         if isinstance(result, Graph | Finding):
             return ()
+        if isinstance(shown := getattr(result, "subject", None), Subject):  # A widget.
+            return shown.current_results
         if isinstance(result, list | tuple):
             return result
         if self.all(Graph) and _is_inputs(result):

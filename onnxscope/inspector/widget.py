@@ -1,5 +1,6 @@
 """The inspector as a Jupyter widget."""
 
+import uuid
 from typing import Any
 
 import anywidget
@@ -7,9 +8,12 @@ import traitlets
 
 from onnxscope.errors import NotFoundError, did_you_mean
 from onnxscope.inspector import packing
+from onnxscope.inspector.reruns import note_shown
 from onnxscope.inspector.state import state_of
 from onnxscope.inspector.structure import structure_of
 from onnxscope.inspector.subject import Subject, error_text
+
+_LARGE_TRAITS = ("_code", "_structure", "_state")
 
 
 class Inspector(anywidget.AnyWidget):
@@ -23,6 +27,7 @@ class Inspector(anywidget.AnyWidget):
 
     selection = traitlets.Unicode(None, allow_none=True).tag(sync=True)
     height = traitlets.Int(680, min=240).tag(sync=True)
+    _id = traitlets.Unicode().tag(sync=True)
     _code = traitlets.Unicode().tag(sync=True)
     _structure = traitlets.Unicode().tag(sync=True)
     _state = traitlets.Unicode().tag(sync=True)
@@ -30,12 +35,14 @@ class Inspector(anywidget.AnyWidget):
     def __init__(self, subject: Subject, *, selection: str | None, height: int) -> None:
         structure = structure_of(subject.graph, hide_weights=subject.hide_weights)
         self._subject = subject
+        self._packed_structure = packing.pack(structure)
         self._item_ids = {item["id"] for item in structure["items"]}
         super().__init__(
             selection=selection,
             height=height,
+            _id=uuid.uuid4().hex,
             _code=packing.packed_code(tuple(subject.features)),
-            _structure=packing.pack(structure),
+            _structure=self._packed_structure,
             _state=packing.pack(state_of(subject)),
         )
         subject.on_change = self._send_state
@@ -43,6 +50,34 @@ class Inspector(anywidget.AnyWidget):
 
     def __repr__(self) -> str:
         return f"<Inspector of {self._subject.graph.name!r}>"
+
+    @property
+    def subject(self) -> Subject:
+        return self._subject
+
+    @property
+    def parts(self) -> list[object]:
+        """What is on the screen, for `save` to put in a snapshot."""
+        from onnxscope.inspector.sharing import snapshot_of
+
+        return [snapshot_of(self._subject)]
+
+    def put_away(self) -> None:
+        """Empty the large traits, which a notebook would save. Showing it fills them again."""
+        self._code = self._structure = self._state = ""
+
+    def set_state(self, sync_data: dict[str, Any]) -> None:
+        # The browser empties its own copies of the large traits. That must not reach ours.
+        own = {name: value for name, value in sync_data.items() if name not in _LARGE_TRAITS}
+        super().set_state(own)
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        if not self._code:
+            self._code = packing.packed_code(tuple(self._subject.features))
+            self._structure = self._packed_structure
+            self._send_state()
+        note_shown(self)
+        return super()._repr_mimebundle_(**options)
 
     @traitlets.validate("selection")
     def _check_selection(self, proposal: Any) -> str | None:
@@ -59,7 +94,8 @@ class Inspector(anywidget.AnyWidget):
         raise NotFoundError(f"The model has no node, tensor or module {wanted!r}.{hint}")
 
     def _send_state(self) -> None:
-        self._state = packing.pack(state_of(self._subject))
+        if self._code:
+            self._state = packing.pack(state_of(self._subject))
 
     def _answer(self, _widget: Any, message: dict[str, Any], _buffers: Any) -> None:
         buffers: list[bytes] = []

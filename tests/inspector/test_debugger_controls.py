@@ -35,6 +35,49 @@ def test_continue_to_a_failure_override_and_finish(open_live):
     expect(screen(".debug-status")).to_have_text("Finished")
     expect(screen(".finding")).to_have_count(0)
     assert debugger.failure is None and not debugger["attention_mask"].any()
+    expect(screen(".sidebar")).to_contain_text("'attention_mask' was overridden")
+    expect(screen(".all-clear")).to_have_count(0)
+    expect(screen.item("attention_mask")).to_contain_text("overridden")
+
+    screen.button("Undo attention_mask").click()
+    expect(screen(".debug-status")).to_contain_text("failed")
+    screen.button("Continue").click()
+    expect(screen(".debug-status")).to_contain_text("Finishedwith no value for")
+    screen.button("Restart").click()
+    expect(screen(".debug-status")).to_contain_text("Before")
+    assert debugger.reason == "start" and debugger.run.overridden == ()
+
+
+def test_a_doubtful_override_asks_first_and_run_to_goes_back(open_live):
+    text = """(float16[2] x) => (float16[2] y) {
+        [first] s = Neg(x)
+        y = Loop(count, "", s) <body = g(int64 i, bool c, float16[2] h) => (bool go, float16[2] n) {
+            go = Identity(c)
+            [twice] n = Add(h, h)
+        }>
+    }"""
+    debugger = onnxscope.Debugger(parse(text, count=np.int64(3)), {"x": np.ones(2, np.float16)})
+    screen, other = open_live(debugger.resume()), onnxscope.inspect(debugger)
+    value, question = screen.root.get_by_label("New value"), screen(".debug-question")
+
+    screen.app("app.select('n')")
+    screen.root.get_by_label("Iteration to override").fill("1")
+    value.fill("[1, 2, 3]")
+    value.press("Enter")
+    expect(question).to_contain_text("changes the shape from [2] to [3]")
+    screen.button("Cancel").click()
+    value.fill("70000")
+    value.press("Enter")
+    expect(question).to_contain_text("overflows float16, and becomes inf")
+    assert debugger.run.overridden == ()
+    screen.button("Override anyway").click()
+    expect(screen(".override")).to_have_text("n@1")
+    assert debugger["n@0"].tolist() == [-2, -2] and np.isposinf(debugger["y"]).all()
+
+    screen.search("first")
+    screen.button("Run to here").click()
+    expect(screen(".debug-status")).to_contain_text("Beforefirst")
+    assert other._state == screen.widget._state
 
 
 def test_run_to_a_loop_and_step_through_it(open_live):

@@ -87,3 +87,68 @@ def test_the_inspector_in_notebook_7(lab, problems):
     lab.wait_until("view.selection == '/pooler/activation/Tanh'")
     # Notebook logs errors of its own as it starts, with no inspector in it too. Our code is a blob.
     problems[:] = [p for p in problems if "/static/notebook/" not in p or "blob:" in p]
+
+
+def test_keys_stay_with_the_inspector_and_reruns_do_not_grow_the_notebook(lab):
+    lab.run_all(
+        f"{OPEN_BERT}\nrun = onnxscope.run(*files)",
+        "view = onnxscope.inspect(run, height=600)\nview",
+    )
+    screen, keyboard = lab.inspector(), lab.page.keyboard
+    cells = lab.page.locator(".jp-Notebook .jp-Cell")
+    screen.root.scroll_into_view_if_needed()
+    before = cells.count()
+
+    def d_twice_stays_inside():
+        assert screen.app("app.element.contains(document.activeElement)")
+        keyboard.type("dd")
+        assert cells.count() == before
+
+    screen.show_values("/embeddings/word_embeddings/Gather_output_0", "heatmap")
+    expect(screen(".heatmaplayer image")).to_be_visible()
+    cells.nth(1).locator(".jp-InputPrompt").click()
+    screen(".nsewdrag").click(force=True)
+    d_twice_stays_inside()
+    expect(screen(".trace-source")).to_be_visible()
+    expect(screen(".shapelayer path")).to_have_count(1)
+    screen.app("app.notices.show('A notice', { tone: 'warning' })")
+    screen.button("Dismiss").click()
+    d_twice_stays_inside()
+    menu = screen.root.get_by_label(re.compile("Colou?r by"))
+    menu.press("ArrowDown")
+    screen.wait_for("app.overlayId !== 'op'")
+    expect(menu).to_be_focused()
+    target = screen.root.get_by_label("Target", exact=True)
+    target.press("ArrowDown")
+    expect(screen.button("Save a checklist")).to_be_attached()
+    expect(target).to_be_focused()
+
+    screen.root.get_by_label("rows").select_option(index=0)
+    box = screen.root.get_by_label("Index of axis 1")
+    box.fill("3")
+    box.press("Enter")
+    screen.wait_for("app.element.querySelector('.plot')?.data?.[0].customdata[0][0][1] === 3")
+    expect(box).to_be_focused()
+
+    def is_saved(response):
+        return response.request.method == "PUT" and lab.path.name in response.url
+
+    with lab.page.expect_response(is_saved):
+        keyboard.press("Control+s")
+    size = len(lab.path.read_text(encoding="utf-8"))
+    assert size > 100_000
+
+    def run_again():
+        screen.root.evaluate("root => root.classList.add('is-old')")
+        lab.command("notebook:run-all-cells")
+        expect(lab.page.locator(".is-old")).to_have_count(0)
+        lab.inspector()
+
+    lab.execute("first = view")
+    run_again()
+    lab.wait_until("first._code == ''")
+    assert len(lab.save()) < size + 10_000
+    lab.page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    lab.wait_until("True")
+    run_again()
+    assert len(lab.save()) < size + 20_000

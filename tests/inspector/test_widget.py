@@ -75,6 +75,18 @@ def test_a_request_that_fails_still_gets_a_reply():
     assert "no request" in ask(widget, "values", "record", recording=None)["error"]
 
 
+def test_a_widget_that_was_put_away_shows_again():
+    widget = onnxscope.inspect(BERT)
+    before = widget.get_state()
+
+    widget.put_away()
+    assert len(json.dumps(widget.get_state())) < 6000
+    widget._repr_mimebundle_()
+    widget.set_state({"_code": ""})
+
+    assert widget.get_state() == before
+
+
 def test_a_broken_feature_spoils_only_itself(monkeypatch):
     monkeypatch.setattr(Values, "state", lambda self: 1 / 0)
 

@@ -1,20 +1,21 @@
 """A Debugger's controls: moves, breakpoints and overrides."""
 
 import json
-import sys
 import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from onnxscope.display import shape_text
-from onnxscope.errors import OnnxscopeError
-from onnxscope.graph import is_float
+from onnxscope.display import count, number_text, shape_text
+from onnxscope.errors import NotFoundError, OnnxscopeError
+from onnxscope.graph import Address, is_float
 from onnxscope.inspector.feature import Feature, request
+from onnxscope.inspector.reruns import running_shell
 from onnxscope.runtime import Debugger
 
 _STEPS = ("step", "step_into", "step_out")
+_OPEN: "weakref.WeakSet[DebuggerControls]" = weakref.WeakSet()
 
 
 class DebuggerControls(Feature):
@@ -25,6 +26,7 @@ class DebuggerControls(Feature):
         found = self.subject.first(Debugger)
         if found is not None:
             self._debugger = found
+            _OPEN.add(self)
             _after_each_cell(self)
         return found is not None
 
@@ -45,34 +47,74 @@ class DebuggerControls(Feature):
             # A constant is drawn inside its reader, so stopping at one would show no move.
             while debugger.node and debugger.node.is_constant and debugger.reason == "step":
                 debugger.step()
+        elif how == "restart":
+            debugger.restart()
         elif node is not None:
-            debugger.run_to(node)
+            debugger.run_to(self._goal(node))
         else:
             debugger.resume()
-        self.catch_up()
+        self._update_views()
 
     @request
     def break_at(self, **where: str) -> None:
         self._debugger.break_at(**where)
-        self.catch_up()
+        self._update_views()
 
     @request
     def clear(self, text: str) -> None:
         for point in self._debugger.breakpoints:
             if str(point) == text:
                 self._debugger.clear(point)
-        self.catch_up()
+        self._update_views()
 
     @request
-    def override(self, key: str, text: str, index: Sequence[int] | None = None) -> None:
-        self._debugger.override(key, _edited(self._debugger[key], text, index))
-        self.catch_up()
+    def override(
+        self, key: str, text: str, index: Sequence[int] | None = None, confirmed: bool = False
+    ) -> str | None:
+        """Unless it is `confirmed`, a likely slip is not carried out, but described in the reply."""
+        old = self._value_like(key, is_whole=index is None)
+        new = _edited(old, text, index)
+        if not confirmed and (doubt := _doubt(old, new, text)):
+            return doubt
+        self._debugger.override(key, new)
+        self._update_views()
+        return None
+
+    @request
+    def undo_override(self, key: str) -> None:
+        self._debugger.undo_override(key)
+        self._update_views()
 
     def catch_up(self) -> None:
         """Show where the debugger is now, whether the browser or Python code moved it."""
         if self._shown != self._position():
             self.subject.run = self._debugger.run
             self.subject.changed()
+
+    def _update_views(self) -> None:
+        for controls in list(_OPEN):
+            if controls._debugger is self._debugger:
+                controls.catch_up()
+
+    def _goal(self, id: str) -> str | Address:
+        """In a loop, a node that has run in this iteration is gone back to, like any other."""
+        node, here = self._debugger.graph.node(id), self._debugger.address
+        at = here.iterations[: node.graph.loop_depth] if here else ()
+        has_run = (
+            len(at) == node.graph.loop_depth and self._debugger.run.status(node, at) != "not run"
+        )
+        return Address(id, at) if has_run else id
+
+    def _value_like(self, key: str, *, is_whole: bool) -> Any:
+        """Its value. For an iteration still to come, the latest gives the dtype and the shape."""
+        debugger = self._debugger
+        try:
+            return debugger[key]
+        except NotFoundError:
+            id = debugger.graph.address(key).id
+            if debugger.finished or not is_whole or not (seen := debugger.run.iterations(id)):
+                raise
+            return debugger[Address(id, seen[-1])]
 
     def _position(self) -> object:
         return self._debugger.run, self._debugger.breakpoints
@@ -104,10 +146,24 @@ def _edited(old: Any, text: str, index: Sequence[int] | None) -> Any:
     return edited
 
 
+def _doubt(old: Any, new: Any, text: str) -> str | None:
+    if new.shape != old.shape:
+        return f"This changes the shape from {shape_text(old.shape)} to {shape_text(new.shape)}."
+    if not is_float(old.dtype):
+        return None
+    given = np.ravel(np.array(json.loads(text), np.float64))
+    with np.errstate(all="ignore"):
+        cast = given.astype(old.dtype).astype(np.float64)
+    if not (lost := np.flatnonzero(np.isfinite(given) & ~np.isfinite(cast))).size:
+        return None
+    others = f" So will {count(lost.size - 1, 'other element')}." if lost.size > 1 else ""
+    first = lost[0]
+    return f"{number_text(given[first])} overflows {old.dtype.name}, and becomes {cast[first]}.{others}"
+
+
 def _after_each_cell(controls: DebuggerControls) -> None:
     """A Debugger has no observers, so look at it whenever a cell has run."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if shell is None:
+    if (shell := running_shell()) is None:
         return
     alive = weakref.ref(controls)
 

@@ -45,6 +45,27 @@ export function showPage(element) {
   return show(element, part("code"), { part });
 }
 
-export default {
-  render: ({ model, el }) => show(el, model.get("_code"), { widget: model }),
-};
+// JupyterLab saves every widget that it has met, even from before a restart of the kernel. So a
+// widget without a view keeps its large traits here instead. reruns.py does so for the kernel's copy.
+const LARGE_TRAITS = ["_code", "_structure", "_state"];
+globalThis.onnxscopeWidgets ??= new Map();
+
+async function render({ model, el }) {
+  const held = globalThis.onnxscopeWidgets.get(model.get("_id")) ?? { views: 0, traits: [] };
+  globalThis.onnxscopeWidgets.set(model.get("_id"), held);
+  for (const [name, value] of held.traits.splice(0)) model.set(name, model.get(name) || value);
+  if (!model.get("_code")) {
+    el.textContent = "Run this cell again to see the inspector.";
+    return undefined;
+  }
+  held.views++;
+  const close = await show(el, model.get("_code"), { widget: model });
+  return () => {
+    close();
+    if (--held.views || !document.body.dataset.jpThemeName) return;
+    held.traits = LARGE_TRAITS.map((name) => [name, model.get(name)]);
+    for (const name of LARGE_TRAITS) model.set(name, "");
+  };
+}
+
+export default { render };

@@ -18,8 +18,9 @@ export function marksOf(overlay, model) {
   const marks = new Map();
   const combine = overlay.rollup === "sum" ? (a, b) => a + b : Math.max;
   for (const [id, entry] of Object.entries(overlay.nodes ?? {})) {
-    const constant = model.constantsByNode.get(id);
-    const item = model.item(id) ?? (constant && entry.tone && homeOf(constant));
+    // A Constant node or an input has no item by its id, but its tensor has a home.
+    const tensor = model.constantsByNode.get(id) ?? model.tensorsById.get(id);
+    const item = model.item(id) ?? (tensor && entry.tone && homeOf(tensor));
     if (!item) continue;
     // JSON spells NaN and infinity as text. Both are as bad as a value can be.
     const value =

@@ -40,6 +40,7 @@ export class NotebookHost {
     this.#listen("change:height", resize);
     this.#listen("msg:custom", (message, buffers) => this.#receive(message, buffers));
     this.#listen("change:_state", async () => {
+      if (!this.widget.get("_state")) return; // Python has put the widget away.
       const turn = ++newest;
       const state = await this.read("state");
       if (turn === newest) app.setState(state);

@@ -38,6 +38,13 @@ export class PageHost {
     return joinBuffers(reply.result, fromBase64);
   }
 
+  /** All the elements of a value, with the dtype that they are stored in. */
+  async whole(name) {
+    const { summary, stored } = await this.#entry(name, "value");
+    if (!stored) throw new Error(`This page does not have all of this value. ${MORE_ROOM}`);
+    return { summary, dtype: stored.dtype, flat: await this.#array(stored) };
+  }
+
   /** A large part, which the browser may still be reading when the graph is first drawn. */
   #later(name, form) {
     const load = async () => {

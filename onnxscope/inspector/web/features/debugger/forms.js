@@ -1,4 +1,4 @@
-// The forms for a new breakpoint and for an override.
+// The form for a new breakpoint.
 
 import { h, select } from "../../dom.js";
 
@@ -17,27 +17,4 @@ export function breakpointForm(app, send) {
     if (where) send("break_at", where);
   });
   return h("div.debug-form", {}, menu);
-}
-
-export function overrideForm(key, send) {
-  const value = h("input", {
-    "aria-label": "New value",
-    placeholder: "0, or [[1, 2]]",
-    required: true,
-  });
-  const place = h("input", {
-    "aria-label": "Index",
-    placeholder: "at: all",
-    pattern: "[\\d\\s,\\[\\]\\-]*",
-    title: "An index, such as 0, 3",
-  });
-  const onsubmit = (event) => {
-    event.preventDefault();
-    send("override", {
-      key,
-      text: value.value,
-      index: place.value.match(/-?\d+/g)?.map(Number) ?? null,
-    });
-  };
-  return h("form.debug-form", { onsubmit }, value, place, h("button.plain", {}, "Override"));
 }

@@ -1,16 +1,17 @@
 // A Debugger's controls: moves, breakpoints and overrides.
 
 import { h, icon, iconButton } from "../../dom.js";
-import { addressOf } from "../../model.js";
 import { showFinding } from "../../panels/findings.js";
 import { link } from "../../panels/links.js";
-import { breakpointForm, overrideForm } from "./forms.js";
+import { breakpointForm } from "./forms.js";
+import { overriddenItems, overrideForm, overrideList } from "./overrides.js";
 
 const MOVES = [
   ["resume", "Continue", "M4.5 3v10l8-5z"],
   ["step", "Step", "M2.5 9a5.5 5.5 0 0 1 10.5-1.5M13.5 4v4h-4M8 12.5v.1"],
   ["step_into", "Into", "M8 2v8M5 7l3 3l3-3M8 13.5v.1"],
   ["step_out", "Out", "M8 10v-8M5 5l3-3l3 3M8 13.5v.1"],
+  ["restart", "Restart", "M3.5 5a5.2 5.2 0 1 1-.7 4M3 2v3.5h3.5"],
 ];
 
 const iterationsOf = ({ iterations }) => (iterations.length ? `@${iterations.join(",")}` : "");
@@ -22,16 +23,23 @@ const iterationsOf = ({ iterations }) => (iterations.length ? `@${iterations.joi
 export default function debuggerControls(app, feature) {
   let place;
   // Each click waits for the one before it, so that quick clicks all count, in their order.
+  /** @type {Promise<unknown>} */
   let last = Promise.resolve();
-  /** @type {(...request: Call<"debugger">) => void} */
+  /** @type {(...request: Call<"debugger">) => Promise<unknown>} */
   const send = (method, args) => {
     last = last.then(() => app.attempt(() => feature.request(method, /** @type {any} */ (args))));
+    return last;
   };
   const follow = () => {
     const { state } = feature;
-    app.overlays.add({ id: "debugger", order: 5, nodes: marks(state) });
+    app.overlays.add({
+      id: "debugger",
+      order: 5,
+      nodes: marks(state, overriddenItems(app, state.overridden)),
+    });
     status.replaceChildren(...statusOf(app, state));
-    for (const button of buttons) button.disabled = state.finished;
+    for (const [at, [how]] of MOVES.entries())
+      buttons[at].disabled = state.finished && how !== "restart";
     const now = JSON.stringify([state.node_id, state.iterations, state.has_run]);
     if (now === place) return;
     place = now;
@@ -65,6 +73,12 @@ export default function debuggerControls(app, feature) {
     );
   const render = () => [feature.state.breakpoints.map(listed), form];
   app.sidebar.add({ id: "breakpoints", title: "Breakpoints", order: 20, render });
+  app.sidebar.add({
+    id: "overrides",
+    title: "Overrides",
+    order: 15,
+    render: () => overrideList(app, feature.state.overridden, send),
+  });
   app.details.add({
     order: 10,
     title: "Debug",
@@ -73,9 +87,10 @@ export default function debuggerControls(app, feature) {
 }
 
 /** @param {Features["debugger"]["state"]} state */
-function marks(state) {
+function marks(state, overridden) {
   const points = state.breakpoints.filter((point) => point.node);
   const nodes = new Map(points.map(({ node }) => [node, { tone: "warning", badge: "break" }]));
+  for (const id of overridden) nodes.set(id, { tone: "warning", badge: "overridden" });
   if (state.node_id && !state.has_failed) {
     nodes.set(state.node_id, { tone: "good", badge: state.has_run ? "just ran" : "next" });
   }
@@ -84,7 +99,12 @@ function marks(state) {
 
 /** @param {App} app */
 function statusOf(app, state) {
-  if (state.finished) return [h("b", {}, "Finished")];
+  if (state.finished) {
+    const missing = state.missing_outputs.join(", ");
+    const lack =
+      missing && h("span.debug-missing", { title: missing }, `with no value for ${missing}`);
+    return [h("b", {}, "Finished"), lack].filter(Boolean);
+  }
   const at = iterationsOf(state);
   const reason = ["step", "start"].includes(state.reason) ? "" : state.reason;
   return [
@@ -102,7 +122,9 @@ function controlsFor(state, { item, tensor, at }, send) {
   const button = (text, method, args) =>
     h("button.plain", { onclick: () => send(method, args) }, text);
   if (tensor)
-    return (tensor.observed || tensor.isStored) && overrideForm(addressOf(tensor, at), send);
+    return (
+      (tensor.observed || tensor.isStored) && overrideForm(tensor, at || iterationsOf(state), send)
+    );
   if (item?.kind === "module" && item.parent)
     return button("Break on entering", "break_at", { scope: item.id });
   if (!item?.op) return null;
@@ -110,7 +132,7 @@ function controlsFor(state, { item, tensor, at }, send) {
   return h(
     "div.actions",
     {},
-    !state.finished && button("Run to here", "move", { how: "run_to", node: item.id }),
+    button("Run to here", "move", { how: "run_to", node: item.id }),
     point
       ? button("Remove breakpoint", "clear", { text: point.text })
       : button("Break here", "break_at", { node: item.id }),

@@ -11,12 +11,19 @@ interface Features {
       reason: string;
       breakpoints: Array<{ text: string; node: string | null }>;
       overridden: string[];
+      missing_outputs: string[];
     };
     requests: {
       move(args: { how: string; node?: string }): null;
       break_at(args: Record<string, string>): null;
       clear(args: { text: string }): null;
-      override(args: { key: string; text: string; index?: number[] }): null;
+      override(args: {
+        key: string;
+        text: string;
+        index?: number[];
+        confirmed?: boolean;
+      }): string | null;
+      undo_override(args: { key: string }): null;
     };
   };
 }

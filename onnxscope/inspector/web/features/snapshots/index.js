@@ -1,13 +1,6 @@
-// A snapshot's note and origin in the sidebar, and the export menu's snapshots.
+// A snapshot's note and origin in the sidebar.
 
 import { fields, h } from "../../dom.js";
-
-/** @type {Array<[string, {weights: boolean, values: boolean}]>} */
-const EXPORTS = [
-  ["Snapshot", { weights: true, values: true }],
-  ["Snapshot without weights", { weights: false, values: true }],
-  ["Snapshot without any values", { weights: false, values: false }],
-];
 
 /**
  * @param {App} app
@@ -25,14 +18,4 @@ export default function snapshots(app, feature) {
     order: feature.state?.note ? 8 : 15,
     render,
   });
-  if (!app.live) return;
-
-  for (const [label, options] of EXPORTS) {
-    const run = async () => {
-      const file = await app.notices.during("Saving…", feature.request("export", options));
-      if (file.data) app.download(file.name, file.data, "application/octet-stream");
-      else app.notices.show(`Too large to download here, so it was saved as ${file.path}`);
-    };
-    app.exports.add({ label, run });
-  }
 }
