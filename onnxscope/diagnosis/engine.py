@@ -78,7 +78,8 @@ def examine(captured: Run) -> Report:
     context = Context(captured)
     with collect_incomplete() as incomplete:
         findings = _findings(context)
-    return Report(errors_first([*findings, *incomplete]), captured, notes=tuple(context.notes))
+    notes = (*captured.caveats, *context.notes)
+    return Report(errors_first([*findings, *incomplete]), captured, notes=notes)
 
 
 def _with_idle_branches(report: Report) -> Report:
@@ -120,7 +121,8 @@ def _findings(context: Context) -> list[Finding]:
     if not captured.failures:
         findings += context.guarded("the indices", partial(unchecked_indices.explain, context))
     has_failed = has_error(findings)
-    if not has_failed and not captured.overridden:  # A plain run knows nothing of the overrides.
+    # A plain run knows nothing of overrides, and goes on to nodes that a paused one has not tried.
+    if not has_failed and not captured.caveats:
         explain = partial(whole_model_run.explain, context, is_random=bool(random))
         findings += context.guarded("the untouched run", explain)
     for topic, explainer, needs_clean_run in _EXPLAINERS:

@@ -1,12 +1,13 @@
 import json
 import pickle
 
+import numpy as np
 import pytest
 
 import onnxscope
 from onnxscope.cli import main
 from tests.snapshots.test_privacy import contents
-from tests.support.models import case_files, export_path
+from tests.support.models import case_files, export_path, parse
 
 BERT = export_path("bert_swapped_inputs")
 BERT_INPUTS = BERT.with_suffix(".inputs.npz")
@@ -128,3 +129,30 @@ def test_a_slip_gets_a_clear_error(command, words, message):
     status, report = command("debug", *words)
     assert status == 2
     assert message in report["error"]
+
+
+def failing_debugger():
+    text = "(int64[1] ids) => (float[1, 3] y) { [copy] i = Identity(ids) [pick] y = Gather(w, i) }"
+    return onnxscope.Debugger(parse(text, w=np.ones((4, 3), np.float32)), {"ids": np.array([9])})
+
+
+@pytest.mark.parametrize("options", [{}, {"tensors": ["y"]}, {"values": False}])
+def test_a_snapshot_of_an_overridden_run_says_so(tmp_path, capsys, options):
+    debugger = failing_debugger().override("ids", np.array([1])).resume()
+    path = onnxscope.save(debugger.run, tmp_path / "s.onnxscope", **options)
+
+    main(["debug", str(path)])
+
+    text = capsys.readouterr().out
+    assert "overrid" in text and "only as a whole" not in text
+    assert onnxscope.load_snapshot(path).run.overridden == ("ids",)
+
+
+def test_a_snapshot_of_a_paused_run_says_so(tmp_path, capsys):
+    path = onnxscope.save(failing_debugger().step(), tmp_path / "s.onnxscope")
+
+    main(["debug", str(path)])
+
+    text = capsys.readouterr().out
+    assert "paused at 'pick'" in text and "only as a whole" not in text
+    assert onnxscope.load_snapshot(path).run.paused_at == "pick"
