@@ -38,7 +38,7 @@ class Exports(Feature):
         array, stem = grid.array, f"{key}-item{item}" if grid.length else key
         if arrays.is_text(array):
             array = array.astype(str)  # Objects would need pickle to load.
-        elif array.dtype.isbuiltin != 1:  # NumPy has no such dtype, but a wider one holds it all.
+        elif array.dtype.type.__module__ == "ml_dtypes":  # A wider dtype holds all of its values.
             array = array.astype(np.float32 if is_float(array.dtype) else np.int8)
             stem += f"-as-{array.dtype.name}"
         return download(stem, ".npy", lambda path: np.save(path, array, allow_pickle=False))

@@ -4,7 +4,7 @@ import { h, iconButton, replace } from "../dom.js";
 
 const LEAST_HEIGHT = 140;
 const KEY_STEPS = { ArrowUp: 40, ArrowDown: -40 };
-const MAXIMIZE = "M2.5 2.5h11M4.5 9l3.5-3.5l3.5 3.5M8 5.5v8";
+const MAXIMIZE = "M4 8l4-4l4 4M4 12.5l4-4l4 4";
 
 export class Drawer {
   #content = h("div.drawer-content");
