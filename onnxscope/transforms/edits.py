@@ -27,6 +27,7 @@ from onnxscope.transforms.opset_forms import convert_node, convert_opset
 from onnxscope.transforms.reshape_targets import with_reshape_targets
 from onnxscope.transforms.retyping import cast_around, set_dtype
 from onnxscope.transforms.rewriting import find_graph, find_node, reindexed, remove_where
+from onnxscope.transforms.widening import with_nodes_in_float32
 
 Feeds = Mapping[str, Value]
 Array = NDArray[Any]
@@ -230,6 +231,14 @@ def set_opset(model: onnx.ModelProto, graph: Graph, domain: str, version: int) -
 @on_model
 def stop_dropout(model: onnx.ModelProto, graph: Graph, id: str) -> None:
     del find_node(model, graph.node(id)).input[2:]
+
+
+@on_graph
+def compute_in_float32(graph: Graph, edits: Sequence[Edit]) -> Graph:
+    nodes, narrow = (
+        {id for edit in edits for id in edit.arguments[key]} for key in ("nodes", "tensors")
+    )
+    return with_nodes_in_float32(graph, nodes, narrow)
 
 
 @on_graph

@@ -87,7 +87,7 @@ def test_a_photo_as_pillow_gives_it_is_cast_with_a_caution_about_its_scale():
 def test_no_fix_scrambles_or_mirrors_an_image_or_cuts_a_sentence_to_one_token(dims, shape):
     fix = only_finding(taking(dims), {"x": floats(*shape)}).fix
 
-    assert (fix.kind, fix.edits) == ("advice", ())
+    assert not [edit for edit in fix.edits if edit.action in INPUT_ACTIONS]
 
 
 @pytest.mark.parametrize(
@@ -145,3 +145,23 @@ def test_only_a_table_of_words_is_called_a_vocabulary(name, is_text):
 
     assert ("vocabulary" in fix.text) == is_text
     assert (fix.kind, fix.loses) == ("workaround", f"1 of 1 values of {name} is clipped")
+
+
+def test_an_overflow_is_repaired_in_float32_rather_than_by_changing_the_input():
+    # The CPU computes float16 arithmetic in float32, but rounds to float16 for a Transpose.
+    nodes = """[square] q = Mul(x, x) [turn] s = Transpose(q) [sum] t = ReduceSum(s)
+        [root] r = Sqrt(t) [div] y = Div(s, t)"""
+    model, x = parse(f"(float16[2] x) => (y, r) {{ {nodes} }}"), {"x": np.float16([300, 400])}
+
+    fix = only_finding(model, x).fix
+    repaired = onnxscope.run(*apply_edits(onnxscope.load(model), x, fix.edits))
+
+    assert (fix.kind, fix.text) == ("repair", "keep square, turn, sum, root and div in float32")
+    np.testing.assert_allclose(repaired["y"], [0.36, 0.64], rtol=1e-3)
+    assert repaired["r"] == 500
+
+
+def test_a_result_that_float16_cannot_hold_has_no_repair():
+    model = parse("(float16[2] x) => (y) { y = Mul(x, x) }")
+
+    assert only_finding(model, {"x": np.float16([300, 1])}).fix.kind != "repair"

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from onnxscope.diagnosis.context import Context
+from onnxscope.diagnosis.explainers.float16_overflow import in_float32
 from onnxscope.diagnosis.explainers.non_finite_causes import Birth, birth_at
 from onnxscope.display import count, element_text, join_words
 from onnxscope.findings import Edit, Finding, Fix, Severity, Source
@@ -257,6 +258,9 @@ def _given(
 
 
 def _fix(context: Context, birth: Birth, trace: Trace | None, severity: Severity) -> Fix:
+    is_float16 = birth.overflowed == "float16"
+    if is_float16 and severity == "error" and (repair := in_float32(context)):
+        return repair
     if trace and trace.source.kind == "constant" and trace.source.index:
         return Fix(
             f"correct the stored {element_text(trace.source.name, trace.source.index)}, and export again"

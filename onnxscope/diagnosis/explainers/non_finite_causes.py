@@ -34,6 +34,7 @@ class Birth:
     lead: Lead | None
     cause: str | None = None
     has_a_wrong_element: bool = True  # If not, to overwrite one would only hide the fault.
+    overflowed: str | None = None  # The dtype that was too narrow.
 
 
 def birth_at(tracer: Tracer, step: Step, element: Element) -> Birth:
@@ -121,5 +122,11 @@ def birth_at(tracer: Tracer, step: Step, element: Element) -> Birth:
         phrase("{overflowed} overflow", overflowed=public(dtype.name)),
         advice,
         lead,
-        f"{operation} is past the largest {dtype.name}, {largest}",
+        phrase(
+            "{operation} is past the largest {dtype}, {largest}",
+            operation=operation if formula or op in ("Exp", "Cast") else public(operation),
+            dtype=public(dtype.name),
+            largest=public(largest),
+        ),
+        overflowed=dtype.name,
     )
