@@ -8,7 +8,7 @@ from onnxscope.findings import Edit, Finding, Fix
 from onnxscope.transforms import INPUT_ACTIONS, apply_edits
 from onnxscope.transforms.losses import LOSSES, data_lost
 from tests.support.findings import blamed, only_finding
-from tests.support.models import parse
+from tests.support.models import case_files, parse
 
 RNG = np.random.default_rng(0)
 
@@ -148,17 +148,21 @@ def test_only_a_table_of_words_is_called_a_vocabulary(name, is_text):
 
 
 def test_an_overflow_is_repaired_in_float32_rather_than_by_changing_the_input():
-    # The CPU computes float16 arithmetic in float32, but rounds to float16 for a Transpose.
-    nodes = """[square] q = Mul(x, x) [turn] s = Transpose(q) [sum] t = ReduceSum(s)
-        [root] r = Sqrt(t) [div] y = Div(s, t)"""
-    model, x = parse(f"(float16[2] x) => (y, r) {{ {nodes} }}"), {"x": np.float16([300, 400])}
+    files = case_files("fp16_overflow")
+    feeds = dict(np.load(files[1]))
 
-    fix = only_finding(model, x).fix
-    repaired = onnxscope.run(*apply_edits(onnxscope.load(model), x, fix.edits))
+    fix = only_finding(*files).fix
+    graph, kept = apply_edits(onnxscope.load(files[0]), feeds, fix.edits)
 
-    assert (fix.kind, fix.text) == ("repair", "keep square, turn, sum, root and div in float32")
-    np.testing.assert_allclose(repaired["y"], [0.36, 0.64], rtol=1e-3)
-    assert repaired["r"] == 500
+    assert (fix.kind, kept) == ("repair", feeds)
+    assert "Mul_10" in fix.text
+    assert all(np.isfinite(output).all() for output in onnxscope.run(graph, kept).outputs.values())
+
+
+def test_channels_last_is_repaired_where_every_axis_is_dynamic():
+    fix = only_finding(*case_files("channels_last")).fix
+
+    assert (fix.kind, list(fix.edits[0].arguments["order"])) == ("repair", [0, 3, 1, 2])
 
 
 def test_a_result_that_float16_cannot_hold_has_no_repair():

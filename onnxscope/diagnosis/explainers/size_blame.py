@@ -62,7 +62,9 @@ def _wrong_size(
     context: Context, clash: Clash, remedy: Remedy | None, axes: Sequence[DimOrigin]
 ) -> SizeCause:
     for axis in [remedy.axis] if remedy else axes:
-        if fix := context.trials.first_that_works(_transpositions(context, clash, axis, remedy)):
+        turned = _transpositions(context, clash, axis, remedy)
+        proof = "the model runs, and only that axis has the size that its weights take"
+        if fix := context.trials.first_that_works(turned, proof=proof):
             order = fix.edits[0].arguments["order"]
             layout = (
                 "channels-last" if order[1] == len(order) - 1 and len(order) > 3 else "transposed"
@@ -137,7 +139,10 @@ def _transpositions(
             order = [at for at in range(len(shape)) if at != other]
             order.insert(place, other)
             text = f"transpose it by {tuple(order)}, to {shape_text(shape[at] for at in order)}"
-            yield Fix(text, edits=(Edit("transpose", axis.tensor, {"order": order}),))
+            moves_channels = len(shape) > 2 and {other, place} == {1, len(shape) - 1}
+            is_certain = moves_channels and shape[1:].count(shape[other]) == 1
+            doubt = None if is_certain else "its sizes may fit that way by chance"
+            yield Fix(text, edits=(Edit("transpose", axis.tensor, {"order": order}),), loses=doubt)
 
 
 def _other_value(context: Context, clash: Clash, origin: DimOrigin) -> Fix | None:

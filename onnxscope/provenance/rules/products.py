@@ -51,7 +51,9 @@ def _einsum(step: Step, index: Index) -> list[Element]:
         products = magnitudes(np.asarray(np.einsum(*arguments, list(range(len(summed))))))
     if not products.size:
         return []
-    at |= dict(zip(summed, np.unravel_index(products.argmax(), products.shape), strict=True))
+    at |= dict(
+        zip(summed, map(int, np.unravel_index(products.argmax(), products.shape)), strict=True)
+    )
     factors = [
         operand.at([at[label] % size for label, size in zip(term, operand.shape, strict=True)])
         for operand, term in zip(step.inputs, terms, strict=True)
@@ -65,9 +67,9 @@ def _conv(step: Step, index: Index) -> list[Element]:
     depth, filters = data.shape[1] // groups, step.result.shape[1] // groups
     channels = index[1] // filters * depth + np.arange(depth)
     positions, taps = zip(*_taps(step, index, weights.shape[2:]), strict=True)
-    seen = [[index[0]], channels, *positions]
+    seen: list[Any] = [[index[0]], channels, *positions]
     if step.node.op_type == "Conv":
-        used = [[index[1]], np.arange(depth), *taps]
+        used: list[Any] = [[index[1]], np.arange(depth), *taps]
     else:
         used = [channels, [index[1] % filters], *taps]
     values, kernel = data.array[np.ix_(*seen)], weights.array[np.ix_(*used)]

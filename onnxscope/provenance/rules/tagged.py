@@ -1,6 +1,7 @@
 """Ops whose moves are intricate. Number every data element, and let onnxruntime move the numbers."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from onnxscope.graph.analysis import op_set, operands
 from onnxscope.provenance.rules.probed import probed
-from onnxscope.provenance.steps import Element, Index, Step, element_rules
+from onnxscope.provenance.steps import Element, Index, Lead, Step, element_rules
 from onnxscope.runtime import ExecutionError, run_nodes
 
 _EXACT_IN_FLOAT32 = 2**24
@@ -20,7 +21,7 @@ _EXACT_IN_FLOAT32 = 2**24
     "CenterCropPad Compress DepthToSpace ReverseSequence SpaceToDepth Resize Upsample",
     op_set("Pad Trilu Scatter ScatterElements ScatterND", microsoft="Pad Trilu"),
 )
-def _moved(step: Step, index: Index) -> list[Element]:
+def _moved(step: Step, index: Index) -> Sequence[Lead]:
     node = step.node
     if node.attribute("reduction", "none") != "none":
         return _accumulated(step, index)
