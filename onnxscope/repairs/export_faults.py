@@ -125,7 +125,7 @@ def mend(original: Graph, feeds: Feeds | None, options: Options) -> RepairedExpo
 
 def _diagnose(graph: Graph, feeds: Feeds | None, options: Options) -> Report:
     if feeds is None:
-        return explore(graph, lambda made: examine(capture(graph, made, options)))
+        return explore(graph, options, examine)
     return examine(capture(graph, feeds, options))
 
 

@@ -196,7 +196,8 @@ def sort_nodes(model: onnx.ModelProto, graph: Graph, target: str) -> None:
     subgraphs = [inner for node in graph.walk() for inner in node.bodies.values()]
     for own in (graph, *subgraphs):
         order = {tuple(node.proto.output): at for at, node in enumerate(own.nodes)}
-        find_graph(model, own).node.sort(key=lambda node, order=order: order[tuple(node.output)])
+        nodes: Any = find_graph(model, own).node
+        nodes.sort(key=lambda node, order=order: order[tuple(node.output)])
 
 
 @on_model

@@ -155,7 +155,7 @@ def _as_successor(node: Node, proto: onnx.NodeProto, opset: int) -> dict[int, tu
     proto.attribute.extend(
         helper.make_attribute(*pair) for pair in old.items() if pair[0] not in node.attribute_names
     )
-    return {} if opset >= _ROI_IS_OPTIONAL else {1: (np.float32([]), False)}
+    return {} if opset >= _ROI_IS_OPTIONAL else {1: (np.empty(0, np.float32), False)}
 
 
 def _as_operand(node: Node, name: str) -> tuple[Any, bool]:

@@ -36,8 +36,9 @@ def set_dtype(graph: Graph, edits: Sequence[Edit]) -> Graph:
             next(a for a in find_node(model, maker).attribute if a.name == "to").i = element
             continue
         old = tensor.value() if tensor.stored is not None else maker and maker.attribute("value")
-        array = np.zeros(1) if old is None else old
-        value = numpy_helper.from_array(array.astype(numpy_dtype(element)), tensor.name)
+        array = np.zeros(1) if old is None else np.asarray(old)
+        with np.errstate(all="ignore"):  # Whether the values survive is for the caller to test.
+            value = numpy_helper.from_array(array.astype(numpy_dtype(element)), tensor.name)
         if maker:
             attributes = find_node(model, maker).attribute
             del attributes[:]
