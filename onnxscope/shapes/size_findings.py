@@ -19,6 +19,7 @@ from onnxscope.shapes.analysis import Analysis
 from onnxscope.shapes.constraints import Constraint, Side
 from onnxscope.shapes.declarations import Contradiction, contradictions
 from onnxscope.shapes.meant_sizes import PINNING, is_designed_one
+from onnxscope.shapes.rules.attention import HEAD_COUNT, HEAD_SIZE
 from onnxscope.shapes.tracing import DimOrigin
 
 _MOST_CLASHES = 10
@@ -159,7 +160,9 @@ def frozen_findings(analysis: Analysis) -> Iterator[Finding]:
             )
             spelling = analysis.symbols[name].declared or name
             message = f"`{spelling}` is declared dynamic, but is frozen at {limits.frozen:,}"
-            yield _frozen_finding(analysis, constraint, [name], message)
+            # genai's builder names a cache's head size, although no other size could ever fit.
+            if constraint.subject not in (HEAD_COUNT, HEAD_SIZE):
+                yield _frozen_finding(analysis, constraint, [name], message)
     for constraint in analysis.meant_constraints:
         names = sorted(symbol.name for symbol in constraint.symbols)
         number, dim = sorted(

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from onnxscope.diagnosis.context import Context
+from onnxscope.diagnosis.input_sizes import dim_name
 from onnxscope.findings import Edit, Finding, Fix, Source
 from onnxscope.graph import Node
 from onnxscope.graph.analysis import GROUP_QUERY_ATTENTION, Decoder, counted_only, decoder_of
@@ -67,17 +68,22 @@ def reconsider(context: Context, findings: Sequence[Finding]) -> list[Finding]:
     if found is None:
         return [*findings, *([] if findings else _left_padding(context, step))]
     if related and related[0].kind in ("bad_feed", "shape_mismatch"):
-        # Its symptom stands. The cause and the fix are ours.
-        details = (*related[0].details, ("lengths", found.message))
-        found = replace(
-            related[0],
-            details=details,
-            cause=found.cause,
-            sources=found.sources,
-            path=(),
-            fix=found.fix,
-        )
+        found = _in_place_of(related[0], found)
     return [found, *(finding for finding in findings if finding not in related)]
+
+
+def _in_place_of(general: Finding, own: Finding) -> Finding:
+    """The decoder's finding, where the general one was, and with its evidence."""
+    is_feed = general.kind == "bad_feed"  # Then the broken declaration is the headline.
+    return replace(
+        general,
+        message=general.message if is_feed else own.message,
+        details=(*general.details, ("lengths", own.message)) if is_feed else general.details,
+        cause=own.cause,
+        sources=own.sources,
+        path=(),
+        fix=own.fix,
+    )
 
 
 def _step(context: Context, decoder: Decoder) -> DecodingStep:
@@ -154,7 +160,9 @@ def _short_mask(context: Context, step: DecodingStep, name: str) -> Finding | No
     if not (context.run.failure or isinstance(context.untouched, ExecutionError)):
         precision = precision_of_run(context.run)
         change = compare_outputs(context.untouched, tried[0], precision=precision)
-        if change:
+        # A model that gives its mask the tokens' dim may mean it to cover only those.
+        is_declared_so = dim_name(context, name, 1) == dim_name(context, step.decoder.tokens, 1)
+        if change or (is_declared_so and dim_name(context, name, 1) and not step.decoder.has_buffer):
             return None
         cause = phrase(
             "{rule}. Nothing fails, but the result is wrong: against a full mask, {change}",
