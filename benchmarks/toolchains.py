@@ -15,7 +15,14 @@ import numpy as np
 import onnx
 
 from benchmarks.models import inputs_path, model_path
-from tests.support.toolchains import decoding_steps, in_float16, in_four_bit_qdq, optimized_bert, table_pipeline, text_pipeline
+from tests.support.toolchains import (
+    decoding_steps,
+    in_float16,
+    in_four_bit_qdq,
+    optimized_bert,
+    table_pipeline,
+    text_pipeline,
+)
 
 Feeds = dict[str, np.ndarray]
 _SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -43,7 +50,9 @@ def _genai(precision: str, folder: Path, python: str) -> None:
 
 def _from_minilm(convert: Callable[[onnx.ModelProto], onnx.ModelProto]) -> Recipe:
     return Recipe(
-        lambda folder, _: onnx.save(convert(onnx.load(model_path("minilm"))), folder / "model.onnx"),
+        lambda folder, _: onnx.save(
+            convert(onnx.load(model_path("minilm"))), folder / "model.onnx"
+        ),
         partial(_saved_inputs, "minilm"),
     )
 

@@ -53,7 +53,7 @@ def _sizes_near(
         # Many exports take several tokens only when the cache is empty.
         step = dict.fromkeys(pasts, 0) if is_prompt else {str(_dim(analysis, decoder.tokens, 1)): 1}
         wanted |= {name: size for name, size in step.items() if name in wanted}
-    return plausible_sizes(analysis, wanted) or wanted
+    return plausible_sizes(analysis, wanted) or analysis.nearest_sizes(wanted) or wanted
 
 
 def plausible_sizes(analysis: Analysis, wanted: Sizes) -> Sizes | None:
@@ -64,8 +64,11 @@ def plausible_sizes(analysis: Analysis, wanted: Sizes) -> Sizes | None:
         size = evaluate(meant, sizes)
         sizes |= {} if size is None else {str(own): size}
     tied = [Constraint("equal", Side(own), Side(meant), "") for own, meant in ties]
-    found = sizes_near(sizes, [*analysis.input_constraints, *tied]) if ties else None
-    return found or analysis.nearest_sizes(wanted)
+    return (
+        sizes_near(sizes, [*analysis.input_constraints, *tied])
+        if ties
+        else analysis.nearest_sizes(wanted)
+    )
 
 
 def _ties(analysis: Analysis, decoder: Decoder) -> list[tuple[Dim, Dim]]:

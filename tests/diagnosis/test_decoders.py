@@ -131,7 +131,9 @@ def test_another_slip_in_a_first_step_is_the_only_finding():
 
 
 def test_inputs_that_share_a_name_but_never_a_size_are_no_fault():
-    text = "(float[n, 4] q, float[n, 4] k) => (float[?, ?] y) { t = Transpose(k)  y = MatMul(q, t) }"
+    text = (
+        "(float[n, 4] q, float[n, 4] k) => (float[?, ?] y) { t = Transpose(k)  y = MatMul(q, t) }"
+    )
     for rows in (1, 3):
         feeds = {"q": np.ones((rows, 4), np.float32), "k": np.ones((5, 4), np.float32)}
         assert not onnxscope.diagnose(parse(text), feeds).findings

@@ -9,9 +9,9 @@ import onnxruntime as ort
 
 
 def optimized_bert(model, heads, width):
-    from onnxruntime.transformers.optimizer import optimize_by_fusion
+    from onnxruntime.transformers.optimizer import optimize_model
 
-    fused = optimize_by_fusion(model, "bert", num_heads=heads, hidden_size=width)
+    fused = optimize_model(model, "bert", num_heads=heads, hidden_size=width)
     fused.topological_sort()
     return fused.model
 

@@ -162,7 +162,9 @@ def _short_mask(context: Context, step: DecodingStep, name: str) -> Finding | No
         change = compare_outputs(context.untouched, tried[0], precision=precision)
         # A model that gives its mask the tokens' dim may mean it to cover only those.
         is_declared_so = dim_name(context, name, 1) == dim_name(context, step.decoder.tokens, 1)
-        if change or (is_declared_so and dim_name(context, name, 1) and not step.decoder.has_buffer):
+        if change or (
+            is_declared_so and dim_name(context, name, 1) and not step.decoder.has_buffer
+        ):
             return None
         cause = phrase(
             "{rule}. Nothing fails, but the result is wrong: against a full mask, {change}",
