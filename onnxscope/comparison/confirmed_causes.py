@@ -166,11 +166,8 @@ class _Confirmer:
     def _confirmed(self, blame: Blame, cause: Cause, fix: Fix, plain: Finding | None) -> Finding:
         order = {node: at for at, node in enumerate(self._graph.walk())}
         first, *others = sorted(cause.alternatives, key=lambda found: order[found.node])
-        node, total = first.node, self._evidence.tensors[blame.tensor]
+        node = first.node
         is_alone = len(blame.nodes) == 1 and plain is not None
-        message = phrase(
-            "{tensor} {extent}", tensor=public(blame.tensor), extent=extent_text(total)
-        )
         details = [
             row for row in (plain.details if plain else ()) if row[0] not in ("arises", "with")
         ]
@@ -196,7 +193,7 @@ class _Confirmer:
         return Finding(
             kind="mismatch",
             severity="error",
-            message=plain.message if plain and is_alone else message,
+            message=plain.message if plain and is_alone else self._state(blame.tensor),
             cause=why,
             sources=sources,
             details=tuple(details),
@@ -205,12 +202,19 @@ class _Confirmer:
             **node.place(self._graph.address(blame.tensor).iterations),
         )
 
+    def _state(self, tensor: str) -> Phrase:
+        extent = extent_text(self._evidence.tensors[tensor])
+        return phrase("{tensor} {extent}", tensor=public(tensor), extent=extent)
+
     def _unexplained(self, finding: Finding) -> Finding:
         id = finding.node_id or ""
         if finding.kind != "mismatch":
             return finding
         if id in self._crossings:
-            return _with_crossings(finding, *self._crossings[id])
+            tensor = next(blame.tensor for blame in self._evidence.blame if blame.node_id == id)
+            return _with_crossings(
+                replace(finding, message=self._state(tensor)), *self._crossings[id]
+            )
         search = self._searches.get(id)
         if search is None or not search.tried or finding.cause:
             return finding

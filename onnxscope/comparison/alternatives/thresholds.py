@@ -8,6 +8,7 @@ import numpy as np
 
 from onnxscope.comparison.alternatives.experiments import Experiment
 from onnxscope.graph import Node
+from onnxscope.graph.analysis import reachable
 from onnxscope.graph.analysis import ML, Forest, Split
 from onnxscope.verification import Agreement, Array, Outputs, as_table, measure
 
@@ -95,18 +96,20 @@ def _slack(node: Node, features: Array) -> Array:
 def _moves(forest: Forest, row: Array, sizes: Array) -> Iterator[Mapping[int, float]]:
     """New values for some features, each just across a threshold that it touches. The fewest come first."""
     reach = _MOST_ROUNDINGS * np.finfo(np.float32).eps * np.maximum(sizes, np.abs(row))
-    options: dict[int, set[float]] = {}
-    for split in forest.splits(row):
-        at, value = split.feature, float(row[split.feature])
-        if split.mode != "BRANCH_MEMBER" and abs(value - split.threshold) <= reach[at]:
-            edge = row.dtype.type(split.threshold)
-            around = (edge, np.nextafter(edge, -np.inf), np.nextafter(edge, np.inf))
-            across = [float(v) for v in around if split.holds(float(v)) != split.holds(value)]
-            options.setdefault(at, set()).update(across[:1])
-    for size in range(1, len(options) + 1):
-        for chosen in itertools.combinations(options, size):
-            for values in itertools.product(*(sorted(options[at]) for at in chosen)):
-                yield dict(zip(chosen, values, strict=True))
+
+    def further(move: frozenset[tuple[int, float]]) -> Iterator[frozenset[tuple[int, float]]]:
+        # Past one threshold the path is new, and may meet another that is just as close.
+        values, moved = dict(move), row.copy()
+        moved[list(values)] = list(values.values())
+        for split in forest.splits(moved):
+            at = split.feature
+            if split.mode != "BRANCH_MEMBER" and abs(row[at] - split.threshold) <= reach[at]:
+                edge, holds = row.dtype.type(split.threshold), split.holds(float(moved[at]))
+                around = (edge, np.nextafter(edge, -np.inf), np.nextafter(edge, np.inf))
+                for value in [float(v) for v in around if split.holds(float(v)) != holds][:1]:
+                    yield frozenset({**values, at: value}.items())
+
+    return map(dict, itertools.islice(reachable([frozenset()], further), 1, None))
 
 
 def _wrong_rows(
