@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from onnxscope.sweeps.judge import Judge, Verdict
+from onnxscope.sweeps.judge import Judge
 from onnxscope.sweeps.plan import Plan
+from onnxscope.sweeps.verdicts import PASSED, Assessment
 
 _MOST_JUDGES = 2
 
@@ -29,9 +30,9 @@ class Ticket:
 
 @dataclass(frozen=True, slots=True)
 class Judged:
-    """The verdicts on a batch's failures, by position in it. None: the worker lacks the plan."""
+    """A batch's failures and scores, by position in it. None: the worker lacks the plan."""
 
-    verdicts: dict[int, Verdict] | None
+    verdicts: dict[int, Assessment] | None
     seconds: float = 0.0
 
 
@@ -45,8 +46,10 @@ def judge_batch(ticket: Ticket, batch: bytes, isolate: bool, packed: bytes | Non
     if (judge := _judge(ticket, isolate, packed)) is None:
         return Judged(None)
     start = time.perf_counter()
-    verdicts = enumerate(map(judge.verdict, pickle.loads(batch)))
-    return Judged({at: found for at, found in verdicts if found}, time.perf_counter() - start)
+    verdicts = enumerate(map(judge.assess, pickle.loads(batch)))
+    return Judged(
+        {at: found for at, found in verdicts if found is not PASSED}, time.perf_counter() - start
+    )
 
 
 def _judge(ticket: Ticket, isolate: bool, packed: bytes | None) -> Judge | None:

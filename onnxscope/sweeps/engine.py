@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import replace
-from typing import Unpack
+from typing import Any, Unpack
 
 from onnxscope.comparison.matching import pair_ends
+from onnxscope.comparison.references import is_function
 from onnxscope.display import ProgressBar, join_words
 from onnxscope.errors import InputError, OnnxscopeError
 from onnxscope.graph import Graph
@@ -23,7 +24,7 @@ def sweep(
     model: ModelLike,
     samples: SamplesLike,
     *,
-    reference: ModelLike | None = None,
+    reference: Any = None,
     rtol: float | None = None,
     atol: float | None = None,
     executor: Executor | None = None,
@@ -34,7 +35,10 @@ def sweep(
 
     `samples` is an iterable of inputs, a folder, or a file of several. One fails if it cannot be
     read, if the model fails on it, if an output has NaN or Inf, or if the outputs depart from a
-    `reference` model's by more than `rtol` and `atol`. Ctrl-C returns the results so far.
+    `reference`'s by more than `rtol` and `atol`. Ctrl-C returns the results so far.
+
+    The reference is a model, a `torch.nn.Module`, a scikit-learn estimator or any function of the
+    inputs. With one, `accuracy` has each output's SNR percentiles, agreement and flipped samples.
 
     `executor` is any `concurrent.futures` executor, such as Dask's `client.get_executor()`. The
     other options are those of `run`, but `optimization` is `all`, as in a plain session.
@@ -45,12 +49,13 @@ def sweep(
     _check_arguments(reference, Tolerance(rtol, atol), executor, max_failures)
     given = resolve(model)
     graph, chosen = given.runnable(), Options.of(**given.options(options))
-    other = None if reference is None else given.reference(reference).runnable()
+    is_model = reference is not None and not is_function(reference)
+    other = given.reference(reference).runnable() if is_model else None
     # Workers share the cores already.
     threads = chosen.threads or (1 if executor else 0)
     plan = Plan(
         graph,
-        other,
+        other or reference,
         Tolerance(rtol, atol),
         replace(chosen, progress=False, threads=threads),
         "all" if options.get("optimization") is None else chosen.optimization,
@@ -80,10 +85,8 @@ def _run_here(items: Iterator[Item], tally: Tally) -> None:
     for at, (name, feeds) in enumerate(items):
         if isinstance(feeds, InputError):
             tally.unreadable(at, name, feeds)
-        elif verdict := judge.verdict(feeds):
-            tally.failed(at, name, feeds, verdict)
         else:
-            tally.passed()
+            tally.count(at, name, feeds, judge.assess(feeds))
         if tally.is_full:
             return
 

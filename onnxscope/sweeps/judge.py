@@ -1,40 +1,23 @@
 """Runs a sample at plain speed, and diagnoses it only if something shows."""
 
-import threading
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
 
 import numpy as np
 
-from onnxscope.comparison.matching import pair_ends
-from onnxscope.comparison.references import feeds_for
 from onnxscope.diagnosis import Report
-from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Finding
 from onnxscope.inputs import Value, check_feeds, read_inputs
 from onnxscope.runtime import ExecutionError
+from onnxscope.sweeps.departures import Departures
 from onnxscope.sweeps.plan import Feeds, Plan
+from onnxscope.sweeps.verdicts import PASSED, Assessment, Verdict, diagnosing, why_not_diagnosed
 from onnxscope.verification import (
-    EXACT,
     CachedSession,
     Outputs,
-    coarsest,
-    compare_outputs,
-    precision_of,
 )
 
 _MOST_REMEMBERED = 1000
-# Capturing shares one arena and one budget, so threads take turns at it.
-_diagnosing = threading.Lock()
-
-
-@dataclass(frozen=True, slots=True)
-class Verdict:
-    """Why a sample failed, and what shows it again: nothing, for one that could not be read."""
-
-    finding: Finding
-    shown_by: Literal["diagnosis", "comparison"] | None
 
 
 class Judge:
@@ -42,35 +25,26 @@ class Judge:
         self._plan = plan
         options = replace(plan.options, optimization=plan.level)
         self._model = CachedSession(plan.graph, options)
-        self._reference = plan.reference and CachedSession(plan.reference, options)
         # Only a Loop can run for ever, and need the thread that lets Ctrl-C stop it.
-        graphs = filter(None, (plan.graph, plan.reference))
+        graphs = filter(None, (plan.graph, plan.reference_graph))
         self._brief = all(node.standard_op != "Loop" for graph in graphs for node in graph.walk())
-        self._precision = EXACT
-        self._matches = {}
-        if plan.reference:
-            weights = (*plan.graph.initializers, *plan.reference.initializers)
-            dtypes = {tensor.declared.dtype for tensor in weights if tensor.declared}
-            self._precision = coarsest(*map(precision_of, dtypes))
-            self._matches = pair_ends(plan.graph.outputs, plan.reference.outputs)
+        has_reference = plan.reference is not None
+        self._departures = Departures(plan, options, brief=self._brief) if has_reference else None
         # What holds whatever the values are: a refusal of the model, or of these dtypes and shapes.
         self._refusals: dict[Hashable, Verdict] = {}
         self._intended_infinities: set[int] = set()
 
-    def verdict(self, feeds: Feeds) -> Verdict | None:
-        """None for a sample that passes."""
+    def assess(self, feeds: Feeds) -> Assessment:
         try:
             outputs = self._model.run(feeds, brief=self._brief)
         except ExecutionError as error:
-            return self._of_failure(feeds, error)
+            return Assessment(self._of_failure(feeds, error))
         for id in self._model.float_outputs:
             if 0 in np.isfinite(outputs[id]).tobytes():  # On small arrays, 3x as fast as all().
                 if verdict := self._of_non_finite(feeds, outputs):
-                    return verdict
+                    return Assessment(verdict)
                 break
-        if self._reference is None or self._agrees(feeds, outputs):
-            return None
-        return self._of_departure(feeds)
+        return self._departures.assess(feeds, outputs) if self._departures else PASSED
 
     def _of_failure(self, feeds: Feeds, error: ExecutionError) -> Verdict:
         problems = tuple(check_feeds(self._plan.graph, feeds))
@@ -113,39 +87,13 @@ class Judge:
         )
         return Verdict(finding, "diagnosis")
 
-    def _agrees(self, feeds: Feeds, outputs: Outputs) -> bool:
-        plan, reference = self._plan, self._reference
-        assert plan.reference and reference
-        try:
-            results = reference.run(feeds_for(plan.reference, plan.graph, feeds), brief=self._brief)
-        except ExecutionError:
-            return False
-        expected = {id: results[matched.name] for id, matched in self._matches.items()}
-        return bool(compare_outputs(outputs, expected, plan.tolerance, self._precision))
-
-    def _of_departure(self, feeds: Feeds) -> Verdict | None:
-        try:
-            with _diagnosing:
-                comparison = self._plan.comparison(feeds)
-        except Exception as error:
-            message = "its outputs are not the reference's"
-            plain = Finding(kind="mismatch", severity="error", message=message, cause=_why(error))
-            return Verdict(plain, "diagnosis")
-        return None if comparison.match else Verdict(comparison.findings[0], "comparison")
-
     def _diagnosis(self, feeds: Feeds) -> tuple[Report | None, str | None]:
         """The report, or why there is none: one sample must not end the sweep."""
         try:
-            with _diagnosing:
+            with diagnosing:
                 return self._plan.diagnosis(read_inputs(feeds, self._plan.graph)), None
         except Exception as error:
-            return None, _why(error)
-
-
-def _why(error: Exception) -> str:
-    return (
-        f"it could not be diagnosed: {error if isinstance(error, OnnxscopeError) else repr(error)}"
-    )
+            return None, why_not_diagnosed(error)
 
 
 def _non_finite(value: Value) -> tuple[str, ...]:

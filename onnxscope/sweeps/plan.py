@@ -32,10 +32,14 @@ class Plan:
     """`options` are for diagnosing. Samples are screened at `level`, as a user's session is."""
 
     graph: Graph
-    reference: Graph | None
+    reference: Any  # A Graph, something to call, or None.
     tolerance: Tolerance
     options: Options
     level: str
+
+    @property
+    def reference_graph(self) -> Graph | None:
+        return self.reference if isinstance(self.reference, Graph) else None
 
     def isolated(self) -> "Plan":
         return replace(self, options=replace(self.options, isolate=True))
@@ -62,13 +66,20 @@ class Plan:
 
     def packed(self) -> bytes:
         """The plan with its models, for this sweep's own workers."""
-        models = _packed(self.graph), self.reference and _packed(self.reference)
-        return pickle.dumps((*models, self.tolerance, self.options, self.level))
+        other = self.reference_graph
+        models = _packed(self.graph), other and _packed(other), None if other else self.reference
+        try:
+            return pickle.dumps((*models, self.tolerance, self.options, self.level))
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise OnnxscopeError(
+                f"The reference cannot be sent to workers: {error}. Define it at the top level "
+                "of a module, or sweep without an executor."
+            ) from None
 
     @classmethod
     def unpacked(cls, data: bytes) -> "Plan":
-        model, reference, *rest = pickle.loads(data)
-        return cls(_unpacked(model), reference and _unpacked(reference), *rest)
+        model, reference, function, *rest = pickle.loads(data)
+        return cls(_unpacked(model), _unpacked(reference) if reference else function, *rest)
 
 
 def _packed(graph: Graph) -> tuple[bytes, str] | Path:

@@ -1,7 +1,7 @@
 """The result of a sweep."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ from onnxscope.display import Block, Displayable, Heading, Paragraph, Span, Text
 from onnxscope.findings import SCHEMA, Finding
 from onnxscope.graph import Graph
 from onnxscope.runtime import Run
+from onnxscope.sweeps.accuracy import Accuracy, describe_accuracy
 from onnxscope.sweeps.plan import Feeds
 
 _MOST_SHOWN = 8
@@ -71,13 +72,17 @@ class Group(Displayable):
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Sweep(Displayable):
-    """How many samples were run (`total`), and the `groups` of those that failed, largest first."""
+    """How many samples were run (`total`), and the `groups` of those that failed, largest first.
+
+    With a reference, `accuracy` has each output's figures over all the samples.
+    """
 
     graph: Graph
     total: int
     groups: tuple[Group, ...]
     interrupted: bool = False
     notes: tuple[str, ...] = ()
+    accuracy: Mapping[str, Accuracy] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"<Sweep of {self.graph.name!r}: {self._summary()}>"
@@ -109,6 +114,7 @@ class Sweep(Displayable):
         if hidden := self.groups[_MOST_SHOWN:]:
             more = count(len(hidden), "more cause")
             blocks.append(Heading(f"and {more}, in `.groups` or with --json"))
+        blocks += describe_accuracy(self.accuracy)
         summary = Span(self._summary(), "good" if self.ok else "plain")
         notes = (Paragraph(Span(note, "muted")) for note in self.notes)
         return [*blocks, Heading([Span(self.graph.name, "name"), ": ", summary]), *notes]
@@ -123,6 +129,7 @@ class Sweep(Displayable):
             "interrupted": self.interrupted,
             "groups": [group.to_dict() for group in self.groups],
             "findings": [finding.to_dict() for finding in self.findings],
+            "accuracy": {name: found.to_dict() for name, found in self.accuracy.items()},
             "notes": list(self.notes),
         }
 

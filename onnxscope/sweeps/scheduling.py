@@ -12,9 +12,10 @@ from functools import cached_property
 from onnxscope.errors import InputError, OnnxscopeError
 from onnxscope.inputs import Item, read_inputs
 from onnxscope.sweeps.delivery import Judged, dask_client, judge_batch, published
-from onnxscope.sweeps.judge import Judge, Verdict
+from onnxscope.sweeps.judge import Judge
 from onnxscope.sweeps.plan import Feeds
 from onnxscope.sweeps.tally import Tally
+from onnxscope.sweeps.verdicts import PASSED
 
 # Long enough to hide a task's overhead, and short enough for progress and Ctrl-C.
 _BATCH_SECONDS = 0.5
@@ -128,7 +129,7 @@ class Scheduler:
         fitting = _BATCH_SECONDS * len(batch.samples) / max(judged.seconds, 1e-6)
         self._size = max(1, int(min(fitting, 4 * self._size, _MOST_BATCH_SAMPLES)))
         for position, sample in enumerate(batch.samples):
-            self._count(sample, judged.verdicts.get(position))
+            self._tally.count(*sample, judged.verdicts.get(position, PASSED))
 
     def _give_up(self, error: Exception) -> None:
         if not self._broken:
@@ -144,10 +145,4 @@ class Scheduler:
         self._size = 1
         for sample in batch.samples:
             if not self._tally.is_full:
-                self._count(sample, self._own_judge.verdict(sample[2]))
-
-    def _count(self, sample: tuple[int, str | None, Feeds], verdict: Verdict | None) -> None:
-        if verdict:
-            self._tally.failed(*sample, verdict)
-        else:
-            self._tally.passed()
+                self._tally.count(*sample, self._own_judge.assess(sample[2]))

@@ -1,5 +1,6 @@
 """Counts verdicts as they come, in any order."""
 
+from collections import defaultdict
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
 
@@ -8,9 +9,10 @@ from onnxscope.errors import InputError
 from onnxscope.findings import Finding
 from onnxscope.inputs import read_inputs
 from onnxscope.phrases import without_values
-from onnxscope.sweeps.judge import Verdict
+from onnxscope.sweeps.accuracy import AccuracyTally
 from onnxscope.sweeps.plan import Feeds, Plan
 from onnxscope.sweeps.result import Group, Sweep
+from onnxscope.sweeps.verdicts import Assessment, Verdict
 
 
 @dataclass(slots=True)
@@ -30,9 +32,17 @@ class Tally:
         self.notes: dict[str, None] = {}
         self._failed = 0
         self._causes: dict[Hashable, _Cause] = {}
+        self._undiagnosed = 0
+        self._accuracy: dict[str, AccuracyTally] = defaultdict(AccuracyTally)
 
-    def passed(self, number: int = 1) -> None:
-        self.bar.done += number
+    def count(self, at: int, name: str | None, feeds: Feeds, assessment: Assessment) -> None:
+        verdict, scores = assessment
+        for output, score in scores.items() if scores else ():
+            self._accuracy[output].add(at, name, score)
+        if verdict:
+            self.failed(at, name, feeds, verdict)
+        else:
+            self.bar.done += 1
 
     def unreadable(self, at: int, name: str | None, error: InputError) -> None:
         finding = Finding(kind="bad_feed", severity="error", message=str(error))
@@ -41,7 +51,9 @@ class Tally:
     def failed(self, at: int, name: str | None, feeds: Feeds | None, verdict: Verdict) -> None:
         key = _cause_of(verdict, self.plan.graph.all_tensors if verdict.shown_by else ())
         cause = self._causes.get(key)
-        if cause is None or at < cause.first:
+        self._undiagnosed += not verdict.is_diagnosed
+        rank = not verdict.is_diagnosed, at
+        if cause is None or rank < (not cause.verdict.is_diagnosed, cause.first):
             kept = None if feeds is None else read_inputs(feeds, self.plan.graph)
             names = {**(cause.names if cause else {}), at: name}
             self._causes[key] = _Cause(at, verdict, kept, names)
@@ -57,7 +69,13 @@ class Tally:
         groups = tuple(map(self._group, causes))
         total = max(self.bar.done, sum(group.count for group in groups))  # Ctrl-C may fall between.
         stop = [f"Stopped after {count(self._failed, 'failure')}."] if self.is_full else []
-        return Sweep(self.plan.graph, total, groups, interrupted, (*self.notes, *stop))
+        if self._undiagnosed:
+            stop.append(
+                f"{count(self._undiagnosed, 'sample')} joined a group without a diagnosis: the "
+                "same outputs differ as in its example, and by about as much."
+            )
+        accuracy = {output: tally.result() for output, tally in self._accuracy.items()}
+        return Sweep(self.plan.graph, total, groups, interrupted, (*self.notes, *stop), accuracy)
 
     def _group(self, cause: _Cause) -> Group:
         order = tuple(sorted(cause.names))

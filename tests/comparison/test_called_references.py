@@ -39,6 +39,7 @@ FEEDS = {"a": X, "b": X[::-1]}
 def test_a_function_is_called_as_it_expects(function):
     found = onnxscope.compare(SUB, function, FEEDS)
     assert found.match and found.tensors["y"].identical
+    assert onnxscope.sweep(SUB, [FEEDS] * 2, reference=function).ok
 
 
 def test_a_function_that_differs_or_fails_says_so():
@@ -69,6 +70,7 @@ def test_an_estimator_matches_its_conversion(estimator):
     model = to_onnx(estimator.fit(X, labels), X, target_opset=17)
     found = onnxscope.compare(model, estimator, {"X": X})
     assert found.match and len(found.outputs) == len(model.graph.output)
+    assert onnxscope.sweep(model, [{"X": X[:5]}, {"X": X[:1]}], reference=estimator).ok
     assert not onnxscope.compare(model, estimator.fit(X * 3 + 1, 1 - labels), {"X": X}).match
 
 

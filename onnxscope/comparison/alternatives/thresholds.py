@@ -8,8 +8,7 @@ import numpy as np
 
 from onnxscope.comparison.alternatives.experiments import Experiment
 from onnxscope.graph import Node
-from onnxscope.graph.analysis import reachable
-from onnxscope.graph.analysis import ML, Forest, Split
+from onnxscope.graph.analysis import ML, Forest, Split, reachable
 from onnxscope.verification import Agreement, Array, Outputs, as_table, measure
 
 # How far, in float32 roundings of the numbers that it was made from, a feature may be moved.
