@@ -1,6 +1,8 @@
 from .blame import Blame as Blame
 from .comparing import compare as compare
+from .quantization import Dequantized as Dequantized
 from .quantization import real_slot as real_slot
+from .quantized_ranges import QuantizedTensor as QuantizedTensor
 from .result import Comparison as Comparison
 from .tensor_differences import Difference as Difference
 from .wording import decibel_text as decibel_text

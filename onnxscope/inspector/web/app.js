@@ -89,6 +89,8 @@ export class App {
     this.tensorRows = registry("details");
     /** @type {Registry<Registries["valueViews"]>} */
     this.valueViews = registry("valueViews");
+    /** @type {Registry<Registries["histogramBands"]>} */
+    this.histogramBands = registry("valueViews");
   }
 
   /**

@@ -91,6 +91,9 @@ interface Registries {
   findingActions: Entry & { render(finding: Finding): unknown };
   details: Entry & { title: string; render(selection: Partial<Selected>): unknown };
   tensorRows: Entry & { rows(tensor: Tensor, address: string): unknown[][] };
+  histogramBands: Entry & {
+    band(shown: Shown): { low: number; high: number; label: string } | null;
+  };
   valueViews: Entry & {
     id: string;
     label: string;

@@ -14,7 +14,9 @@ export async function histogram(element, view) {
     summary.inf && count(summary.inf, "Inf"),
   ].filter(Boolean);
   const note = apart.length > 0 && h("div.map-note", {}, `Left out: ${apart.join(", ")}`);
-  element.append(h("div.heatmaps", {}, h("div.map", {}, target), note));
+  const bands = app.histogramBands.entries.map((entry) => entry.band(view)).filter(Boolean);
+  const labels = bands.map(({ label }) => h("div.map-note", {}, `Shaded: ${label}`));
+  element.append(h("div.heatmaps", {}, h("div.map", {}, target), note, labels));
   view.onRemove(() => removePlot(target));
   const [low, high] = summary.range.map(Number);
   const { start, width, counts, isExact } = await app.values.histogram({ ...view, low, high });
@@ -44,6 +46,18 @@ export async function histogram(element, view) {
   const ticks = isExact && y.length <= 12 && { tickvals: bars.x, ticktext: spans };
   await plot(app, target, [bars], {
     bargap: 0.08,
+    shapes: (isSingle ? [] : bands).map((band) => ({
+      type: "rect",
+      layer: "below",
+      x0: band.low,
+      x1: band.high,
+      yref: "paper",
+      y0: 0,
+      y1: 1,
+      fillcolor: themeColor(app, "good"),
+      opacity: 0.18,
+      line: { width: 0 },
+    })),
     xaxis: { exponentformat: "e", ...ticks, ...(isSingle && { range: [-4, 4] }) },
     yaxis: { ...yaxis, title },
   });

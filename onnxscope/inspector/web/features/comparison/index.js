@@ -85,6 +85,8 @@ function summary(app, state, errors) {
   };
   const ends = state.outputs.slice(0, 3);
   const blamed = errors.blame.filter((blame) => blame.significant).slice(0, MOST_BLAMED);
+  const byEffect = blamed.every((blame) => blame.effect_snr_db !== null);
+  const level = (blame) => (byEffect ? blame.effect_snr_db : blame.own_snr_db);
   return h(
     "div.comparison",
     {},
@@ -98,8 +100,9 @@ function summary(app, state, errors) {
     tensor("starts", state.first),
     state.worst !== state.first && tensor("worst", state.worst),
     ends.map((key) => tensor("ends", key)),
-    blamed.length > 0 && h("p.muted", {}, "Largest own error"),
-    blamed.map((blame) => entry("", blame.tensor, decibelText(blame.own_snr_db), blame.node_id)),
+    blamed.length > 0 &&
+      h("p.muted", {}, byEffect ? "Largest effect on the outputs" : "Largest own error"),
+    blamed.map((blame) => entry("", blame.tensor, decibelText(level(blame)), blame.node_id)),
     state.worst &&
       h("button.plain", { onclick: () => showDepthPlot(app, errors, open) }, "Error by depth"),
   );
