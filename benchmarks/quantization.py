@@ -1,6 +1,6 @@
 """Blame on real quantized models, tested by experiment; and the size that `fix` needs.
 
-python -m benchmarks.quantization [resnet18] [minilm] [calibration] [fix]
+python -m benchmarks.quantization [resnet18] [minilm] [minilm_effects] [calibration] [fix]
 
 The experiment uses onnxruntime alone. It gives a blamed node its float weights back, or takes the
 Q and DQ pair out, and measures the outputs. The control does the same for the nodes ranked last.
@@ -59,13 +59,13 @@ def spared(model: onnx.ModelProto, reference: onnx.ModelProto, blame) -> onnx.Mo
     return changed
 
 
-def confirm(name: str, feeds: list[dict[str, np.ndarray]]) -> None:
+def confirm(name: str, feeds: list[dict[str, np.ndarray]], effects: bool | None = None) -> None:
     """Blame sees the first sample. The experiment is measured on all of them together."""
     paths = model_path(f"{name}_int8"), model_path(name)
     model, reference = map(onnx.load, paths)
     batch = {key: np.concatenate([sample[key] for sample in feeds]) for key in feeds[0]}
     expected = first_output(reference, batch)
-    ranked = onnxscope.compare(*paths, feeds[0]).blame
+    ranked = onnxscope.compare(*paths, feeds[0], effects=effects).blame
     print(f"\n{name}: {snr_db(first_output(model, batch), expected):.2f} dB as it is")
     for title, blames in (("worst", ranked[:TRIED]), ("last", ranked[-TRIED:])):
         for blame in blames:
@@ -98,6 +98,7 @@ def fix() -> None:
 PARTS = {
     "resnet18": lambda: confirm("resnet18", photos()),
     "minilm": lambda: confirm("minilm", [dict(np.load(inputs_path("minilm")))]),
+    "minilm_effects": lambda: confirm("minilm", [dict(np.load(inputs_path("minilm")))], True),
     "calibration": calibration,
     "fix": fix,
 }

@@ -32,6 +32,8 @@ _WORTHWHILE_DB = 3.0
 _UNDERUSED = 1 / 8
 # Calibrated int8 activations lie at 30 to 50 dB, so one below this is at fault by itself.
 _PLAINLY_WRONG_DB = 20.0
+# onnxruntime's quantizer ignores per_channel for the weights of these.
+_ONE_SCALE_ONLY = op_set("ConvInteger Gather")
 _KEEPS_LEVELS = MOVE_OPS | QUANTIZE_OPS | DEQUANTIZE_OPS | op_set("MaxPool")
 
 
@@ -163,7 +165,7 @@ def _explained(
     facts = {"name": public(tensor.source), "step": tensor.step, "low": low, "high": high}
     facts |= {"least": least, "greatest": greatest}
     if tensor.kind == "weight":
-        return _explained_weight(tensor)
+        return _explained_weight(tensor, node)
     is_input = any(t.id == tensor.source for t in node.graph.inputs)
     calibrate = "calibrate on data like these inputs" + ", preprocessed in the same way" * is_input
     if tensor.is_clipped:
@@ -206,7 +208,7 @@ def _explained(
     ), wider
 
 
-def _explained_weight(tensor: QuantizedTensor) -> tuple[Phrase, list[str]]:
+def _explained_weight(tensor: QuantizedTensor, reader: Node) -> tuple[Phrase, list[str]]:
     facts = {"name": public(tensor.source), "step": tensor.step}
     better = tensor.per_channel_snr_db
     if better is None or (better < tensor.snr_db + _WORTHWHILE_DB and not tensor.zero_channels):
@@ -218,6 +220,8 @@ def _explained_weight(tensor: QuantizedTensor) -> tuple[Phrase, list[str]]:
         zero=public(f": {len(tensor.zero_channels):,} round to 0" if tensor.zero_channels else ""),
         **facts,
     )
+    if reader in _ONE_SCALE_ONLY:
+        return cause, []
     gain = f"from {tensor.snr_db:.0f} to about {better:.0f} dB"
     return cause, [f"quantize with per_channel=True, which takes this weight {gain}"]
 

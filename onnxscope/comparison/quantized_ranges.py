@@ -17,7 +17,7 @@ from onnxscope.runtime import Run, Slot
 from onnxscope.verification import Array, Slice, decibels, sum_of_products, worst_slice
 
 # Rounding error is even, so this many elements give its power to within 0.1 dB.
-_SAMPLE_ELEMENTS = 1 << 17
+_SAMPLE_ELEMENTS = 1 << 15
 _RELU6 = 6.0
 
 
@@ -202,7 +202,9 @@ def _measured(
     if real.shape != slot.type.shape or not real.size:
         return None
     real = real.astype(np.float32, copy=False)
-    observed = float(real.min()), float(real.max())
+    others = tuple(other for other in range(real.ndim) if other != weight_axis)
+    least, greatest = real.min(others), real.max(others)
+    observed = float(least.min()), float(greatest.max())
     if not all(map(math.isfinite, observed)):
         return None
     low, high, step = slot.limits()
@@ -218,7 +220,10 @@ def _measured(
     signal = _power(real) / real.size if clipped else _power(sample) / sample.size
     channels: dict[str, Any] = {}
     if weight_axis is not None:
-        channels = _weight_channels(real, weight_axis, step, slot, signal)
+        finest = step if step.size == 1 else np.broadcast_to(step, real.shape).min(others)
+        if others and not str(slot.raw.type.dtype).startswith("float"):
+            peaks = np.maximum(greatest, -least)
+            channels = {"axis": weight_axis, **_weight_channels(peaks, finest, slot, signal)}
     elif worst := worst_slice(slot.rounded(np.clip(real, low, high), step), real):
         channels = {"axis": worst.axis, "zero_channels": worst.zeroed, "worst_slice": worst}
     return QuantizedTensor(
@@ -235,16 +240,9 @@ def _measured(
     )
 
 
-def _weight_channels(
-    real: Array, axis: int, step: Array, slot: Dequantized, signal: float
-) -> dict[str, Any]:
-    others = tuple(other for other in range(real.ndim) if other != axis)
-    if not others or str(slot.raw.type.dtype).startswith("float"):
-        return {}
-    peaks = np.maximum(real.max(others), -real.min(others))
-    finest = step if step.size == 1 else np.broadcast_to(step, real.shape).min(others)
-    zero = np.flatnonzero((peaks > 0) & (peaks < finest / 2))
-    found: dict[str, Any] = {"axis": axis, "zero_channels": tuple(zero.tolist())}
+def _weight_channels(peaks: Array, step: Array, slot: Dequantized, signal: float) -> dict[str, Any]:
+    zero = np.flatnonzero((peaks > 0) & (peaks < step / 2))
+    found: dict[str, Any] = {"zero_channels": tuple(zero.tolist())}
     if step.size == 1:  # Rounding to a step of s adds a power of s * s / 12.
         steps = 2 * peaks / (slot.levels[1] - slot.levels[0])
         found["per_channel_snr_db"] = decibels(signal, _power(steps) / steps.size / 12)

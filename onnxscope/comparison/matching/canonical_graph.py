@@ -42,6 +42,7 @@ class Structure:
         self.internal: set[str] = set()
         self.constant = constant_ids(run.graph)
         self._cores: dict[str, Node] = {}
+        self._operands: dict[str, list[str]] = {}
         for node in self.nodes:
             if node.is_call:
                 copies = wiring_of(node.bodies[FUNCTION_BODY]).copies()
@@ -80,6 +81,11 @@ class Structure:
 
     def operands(self, id: str) -> list[str]:
         """The roots of what a tensor is made from, without scales and zero points."""
+        if id not in self._operands:
+            self._operands[id] = self._find_operands(id)
+        return self._operands[id]
+
+    def _find_operands(self, id: str) -> list[str]:
         node = self.core(id)
         if node is None:
             return []
