@@ -23,6 +23,7 @@ class Box:
     children: list["Box"] = field(default_factory=list)
     node: Node | None = None
     scope: Scope = ()
+    is_later_call: bool = False
     end: int = 0  # The place of its last node in running order.
 
     def __post_init__(self) -> None:
@@ -56,7 +57,11 @@ def module_tree(graph: Graph) -> list[Box]:
                 continue
             seen[scope] += 1
             label = scope[-1] if seen[scope] == 1 else f"{scope[-1]} ({seen[scope]})"
-            boxes.append(Box("module", label, level(part, depth + 1), scope=scope))
+            is_later = seen[scope] > 1 or any(
+                inner[: depth + 1] != scope for inner in {calls[node][-1] for node in part}
+            )
+            children = level(part, depth + 1)
+            boxes.append(Box("module", label, children, scope=scope, is_later_call=is_later))
         return boxes
 
     boxes = [_without_wrappers(box) for box in level(list(places), 0)]

@@ -119,8 +119,8 @@ class _Writer:
         if box.kind == "group":
             id = f"{self.items[parent]['id']}({box.label})/".lstrip("/")
         number = self._add(box.kind, parent, id, label=box.label)
-        if box.kind == "module" and self.items[number]["id"] != id:
-            self.items[number]["scope"] = id
+        if box.is_later_call:
+            self.items[number]["entry"] = next(box.nodes()).id
         for child in box.children:
             self._add_box(child, number, prefix)
 

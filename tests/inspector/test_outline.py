@@ -135,14 +135,17 @@ def test_each_call_of_a_shared_layer_holds_its_own_nodes():
     assert children(items, group) == [f"{layer}/", f"{layer}_1/"]
     assert children(items, f"{layer}_1/")[:2] == [f"{layer}/attention_1/", f"{layer}/ffn_1/"]
     assert f"{layer}/attention/query_1/" in children(items, f"{layer}/attention_1/")
+    entries = {item["id"]: item.get("entry") for item in items}
+    assert entries[f"{layer}/"] is None
+    assert entries[f"{layer}_1/"].startswith(f"/{layer}/attention_1/")
 
 
 def test_a_module_that_is_entered_again_under_one_name_gets_a_second_box():
     items = items_of(chain(["/a/w", "/a/x", "/b/x", "/b/y", "/a/y", "/a/z"]))
 
-    modules = [(i["label"], i.get("scope", i["id"])) for i in items[1:] if i["kind"] == "module"]
+    modules = [(i["label"], i.get("entry")) for i in items[1:] if i["kind"] == "module"]
 
-    assert modules == [("a", "a/"), ("b", "b/"), ("a (2)", "a/")]
+    assert modules == [("a", None), ("b", None), ("a (2)", "/a/y")]
 
 
 def test_a_module_whose_weights_are_prepared_first_is_still_listed_in_its_turn():

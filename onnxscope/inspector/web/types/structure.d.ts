@@ -43,8 +43,8 @@ interface Item {
   kind: "op" | "input" | "output" | "module" | "repeat" | "group" | "body";
   id: string;
   label?: string;
-  /** A module's path, where an earlier call of it has taken that as its id. */
-  scope?: string;
+  /** The first node of a later call of a module, which no scope picks out. */
+  entry?: string;
   /** Its place in preorder. Those inside it follow, up to `end`. */
   number: number;
   end: number;

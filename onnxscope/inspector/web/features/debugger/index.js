@@ -126,7 +126,11 @@ function controlsFor(state, { item, tensor, at }, send) {
       (tensor.observed || tensor.isStored) && overrideForm(tensor, at || iterationsOf(state), send)
     );
   if (item?.kind === "module" && item.parent)
-    return button("Break on entering", "break_at", { scope: item.scope ?? item.id });
+    return button(
+      "Break on entering",
+      "break_at",
+      item.entry ? { node: item.entry } : { scope: item.id },
+    );
   if (!item?.op) return null;
   const point = state.breakpoints.find(({ node }) => node === item.id);
   return h(
