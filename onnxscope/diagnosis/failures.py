@@ -62,8 +62,12 @@ def _explain(context: Context, failure: Failure) -> list[Finding]:
         finding = load_errors.explain_node(context, failure) if failure.stage == "load" else None
         if finding is None and (finding := index_bounds.explain(context, step)):
             finding = frozen_tables.reblame(context, step, finding)
-        if finding is None and failure.stage != "crash" and not plain_failure.refused_value(step):
-            finding = shape_mismatch.explain(context, failure)
+        if finding is None and failure.stage != "crash":
+            is_empty = any(
+                0 in (slot.type.shape or ()) for slot in list(failure.operands.values())[:1]
+            )
+            if is_empty or not plain_failure.refused_value(step):
+                finding = shape_mismatch.explain(context, failure)
     return [finding or plain_failure.explain(context, failure)]
 
 

@@ -184,13 +184,13 @@ class Oracle:
     def __init__(
         self, original: Graph, graph_changes: Sequence[GraphChange], options: Options
     ) -> None:
-        self._original, self._graph_changes = original, graph_changes
+        self.original, self._graph_changes = original, graph_changes
         self._options = replace(options, optimization="none")
 
     def expected(self, feeds: Feeds) -> Outputs:
         """Raises ExecutionError."""
         edits, meant = as_meant(self._graph_changes, feeds)
-        graph, _ = apply_edits(self._original, {}, edits)
+        graph, _ = apply_edits(self.original, {}, edits)
         return self.run(without_declarations(graph), meant)
 
     def run(self, graph: Graph, feeds: Feeds) -> Outputs:

@@ -161,7 +161,7 @@ def _verify(
     inputs = "generated inputs" if report.generated else "the inputs"
     Trials(graph, feeds, replace(options, optimization="all")).outputs()
     yield f"it runs on {inputs}, with onnxruntime's optimizations and without"
-    if not changes:
+    if not changes or ("baked_size" in kinds and _misfit(oracle.original, feeds)):
         return
     try:
         expected = oracle.expected(feeds)
@@ -176,6 +176,12 @@ def _verify(
         trials = Trials(graph, feeds, options)
         compare_outputs(trials.outputs(), trials.outputs()).require("in a second run")
         yield "two runs agree"
+
+
+def _misfit(graph: Graph, feeds: Feeds) -> bool:
+    """At such sizes a model fails, or runs by accident, so its outputs are no reference."""
+    analysis = Analysis(graph)
+    return bool(analysis.misfits(fed_sizes(analysis, feeds)))
 
 
 def _left(report: Report) -> tuple[Finding, ...]:

@@ -153,11 +153,12 @@ def frozen_findings(analysis: Analysis) -> Iterator[Finding]:
     for name, limits in analysis.limits.items():
         if limits.frozen_node:
             reported.add(name)
-            constraint = next(
+            own = (
                 c
                 for c in analysis.meant_constraints
                 if c.node == limits.frozen_node and any(s.name == name for s in c.symbols)
             )
+            constraint = min(own, key=lambda c: c.relation not in PINNING)
             spelling = analysis.symbols[name].declared or name
             message = f"`{spelling}` is declared dynamic, but is frozen at {limits.frozen:,}"
             # genai's builder names a cache's head size, although no other size could ever fit.

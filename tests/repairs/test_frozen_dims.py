@@ -102,7 +102,7 @@ def test_a_size_baked_into_a_table_needs_a_new_export(length):
     model = parse(
         "(float[S, 1] x) => (y) { f = Reshape(x, c) i = Cast<to = 7>(f) y = Add(i, positions) }",
         c=[6],
-        positions=np.arange(6),
+        positions=np.array([3, 0, 5, 1, 4, 2]),
     )
 
     mended = onnxscope.fix(model, {"x": noise(length, 1)})
@@ -171,6 +171,6 @@ def test_two_towers_that_share_a_batch_are_split_into_two_again():
 def test_the_inputs_are_not_blamed_for_a_batch_that_the_export_froze():
     text = "(float[B, 3, 4] x) => (y) { y = Concat<axis = 1>(token, x) }"
 
-    mended = onnxscope.fix(parse(text, token=noise(1, 1, 4)), {"x": noise(2, 3, 4)})
+    mended = onnxscope.fix(parse(text, token=noise(2, 1, 4)), {"x": noise(3, 3, 4)})
 
-    assert "only with B=1, and only a new export" in mended.summary
+    assert "only with B=2, and only a new export" in mended.summary

@@ -6,11 +6,12 @@ from functools import partial
 from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.input_sizes import edits_for_sizes
 from onnxscope.display import join_words
+from onnxscope.errors import InputError
 from onnxscope.findings import Edit, Fix
 from onnxscope.graph import Graph
 from onnxscope.phrases import phrase, public
 from onnxscope.runtime import ExecutionError
-from onnxscope.shapes import Sizes
+from onnxscope.shapes import Sizes, generate_inputs
 from onnxscope.shapes.frozen_dims import FreedSizes, frozen_constants_of
 from onnxscope.transforms import Feeds, apply_edits
 from onnxscope.verification import Runner, compare_outputs, rows_agree, seeded_outputs
@@ -36,7 +37,7 @@ def freed_fix(context: Context, freed: FreedSizes, working: Sizes) -> Fix | None
     text = phrase("{advice}; or {edit}", advice=EXPORT_AGAIN, edit=public(freed.text))
     if not unproven:
         return evidence.fix(text, proof=ROWS_AGREE)
-    if not is_unchanged(new, old, edited_feeds(context, edits_for_sizes(context, working))):
+    if not is_unchanged_at(context, new, old, working):
         return None
     sizes = join_words(f"{analysis.symbols[n].declared or n}={s}" for n, s in unproven.items())
     baked = (n for name in unproven for n in frozen_constants_of(freed.analysis, working, name))
@@ -59,6 +60,17 @@ def runner(context: Context, graph: Graph) -> Runner:
 
 def edited_feeds(context: Context, edits: Sequence[Edit]) -> Feeds:
     return apply_edits(context.graph, context.feeds, edits)[1]
+
+
+def is_unchanged_at(context: Context, new: Runner, old: Runner, sizes: Sizes) -> bool:
+    """Whether both agree at these sizes. Resized ids may point nowhere, so it also generates some."""
+    resized = edited_feeds(context, edits_for_sizes(context, sizes))
+    if is_unchanged(new, old, resized):
+        return True
+    try:
+        return is_unchanged(new, old, generate_inputs(context.analysis, sizes))
+    except InputError:
+        return False
 
 
 def is_unchanged(new: Runner, old: Runner, feeds: Feeds) -> bool:

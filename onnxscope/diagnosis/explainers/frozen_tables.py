@@ -9,6 +9,7 @@ from onnxscope.diagnosis.explainers.freed_fixes import (
     edited_feeds,
     freed_fix,
     is_unchanged,
+    is_unchanged_at,
     runner,
 )
 from onnxscope.diagnosis.explainers.frozen_dims import frozen_cause
@@ -20,6 +21,8 @@ from onnxscope.provenance import Step
 from onnxscope.shapes import Analysis, DimOrigin, source_of
 from onnxscope.shapes.frozen_dims import formula_of, free_sizes, traced_sizes
 from onnxscope.transforms import Formula, apply_edits
+
+_UNCHANGED = phrase("the model runs, and where the old size fits, its outputs are unchanged")
 
 
 def reblame(context: Context, step: Step, finding: Finding) -> Finding:
@@ -78,16 +81,15 @@ def _frozen_count(
     # A weight that needs the old size makes this fail: then the size was designed.
     if not (evidence := context.trials.attempt(grown(size))):
         return None
-    proof, source = None, finding.sources[0]
-    if source.kind == "input":
-        feeds = edited_feeds(
-            context, [Edit("clip", source.name, {"min": 0, "max": indexing.rows - 1})]
-        )
-        new = runner(context, apply_edits(graph, {}, evidence.edits)[0])
-        if is_unchanged(new, runner(context, graph), feeds):
-            proof = phrase(
-                "the model runs, and for ids that fit the old size its outputs are unchanged"
-            )
+    new, old = runner(context, apply_edits(graph, {}, evidence.edits)[0]), runner(context, graph)
+    if name:
+        sizes = {**context.sizes, str(context.analysis.inputs.spellings[name]): indexing.rows}
+        is_proven = is_unchanged_at(context, new, old, sizes)
+    else:
+        source = finding.sources[0]
+        clip = Edit("clip", source.name, {"min": 0, "max": indexing.rows - 1})
+        is_proven = source.kind == "input" and is_unchanged(new, old, edited_feeds(context, [clip]))
+    proof = _UNCHANGED if is_proven else None
     cause = phrase(
         "the export froze this buffer at {rows:,} rows. It holds one value and nothing learned, "
         "and no weight needs that size, so the ids are sound: clipping them would merge groups",

@@ -9,14 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxscope.errors import ModelError
-from onnxscope.graph import Graph
-from onnxscope.graph.analysis.ops import CONV_OPS, NORMALIZATION_OPS
+from onnxscope.graph import Graph, Node
+from onnxscope.graph.analysis.ops import CONV_OPS, MATMUL_OPS, NORMALIZATION_OPS, RECURRENT_OPS
 from onnxscope.graph.io import MissingWeightError
 
 Array = NDArray[Any]
 
 # A parameter that still has its initial zeros or ones looks like a pattern, but for its name.
 _PARAMETER_NAME = re.compile(r"(weight|bias|gamma|beta|embed\w*|\.[wb]_\d+)$", re.IGNORECASE)
+_WEIGHTED_OPS = CONV_OPS | MATMUL_OPS | NORMALIZATION_OPS | RECURRENT_OPS
 _DTYPES = ("bool", "int32", "int64", "float16", "float32", "float64")
 # A 2,048 by 2,048 mask for 4 heads. Anything larger is not read.
 _MOST_ELEMENTS = 1 << 24
@@ -32,15 +33,15 @@ def candidate_pattern(graph: Graph, id: str) -> Array | None:
     if tensor.stored is None or (declared and declared.dtype not in _DTYPES):
         return None
     sizes = [size for size in (declared and declared.shape) or () if isinstance(size, int)]
-    weighted = CONV_OPS | NORMALIZATION_OPS
-    if not 0 < math.prod(sizes) <= _MOST_ELEMENTS or any(
-        node in weighted and node.input(0) != tensor.id for node in tensor.consumers
-    ):
+    if not 0 < math.prod(sizes) <= _MOST_ELEMENTS:
         return None
     try:
         array = np.asarray(tensor.value())
     except (MissingWeightError, ModelError):
         return None
+    if any(_is_weight_of(node, tensor.id) for node in tensor.consumers):
+        # A product with a triangle of ones is a running sum. Any other matrix is a weight.
+        return array if is_triangle(array) else None
     is_untrained = _PARAMETER_NAME.search(tensor.name) and (array == array.flat[0]).all()
     return None if is_untrained else array
 
@@ -101,6 +102,11 @@ def is_triangle(array: Array) -> bool:
     edges = (array[..., 0, -2:], array[..., -2:, 0])
     is_settled = all((edge[..., 0] == edge[..., 1]).all() for edge in edges)
     return bool(has_diagonals and is_settled and len(np.unique(array)) == 2)
+
+
+def _is_weight_of(node: Node, id: str) -> bool:
+    """The first operand is the data, and a recurrent op's state comes after its three weights."""
+    return node in _WEIGHTED_OPS and id in node.inputs[node not in MATMUL_OPS : 4]
 
 
 def _slice(array: Array, axes: Sequence[int], second: int | None = None) -> Array:

@@ -100,9 +100,11 @@ def _pool(step: Step) -> list[Facts]:
         )
         size = shape[axis]
         if _pads_to_same(step):
-            if extent != kernel[at]:
-                raise UndecidedError("runtimes disagree on dilation with SAME padding")
-            shape[axis] = ceildiv(size, stride)
+            if extent != kernel[at]:  # onnx's own inference would give a size that does not run.
+                step.inference.gaps[step.node.id] = (
+                    "runtimes disagree on dilation with SAME padding"
+                )
+            shape[axis] = ceildiv(size, stride) if extent == kernel[at] else None
             continue
         room = size + before + after - extent
         if step.attribute("ceil_mode"):  # The last window must start inside the input.
