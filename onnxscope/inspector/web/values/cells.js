@@ -98,7 +98,7 @@ export function cellLayout(app, view, window, room, { namesRows }) {
       end - start <= 60 && { tickvals: [...labels.keys()], ticktext: labels.map(plotText) }),
   });
   return {
-    margin: { l: namesRows ? 44 : 8, r: 8, t: 2, b: 34 },
+    margin: { l: namesRows ? 44 : 8, r: 8, t: 7, b: 34 },
     xaxis: {
       ...axis(view.columns, left, right, room.width, true),
       range: [left - 0.5, right - 0.5],

@@ -76,7 +76,7 @@ export default function debuggerControls(app, feature) {
   app.sidebar.add({
     id: "overrides",
     title: "Overrides",
-    order: 15,
+    order: 9,
     render: () => overrideList(app, feature.state.overridden, send),
   });
   app.details.add({
