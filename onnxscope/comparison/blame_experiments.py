@@ -51,7 +51,8 @@ def without_dropped_steps(
 ) -> tuple[list[Blame], list[Finding]]:
     """The blame that stands, and a finding for each step that only the PyTorch module takes."""
     steps = sides.module.steps if sides.module else ()
-    kept, findings = [], {}
+    kept: list[Blame] = []
+    findings: dict[str, Finding] = {}
     for blame in ranked:
         nodes = [sides.ours.graph.node(id) for id in blame.nodes]
         reads = {tensor.id for tensor in boundary(nodes)[0]}

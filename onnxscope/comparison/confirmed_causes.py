@@ -15,7 +15,7 @@ from onnxscope.comparison.blame_experiments import experiment_on
 from onnxscope.comparison.tensor_differences import Gauge
 from onnxscope.comparison.wording import extent_text
 from onnxscope.display import count, join_words, jsonable
-from onnxscope.findings import Edit, Finding, Fix
+from onnxscope.findings import Edit, Finding, Fix, Source
 from onnxscope.graph import Address, Node, attributes_with_defaults
 from onnxscope.graph.analysis import (
     ARITHMETIC_OPS,
@@ -171,7 +171,7 @@ class _Confirmer:
         details = [
             row for row in (plain.details if plain else ()) if row[0] not in ("arises", "with")
         ]
-        sources = (node.as_source(),)
+        sources: tuple[Source, ...] = (node.as_source(),)
         why: str = first.cause
         if plain and first.row == _FROM_THE_REFERENCE:
             sources, why = plain.sources, plain.cause or why

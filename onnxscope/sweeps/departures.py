@@ -76,7 +76,8 @@ class Departures:
                 self._tasks[id] = task_of(self._plan.graph, id, reference)
             task = self._tasks[id]
             scores[id] = Score(
-                metrics.snr_db, task and task_figures(as_table(outputs[id]), reference, task)
+                metrics.snr_db,
+                task_figures(as_table(outputs[id]), reference, task) if task else None,
             )
         return Assessment(None if agreement else self._verdict(feeds, agreement), scores)
 

@@ -192,7 +192,7 @@ class _Search:
             for found in self._alternatives:
                 if found.row == row and found.node in nodes:
                     choices.setdefault(found.choice, {})[found.node] = found
-            scores = {}
+            scores: dict[str, float] = {}
             for name, choice in choices.items():
                 if len(choice) == len(nodes) and (name == own or not self._budget.is_spent):
                     is_gone, score = self._try({**chosen, **choice})

@@ -108,7 +108,8 @@ def _moves(forest: Forest, row: Array, sizes: Array) -> Iterator[Mapping[int, fl
                 for value in [float(v) for v in around if split.holds(float(v)) != holds][:1]:
                     yield frozenset({**values, at: value}.items())
 
-    return map(dict, itertools.islice(reachable([frozenset()], further), 1, None))
+    unmoved: frozenset[tuple[int, float]] = frozenset()
+    return map(dict, itertools.islice(reachable([unmoved], further), 1, None))
 
 
 def _wrong_rows(

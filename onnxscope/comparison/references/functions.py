@@ -94,7 +94,7 @@ def _is_estimator(reference: object) -> bool:
 
 def _is_one_each(graph: Graph, result: list[Any], outputs: Outputs) -> bool:
     """Whether a list is one value for each output, as a session returns, and not one output's rows."""
-    first = next(iter(outputs.values()), None)
+    first: Any = next(iter(outputs.values()), None)
     if not result or len(result) > len(graph.outputs):
         return False
     if isinstance(first, list):
@@ -140,7 +140,7 @@ def _estimator_data(estimator: Any, feeds: Outputs) -> Any:
     names = getattr(estimator, "feature_names_in_", None)
     if names is None:
         return arrays[0] if len(arrays) == 1 else np.column_stack(arrays)
-    import pandas  # Whoever fitted on a frame has it.
+    import pandas  # type: ignore[import-untyped]  # Whoever fitted on a frame has it.
 
     if len(arrays) == 1 and arrays[0].shape[1:] == (len(names),):
         return pandas.DataFrame(arrays[0], columns=names)

@@ -103,9 +103,9 @@ def round_halves(site: Site) -> Iterator[Option]:
     ),
 )
 def epsilon_attribute(site: Site) -> Iterator[Option]:
-    own = site.attributes.get("epsilon")
-    for meant in _EPSILONS if own is not None else ():
-        yield from _epsilon(own, meant, attributes={"epsilon": meant})
+    if (own := site.attributes.get("epsilon")) is not None:
+        for meant in _EPSILONS:
+            yield from _epsilon(own, meant, attributes={"epsilon": meant})
 
 
 @row("Add Clip Max")

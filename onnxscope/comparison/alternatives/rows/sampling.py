@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 from onnxscope.comparison.alternatives.table import Option, Site, row, with_attributes
 from onnxscope.graph.analysis import op_set
@@ -41,14 +42,15 @@ def resize_modes(site: Site) -> Iterator[Option]:
 
 @row("Resize")
 def resize_filter(site: Site) -> Iterator[Option]:
-    own = {"antialias": 0} | site.attributes
+    own: dict[str, Any] = {"antialias": 0} | site.attributes
     # Pillow and TensorFlow use the first cubic kernel, PyTorch and OpenCV the second.
-    kernels = [
+    kernels: list[dict[str, Any]] = [
         {"cubic_coeff_a": a, "exclude_outside": n} for a, n in ((-0.5, 1), (-0.75, 0), (-0.5, 0))
     ]
     for kernel in kernels if own["mode"] == "cubic" else ():
         yield from with_attributes(site, kernel, own)
-    for kernel in {"linear": [{}], "cubic": kernels[:2]}.get(own["mode"], ()):
+    smoothed: dict[str, list[dict[str, Any]]] = {"linear": [{}], "cubic": kernels[:2]}
+    for kernel in smoothed.get(own["mode"], []):
         toggled = {"antialias": 1 - own["antialias"], "exclude_outside": 1 - own["antialias"]}
         yield from with_attributes(site, toggled | kernel, own, opset=18)
 

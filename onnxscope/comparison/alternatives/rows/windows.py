@@ -91,7 +91,7 @@ def pad_mode(site: Site) -> Iterator[Option]:
 
 def _reaches(site: Site) -> list[int]:
     own = site.attributes
-    kernel = own.get("kernel_shape") or site.run.type(site.address(site.node.inputs[1])).shape[2:]  # type: ignore[index]
+    kernel = own.get("kernel_shape") or site.value(site.node.inputs[1]).shape[2:]
     dilations = own.get("dilations") or [1] * len(kernel)
     return [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
 
