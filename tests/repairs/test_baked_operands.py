@@ -155,6 +155,19 @@ def test_a_pattern_whose_values_hold_its_length_is_blamed_but_never_extended(ram
 
 
 @pytest.mark.parametrize(
+    "table", [lambda at: np.sin(at / 3 ** np.arange(6)), lambda at: -abs(at - at.T) / 4]
+)
+def test_a_folded_sinusoid_or_bias_by_distance_is_frozen_and_not_learned(table):
+    def forward(net, x):
+        stored = torch.tensor(table(np.arange(size(x, 1))[:, None]), dtype=x.dtype)
+        return x[..., :6] + stored
+
+    _, model, x = export_and_feed(forward, (2, 6), (2, 9))
+
+    assert blamed(only_finding(model, {"x": x.numpy()}))[0] == "constant"
+
+
+@pytest.mark.parametrize(
     "forward",
     [
         lambda n, x: n.gru(x)[0],

@@ -57,6 +57,8 @@ def pattern_of(graph: Graph, id: str, axis: int) -> str | None:
         return "copies of one slice"
     if axis >= array.ndim - 2 and is_triangle(array):
         return "a triangle"
+    if axis >= array.ndim - 2 and _has_diagonals(array):
+        return "one value for each distance"
     if not np.isfinite(array).all():
         return None
     columns = np.moveaxis(array, axis, 0).reshape(array.shape[axis], -1)
@@ -64,6 +66,9 @@ def pattern_of(graph: Graph, id: str, axis: int) -> str | None:
     steps = np.diff(columns, axis=0) / (np.abs(columns).max() or 1)
     if len(columns) > 2 and np.ptp(steps, axis=0).max() < 1e-3 * np.abs(steps).max():
         return "a range" if columns.shape[1] == 1 else "a grid"
+    # Whisper keeps its sinusoids as a parameter, and was trained at that one length.
+    if _is_sinusoid(columns) and not _PARAMETER_NAME.search(graph.tensor(id).origin.name):
+        return "sines and cosines"
     kinds = max(len(np.unique(column.round(5))) for column in steps.T)
     return "a grid" if kinds <= min(len(columns) // 4, _MOST_STEPS) else None
 
@@ -96,12 +101,24 @@ def is_counting(array: Array, axes: Sequence[int]) -> bool:
 
 def is_triangle(array: Array) -> bool:
     """Whether the last two axes hold two values by diagonals, as a causal or banded mask does."""
-    if array.ndim < 2 or not array.shape[-1] == array.shape[-2] > 2:
+    if not _has_diagonals(array):
         return False
-    has_diagonals = (array[..., 1:, 1:] == array[..., :-1, :-1]).all()
     edges = (array[..., 0, -2:], array[..., -2:, 0])
     is_settled = all((edge[..., 0] == edge[..., 1]).all() for edge in edges)
-    return bool(has_diagonals and is_settled and len(np.unique(array)) == 2)
+    return bool(is_settled and len(np.unique(array)) == 2)
+
+
+def _has_diagonals(array: Array) -> bool:
+    is_square = array.ndim > 1 and array.shape[-1] == array.shape[-2] > 2
+    return is_square and bool((array[..., 1:, 1:] == array[..., :-1, :-1]).all())
+
+
+def _is_sinusoid(columns: Array) -> bool:
+    """In a sinusoid, the sum of each element's two neighbors is a fixed multiple of it."""
+    middle, around = columns[1:-1], columns[:-2] + columns[2:]
+    multiple = (middle * around).sum(0) / np.maximum((middle**2).sum(0), 1e-30)
+    error = np.abs(around - multiple * middle).max(initial=0)
+    return len(columns) > 4 and bool(error < 1e-3 * np.abs(columns).max())
 
 
 def _is_weight_of(node: Node, id: str) -> bool:
