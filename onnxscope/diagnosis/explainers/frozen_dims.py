@@ -53,7 +53,7 @@ def blame_frozen_dim(
         return None
     axis = remedy.axis if remedy else axes[0]
     name = symbol_of(context, axis) or ""
-    size = working[name] if working and name in working else remedy and remedy.size
+    size = working.get(name) if working else remedy.size if remedy else None
     limits = analysis.limits.get(name)
     is_known = limits and (limits.frozen or (len(axes) == 1 and limits.max == size))
     cause = frozen_cause(context, axis.tensor, axis.axis or 0, size if is_known else None, constant)
