@@ -49,6 +49,7 @@ class Debugger(Displayable):
         self._run: Run | None = None
         self._breakpoints: list[Breakpoint] = []
         self._at: Event | None = None
+        self._reason = ""
         self._untouched = start_record(model, inputs, options)
         self._restart(self._untouched.fork({}), None)
         self._move(lambda event: not event.done, "start")

@@ -87,6 +87,19 @@ def test_a_widget_that_was_put_away_shows_again():
     assert widget.get_state() == before
 
 
+@pytest.mark.parametrize("word", ["overridden", "paused"])
+def test_a_snapshot_of_a_debugger_does_not_open_as_a_plain_run(word, tmp_path):
+    model = parse("(float x) => (float z) { y = Neg(x) z = Abs(y) }")
+    debugger = onnxscope.Debugger(model, {"x": np.float32(1)}).step()
+    if word == "overridden":
+        debugger.override("y", 5).resume()
+
+    state = unpacked(onnxscope.inspect(onnxscope.save(debugger, tmp_path / "a.onnxscope"))._state)
+
+    [note] = state["notes"]
+    assert word in note and not state["run"]["isComplete"]
+
+
 def test_a_broken_feature_spoils_only_itself(monkeypatch):
     monkeypatch.setattr(Values, "state", lambda self: 1 / 0)
 
