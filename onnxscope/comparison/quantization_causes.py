@@ -280,8 +280,8 @@ def _spared(sides: Sides, quantizer: Node) -> tuple[float, float] | None:
         if matched and matched.clamp:
             real = np.clip(real, *matched.clamp)
         readers = (r for r in graph.consumers(node.outputs[0]) if r in DEQUANTIZE_OPS)
-        if values := {reader.outputs[0]: real for reader in readers if reader.outputs[0] in spared}:
-            spared = spared.override(values)
+        if ids := [reader.outputs[0] for reader in readers if reader.outputs[0] in spared]:
+            spared = spared.override(dict.fromkeys(ids, real))
         if spared.failure:
             return None
     after = judge.snr_db(spared.outputs)

@@ -1,6 +1,7 @@
 """For each quantized tensor: what its levels can hold, what they were given, and what is lost."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -62,7 +63,7 @@ class QuantizedTensor:
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "QuantizedTensor":
-        plain = {k: tuple(v) if isinstance(v, list) else v for k, v in data.items()}
+        plain: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in data.items()}
         plain |= {k: float(v) for k, v in data.items() if k.endswith("_db") and v is not None}
         plain["worst_slice"] = data["worst_slice"] and Slice.from_dict(data["worst_slice"])
         return cls(**plain)
@@ -85,7 +86,7 @@ class RangeReader:
         """The tensors that these nodes quantize, and the weights that they read."""
         seen: set[str] = set()
         for node in self._ours.nodes if nodes is None else nodes:
-            if node.outputs[0] not in self._ours.first:
+            if not node.outputs or node.outputs[0] not in self._ours.first:
                 continue
             for found in (*self._weights(node, seen), self._activation(node)):
                 if found:
@@ -118,6 +119,8 @@ class RangeReader:
         run = self._ours.run
         address = self._ours.first.get(id) or run.graph.address(id)
         slot = real_slot(run, address) if address in run else None
+        if slot is None or not slot.available:
+            return None
         # A bias is int32, which is too fine to matter.
         return slot if isinstance(slot, Dequantized) and slot.raw.type.dtype != "int32" else None
 
@@ -150,7 +153,7 @@ class RangeReader:
                         break
 
     def _float_weights(self, node: Node, id: str) -> list[str]:
-        """The stored operands of the reference's node, if they have this weight's size."""
+        """The stored operands of the reference's node, if they have this weight's dims in any order."""
         ours, theirs = self._ours, self._reference
         assert theirs is not None
         made, found = [node.outputs[0]], None
@@ -161,16 +164,16 @@ class RangeReader:
         if found is None:
             return []
         maker = theirs.graph.producer(theirs.graph.address(found.reference).id)
-        if maker in CLAMP_OPS:
+        if maker and maker in CLAMP_OPS:
             maker = theirs.graph.producer(maker.inputs[0])
-        size = math.prod(ours.run.type(id).shape or ())
+        sizes = Counter(ours.run.type(id).shape or ())
         return [
             read
             for read in (maker.reads if maker else ())
             if theirs.graph.tensor(read).stored is not None
             and read in theirs
             and is_float(theirs.type(read).dtype)
-            and math.prod(theirs.type(read).shape or ()) == size
+            and Counter(theirs.type(read).shape or ()) == sizes
         ]
 
 

@@ -127,7 +127,7 @@ def read_samples(given: InputsLike | SamplesLike, graph: Graph) -> list[Mapping[
             return [read_values(given, side)]
         except InputError as error:
             refusal = error
-    samples = []
+    samples: list[Mapping[str, Value]] = []
     try:
         found = stream(given, graph, [])[0]  # type: ignore[arg-type]
     except InputError:

@@ -41,7 +41,7 @@ def pair_across_folded_clamps(
 
 def _dropped_clamp(ours: Structure, theirs: Structure, id: str, other: str) -> Node | None:
     maker = theirs.graph.producer(other)
-    if maker in CLAMP_OPS:
+    if maker and maker in CLAMP_OPS:
         is_kept = ours.graph.producer(id) in CLAMP_OPS
         return None if is_kept or ours.op(id) != theirs.op(maker.inputs[0]) else maker
     readers = theirs.graph.consumers(other)

@@ -75,8 +75,8 @@ def worst_of(measured: Sequence[Figures]) -> Figures:
     def known(name: str) -> list[float]:
         return [value for figures in measured if (value := getattr(figures, name)) is not None]
 
-    lowest = (min(known(name), default=None) for name in ("snr_db", "agreement"))
-    return Figures(*lowest, kl=max(known("kl"), default=None))
+    snr_db, agreement = (min(known(name), default=None) for name in ("snr_db", "agreement"))
+    return Figures(snr_db, agreement, max(known("kl"), default=None))
 
 
 class Meter:
