@@ -177,7 +177,7 @@ def _fed_text(analysis: Analysis, search: _Search) -> str:
         for name in tried[0]
     }
     decoder = decoder_of(search.graph)
-    for name in filter(None, (decoder and decoder.cache_flag, *search.switches)):
+    for name in filter(None, (decoder.cache_flag if decoder else None, *search.switches)):
         values[name] = [number_text(np.ravel(feeds[name])[0].item()) for feeds in search.fed]
     listed = [f"{name} = {', '.join(dict.fromkeys(texts))}" for name, texts in values.items()]
     return f", with {join_words(listed)}" if listed else ""

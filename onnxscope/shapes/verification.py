@@ -9,7 +9,8 @@ from onnxscope.errors import InputError, OnnxscopeError
 from onnxscope.graph import Graph
 from onnxscope.runtime import ExecutionError, Options
 from onnxscope.shapes.analysis import Analysis
-from onnxscope.shapes.sample_inputs import generate_inputs, sizes_to_try
+from onnxscope.shapes.sample_inputs import generate_inputs
+from onnxscope.shapes.sample_sizes import sizes_to_try
 from onnxscope.transforms import Feeds, without_declarations
 from onnxscope.verification import Unverified, compare_outputs, seeded_outputs
 

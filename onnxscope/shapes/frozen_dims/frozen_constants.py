@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from onnxscope.graph import Node
 from onnxscope.shapes import Analysis
-from onnxscope.shapes.sample_inputs import Sizes
+from onnxscope.shapes.sample_sizes import Sizes
 
 
 def frozen_constants_of(analysis: Analysis, working: Sizes, name: str) -> Iterator[Node]:
