@@ -21,6 +21,9 @@ from .runtime import Debugger as Debugger
 from .runtime import Run as Run
 from .runtime import load as load
 from .runtime import run as run
+from .runtime.calls import Call as Call
+from .runtime.calls import Recording as Recording
+from .runtime.calls import record as record
 from .shapes import Shapes as Shapes
 from .shapes import infer_shapes as infer_shapes
 from .snapshots import Reproduction as Reproduction

@@ -23,6 +23,7 @@ from .protos import subgraphs as subgraphs
 from .protos import tensors_of_attributes as tensors_of_attributes
 from .protos import tensors_of_function as tensors_of_function
 from .protos import tensors_of_model as tensors_of_model
+from .scopes import is_installed as is_installed
 from .value_types import Dim as Dim
 from .value_types import ValueType as ValueType
 from .value_types import dtype_name as dtype_name

@@ -78,13 +78,18 @@ def own_line(trace: tuple[SourceLine, ...]) -> SourceLine | None:
     return next((frame for frame in trace[::-1] if not _TORCH_INTERNALS.search(frame.file)), None)
 
 
+def is_installed(file: str) -> bool:
+    """Whether a source file belongs to an installed library."""
+    return bool(_INSTALLED.search(file))
+
+
 def location_of(trace: tuple[SourceLine, ...]) -> Location | None:
     """The innermost frame of the user's own code, or else of the library that holds the model."""
     inner = own_line(trace)
     if inner is None:
         return None
     made = Location(inner.file, inner.line, inner.code or None)
-    users = own_line(tuple(frame for frame in trace if not _INSTALLED.search(frame.file)))
+    users = own_line(tuple(frame for frame in trace if not is_installed(frame.file)))
     if users is None or users is inner:
         return made
     return Location(users.file, users.line, users.code or None, library=made)

@@ -5,10 +5,11 @@ new kind of argument is one more branch of `_opened`, which turns it into a Grap
 """
 
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeGuard
+from typing import Any, Protocol, TypeGuard
 
 import onnx
 
@@ -16,14 +17,41 @@ from onnxscope.display import Displayable
 from onnxscope.errors import ModelError, OnnxscopeError
 from onnxscope.graph import Graph
 from onnxscope.graph import load as load_graph
-from onnxscope.graph.io import user_path
+from onnxscope.graph.io import load_ir, user_path
 from onnxscope.inputs import InputsLike
+from onnxscope.runtime.calls.call import Call, CalledModel
+from onnxscope.runtime.calls.sequence import CallSequence
 from onnxscope.runtime.options import RunOptions
 from onnxscope.runtime.result import Run
 from onnxscope.transforms import lacks_weights
 
-# A Graph, every result and a Snapshot are Displayable.
-ModelLike = str | os.PathLike[str] | bytes | onnx.ModelProto | Displayable
+
+class _Session(Protocol):
+    def get_modelmeta(self) -> Any: ...
+
+
+class _IrModel(Protocol):
+    def graphs(self) -> Any: ...
+
+
+class _Program(Protocol):
+    @property
+    def model_proto(self) -> Any: ...
+
+
+# A Graph, every result and a Snapshot are Displayable. The protocols stand for an InferenceSession,
+# an onnx_ir Model and a torch.onnx.ONNXProgram, whose libraries are slow to import or optional.
+ModelLike = (
+    str
+    | os.PathLike[str]
+    | bytes
+    | onnx.ModelProto
+    | Displayable
+    | _Session
+    | _IrModel
+    | _Program
+    | BaseException
+)
 
 _FIRST_ENTRY = slice(30, 43)  # In a zip, where a snapshot has the name of its manifest.
 
@@ -38,6 +66,8 @@ class Resolved:
     @cached_property
     def run(self) -> Run | None:
         """The run that it holds. A Sweep computes its own on demand, so this is lazy too."""
+        if isinstance(self.source, Call):
+            return None if self.source.is_load else self.source.capture()
         held = getattr(self.source, "run", self.source)
         return held if isinstance(held, Run) else None
 
@@ -62,10 +92,15 @@ class Resolved:
 
     def inputs(self, given: InputsLike | None) -> InputsLike | None:
         """The inputs that were given, or else those of its run."""
+        if isinstance(self.source, Call) and given is None:
+            return None if self.source.is_load else self.source.feeds()
         return self.run.inputs if given is None and self.run is not None else given
 
     def options(self, given: RunOptions) -> RunOptions:
         """The given options, over the providers and custom ops that its run needed."""
+        if isinstance(self.source, Call | CalledModel):  # A session's level and threads too.
+            chosen: Any = {name: value for name, value in given.items() if value not in (None, [])}
+            return {**self.source.run_options, **chosen}
         if self.run is None or not self.run.is_live:
             return given
         held = self.run.options
@@ -82,8 +117,9 @@ def load(model: ModelLike) -> Graph:
     """Open a model, without reading its weights. A broken one opens too, and lists its `faults`.
 
     Args:
-        model: A path, bytes or a ModelProto, in binary or in one of onnx's text formats; or a
-            Graph, a result, a snapshot or a snapshot's path.
+        model: A path, bytes or a ModelProto, in binary or in one of onnx's text formats; an
+            InferenceSession, an onnx_ir Model or a torch.onnx.ONNXProgram; or a Graph, a result,
+            a snapshot or a snapshot's path.
 
     Returns:
         Its graph. What is no ONNX model raises `OnnxscopeError`, and so does external data
@@ -98,8 +134,13 @@ def resolve(argument: object) -> Resolved:
     """What a public function's `model` argument stands for."""
     if resolved := recognize(argument):
         return resolved
+    if isinstance(argument, CallSequence):
+        raise ModelError(
+            f"This recording has {argument.summary}. Pass one of its `calls`, or diagnose it."
+        )
     raise ModelError(
-        "A model is a path, bytes, a ModelProto, a Graph, or a result or snapshot that holds one; "
+        "A model is a path, bytes, a ModelProto, an InferenceSession, an onnx_ir Model, an "
+        "ONNXProgram, a Graph, or a result or snapshot that holds one; "
         f"not this {type(argument).__name__}."
     )
 
@@ -160,4 +201,18 @@ def _opened(argument: Any) -> object:
         return snapshot
     if isinstance(argument, str | os.PathLike | bytes | bytearray | memoryview | onnx.ModelProto):
         return load_graph(argument)  # type: ignore[arg-type]
+    if _is_instance(argument, "torch.onnx", "ONNXProgram"):
+        return load_ir(argument.model)
+    if _is_instance(argument, "onnx_ir", "Model"):
+        return load_ir(argument)
+    is_session = _is_instance(argument, "onnxruntime", "InferenceSession")
+    if is_session or isinstance(argument, BaseException):
+        from onnxscope.runtime.calls import recording  # It imports onnxruntime.
+
+        return (recording.model_of_session if is_session else recording.call_of_error)(argument)
     return argument
+
+
+def _is_instance(argument: object, module: str, name: str) -> bool:
+    """Nothing is an instance of a class whose module was never imported."""
+    return isinstance(argument, getattr(sys.modules.get(module), name, ()))

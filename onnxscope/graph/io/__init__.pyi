@@ -11,7 +11,9 @@ from .files import ByteSource as ByteSource
 from .files import WatchedFile as WatchedFile
 from .files import user_path as user_path
 from .loading import SMALL_FILE_BYTES as SMALL_FILE_BYTES
+from .loading import load_ir as load_ir
 from .loading import load_named as load_named
+from .loading import load_read as load_read
 from .recognition import CHECKPOINT as CHECKPOINT
 from .recognition import HEAD_BYTES as HEAD_BYTES
 from .recognition import NPY as NPY

@@ -3,7 +3,7 @@
 import io
 import os
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import onnx
 from google.protobuf.message import DecodeError, EncodeError
@@ -39,6 +39,27 @@ def load_named(data: bytes, name: str) -> Graph:
     graph = load(data)
     graph.index.name = name
     return graph
+
+
+def load_read(data: bytes, path: Path | None) -> Graph:
+    """A model that was read from `path` earlier. Its external data is still looked for there."""
+    return _from_bytes(data, path)
+
+
+def load_ir(model: Any) -> Graph:
+    """An onnx_ir Model, which is left as it is."""
+    import onnx_ir
+
+    proto = onnx_ir.to_proto(model)
+    stored = (
+        value.const_value for graph in model.graphs() for value in graph.initializers.values()
+    )
+    if external := next((t for t in stored if isinstance(t, onnx_ir.ExternalTensor)), None):
+        try:
+            onnx.load_external_data_for_model(proto, os.fspath(external.base_dir))
+        except (OSError, ValueError, onnx.checker.ValidationError) as error:
+            raise ModelError(f"Cannot read the model's external data: {error}") from None
+    return _from_proto(proto, None)
 
 
 def _from_path(path: Path) -> Graph:

@@ -27,7 +27,7 @@ _LEVELS = {
     "layout": "ORT_ENABLE_LAYOUT",
     "all": "ORT_ENABLE_ALL",
 }
-_FATAL_ONLY = 4
+FATAL_ONLY = 4
 _arena_is_registered = False
 
 
@@ -110,7 +110,7 @@ class Session:
 
     def _settings(self, job: Job) -> Any:
         settings, options = ort.SessionOptions(), job.options
-        settings.log_severity_level = _FATAL_ONLY
+        settings.log_severity_level = FATAL_ONLY
         settings.intra_op_num_threads = options.threads
         settings.graph_optimization_level = getattr(
             ort.GraphOptimizationLevel, _LEVELS[options.optimization]
