@@ -6,8 +6,9 @@ from typing import NamedTuple
 from onnx import TensorProto, helper
 
 from onnxscope.graph import Graph
+from onnxscope.graph.io import copy_proto
 from onnxscope.transforms.names import Names
-from onnxscope.transforms.rewriting import copy_proto, reindexed
+from onnxscope.transforms.rewriting import reindexed
 
 
 class Switch(NamedTuple):

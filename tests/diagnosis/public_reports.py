@@ -183,4 +183,6 @@ def best_of_no_boxes():
     def step(scores):
         return scores[scores > 0.9].topk(1).values
 
-    return export(step, {"scores": np.float32([0.95, 0.1, 0.99])}), {"scores": np.float32([0.2, 0.1, 0])}
+    return export(step, {"scores": np.float32([0.95, 0.1, 0.99])}), {
+        "scores": np.float32([0.2, 0.1, 0])
+    }

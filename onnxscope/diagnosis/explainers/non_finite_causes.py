@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import ml_dtypes
 
 from onnxscope.display import number_text, shape_text
+from onnxscope.graph import Node
 from onnxscope.graph.analysis import NORMALIZATION_OPS, SOFTMAX_OPS, op_set
 from onnxscope.phrases import Phrase, phrase, public
 from onnxscope.provenance import Element, Lead, Step, Tracer, TrailEnds, weightiest
@@ -66,6 +67,16 @@ def birth_at(tracer: Tracer, step: Step, element: Element) -> Birth:
             "clamp its input at 0",
             leads[0],
         )
+    if op == "Div" and values == [0, 0] and _readers(step.node, "Atan"):
+        return Birth(
+            phrase("0 / 0"),
+            "guard atan2 with Where, so that it gives 0 where both operands are 0",
+            None,
+            phrase(
+                "atan2 was exported as the Atan of a quotient, which has no value where both "
+                "operands are zero. Those inputs are legal"
+            ),
+        )
     if op in ("Div", "Reciprocal", "Mod") and values[-1] == 0:
         what = phrase("0 / 0") if values == [0, 0] else phrase("a division by 0")
         return Birth(what, "add a small epsilon to the divisor", leads[-1])
@@ -118,9 +129,10 @@ def birth_at(tracer: Tracer, step: Step, element: Element) -> Birth:
         if dtype.itemsize < 4
         else "scale or clamp its input"
     )
+    stable_form = _stable_form(step.node) if op == "Exp" else None
     return Birth(
         phrase("{overflowed} overflow", overflowed=public(dtype.name)),
-        advice,
+        stable_form or advice,
         lead,
         phrase(
             "{operation} is past the largest {dtype}, {largest}",
@@ -128,5 +140,22 @@ def birth_at(tracer: Tracer, step: Step, element: Element) -> Birth:
             dtype=public(dtype.name),
             largest=public(largest),
         ),
+        has_a_wrong_element=stable_form is None,
         overflowed=dtype.name,
     )
+
+
+def _stable_form(exp: Node) -> str | None:
+    """How to write, without overflow, the function that an Exp is part of."""
+    if _readers(exp, "ReduceSum"):
+        return (
+            "this is a softmax or a log-sum-exp written out: use Softmax or ReduceLogSumExp, or "
+            "subtract the maximum before Exp"
+        )
+    if any(_readers(add, "Log") for add in _readers(exp, "Add")):
+        return "this is a softplus written out: use Softplus, which does not overflow"
+    return None
+
+
+def _readers(node: Node, op: str) -> list[Node]:
+    return [other for other in node.graph.consumers(node.outputs[0]) if other.standard_op == op]

@@ -6,9 +6,10 @@ import numpy as np
 
 from onnxscope.diagnosis.context import Context
 from onnxscope.display import number_text, shape_text
-from onnxscope.findings import Finding
-from onnxscope.graph import is_float
+from onnxscope.findings import Edit, Finding, Fix
+from onnxscope.graph import Node, is_float
 from onnxscope.graph.analysis import OPERAND_ROLES, REPEAT_OPS, op_set
+from onnxscope.phrases import phrase
 from onnxscope.provenance import Lead, Step
 from onnxscope.runtime import Failure
 
@@ -31,9 +32,23 @@ def explain(context: Context, failure: Failure) -> Finding:
     if (suspect := refused_value(context.step(failure.node, failure.iterations))) is None:
         return finding
     trace = context.tracer.trace(suspect[0])
-    return replace(
-        finding, cause=suspect[1], sources=(*trace.sources[:2], *finding.sources), path=trace.path
-    )
+    sources = (*trace.sources[:2], *finding.sources)
+    fix = _keep_with_one(context, failure.node)
+    return replace(finding, cause=suspect[1], sources=sources, path=trace.path, fix=fix)
+
+
+def _keep_with_one(context: Context, node: Node) -> Fix | None:
+    """PyTorch's `expand` keeps an axis with -1, where ONNX's Expand does so with 1."""
+    if node.standard_op != "Expand":
+        return None
+    text = phrase("write 1 in place of -1, which is how Expand keeps an axis")
+    shape = context.graph.tensor(node.inputs[1])
+    if shape.stored is None or shape.consumers != (node,):
+        return Fix(text)
+    sizes = [1 if size == -1 else size for size in shape.value().tolist()]
+    fix = Fix(text, edits=(Edit("set_constant", shape.id, {"value": sizes}),))
+    proof = "the model runs, and a -1 has no other meaning there"
+    return context.trials.first_that_works([fix], proof=proof) or Fix(text)
 
 
 def describe(failure: Failure) -> Finding:

@@ -95,7 +95,7 @@ def _suspects(context: Context, name: str, fed: NDArray[Any]) -> Iterator[_Suspe
 
 def _takes_a_value(node: Node, at: int, tensor: Tensor, is_equal: bool) -> bool:
     """Whether this is a place where a traced value ends up."""
-    is_float_value = is_float(tensor.declared and tensor.declared.dtype)
+    is_float_value = is_float(tensor.declared.dtype if tensor.declared else None)
     if tensor.stored_shape not in ((), (1,)):
         return is_equal or node.standard_op == "Split" or operand_role(node, at) == "index"
     if is_float_value:

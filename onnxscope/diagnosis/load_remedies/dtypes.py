@@ -20,6 +20,7 @@ from onnxscope.graph.analysis import (
     op_set,
     operand_role,
 )
+from onnxscope.phrases import Phrase, phrase, public
 from onnxscope.shapes import Analysis
 from onnxscope.transforms import can_retype, misfit_at, type_text
 
@@ -39,6 +40,7 @@ class _Clash:
     wanted: str
     words: str
     is_retyped: bool
+    is_all_bool: bool
 
 
 def wrong_dtypes(analysis: Analysis) -> Remedy | None:
@@ -48,13 +50,33 @@ def wrong_dtypes(analysis: Analysis) -> Remedy | None:
         misdeclared = plan.misdeclared
     if not (misdeclared or plan.clashes):
         return None
-    first, *rest = [*(_first_clash(analysis) if misdeclared else ()), *plan.clashes]
+    for clash in plan.clashes:
+        if advice := _why_no_cast(clash):
+            return Remedy(replace(_finding(clash, [], 1, ()), fix=Fix(advice)), "")
+    clashes = (_first_clash(analysis) if misdeclared else []) + plan.clashes
+    first, *rest = clashes
     edits = [Edit("set_dtype", id, {"dtype": dtype}) for id, dtype in plan.retyped.items()]
     # Ids follow positions, so the one action that inserts nodes comes last.
     edits += [*plan.declarations(), *plan.insertions]
     proof = "every node then fits its definition, and each value that is cast survives it"
     finding = _finding(first, rest, len(plan.retyped) + len(plan.insertions), tuple(edits))
     return Remedy(finding, proof, casts=tuple(plan.casts))
+
+
+def _why_no_cast(clash: _Clash) -> Phrase | None:
+    """Advice for a bool whose Cast would load and run, but mean something else than in PyTorch."""
+    node, name = clash.node, public(clash.path[-1].name)
+    if clash.given != "bool":
+        return None
+    if operand_role(node, node.inputs.index(clash.path[-1].id)) == "index":
+        return phrase(
+            "{mask} is a mask, so select with Compress, or take its positions with NonZero. "
+            "A Cast would only ever name the positions 0 and 1",
+            mask=name,
+        )
+    if node.standard_op == "Add" and clash.is_all_bool:
+        return phrase("use Or, which is what + means for two bools; or cast both to count them")
+    return None
 
 
 def _first_clash(analysis: Analysis) -> list[_Clash]:
@@ -203,7 +225,8 @@ class _Plan:
             is_misdeclared = _declared_otherwise(origin) == wanted and origin.id not in self.retyped
             is_retyped = is_misdeclared or (not restored and _is_private(path, node, dtype, wanted))
             words = _clash_text(node, given, at, wanted)
-            self.clashes.append(_Clash(node, path, dtype, wanted, words, is_retyped))
+            is_all_bool = set(given.values()) == {"bool"}
+            self.clashes.append(_Clash(node, path, dtype, wanted, words, is_retyped, is_all_bool))
             if is_misdeclared:  # A converter treats all its Casts alike.
                 alike = (
                     t for t in self._graph.all_tensors.values() if self._dtypes.get(t.id) == dtype

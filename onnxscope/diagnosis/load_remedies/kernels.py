@@ -69,7 +69,8 @@ def no_kernel_finding(analysis: Analysis, node: Node, options: Options, at: int 
         name.removesuffix("ExecutionProvider") for name in options.provider_names
     )
     known = {id: t.dtype for id, t in analysis.types.items()}
-    path = dtype_path(node.graph.tensor(id), known) if known.get(id := node.input(at)) else []
+    operand = node.input(at)
+    path = dtype_path(node.graph.tensor(operand), known) if known.get(operand) else []
     origins = [origin_source(tensor) for tensor in path[:1]]
     return Finding(
         kind="unsupported",

@@ -8,9 +8,9 @@ from onnxscope.shapes import Analysis
 def unique_names(analysis: Analysis) -> Remedy | None:
     finding = duplicate_name_finding(analysis.graph, is_refused=True)
     proof = "the file's order leaves one reading, in which every definition is used"
-    return finding and Remedy(finding, proof)
+    return Remedy(finding, proof) if finding else None
 
 
 def running_order(analysis: Analysis) -> Remedy | None:
     finding = unsorted_finding(analysis.graph)
-    return finding and Remedy(finding, "only the order of its nodes changed")
+    return Remedy(finding, "only the order of its nodes changed") if finding else None

@@ -111,6 +111,9 @@ def _size_hints(analysis: Analysis) -> list[list[SizeHint]]:
     """
     graph, facts = analysis.graph, analysis.facts
     bounded = {name for name, limits in analysis.limits.items() if limits.max is not None}
+    # Beside a -1, a frozen height and width have no maximum: their product must be a multiple.
+    products = (c for c in analysis.meant_constraints if c.relation == "multiple_of")
+    bounded |= {symbol.name for c in products if len(c.symbols) > 1 for symbol in c.symbols}
 
     def hints(pairs: Iterable[tuple[Dims, Dims]]) -> list[SizeHint]:
         axes = (itertools.takewhile(_may_be_equal, zip(*pair, strict=False)) for pair in pairs)

@@ -93,7 +93,7 @@ def _conv_transpose(step: Step) -> Facts:
 @rule("NhwcMaxPool QLinearAveragePool", domain=MICROSOFT)
 def _pool(step: Step) -> list[Facts]:
     kernel = step.attribute("kernel_shape")
-    shape = list(step.ranked(0, len(kernel) + 2, len(kernel) + 2))
+    shape: list[Any] = list(step.ranked(0, len(kernel) + 2, len(kernel) + 2))
     for at, (extent, stride, before, after) in enumerate(_geometry(step, kernel)):
         axis = at + (
             1 if step.attribute("channels_last", step.node.op_type == "NhwcMaxPool") else 2
