@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
+from pathlib import Path
 from typing import Any, NoReturn
 
 from onnxscope import __version__
@@ -20,7 +21,7 @@ from onnxscope.findings import SCHEMA
 COMMANDS = {
     "demo": "debug a small BERT with a real export fault",
     "debug": "run a model, and say what is wrong and where it came from",
-    "view": "open the inspector as one offline page",
+    "view": "open the inspector as one offline page, or with --live from a local server",
     "shapes": "infer every shape, or say why a dim is unresolved",
     "compare": "find where a model first departs from a reference",
     "check": "list what would block a model, without running it",
@@ -44,11 +45,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     as_json = "--json" in words
     try:
         outcome = _execute(words)
-        if as_json:
-            _print_json(outcome.data())
+        if outcome.stay:
+            outcome.stay(lambda: _print(outcome, as_json))
         else:
-            show(outcome.blocks())
-        sys.stdout.flush()
+            _print(outcome, as_json)
     except OnnxscopeError as error:
         return _give_up(str(error), as_json)
     except KeyboardInterrupt:
@@ -66,6 +66,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _execute(words: list[str]) -> Outcome:
+    if _starts_with_model(words):
+        words = ["view", "--live", *words]
     name = next((word for word in words if not word.startswith("-")), None)
     if name not in COMMANDS:
         _overview().parse_args([word for word in words if word != "--json"] or ["--help"])
@@ -86,14 +88,32 @@ def _execute(words: list[str]) -> Outcome:
         return command.execute(arguments)
 
 
+def _starts_with_model(words: list[str]) -> bool:
+    """Whether a file stands where the command would. A misspelled command is no file."""
+    if not words or not words[0].startswith("-"):
+        words = words[:1]
+    plain = [word for word in words if not word.startswith("-")]
+    is_file = (Path(word).suffix or os.sep in word or Path(word).is_file() for word in plain)
+    return COMMANDS.keys().isdisjoint(plain) and any(is_file)
+
+
 def _overview() -> argparse.ArgumentParser:
     description = "Says what is wrong with an ONNX model, and where it came from."
-    parser = _Parser(prog="onnxscope", description=description)
+    shortcut = "`onnxscope MODEL [INPUTS]` is short for `onnxscope view --live MODEL [INPUTS]`."
+    parser = _Parser(prog="onnxscope", description=description, epilog=shortcut)
     parser.add_argument("--version", action="version", version=f"onnxscope {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
     return parser
+
+
+def _print(outcome: Outcome, as_json: bool) -> None:
+    if as_json:
+        _print_json(outcome.data())
+    else:
+        show(outcome.blocks())
+    sys.stdout.flush()
 
 
 def _print_json(data: dict[str, Any]) -> None:

@@ -21,6 +21,8 @@ class Outcome:
     data: Callable[[], dict[str, Any]]
     found_error: bool = False
     interrupted: bool = False  # By Ctrl-C; the results are those so far.
+    # For a command that stays, such as a server. It is given the function that prints the rest.
+    stay: Callable[[Callable[[], None]], None] | None = None
 
     @classmethod
     def of(

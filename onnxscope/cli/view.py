@@ -1,10 +1,12 @@
-"""Open a model in the inspector, as one offline page. With inputs, it is run and diagnosed."""
+"""Open a model in the inspector, offline or live. With inputs, it is run and diagnosed first."""
 
 import argparse
 import os
 import sys
 import tempfile
+import threading
 import webbrowser
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from onnxscope.api import PAGE_SUFFIXES, to_share
@@ -14,7 +16,7 @@ from onnxscope.cli.run_options import add_run_options, run_options
 from onnxscope.cli.save_options import add_save_options, save_options
 from onnxscope.display import Block, Heading, Paragraph, Span, size_text
 from onnxscope.errors import OnnxscopeError
-from onnxscope.findings import has_error
+from onnxscope.findings import Finding, has_error
 from onnxscope.graph.io import user_path
 from onnxscope.inspector import Subject, write_page
 from onnxscope.runtime import resolve
@@ -27,11 +29,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_arguments(parser, "inputs to run it on")
     parser.add_argument("--output", metavar="FILE", help="write the page here, and open no browser")
     parser.add_argument("--profile", action="store_true", help="also time each node")
+    live = parser.add_argument_group("serving")
+    live.add_argument(
+        "--live",
+        action="store_true",
+        help="serve every value, tracing and stepping from 127.0.0.1, until Ctrl-C",
+    )
+    live.add_argument("--port", type=int, metavar="N", help="the port (default: any free one)")
+    live.add_argument("--no-browser", action="store_true", help="only print the address")
     add_run_options(parser)
     add_save_options(parser, with_save=False)
 
 
 def execute(arguments: argparse.Namespace) -> Outcome:
+    if arguments.live:
+        return _serve(arguments)
+    if arguments.port is not None:
+        raise OnnxscopeError("--port is for a server. Add --live.")
     if arguments.output and Path(arguments.output).suffix.lower() not in PAGE_SUFFIXES:
         raise OnnxscopeError(f"--output is a page, so end {arguments.output!r} in .html.")
     options = save_options(arguments)
@@ -40,19 +54,54 @@ def execute(arguments: argparse.Namespace) -> Outcome:
     path = user_path(arguments.output or _temporary_page(arguments.model)).absolute()
     subject = Subject(to_share(results, path, **options))
     page = write_page(subject, path, budget=budget, max_size=max_size)
-    opened = not arguments.output and _has_display() and webbrowser.open(path.as_uri())
+    opened = not arguments.output and _wants_browser(arguments) and webbrowser.open(path.as_uri())
     findings = subject.findings
 
     def blocks() -> list[Block]:
         size = f"  ({size_text(path.stat().st_size)})"
         return [
-            *(block for finding in findings[:_MOST_SHOWN] for block in finding.describe()),
+            *_first_findings(findings),
             Heading(["Opened " if opened else "Wrote ", Span(str(path), "name"), size]),
             Paragraph(Span(page.note, "muted")),
         ]
 
     data = {"output": str(path), "note": page.note, "findings": findings}
     return Outcome(blocks, lambda: data, has_error(findings))
+
+
+def _serve(arguments: argparse.Namespace) -> Outcome:
+    from onnxscope.inspector import LiveServer
+
+    if arguments.output or save_options(arguments):
+        raise OnnxscopeError(
+            "--output and the sharing flags are for a file, and a live view writes none. "
+            "Use its Export menu, or `onnxscope view` without --live."
+        )
+    subject = Subject(_results(arguments))
+    server = LiveServer(subject, arguments.port or 0)
+    findings = subject.findings
+
+    def blocks() -> list[Block]:
+        title = ["Serving ", Span(subject.graph.name, "name"), " until Ctrl-C, at"]
+        return [*_first_findings(findings), Heading(title)]
+
+    def stay(report: Callable[[], None]) -> None:
+        def on_ready() -> None:
+            report()
+            if not arguments.json:
+                print(server.url, flush=True)  # Never wrapped, so that a terminal can link it.
+            if _wants_browser(arguments):
+                # Some browsers do not return until they are closed.
+                threading.Thread(target=webbrowser.open, args=[server.url], daemon=True).start()
+
+        server.serve(on_ready)
+
+    data = {"url": server.url, "findings": findings}
+    return Outcome(blocks, lambda: data, has_error(findings), stay=stay)
+
+
+def _first_findings(findings: Sequence[Finding]) -> list[Block]:
+    return [block for finding in findings[:_MOST_SHOWN] for block in finding.describe()]
 
 
 def _results(arguments: argparse.Namespace) -> list[object]:
@@ -70,6 +119,10 @@ def _results(arguments: argparse.Namespace) -> list[object]:
 def _temporary_page(model: str) -> Path:
     """It outlives the command, since the browser reads it later."""
     return Path(tempfile.mkdtemp(prefix="onnxscope-")) / f"{Path(model).stem}.html"
+
+
+def _wants_browser(arguments: argparse.Namespace) -> bool:
+    return not arguments.no_browser and _has_display()
 
 
 def _has_display() -> bool:

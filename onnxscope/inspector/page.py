@@ -1,4 +1,4 @@
-"""The inspector as one HTML file that needs no server and no network."""
+"""The inspector as one HTML file: offline with its values, or served without them."""
 
 import html
 import os
@@ -26,7 +26,7 @@ _TEMPLATE = """<!doctype html>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; \
-script-src 'unsafe-inline' blob:; style-src 'unsafe-inline'; img-src data: blob:">
+script-src 'unsafe-inline' blob:; style-src 'unsafe-inline'; img-src data: blob:{connect}">
 <title>{title} · onnxscope</title>
 <link rel="icon" href="data:,">
 <style>html, body, #onnxscope {{ height: 100%; margin: 0; color-scheme: light dark }}</style>
@@ -34,7 +34,7 @@ script-src 'unsafe-inline' blob:; style-src 'unsafe-inline'; img-src data: blob:
 {first}
 <script type="module" async>
 {loader}
-showPage(document.getElementById("onnxscope"));
+showPage(document.getElementById("onnxscope"), {{ isServed: {is_served} }});
 </script>
 {later}
 </html>
@@ -71,13 +71,14 @@ def render_page(subject: Subject, *, budget: int | str | None = None) -> Page:
             "data": data.result(),
             "plotly": plotly.result(),
         }
-    text = _TEMPLATE.format(
-        title=html.escape(subject.graph.name),
-        loader=packing.loader_source(),
-        first=_parts(first),
-        later=_parts(later),
-    )
-    return Page(text, note)
+    return Page(_html(subject, first, later, is_served=False), note)
+
+
+def served_page(subject: Subject, structure: str, state: str) -> str:
+    """The page with no values in it, which asks its server for them. Both parts come packed."""
+    code = packing.packed_code(tuple(subject.features))
+    first = {"code": code, "structure": structure, "state": state}
+    return _html(subject, first, {}, is_served=True)
 
 
 def write_page(
@@ -114,6 +115,19 @@ def _budget_within(subject: Subject, cap: int, asked: int | str | None) -> int:
 
 def _size(subject: Subject, budget: int) -> int:
     return len(render_page(subject, budget=budget).html.encode(errors="xmlcharrefreplace"))
+
+
+def _html(
+    subject: Subject, first: dict[str, str], later: dict[str, str], *, is_served: bool
+) -> str:
+    return _TEMPLATE.format(
+        title=html.escape(subject.graph.name),
+        connect="; connect-src 'self'" if is_served else "",
+        is_served=str(is_served).lower(),
+        loader=packing.loader_source(),
+        first=_parts(first),
+        later=_parts(later),
+    )
 
 
 def _parts(parts: dict[str, str]) -> str:

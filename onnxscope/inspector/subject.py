@@ -17,6 +17,7 @@ from onnxscope.graph.io import same_model
 from onnxscope.inputs import holds_tensors
 from onnxscope.inspector import arrays
 from onnxscope.inspector.feature import Feature, installed_features
+from onnxscope.inspector.packing import split_buffers
 from onnxscope.runtime import Failure, Run, is_snapshot_path, parts_of
 from onnxscope.verification import masked_tensors
 
@@ -119,6 +120,23 @@ class Subject:
         if handler is None or not getattr(handler, "is_request", False):
             raise OnnxscopeError(f"The inspector has no request {feature}.{method}.")
         return handler(**arguments)
+
+    def reply(self, message: Mapping[str, Any]) -> tuple[dict[str, Any], list[bytes]]:
+        """The `result` or the `error` for a browser's request, and the buffers that it refers to."""
+        buffers: list[bytes] = []
+
+        def keep(data: bytes) -> int:
+            buffers.append(data)
+            return len(buffers) - 1
+
+        try:
+            result = self.answer(message["feature"], message["method"], message["args"])
+            reply = {"result": split_buffers(result, keep)}
+        except KeyboardInterrupt:
+            reply = {"error": "Interrupted."}
+        except Exception as error:  # Raising would leave the browser waiting, with no word why.
+            reply = {"error": error_text(error)}
+        return reply, buffers
 
     def guarded(self, feature: str, call: Callable[..., Result], *arguments: Any) -> Result | None:
         """Call into a feature. If it fails, the inspector says so and shows the rest."""

@@ -11,7 +11,7 @@ from onnxscope.inspector import packing
 from onnxscope.inspector.reruns import note_shown
 from onnxscope.inspector.state import state_of
 from onnxscope.inspector.structure import structure_of
-from onnxscope.inspector.subject import Subject, error_text
+from onnxscope.inspector.subject import Subject
 
 _LARGE_TRAITS = ("_code", "_structure", "_state")
 
@@ -98,17 +98,5 @@ class Inspector(anywidget.AnyWidget):
             self._state = packing.pack(state_of(self._subject))
 
     def _answer(self, _widget: Any, message: dict[str, Any], _buffers: Any) -> None:
-        buffers: list[bytes] = []
-
-        def keep(data: bytes) -> int:
-            buffers.append(data)
-            return len(buffers) - 1
-
-        try:
-            result = self._subject.answer(message["feature"], message["method"], message["args"])
-            reply = {"result": packing.split_buffers(result, keep)}
-        except KeyboardInterrupt:
-            reply = {"error": "Interrupted."}
-        except Exception as error:  # Raising would leave the browser waiting, with no word why.
-            reply = {"error": error_text(error)}
+        reply, buffers = self._subject.reply(message)
         self.send({"id": message.get("id"), **reply}, buffers)

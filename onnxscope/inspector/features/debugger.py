@@ -12,32 +12,65 @@ from onnxscope.errors import NotFoundError, OnnxscopeError
 from onnxscope.graph import Address, is_float
 from onnxscope.inspector.feature import Feature, request
 from onnxscope.inspector.reruns import running_shell
-from onnxscope.runtime import Debugger
+from onnxscope.runtime import Debugger, Run
 
 _STEPS = ("step", "step_into", "step_out")
 _OPEN: "weakref.WeakSet[DebuggerControls]" = weakref.WeakSet()
 
 
 class DebuggerControls(Feature):
-    _debugger: Debugger
+    """They drive the Debugger that was passed in, or one that the user starts on a finished run."""
+
+    _active: Debugger | None = None
+    _finished: Run | None = None  # The run that was on the screen before the user started.
     _shown: object = None
 
     def applies(self) -> bool:
-        found = self.subject.first(Debugger)
-        if found is not None:
-            self._debugger = found
-            _OPEN.add(self)
+        self._active = self.subject.first(Debugger)
+        if self._active is not None:
             _after_each_cell(self)
-        return found is not None
+        run = self.subject.run
+        _OPEN.add(self)
+        return self._active is not None or (run is not None and run.is_live and not run.overridden)
 
     def state(self) -> Any:
-        debugger = self._debugger
+        if (debugger := self._active) is None:
+            return None
         self._shown = self._position()
         points = [{"text": str(p), "node": p.node and p.node.id} for p in debugger.breakpoints]
         has_failed = debugger.has_run and any(
             f.node is debugger.node for f in debugger.run.failures
         )
-        return {**debugger.to_dict(), "breakpoints": points, "has_failed": has_failed}
+        can_stop = self._finished is not None
+        own = {"breakpoints": points, "has_failed": has_failed, "can_stop": can_stop}
+        return {**debugger.to_dict(), **own}
+
+    @request
+    def start(self, node: str | None = None) -> None:
+        """Run again with the same inputs and options, and pause at a node or the start."""
+        if self._active is None:
+            run = self.subject.run
+            assert run is not None
+            held = run.options  # A Run passes on its inputs, providers and custom ops itself.
+            self._active = Debugger(
+                run,
+                optimization=held.optimization,
+                memory=held.memory,
+                isolate=held.isolate,
+                threads=held.threads or None,
+            )
+            self._finished = run
+        if node is not None:
+            self._debugger.run_to(self._goal(node))
+        self._update_views()
+
+    @request
+    def stop(self) -> None:
+        """Go back to the finished run."""
+        if self._finished is not None:
+            self.subject.run = self._finished
+            self._active = self._finished = self._shown = None
+            self.subject.changed()
 
     @request
     def move(self, how: str, node: str | None = None) -> None:
@@ -91,9 +124,15 @@ class DebuggerControls(Feature):
             self.subject.run = self._debugger.run
             self.subject.changed()
 
+    @property
+    def _debugger(self) -> Debugger:
+        if self._active is None:
+            raise OnnxscopeError("Nothing is being stepped through. Choose Step through first.")
+        return self._active
+
     def _update_views(self) -> None:
         for controls in list(_OPEN):
-            if controls._debugger is self._debugger:
+            if controls._active is self._debugger:
                 controls.catch_up()
 
     def _goal(self, id: str) -> str | Address:

@@ -1,4 +1,4 @@
-// Unpacks and links the inspector's modules. It is the widget's whole `_esm`, and the offline
+// Unpacks and links the inspector's modules. It is the widget's whole `_esm`, and a
 // page's only plain script, so it imports nothing.
 
 /** @param {string} packed Gzipped bytes, as base64. */
@@ -40,9 +40,9 @@ async function show(element, packedCode, source) {
   }
 }
 
-export function showPage(element) {
+export function showPage(element, { isServed }) {
   const part = (name) => document.getElementById(`onnxscope-${name}`)?.textContent;
-  return show(element, part("code"), { part });
+  return show(element, part("code"), { part, isServed });
 }
 
 // JupyterLab saves every widget that it has met, even from before a restart of the kernel. So a

@@ -1,10 +1,12 @@
-// Puts the inspector together, for either host.
+// Puts the inspector together, for any host.
 
 import { App } from "./app.js";
 import { h } from "./dom.js";
 import { GraphView } from "./graph/view.js";
+import { selectFromAddress, selectionInAddress } from "./hosts/location.js";
 import { NotebookHost } from "./hosts/notebook.js";
 import { PageHost } from "./hosts/page.js";
+import { ServerHost } from "./hosts/server.js";
 import { Model } from "./model.js";
 import { detailsPanel } from "./panels/details.js";
 import { Drawer } from "./panels/drawer.js";
@@ -18,10 +20,12 @@ import { toolbarPanel } from "./panels/toolbar.js";
 import { ValuePanel } from "./values/panel.js";
 
 export async function mount(parent, source) {
-  const host = source.widget ? new NotebookHost(source) : new PageHost(source);
+  const Host = source.widget ? NotebookHost : source.isServed ? ServerHost : PageHost;
+  const host = new Host(source);
+  const linked = host.ownsWindow && selectionInAddress();
   const [structure, state] = await Promise.all([host.read("structure"), host.read("state")]);
   const element = h("div.onnxscope", { tabindex: -1 });
-  element.classList.toggle("is-page", !host.live);
+  element.classList.toggle("is-page", host.ownsWindow);
   const app = new App(element, host, new Model(structure));
   app.setState(state);
   app.graph = new GraphView(app);
@@ -41,6 +45,7 @@ export async function mount(parent, source) {
   app.graph.openOverview();
   if (host.selection) app.select(host.selection);
   else if (state.findings[0]?.severity === "error") showFinding(app, state.findings[0]);
+  if (linked) selectFromAddress(app, linked);
   for (const name of Object.keys(state.features)) {
     await app.attempt(() => startFeature(app, name, source.loadFeature));
   }

@@ -8,6 +8,7 @@ const GONE = "Python is no longer connected. Run this cell again to see values."
 
 export class NotebookHost {
   live = true;
+  ownsWindow = false;
   // Replies reach every view of a widget, so each view has ids of its own.
   #prefix = Math.random().toString(36).slice(2);
   #sent = 0;

@@ -3,6 +3,7 @@
 import { MORE_ROOM, tileFromPictures } from "../values/pictures.js";
 import { histogramOf, tileOf } from "../values/stored.js";
 import { joinBuffers, typedArray } from "./buffers.js";
+import { followAddress } from "./location.js";
 
 const LEFT_OUT = `Only the statistics of this value fit in this page. ${MORE_ROOM}`;
 
@@ -10,6 +11,7 @@ const fromBase64 = (text) => Uint8Array.from(atob(text), (letter) => letter.char
 
 export class PageHost {
   live = false;
+  ownsWindow = true;
   selection = null;
   #parts = new Map();
 
@@ -22,7 +24,10 @@ export class PageHost {
     return this.unpack(this.part(name)).json();
   }
 
-  connect() {}
+  /** @param {App} app */
+  connect(app) {
+    followAddress(app);
+  }
 
   disconnect() {}
 
@@ -33,7 +38,7 @@ export class PageHost {
     const { replies } = await this.#later("recording", "json");
     const sorted = Object.entries(args).sort(([a], [b]) => (a < b ? -1 : 1));
     const reply = replies[`${feature}.${method}${JSON.stringify(sorted)}`];
-    if (!reply) throw new Error("That needs Python. Open this model in a notebook.");
+    if (!reply) throw new Error("That needs Python. Run `onnxscope MODEL`, or use a notebook.");
     if ("error" in reply) throw new Error(reply.error);
     return joinBuffers(reply.result, fromBase64);
   }

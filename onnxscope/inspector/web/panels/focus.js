@@ -42,7 +42,8 @@ export function keepFocus(app) {
     setTimeout(() => held?.setAttribute(NO_SHORTCUTS, "true"));
   });
   // JupyterLab would cancel Enter, and with it a box's change, a form or a button's click.
-  if (app.live) listen(element, "keydown", (e) => isSave(e) || e.stopPropagation(), false);
+  if (!app.host.ownsWindow)
+    listen(element, "keydown", (e) => isSave(e) || e.stopPropagation(), false);
 
   const restore = () => {
     const now = active();

@@ -49,7 +49,8 @@ export function listenToKeys(app) {
     "-": () => graph.viewport.zoomBy(0.8),
   };
   // A page has nothing else that keys could be meant for.
-  (app.live ? app.element : document).addEventListener("keydown", (/** @type {any} */ event) => {
+  const listener = app.host.ownsWindow ? document : app.element;
+  listener.addEventListener("keydown", (/** @type {any} */ event) => {
     const key = event.key?.toLowerCase();
     if (event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(actions, key)) return;
     if (event.target.matches("input, select, textarea")) return;

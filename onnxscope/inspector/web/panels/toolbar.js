@@ -27,7 +27,7 @@ export function toolbarPanel(app) {
     colorMenu(app),
     shapeToggle(app),
     menu("download", "Export", exportItems),
-    !app.live && iconButton("theme", "Light or dark", () => setTheme(app, !app.isDark)),
+    app.host.ownsWindow && iconButton("theme", "Light or dark", () => setTheme(app, !app.isDark)),
     menu("help", "Keys", keys),
     fullScreenToggle(app),
   );

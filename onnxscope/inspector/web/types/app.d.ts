@@ -31,6 +31,8 @@ type Words<Text> = Text extends `${infer First} ${infer Rest}` ? First | Words<R
 
 interface Host {
   live: boolean;
+  /** Whether the page holds nothing else, so that the keys, the wheel and the address are ours. */
+  ownsWindow: boolean;
   request<Name extends FeatureName, Method extends keyof Requests<Name>>(
     feature: Name,
     method: Method,

@@ -56,6 +56,8 @@ interface State {
   features: { [Name in FeatureName]?: Features[Name]["state"] };
   errors: string[];
   pageNote?: string;
+  /** From a server: how many times the state has changed. */
+  revision?: number;
 }
 
 interface RunState {

@@ -32,6 +32,11 @@ export default function debuggerControls(app, feature) {
   };
   const follow = () => {
     const { state } = feature;
+    if (!state) {
+      place = undefined;
+      return app.overlays.remove("debugger");
+    }
+    stop.hidden = !state.can_stop;
     app.overlays.add({
       id: "debugger",
       order: 5,
@@ -57,8 +62,15 @@ export default function debuggerControls(app, feature) {
       text,
     ),
   );
-  const bar = h("div.actions.debug-bar", {}, app.live && buttons, status);
-  app.toolbar.add({ id: "debugger", order: 10, render: () => bar });
+  const leave = { title: "Go back to the finished run", onclick: () => send("stop", {}) };
+  const stop = h("button.plain", leave, icon("M4 4h8v8h-8z"), "Stop");
+  const bar = h("div.actions.debug-bar", {}, app.live && [buttons, stop], status);
+  app.toolbar.add({ id: "debugger", order: 10, render: () => feature.state && bar });
+  let wasOn = Boolean(feature.state);
+  app.on("state", () => {
+    if (wasOn !== Boolean(feature.state)) app.toolbar.refresh();
+    wasOn = Boolean(feature.state);
+  });
   app.on("state", follow);
   follow();
   if (!app.live) return;
@@ -71,19 +83,33 @@ export default function debuggerControls(app, feature) {
       h("span", {}, text.replace("breakpoint ", "")),
       iconButton("close", "Remove", () => send("clear", { text })),
     );
-  const render = () => [feature.state.breakpoints.map(listed), form];
+  const render = () => feature.state && [feature.state.breakpoints.map(listed), form];
   app.sidebar.add({ id: "breakpoints", title: "Breakpoints", order: 20, render });
   app.sidebar.add({
     id: "overrides",
     title: "Overrides",
     order: 9,
-    render: () => overrideList(app, feature.state.overridden, send),
+    render: () => feature.state && overrideList(app, feature.state.overridden, send),
   });
   app.details.add({
     order: 10,
     title: "Debug",
-    render: (selection) => controlsFor(feature.state, selection, send),
+    render: (selection) => feature.state && controlsFor(feature.state, selection, send),
   });
+  app.details.add({
+    order: 10,
+    title: "",
+    render: (selection) => !feature.state && startButton(selection, send),
+  });
+}
+
+/** @param {Partial<Selected>} selection */
+function startButton({ item, tensor }, send) {
+  if (tensor || (item && !item.op)) return null;
+  const onclick = () => send("start", item ? { node: item.id } : {});
+  const title = "Run again under the debugger, with breakpoints and overrides";
+  const text = item ? "Step from here" : "Step through";
+  return h("button.plain", { onclick, title }, icon(MOVES[1][2]), text);
 }
 
 /** @param {Features["debugger"]["state"]} state */

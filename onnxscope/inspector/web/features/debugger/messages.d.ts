@@ -12,8 +12,11 @@ interface Features {
       breakpoints: Array<{ text: string; node: string | null }>;
       overridden: string[];
       missing_outputs: string[];
-    };
+      can_stop: boolean;
+    } | null;
     requests: {
+      start(args: { node?: string }): null;
+      stop(args: Record<string, never>): null;
       move(args: { how: string; node?: string }): null;
       break_at(args: Record<string, string>): null;
       clear(args: { text: string }): null;
