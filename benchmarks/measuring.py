@@ -1,11 +1,17 @@
 """Measures commands in fresh processes, which take turns so that noise hits all alike."""
 
+import itertools
 import json
 import os
+import resource
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import psutil
 
 Figures = dict[str, float]
 
@@ -40,4 +46,32 @@ def medians(commands: Mapping[str, Sequence[object]], repeats: int) -> dict[str,
     return {
         name: {key: statistics.median(taken[name][key] for taken in rounds) for key in figures}
         for name, figures in rounds[0].items()
+    }
+
+
+def measure_tree(command: Sequence[object], *, cap: int | None = None) -> Figures:
+    """A command's seconds, exit status, and the peak MB of all its processes together.
+
+    Resident sizes are added up every 5 ms, so shared libraries count once for each process. With
+    a `cap`, no process can allocate more than that many bytes. Needs Linux.
+    """
+
+    def limit() -> None:
+        if cap:
+            resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+
+    start, peak, tree = time.perf_counter(), 0, []
+    with psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, preexec_fn=limit) as root:
+        for sample in itertools.count():
+            if root.poll() is not None:
+                break
+            with suppress(psutil.Error):
+                if sample % 10 == 0:  # This reads every process of the machine.
+                    tree = [root, *root.children(recursive=True)]
+                peak = max(peak, sum(process.memory_info().rss for process in tree))
+            time.sleep(0.005)
+    return {
+        "seconds": time.perf_counter() - start,
+        "status": root.returncode,
+        "peak_mb": peak / 1e6,
     }

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 
+from onnxscope.display import size_text
 from onnxscope.findings import Finding
 from onnxscope.graph import Iterations, Node
 from onnxscope.graph.analysis import tensors_that_matter
@@ -11,6 +12,7 @@ from onnxscope.incomplete import guarded
 from onnxscope.inputs import shapes_of
 from onnxscope.provenance import Step, Tracer
 from onnxscope.runtime import ExecutionError, Run
+from onnxscope.runtime.ort import fits_in_one_session, parse_reason
 from onnxscope.shapes import Analysis
 from onnxscope.verification import Outputs, Trials
 
@@ -24,14 +26,32 @@ class Context:
         self.notes: list[str] = []
         level = "all" if run.options.optimization == "none" else run.options.optimization
         self.as_user = Trials(self.graph, self.feeds, replace(run.options, optimization=level))
+        self._in_segments = False
+        if not fits_in_one_session(self.graph, run.options):
+            self._keep_to_segments()
 
     @cached_property
     def untouched(self) -> Outputs | ExecutionError:
         """What the user's own session gives: no instrumentation, and default optimisations."""
+        if self._in_segments and not self.run.failure and not self.run.caveats:
+            return self.run.outputs
         try:
             return self.as_user.outputs()
         except ExecutionError as error:
-            return error
+            if self.run.failure or self.run.caveats or not parse_reason(error.raw).out_of_memory:
+                return error
+        self._keep_to_segments()
+        return self.run.outputs
+
+    def _keep_to_segments(self) -> None:
+        self._in_segments, self.as_user = True, self.unoptimized
+        budget, size = self.run.options.given_memory, self.graph.stored_bytes
+        room = "the `memory` budget" if budget is not None and size > budget else "free memory"
+        self.notes.append(
+            f"The model was run only in segments: as a whole, with {size_text(size)} of weights, "
+            f"it does not fit in {room}. So onnxruntime's optimizations, and the shapes that the "
+            "model declares, were not tried."
+        )
 
     @cached_property
     def unoptimized(self) -> Trials:

@@ -48,6 +48,10 @@ class ModelIndex:
                 found.setdefault(id, {})[node] = None
         return {id: tuple(nodes) for id, nodes in found.items()}
 
+    @cached_property
+    def stored_bytes(self) -> int:
+        return sum(t.stored_bytes for t in self.tensors.values() if t.stored is not None)
+
 
 class Graph(Displayable):
     """An ONNX graph, indexed once and immutable. Get one from `onnxscope.load`.
@@ -102,6 +106,11 @@ class Graph(Displayable):
     @property
     def weights(self) -> Weights:
         return self.index.weights
+
+    @property
+    def stored_bytes(self) -> int:
+        """The size of all the model's initializers and constants, at any depth."""
+        return self.index.stored_bytes
 
     @property
     def owner(self) -> Node | None:

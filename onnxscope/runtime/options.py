@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from onnxscope.errors import OnnxscopeError, did_you_mean
+from onnxscope.runtime.memory import free_memory
 
 CPU = "CPUExecutionProvider"
 LEVELS = ("none", "basic", "extended", "layout", "all")
 DEFAULT_SHARE_OF_FREE_MEMORY = 0.25
+# Past this, touching fresh pages costs about as much as replaying does. Weights count against it.
+_MOST_DEFAULT_BYTES, _LEAST_DEFAULT_BYTES = 1_000_000_000, 256_000_000
 
 Provider = str | tuple[str, Mapping[str, Any]]
 PathLike = str | os.PathLike[str]
@@ -34,11 +37,15 @@ class RunOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Options:
-    """The options, checked. `threads` 0 is onnxruntime's default."""
+    """The options, checked. `threads` 0 is onnxruntime's default.
+
+    `given_memory` stays what the user asked for when a job divides `memory` among its runs.
+    """
 
     providers: tuple[tuple[str, Mapping[str, Any]], ...] = ((CPU, {}),)
     optimization: str = "none"
     memory: int | None = None
+    given_memory: int | None = None
     isolate: bool = False
     custom_ops: tuple[str, ...] = ()
     progress: bool | None = None
@@ -53,10 +60,12 @@ class Options:
         memory, threads = given.get("memory"), given.get("threads") or 0
         if not isinstance(threads, int) or threads < 0:
             raise OnnxscopeError(f"threads must be a positive number, not {threads!r}.")
+        budget = None if memory is None else parse_size(memory)
         return cls(
             providers=_providers(given.get("providers")),
             optimization=_level(given.get("optimization")),
-            memory=None if memory is None else parse_size(memory),
+            memory=budget,
+            given_memory=budget,
             isolate=given.get("isolate", False),
             custom_ops=_libraries(given.get("custom_ops")),
             progress=given.get("progress"),
@@ -67,11 +76,12 @@ class Options:
     def provider_names(self) -> tuple[str, ...]:
         return tuple(name for name, _ in self.providers)
 
-    def budget(self) -> int:
-        """The bytes that captured values may take."""
+    def budget(self, weights: int = 0) -> int:
+        """The bytes for captured values and the running segment, in a model with these `weights`."""
         if self.memory is not None:
             return self.memory
-        return int(DEFAULT_SHARE_OF_FREE_MEMORY * _free_memory())
+        most = max(_MOST_DEFAULT_BYTES - weights, _LEAST_DEFAULT_BYTES)
+        return min(int(DEFAULT_SHARE_OF_FREE_MEMORY * free_memory()), most)
 
 
 def parse_size(size: int | float | str) -> int:
@@ -81,16 +91,6 @@ def parse_size(size: int | float | str) -> int:
         raise OnnxscopeError(f"{size!r} is not a size. Give bytes, or text such as '256MB'.")
     power = " kmgt".index((match[2] or " ").lower())
     return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
-
-
-def _free_memory() -> int:
-    import psutil
-
-    free = psutil.virtual_memory().available
-    try:  # In a container, the machine's free memory is not ours to take.
-        return min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    except (OSError, ValueError):
-        return free
 
 
 def _level(level: Any) -> str:

@@ -1,6 +1,7 @@
 """Cuts nodes out of a graph, as a model of their own."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,15 @@ from onnxscope.graph import (
     Stored,
     Tensor,
     ValueType,
+    all_graphs,
     index_model,
+    is_float,
     tensors_of_attributes,
     tensors_of_function,
     tensors_of_model,
 )
-from onnxscope.graph.io import EXTERNAL, copy_proto, stored_bytes
+from onnxscope.graph.analysis import CONV_OPS, CONVERSION_OPS, MATMUL_OPS, MOVE_OPS, op_set
+from onnxscope.graph.io import EXTERNAL, FileArray, WatchedFile, copy_proto, stored_bytes
 from onnxscope.transforms.rewriting import remove_where
 
 # Smaller tensors stay inside the model: shape inference reads them before weights are handed over.
@@ -31,14 +35,23 @@ OLD_IR_VERSION = 10  # Every supported onnxruntime reads it.
 NODE_PREFIX = "onnxscope_node_"
 # onnxruntime wants the file that a handed-over weight refers to to exist. This one is empty.
 PLACEHOLDER = (Path(__file__).parents[1] / "py.typed").resolve()
+# A vectorized sum starts at the first aligned element, so alignment can change its last bits.
+# These ops pack or copy a weight before they compute with it.
+_VECTOR_BYTES = 16
+_ANY_ALIGNMENT_OPS = (MATMUL_OPS | CONV_OPS | MOVE_OPS | CONVERSION_OPS) - op_set("Einsum")
 
 
 @dataclass(frozen=True, slots=True)
 class Runnable:
-    """A serialised model, and the large initializers that it leaves out, by name."""
+    """A serialised model, and the large initializers that it leaves out, by name.
+
+    Its other external data lies in `files`, at locations that are relative to `folder`.
+    """
 
     model: bytes
-    weights: Mapping[str, NDArray[Any]]
+    weights: Mapping[str, NDArray[Any] | FileArray]
+    files: tuple[WatchedFile, ...] = ()
+    folder: str | None = None
 
 
 def boundary(
@@ -101,7 +114,7 @@ def runnable_segment(
                 graph.weights.inline(proto)
     if seed is not None:
         model.graph.node[0].attribute.append(onnx.helper.make_attribute("seed", seed))
-    weights: dict[str, NDArray[Any]] = {}
+    weights: dict[str, NDArray[Any] | FileArray] = {}
     for tensor in stored:
         _hand_over(model.graph.initializer.add(), tensor, weights)
     return Runnable(model.SerializeToString(), weights)
@@ -133,10 +146,14 @@ def no_nodes(ir_version: int, opsets: Mapping[str, int]) -> Runnable:
     return Runnable(model.SerializeToString(), {})
 
 
-def runnable_model(graph: Graph) -> Runnable:
-    """The whole model as its file has it, with its own names, outputs and declarations."""
+def runnable_model(graph: Graph, *, mapped: bool = False) -> Runnable:
+    """The whole model as its file has it, with its own names, outputs and declarations.
+
+    With `mapped`, onnxruntime opens the weights' files itself, and so holds no second copy. It
+    dies if one is then cut short, so that is only for a worker process.
+    """
     model = copy_proto(graph)
-    weights: dict[str, NDArray[Any]] = {}
+    weights: dict[str, NDArray[Any] | FileArray] = {}
     by_name = {tensor.name: tensor for tensor in graph.initializers}
     # onnxruntime drops an initializer that nothing reads, and then refuses to be handed its value.
     unread = {name for name, tensor in by_name.items() if not tensor.consumers}
@@ -148,14 +165,50 @@ def runnable_model(graph: Graph) -> Runnable:
             proto.name in unread and proto.name not in unread_inputs and _is_separate(proto)
         ),
     )
+    in_files = list(_mappable(model, graph)) if mapped else []
+    left_out = {id(proto): proto for proto, _ in in_files}
     for proto in model.graph.initializer:
-        if _is_separate(proto) and proto.name not in unread_inputs:
+        if _is_separate(proto) and proto.name not in unread_inputs and id(proto) not in left_out:
             _hand_over(proto, by_name[proto.name], weights)
-    handed = {id(proto): proto for proto in model.graph.initializer if proto.name in weights}
+            left_out[id(proto)] = proto
     for proto in tensors_of_model(model):
-        if id(proto) not in handed:
+        if id(proto) not in left_out:
             graph.weights.inline(proto)
-    return Runnable(model.SerializeToString(), weights)
+    files = tuple({array.file: None for _, array in in_files})
+    folder = os.path.commonpath([file.path.parent for file in files]) if files else ""
+    for proto, array in in_files:
+        location = array.file.path.relative_to(folder).as_posix()
+        proto.ClearField("external_data")
+        for key, value in (
+            ("location", location),
+            ("offset", array.offset),
+            ("length", array.length),
+        ):
+            proto.external_data.add(key=key, value=str(value))
+    return Runnable(model.SerializeToString(), weights, files, folder or None)
+
+
+def _mappable(model: onnx.ModelProto, graph: Graph) -> Iterator[tuple[onnx.TensorProto, FileArray]]:
+    """The large tensors of a copy of the model that give the same bits from where they lie."""
+    need_alignment = {
+        tensor.name
+        for tensor in graph.all_tensors.values()
+        if tensor.stored is not None
+        and tensor.stored_bytes >= SEPARATE_BYTES
+        and is_float((tensor.declared or ValueType()).dtype)
+        and not all(node in _ANY_ALIGNMENT_OPS or node.bodies for node in tensor.consumers)
+    }
+    for subgraph in all_graphs(model):
+        named = [(proto.name, proto) for proto in subgraph.initializer]
+        for node in subgraph.node:
+            if node.op_type == "Constant" and not node.domain and len(node.output) == 1:
+                named += [(node.output[0], a.t) for a in node.attribute if a.name == "value"]
+        for name, proto in named:
+            array = graph.weights.in_file(proto) if _is_separate(proto) else None
+            is_misaligned = array and array.offset % _VECTOR_BYTES and name in need_alignment
+            # A path that is not UTF-8 cannot be written in a model.
+            if array and not is_misaligned and str(array.file.path).isprintable():
+                yield proto, array
 
 
 def cut(
@@ -218,11 +271,15 @@ def _is_separate(proto: Stored) -> bool:
     return stored_bytes(proto) >= (_SEPARATE_INTEGER_LIST_BYTES if may_be_sizes else SEPARATE_BYTES)
 
 
-def _hand_over(target: onnx.TensorProto, tensor: Tensor, weights: dict[str, NDArray[Any]]) -> None:
+def _hand_over(
+    target: onnx.TensorProto, tensor: Tensor, weights: dict[str, NDArray[Any] | FileArray]
+) -> None:
     """Make `target` an initializer for a stored tensor; a large one only refers to `weights`."""
     source = _dense(tensor)
     if _is_separate(source):
-        weights[tensor.name] = tensor.value()
+        array = tensor.graph.weights.in_file(source)
+        is_plain = array and array.dtype.kind in "fiub" and array.dtype.isbuiltin == 1
+        weights[tensor.name] = array if array and is_plain else tensor.value()
         stub = onnx.TensorProto(
             dims=source.dims, data_type=source.data_type, data_location=EXTERNAL
         )

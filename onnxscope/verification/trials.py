@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from onnxscope.findings import UNPROVEN, Edit, Fix
 from onnxscope.graph import Graph, is_float
-from onnxscope.runtime import ExecutionError, Options, open_model
-from onnxscope.runtime.ort import AnySession
+from onnxscope.runtime import ExecutionError, Options, is_heavy, open_model
 from onnxscope.transforms import Feeds, apply_edits, data_lost
 from onnxscope.verification.equivalence import Agreement, Outputs, compare_outputs
 
@@ -68,7 +66,7 @@ class CachedSession:
     """A session that stays open. If the model does not load, every run raises that `refusal`."""
 
     def __init__(self, graph: Graph, options: Options) -> None:
-        self._session: AnySession | None = None
+        self._session = None
         self.refusal: ExecutionError | None = None
         try:
             self._session = open_model(graph, options)
@@ -89,6 +87,7 @@ class Trials:
 
     def __init__(self, graph: Graph, feeds: Feeds, options: Options) -> None:
         self.graph, self.feeds, self.options = graph, feeds, options
+        self._kept: CachedSession | None = None
 
     def outputs(self) -> Outputs:
         """The outputs without any edit. Raises ExecutionError."""
@@ -127,6 +126,10 @@ class Trials:
         tried = (self.verify(fix, check, outcome, proof=proof) for fix in fixes)
         return next((fix for fix in tried if fix.verified), None)
 
-    @cached_property
+    @property
     def _session(self) -> CachedSession:
-        return CachedSession(self.graph, self.options)
+        """A heavy model is loaded for each trial, so that two copies are never in memory."""
+        session = self._kept or CachedSession(self.graph, self.options)
+        if session.refusal or not is_heavy(self.graph):
+            self._kept = session
+        return session

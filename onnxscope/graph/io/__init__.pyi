@@ -8,6 +8,7 @@ from .archived import open_archived as open_archived
 from .archived import same_model as same_model
 from .files import BytesInMemory as BytesInMemory
 from .files import ByteSource as ByteSource
+from .files import FileArray as FileArray
 from .files import WatchedFile as WatchedFile
 from .files import user_path as user_path
 from .loading import SMALL_FILE_BYTES as SMALL_FILE_BYTES

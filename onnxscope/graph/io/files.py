@@ -4,8 +4,9 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,3 +81,19 @@ class WatchedFile:
             raise ModelError(
                 f"{str(self.path)!r} changed after the model was opened. Load the model again."
             )
+
+
+@dataclass(frozen=True, slots=True)
+class FileArray:
+    """Where a tensor's bytes lie. It can be sent to another process, which then reads them."""
+
+    file: WatchedFile
+    offset: int
+    length: int
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    def read(self) -> NDArray[Any]:
+        """Only for numpy's own dtypes, whose elements a file never packs."""
+        data = self.file.read(self.offset, self.length)
+        return data.view(self.dtype.newbyteorder("<")).reshape(self.shape)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from onnx import numpy_helper
 
 from onnxscope.errors import ModelError
-from onnxscope.graph.io.files import ByteSource, WatchedFile
+from onnxscope.graph.io.files import ByteSource, FileArray, WatchedFile
 from onnxscope.graph.io.wire import OWN_FILE
 from onnxscope.graph.value_types import numpy_dtype
 
@@ -76,6 +76,19 @@ class Weights:
     def read_bytes(self, proto: onnx.TensorProto) -> NDArray[np.uint8]:
         source, offset, length = self._locate(proto)
         return source.read(offset, length)
+
+    def in_file(self, proto: onnx.TensorProto) -> FileArray | None:
+        """Where a sound tensor lies on disk. None for one that is in memory, or cannot be read."""
+        dtype = numpy_dtype(proto.data_type)
+        if proto.data_location != EXTERNAL or dtype is None or self.check(proto):
+            return None
+        source, offset, length = self._locate(proto)
+        if not isinstance(source, WatchedFile) or length != stored_bytes(proto):
+            return None
+        shape = tuple(proto.dims)
+        return (
+            None if min(shape, default=0) < 0 else FileArray(source, offset, length, dtype, shape)
+        )
 
     def same_bytes(self, other: "Weights", proto: onnx.TensorProto) -> bool:
         """Whether an external tensor is the same in both. An unreadable one equals only another."""

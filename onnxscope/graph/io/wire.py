@@ -23,6 +23,9 @@ _HOLDERS = {
     "node": {5: "attribute"},
     "attribute": {5: "tensor", 6: "graph"},
 }
+# An attribute or a tensor with more fields is a list, with a field for each item. It has nothing
+# to leave in the file, and walking it here would take a hundred times as long as parsing it.
+_MOST_FIELDS = 64
 _GRAPH = 7
 _DATA_TYPE, _FLOAT_DATA, _RAW_DATA, _DOUBLE_DATA, _DATA_LOCATION = 2, 4, 9, 10, 14
 # Packed floats and doubles are laid out exactly as raw_data is.
@@ -89,7 +92,9 @@ def _message(file: BinaryIO, kind: str, start: int, end: int, depth: int) -> byt
     if kind == "tensor":
         return _tensor(file, start, end)
     parts, copied = [], start
-    for field in fields(file, start, end):
+    for position, field in enumerate(fields(file, start, end)):
+        if kind == "attribute" and position > _MOST_FIELDS:
+            break
         inner = _HOLDERS[kind].get(field.number)
         if inner and field.wire_type == _DELIMITED and field.value >= LAZY_BYTES:
             try:
@@ -104,7 +109,9 @@ def _message(file: BinaryIO, kind: str, start: int, end: int, depth: int) -> byt
 
 def _tensor(file: BinaryIO, start: int, end: int) -> bytes:
     payloads, data_type, external = [], 0, False
-    for field in fields(file, start, end):
+    for position, field in enumerate(fields(file, start, end)):
+        if position > _MOST_FIELDS:
+            return _read(file, start, end)
         if field.number == _RAW_DATA or field.number in _PACKED_AS_RAW:
             payloads.append(field)
             if len(payloads) > 1:

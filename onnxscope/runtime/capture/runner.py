@@ -14,7 +14,7 @@ from onnxscope.runtime.capture.walk import Walk
 from onnxscope.runtime.capture.walk_state import Record
 from onnxscope.runtime.failure import ExecutionError, Failure
 from onnxscope.runtime.options import Options, RunOptions
-from onnxscope.runtime.ort.executor import run_untouched
+from onnxscope.runtime.ort.executor import fits_in_one_session, run_untouched
 from onnxscope.runtime.ort.isolation import release_worker_memory, start_worker
 from onnxscope.runtime.randomness import may_be_random
 from onnxscope.runtime.result import Run
@@ -114,7 +114,7 @@ def _outputs_without_instrumentation(record: Record) -> dict[Address, Slot]:
     graph = record.graph
     if record.failures or record.overrides or not record.has_float16:
         return {}
-    if any(map(may_be_random, graph.walk())):
+    if any(map(may_be_random, graph.walk())) or not fits_in_one_session(graph, record.options):
         return {}
     feeds = {name: slot.read() for name, slot in record.given.items()}
     try:

@@ -3,6 +3,7 @@
 A tensor is rarely much larger than recent ones, except where an op of a few kinds makes it so. A
 segment therefore ends just after the first such op of each sort, to see what size it makes.
 Layers repeat, so a node of a known sort is expected to scale its largest input as its like did.
+The sizes of weights are known, and have a limit of their own.
 """
 
 import re
@@ -20,6 +21,8 @@ from onnxscope.graph.analysis import (
 )
 
 MOST_SEGMENT_BYTES = 64_000_000
+# A session holds a weight twice while it packs it. Below the least, sessions cost more than they save.
+_MOST_WEIGHT_BYTES, _LEAST_WEIGHT_BYTES = 128_000_000, 4_000_000
 _FIRST_NODES = 8
 _MOST_NODES = 1024
 _DIGITS = re.compile(r"\d+")
@@ -35,6 +38,7 @@ _MAY_GROW = (BROADCAST_OPS | REPEAT_OPS | GATHER_OPS | MATMUL_OPS | CONV_OPS) | 
 class Planner:
     def __init__(self, budget: int) -> None:
         self._target = min(budget // 4, MOST_SEGMENT_BYTES)
+        self._most_weights = max(min(budget // 4, _MOST_WEIGHT_BYTES), _LEAST_WEIGHT_BYTES)
         self._room = _FIRST_NODES
         self._recent_size = 1.0
         self._seen: set[Hashable] = set()
@@ -60,10 +64,19 @@ class Planner:
         """Where the segment that begins at `start` should end, at `stop` at the latest."""
         room, free, is_tight = self._room, float(self._target), self._is_tight
         sizes = ChainMap[str, float]({}, self._sizes)
+        weights = 0 if nodes[start].graph.stored_bytes > self._most_weights else None
+        counted: set[str] = set()
         for position in range(start, stop):
             node = nodes[position]
             if node.standard_op == "Constant":
                 continue
+            if weights is not None:
+                new = {id for id in node.inputs if id} - counted
+                added = sum(node.graph.tensor(id).origin.stored_bytes for id in new)
+                if weights and added and weights + added > self._most_weights:
+                    return position
+                weights += added
+                counted |= new
             if is_tight:
                 size = self._expected_size(node, sizes)
                 if size > free and free < self._target:

@@ -10,8 +10,10 @@ from onnxscope.inputs import Value
 from onnxscope.runtime.capture.segment_planning import Planner
 from onnxscope.runtime.capture.segments import Segment, input_type
 from onnxscope.runtime.failure import ExecutionError
+from onnxscope.runtime.memory import require_model_to_blame, weights_fit
 from onnxscope.runtime.options import CPU, Options
 from onnxscope.runtime.ort.executor import open_session
+from onnxscope.runtime.ort.reasons import parse_reason
 from onnxscope.runtime.ort.session import Job
 from onnxscope.runtime.randomness import is_repeatable
 from onnxscope.runtime.store.replay import CapturedSlot, new_recipe
@@ -33,6 +35,8 @@ class SegmentRunner:
         self._in_loops: dict[tuple[Node, ...], Segment] = {}
         self._open: dict[Segment, None] = {}
         self._nodes_to_run = sum(not node.is_constant for node in graph.nodes)
+        fits = weights_fit(graph.stored_bytes, options.given_memory)
+        self._most_open = _MOST_OPEN_SESSIONS if fits else 1
         self._nodes_run = self._bytes_made = 0
 
     def segment(self, nodes: Sequence[Node]) -> Segment:
@@ -51,7 +55,14 @@ class SegmentRunner:
         stay_open = bool(iterations) and segment.seed is None
         if stay_open:
             self._note_open(segment)
-        values, types = segment.execute([slot.read() for slot in inputs], stay_open=stay_open)
+        try:
+            values, types = segment.execute([slot.read() for slot in inputs], stay_open=stay_open)
+        except ExecutionError as error:
+            # Several nodes are tried again in smaller segments.
+            if len(segment.nodes) == 1 and (reason := parse_reason(error.raw)).out_of_memory:
+                label, held = segment.nodes[0].label, self._store.held_bytes
+                require_model_to_blame(label, reason.bytes_asked, held, segment.weight_bytes)
+            raise
         sizes = list(map(size_of, values))
         self.planner.observe(dict(zip(segment.outputs, sizes, strict=True)), segment.nodes)
         store = self._store
@@ -122,7 +133,7 @@ class SegmentRunner:
 
     def _note_open(self, segment: Segment) -> None:
         self._open[segment] = self._open.pop(segment, None)
-        if len(self._open) > _MOST_OPEN_SESSIONS:
+        while len(self._open) > self._most_open:
             oldest = next(iter(self._open))
             del self._open[oldest]
             oldest.close()

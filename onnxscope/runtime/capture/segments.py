@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -40,6 +40,10 @@ class Segment:
         self.profile = False
         self._session: AnySession | None = None
         self._is_brief = False
+
+    @cached_property
+    def weight_bytes(self) -> int:
+        return sum(tensor.origin.stored_bytes for tensor in self._stored)
 
     def job(self, *, lingering: bool = False, types: Sequence[ValueType] = ()) -> Job:
         inputs = dict(zip(self.inputs, types or self.types, strict=True))

@@ -35,7 +35,7 @@ class Record:
 
     @classmethod
     def start(cls, graph: Graph, feeds: Mapping[str, Value], options: Options) -> "Record":
-        store = Store(options.budget())
+        store = Store(options.budget(graph.stored_bytes))
         weakref.finalize(store, renew_arena).atexit = False
         given = {
             name: keep_value(store, value, type_of(value, graph.declarations.get(name)))

@@ -1,6 +1,6 @@
 from .environment import environment_of as environment_of
 from .environment import options_like as options_like
-from .executor import AnySession as AnySession
+from .executor import fits_in_one_session as fits_in_one_session
 from .float16_converter import to_float16 as to_float16
 from .isolation import start_worker as start_worker
 from .kernels import VERSION as VERSION
@@ -14,3 +14,4 @@ from .optimizers import find_culprits as find_culprits
 from .optimizers import optimized_graph as optimized_graph
 from .ort_values import is_exotic as is_exotic
 from .reasons import Reason as Reason
+from .reasons import parse_reason as parse_reason

@@ -1,5 +1,6 @@
 """Sessions in a worker process, where a native crash is an error like any other."""
 
+import _thread
 import atexit
 import itertools
 import os
@@ -10,7 +11,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import IO, Any
 
 from onnxscope.errors import OnnxscopeError
@@ -78,6 +79,18 @@ class _Worker:
             raise reply
         return reply
 
+    def close(self, key: int, *, at_once: bool) -> None:
+        """Close a session with the next request; or `at_once`, to free its weights and its files."""
+        self.closed.append(key)
+        if at_once:  # A finalizer may run in the middle of `ask`, or inside the threading module.
+            with suppress(RuntimeError):  # Python is shutting down.
+                _thread.start_new_thread(self._report_closed, ())
+
+    def _report_closed(self) -> None:
+        with _lock, suppress(ExecutionError, ValueError):  # The latter: it was just stopped.
+            if self.closed and self.alive:
+                self.ask(0, "close")
+
     def stop(self) -> None:
         self._process.kill()
         self._process.wait()
@@ -141,7 +154,7 @@ class IsolatedSession:
 
     def run(self, feeds: Mapping[str, Value], *, brief: bool = False) -> list[Value]:
         with _lock:
-            return self._opened().ask(self._key, "run", dict(feeds))
+            return self._ask(self._opened(), "run", dict(feeds))
 
     def kernel_times(self) -> list[list[tuple[str, int]]]:
         with _lock:
@@ -150,7 +163,15 @@ class IsolatedSession:
     def _opened(self) -> _Worker:
         worker = start_worker()
         if worker is not self._worker:
-            self.names, self.types = worker.ask(self._key, "open", self._job)
+            is_mapped = bool(self._job.runnable.files)
+            weakref.finalize(self, worker.close, self._key, at_once=is_mapped).atexit = False
+            self.names, self.types = self._ask(worker, "open", self._job)
             self._worker = worker
-            weakref.finalize(self, worker.closed.append, self._key)
         return worker
+
+    def _ask(self, worker: _Worker, action: str, argument: Any) -> Any:
+        """A mapped file that changes gives other values, or kills the worker: neither is believed."""
+        with ExitStack() as watches:
+            for file in self._job.runnable.files:
+                watches.enter_context(file.unchanged())
+            return worker.ask(self._key, action, argument)

@@ -27,6 +27,10 @@ _KINDS: dict[ReasonKind, str] = {
     "invalid_node": r"Type Error|TypeInferenceError|INVALID_GRAPH"
     r"|(?:Unrecognized|Required|Mismatched) attribute",
 }
+_OUT_OF_MEMORY = re.compile(
+    r"bad_alloc|bad allocation|MemoryError|Cannot allocate memory|killed by SIGKILL"
+    r"|Failed to allocate memory(?: for requested buffer of size (\d+))?"
+)
 _SHAPE_WORDS = re.compile(r"shape|dimension|\bdims?\b|broadcast|\brank\b|mismatch", re.IGNORECASE)
 _NODE = re.compile(r"Name:'(.+?)' Status|Node \((.+?)\) Op|with name '(.+?)'|of node \((.+?)\)")
 _OP = re.compile(
@@ -49,6 +53,8 @@ class Reason:
     op_types: tuple[str, ...] = ()
     about_shapes: bool = False
     summary: str = ""  # The message, without the advice that onnxruntime appends.
+    out_of_memory: bool = False
+    bytes_asked: int | None = None
 
 
 def parse_reason(raw: str) -> Reason:
@@ -60,6 +66,7 @@ def parse_reason(raw: str) -> Reason:
         if match := re.search(pattern, raw):
             kind, fields = candidate, match.groupdict()
             break
+    shortage = _OUT_OF_MEMORY.search(raw)
     return Reason(
         kind,
         domain="" if fields.get("domain") == "ai.onnx" else fields.get("domain", ""),
@@ -68,4 +75,6 @@ def parse_reason(raw: str) -> Reason:
         op_types=tuple(map("".join, _OP.findall(raw))),
         about_shapes=about_shapes,
         summary=message.partition(". Validate")[0],
+        out_of_memory=bool(shortage),
+        bytes_asked=int(shortage[1]) if shortage and shortage[1] else None,
     )

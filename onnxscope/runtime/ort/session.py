@@ -13,6 +13,7 @@ import onnxruntime as ort
 
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import ValueType
+from onnxscope.graph.io import FileArray
 from onnxscope.inputs import Value
 from onnxscope.runtime.failure import ExecutionError
 from onnxscope.runtime.options import CPU, Options
@@ -28,6 +29,7 @@ _LEVELS = {
     "all": "ORT_ENABLE_ALL",
 }
 FATAL_ONLY = 4
+_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 _arena_is_registered = False
 
 
@@ -140,8 +142,11 @@ class Session:
 
     def _hand_over_weights(self, job: Job, settings: Any) -> None:
         weights = job.runnable.weights
+        if job.runnable.folder:
+            settings.add_session_config_entry(_DATA_FOLDER, job.runnable.folder)
+        arrays = (w.read() if isinstance(w, FileArray) else w for w in weights.values())
         # onnxruntime refers to these for as long as the session lives.
-        self._weights = [ort_values.to_ort_value(array) for array in weights.values()]
+        self._weights = list(map(ort_values.to_ort_value, arrays))
         if not weights:
             return
         if (
@@ -150,8 +155,7 @@ class Session:
             and job.options.provider_names == (CPU,)
         ):
             # Sharing saves a copy, but an optimiser would read the placeholder instead.
-            folder = "session.model_external_initializers_file_folder_path"
-            settings.add_session_config_entry(folder, str(PLACEHOLDER.parent))
+            settings.add_session_config_entry(_DATA_FOLDER, str(PLACEHOLDER.parent))
             for name, value in zip(weights, self._weights, strict=True):
                 settings.add_initializer(name, value)
         else:

@@ -43,10 +43,14 @@ def _answer(
                 return sessions[key].run(argument, brief=True)
             case "kernel_times":
                 return sessions[key].kernel_times()
+            case "close":
+                return None
             case _:
                 return renew_arena()
     except (ExecutionError, OnnxscopeError) as error:
         return error
+    except MemoryError as error:
+        return ExecutionError("load", f"std::bad_alloc: {error}")
 
 
 def _prepare_to_die(owner: int) -> None:
