@@ -11,6 +11,7 @@ from .graph import Address as Address
 from .graph import Graph as Graph
 from .graph import Node as Node
 from .graph import Tensor as Tensor
+from .inputs import Inputs as Inputs
 from .inspector import heatmap as heatmap
 from .inspector import inspect as inspect
 from .provenance import Trace as Trace

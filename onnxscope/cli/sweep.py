@@ -13,11 +13,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from onnxscope.cli.input_options import add_real_data_options, as_requested
 from onnxscope.cli.outcome import Outcome
 from onnxscope.cli.run_options import add_run_options, run_options
 from onnxscope.display import Block, Heading, Paragraph, count
 from onnxscope.errors import OnnxscopeError
-from onnxscope.inputs import InputFiles
 from onnxscope.sweeps import Sweep, sweep
 
 _MOST_PAGES = 8
@@ -30,7 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "samples",
         metavar="SAMPLES",
         nargs="+",
-        help="a folder with a file or subfolder for each sample, JSON Lines, or several files",
+        help="a folder with a file or subfolder for each sample, "
+        "JSON Lines, CSV, a text file with a sample in each line, or several files",
     )
     parser.add_argument("--reference", metavar="MODEL", help="a model whose outputs must match")
     parser.add_argument("--rtol", type=float, help="relative tolerance (default: by dtype)")
@@ -42,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--output", metavar="FOLDER", type=Path, help="save each cause's example as an .html page"
     )
+    add_real_data_options(parser)
     add_run_options(parser)
 
 
@@ -51,7 +53,7 @@ def execute(arguments: argparse.Namespace) -> Outcome:
     with _workers(arguments.jobs) as executor:
         results = sweep(
             arguments.model,
-            InputFiles(tuple(arguments.samples)),
+            as_requested(arguments.samples, arguments),
             reference=arguments.reference,
             rtol=arguments.rtol,
             atol=arguments.atol,

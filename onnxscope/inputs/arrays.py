@@ -22,11 +22,18 @@ _SAFETENSORS_DTYPES = {
     "BF16": "bfloat16",
     "C64": "complex64",
     "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
     "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+    "F6_E2M3": "float6_e2m3fn",
+    "F6_E3M2": "float6_e3m2fn",
+    "F4": "float4_e2m1fn",
     **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
+_PACKED_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
 
 
 def read_npy(file: IO[bytes], size: int) -> NDArray[Any]:
@@ -77,15 +84,25 @@ def read_safetensors(file: IO[bytes], size: int) -> dict[str, NDArray[Any]]:
     for name, entry in header.items():
         dtype = numpy_dtype(element_type(_SAFETENSORS_DTYPES.get(entry["dtype"], "unknown")))
         if dtype is None:
-            raise ValueError(f"{name!r} has the dtype {entry['dtype']!r}, which cannot be read")
+            raise ValueError(f"{name!r} has the dtype {entry['dtype']!r}, which ONNX lacks")
         (first, last), shape = entry["data_offsets"], entry["shape"]
-        if min([first, *shape]) < 0 or last - first != math.prod(shape) * dtype.itemsize:
+        bits = _PACKED_BITS.get(entry["dtype"], 8 * dtype.itemsize)
+        if min([first, *shape]) < 0 or 8 * (last - first) != math.prod(shape) * bits:
             raise ValueError(f"the data of {name!r} does not fit its dtype and shape")
         total += last - first
         _require_bytes(max(start + last, total), size)
         file.seek(start + first)
-        arrays[name] = np.frombuffer(file.read(last - first), dtype).reshape(shape)
+        data = file.read(last - first)
+        arrays[name] = np.frombuffer(_unpacked(data, bits), dtype).reshape(shape)
     return arrays
+
+
+def _unpacked(data: bytes, bits: int) -> bytes:
+    """A byte for each element that is narrower than one. The first has the lowest bits."""
+    if bits >= 8:
+        return data
+    each = np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little").reshape(-1, bits)
+    return np.packbits(each, axis=1, bitorder="little").tobytes()
 
 
 def _is_array(member: str) -> bool:

@@ -11,7 +11,6 @@ _EXTRAS = {
     "tokenizers": ("text", "text"),
     "soundfile": ("audio", "audio"),
     "transformers": ("audio as a spectrogram", "spectrograms"),
-    "pandas": ("a table", "tables"),
 }
 
 

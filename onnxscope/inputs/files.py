@@ -25,16 +25,22 @@ from onnxscope.graph.io import (
     format_of,
     is_json_model,
     is_model,
+    models_in,
     parse_value,
 )
 from onnxscope.inputs.arrays import read_npy, read_npz, read_safetensors
+from onnxscope.inputs.audio import AUDIO_SUFFIXES
+from onnxscope.inputs.images import IMAGE_SUFFIXES, starts_as_image
 from onnxscope.inputs.json_text import json_samples
 from onnxscope.inputs.naming import Side
+from onnxscope.inputs.real_data import RAW_SUFFIXES, REAL_SUFFIXES, as_row, raw_tensor, real_samples
 
 LINE_SUFFIXES = (".jsonl", ".ndjson")
 SUFFIXES = (".npz", ".npy", ".json", *LINE_SUFFIXES, ".safetensors", ".pb")
 _FORMS = ".npz, .npy, JSON, safetensors or .pb"
+_ANY_SUFFIXES = (*SUFFIXES, *REAL_SUFFIXES)
 _EMPTY_ZIP = b"PK\x05\x06"
+_JSON_START = re.compile(r'[\s\[]*(\{\s*"|\[\s*(-?[0-9.]+\s*,|"))')
 _SELECTOR = re.compile(r"(.+)#([0-9]{1,12})", re.DOTALL)
 
 
@@ -69,6 +75,15 @@ def contents_of(path: Path, side: Side, meant_for: str | None = None) -> list[Co
             return [arrays if meant_for else side.by_keys(arrays)]
         if format is SAFETENSORS:
             return [read_safetensors(file, size)]
+        suffix = path.suffix.lower()
+        is_raw = suffix in RAW_SUFFIXES
+        if is_raw and not (format and (format.is_stand_in or format is CHECKPOINT)):
+            return [raw_tensor(file.read(), path, side, meant_for)]
+        if starts_as_image(head) or not (format or (suffix == ".txt" and _holds_json(head))):
+            if samples := real_samples(file, head, path, side, meant_for):
+                return [*samples]
+            if samples is not None:
+                raise ValueError("it is empty")
         if format:
             raise ValueError(_other_format(format))
         if _is_model(file, size, head):
@@ -78,15 +93,19 @@ def contents_of(path: Path, side: Side, meant_for: str | None = None) -> list[Co
             return json_contents(file.read(), path, side)
         if path.suffix.lower() == ".pb":
             return [_protobuf_value(file.read(), path, side, meant_for)]
-        if path.suffix.lower() in SUFFIXES:
-            raise ValueError(f"it is truncated, or not really a {path.suffix.lower()} file")
-        raise ValueError(f"it is not {_FORMS}")
+        if suffix in (*SUFFIXES, *IMAGE_SUFFIXES, *AUDIO_SUFFIXES):
+            raise ValueError(f"it is truncated, or not really a {suffix} file")
+        raise ValueError(f"it is not {_FORMS}; nor an image, audio, .csv, .txt or .bin")
 
 
 def json_contents(data: bytes, path: Path, side: Side) -> list[Content]:
     samples = json_samples(data, are_inputs=side.word == "input")
     if not samples:
         raise ValueError("it is empty")
+    if side.word == "input" and (path.suffix.lower() in LINE_SUFFIXES or samples[1:]):
+        only = side.only_one_left(())
+        named = ({only: row} if only and isinstance(row, list) else row for row in samples)
+        samples = [as_row(row, side) if isinstance(row, dict) else row for row in named]
     return [sample if isinstance(sample, dict) else Unnamed(sample, path) for sample in samples]
 
 
@@ -113,8 +132,10 @@ def holds_tensors(given: str | os.PathLike[str]) -> bool:
     """Whether a path is a file or folder of tensors, and not a model."""
     path, _ = split_selector(given)
     if os.path.isdir(path):  # noqa: PTH112
-        return any(file.suffix.lower() in SUFFIXES for file in path.rglob("*"))
-    has_suffix = path.suffix.lower() in SUFFIXES
+        if models_in(path) and not any(path.glob("*.np[yz]")):
+            return False
+        return any(file.suffix.lower() in _ANY_SUFFIXES for file in path.rglob("*"))
+    has_suffix = path.suffix.lower() in _ANY_SUFFIXES
     if not os.path.isfile(path):  # noqa: PTH113
         return has_suffix
     with reading(str(path)), path.open("rb") as file:
@@ -141,6 +162,11 @@ def _is_model(file: BinaryIO, size: int, head: bytes) -> bool:
 
 def _opens_json(head: bytes) -> bool:
     return head.decode(encoding_of(head), errors="replace").lstrip().startswith(("{", "["))
+
+
+def _holds_json(head: bytes) -> bool:
+    """Whether a .txt file is JSON, and not prose that begins with a bracket."""
+    return bool(_JSON_START.match(head.decode(encoding_of(head), errors="replace")))
 
 
 def _is_json(path: Path, head: bytes) -> bool:

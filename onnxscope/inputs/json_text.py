@@ -32,16 +32,19 @@ class _Results(list[Any]):
     """The samples of Polygraphy's saved outputs, one runner after another."""
 
 
-def json_samples(data: bytes, *, are_inputs: bool) -> list[Any]:
-    """Each sample in a document: a mapping by name, or a bare value."""
+def decoded(data: bytes) -> str:
     try:
-        text = data.decode(encoding_of(data))
+        return data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
         raise ValueError(
             f"it is neither UTF-8 nor UTF-16 at byte {error.start:,}. Save it as UTF-8"
         ) from None
+
+
+def json_samples(data: bytes, *, are_inputs: bool) -> list[Any]:
+    """Each sample in a document: a mapping by name, or a bare value."""
     samples: list[Any] = []
-    for document in parse_json(text):
+    for document in parse_json(decoded(data)):
         if isinstance(document, _Results) and are_inputs:
             raise ValueError("it holds Polygraphy's outputs. Save the inputs, with --save-inputs")
         if isinstance(document, _Results) and not document:

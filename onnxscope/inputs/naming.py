@@ -2,24 +2,63 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from onnxscope.display import count, join_words
 from onnxscope.errors import InputError
 from onnxscope.graph import Graph, ValueType
+from onnxscope.inputs.preprocessing import Preprocessing, find_preprocessing
+from onnxscope.inputs.request import Inputs, note
+from onnxscope.inputs.tokenizer_files import require_tokenizer
+
+if TYPE_CHECKING:
+    from onnxscope.graph.analysis import ImageLayout
 
 _NUMBERED = re.compile(r"(input|output|arr)_?([0-9]{1,9})", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Side:
-    """A model's inputs, or its outputs."""
+    """A model's inputs, or its outputs, and how the user wants real data to be read for them.
+
+    With `by_rows` each row of a table is a sample, and with `by_lines` each line of a text.
+    """
 
     graph: Graph
     word: Literal["input", "output"]
+    request: Inputs = field(default_factory=lambda: Inputs(None))
+    by_rows: bool = False
+    by_lines: bool = False
+    _noted: set[str] = field(default_factory=set, compare=False)
+
+    def note(self, text: str) -> None:
+        """Say what was done to the data, once for all samples."""
+        if text not in self._noted:
+            self._noted.add(text)
+            note(text)
+
+    @cached_property
+    def images(self) -> Mapping[str, "ImageLayout"]:
+        from onnxscope.graph.analysis import image_inputs
+
+        return image_inputs(self.graph) if self.word == "input" else {}
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing | None:
+        return find_preprocessing(self.graph, self.request.preprocess)
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        return require_tokenizer(self.graph, self.request.tokenizer)
+
+    @cached_property
+    def generate_missing(self) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
+        from onnxscope.shapes import missing_inputs_generator  # Only inference knows their sizes.
+
+        return missing_inputs_generator(self.graph)
 
     @cached_property
     def required(self) -> tuple[str, ...]:
@@ -79,6 +118,11 @@ class Side:
     def summary(self) -> str:
         listed = f": {join_words(map(repr, self.required))}" if self.required else ""
         return f"the model has {count(len(self.required), self.word)}{listed}"
+
+    @property
+    def typed_summary(self) -> str:
+        typed = (f"{name} ({self.declared(name)})" for name in self.required)
+        return f"the model's {self.word}s are {join_words(typed, most=4) or 'none'}"
 
     @cached_property
     def _spellings(self) -> dict[str, list[str]]:

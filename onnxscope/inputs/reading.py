@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,18 +11,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from onnxscope.display import join_words
+from onnxscope.display import count, join_words
 from onnxscope.errors import InputError
 from onnxscope.graph import Graph
 from onnxscope.inputs import files
+from onnxscope.inputs.audio import AUDIO_SUFFIXES
 from onnxscope.inputs.files import Content, Unnamed
+from onnxscope.inputs.images import IMAGE_SUFFIXES
 from onnxscope.inputs.json_text import parse_json
 from onnxscope.inputs.naming import Side
+from onnxscope.inputs.real_data import REAL_SUFFIXES, converted, real_object, stacked
+from onnxscope.inputs.request import Inputs
 from onnxscope.inputs.samples import merged, sample_paths, samples_in
+from onnxscope.inputs.texts import is_texts, reads_as_text, takes_text, text_feeds
 from onnxscope.inputs.values import Value, is_typed, own_copy
 
 # A `tokenizers.Encoding`'s attributes, by the names that exports give them.
 _ENCODING = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+# Every tensor of a run is captured, so a large batch costs much more memory than it does otherwise.
+_MOST_BATCHED_IMAGES = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +39,9 @@ class InputFiles:
     words: tuple[str, ...]
 
 
-InputsLike = Mapping[str, Any] | str | os.PathLike[str] | InputFiles | Sequence[Any] | ArrayLike
+InputsLike = (
+    Mapping[str, Any] | str | os.PathLike[str] | InputFiles | Inputs | Sequence[Any] | ArrayLike
+)
 
 
 def read_inputs(inputs: InputsLike, graph: Graph) -> dict[str, Value]:
@@ -46,11 +55,18 @@ def read_outputs(outputs: InputsLike, graph: Graph) -> dict[str, Value]:
 
 
 def read_values(given: Any, side: Side) -> dict[str, Value]:
-    return owned(_by_name(given, side), side)
+    if isinstance(given, Inputs):
+        given, side = given.data, replace(side, request=given)
+    return owned({} if given is None and side.request.fill else _by_name(given, side), side)
 
 
 def owned(values: Mapping[str, Any], side: Side) -> dict[str, Value]:
-    return {name: own_copy(value, side.declared(name), name) for name, value in values.items()}
+    values = converted(values, side)
+    feeds = {name: own_copy(value, side.declared(name), name) for name, value in values.items()}
+    if side.request.fill and (missing := [name for name in side.required if name not in feeds]):
+        feeds |= side.generate_missing(feeds)
+        side.note(f"Generated {count(len(missing), 'input')}: {join_words(missing, most=4)}.")
+    return feeds
 
 
 def _by_name(given: Any, side: Side) -> Mapping[str, Any]:
@@ -58,7 +74,14 @@ def _by_name(given: Any, side: Side) -> Mapping[str, Any]:
         return merged(_one_sample(given, side), side)
     if isinstance(given, str | InputFiles):
         words = [given] if isinstance(given, str) else given.words
-        return merged([content for word in words for content in _read_word(word, side)], side)
+        contents = [content for word in words for content in _read_word(word, side)]
+        return merged(_batched(contents, side) or contents, side)
+    if isinstance(given, np.lib.npyio.NpzFile):
+        given = side.by_keys(given)
+    if (values := real_object(given, side)) is not None:
+        return values
+    if is_texts(given) and _are_prose(given, side):
+        return text_feeds(given, side)
     if isinstance(given, tuple) and hasattr(given, "_asdict"):
         given = given._asdict()
     if isinstance(given, Mapping):
@@ -77,6 +100,26 @@ def _by_name(given: Any, side: Side) -> Mapping[str, Any]:
     if (name := side.only_one_left(())) is None:
         raise InputError(f"One array is given, but {side.summary}. Pass a dict, by name.")
     return {name: given}
+
+
+def _are_prose(texts: Sequence[str], side: Side) -> bool:
+    """Whether strings are to be tokenized, and are not the values of inputs that take strings."""
+    declared = (side.declared(name) for name in side.required)
+    return side.word == "input" and all(own and own.dtype != "string" for own in declared)
+
+
+def _batched(contents: Sequence[Content], side: Side) -> list[Content] | None:
+    """Several images for one input with a dynamic batch, as that batch."""
+    samples = [content for content in contents if isinstance(content, dict)]
+    names = {name for sample in samples for name in sample}
+    if not 1 < len(samples) == len(contents) or len(names) != 1:
+        return None
+    layout = side.images.get(name := names.pop())
+    are_single = all(np.shape(sample[name])[:1] == (1,) for sample in samples)
+    if layout is None or layout.batch not in (None, len(samples)) or not are_single:
+        return None
+    side.note(f"{name}: the {len(samples)} images are one batch.")
+    return [stacked(samples)]
 
 
 def _from_sequence(given: Sequence[Any], side: Side) -> Mapping[str, Any]:
@@ -105,13 +148,20 @@ def _or_file(name: str, value: Any, side: Side) -> Any:
     """A path in the place of a value stands for what the file holds, unless text is wanted."""
     if isinstance(value, str):
         declared = side.declared(name)
-        is_path = value.lower().endswith(files.SUFFIXES) and declared and declared.dtype != "string"
+        has_suffix = value.lower().endswith((*files.SUFFIXES, *REAL_SUFFIXES))
+        is_path = has_suffix and declared and declared.dtype != "string"
     else:
         is_path = isinstance(value, os.PathLike)
     return _named_file(name, value, side) if is_path else value
 
 
 def _read_word(word: str, side: Side) -> Sequence[Content]:
+    key, _, text = word.partition("=")
+    if key == "text" and key not in side.names and text and not _is_there(text):
+        return [{key: text}]
+    is_named = "=" in word and (key in side.names or len(key.split()) < 2)
+    if not is_named and not _is_there(word) and reads_as_text(word, side):
+        return [text_feeds(word, side)]
     if "=" not in word or _is_there(word):
         return _one_sample(word, side)
     # Both a name and a path may have an equals sign in them.
@@ -124,6 +174,11 @@ def _read_word(word: str, side: Side) -> Sequence[Content]:
         with suppress(ValueError, LookupError, TypeError):
             (value,) = parse_json(rest)
             return [{name: value}]
+    is_sound_or_text = rest.lower().endswith((".txt", *AUDIO_SUFFIXES))
+    if is_sound_or_text and side.word == "input":  # It brings its mask, or its rate, along.
+        return files.contents_of(
+            Path(rest).expanduser(), side, name if name in side.names else None
+        )
     return [{name: _named_file(name, rest, side)}]
 
 
@@ -149,8 +204,17 @@ def _named_file(name: str, given: str | os.PathLike[str], side: Side) -> Any:
 def _one_sample(given: str | os.PathLike[str], side: Side) -> Sequence[Content]:
     path, selected = files.split_selector(given)
     if not os.fspath(given) or not files.exists(path):
-        raise InputError(f"The {side.word}s {os.fspath(given)!r} do not exist.")
-    every = (sample for found in sample_paths(path, side) for sample in samples_in(found, side))
+        hint = " If it is text, write text=WORD." if takes_text(side) and not path.suffix else ""
+        raise InputError(f"The {side.word}s {os.fspath(given)!r} do not exist.{hint}")
+    if selected is not None:
+        side = replace(side, by_rows=True, by_lines=path.is_file())
+    paths = sample_paths(path, side)
+    every = (sample for found in paths for sample in samples_in(found, side))
+    are_images = all(found.suffix.lower() in IMAGE_SUFFIXES for found in paths)
+    if selected is None and are_images and 1 < len(paths) <= _MOST_BATCHED_IMAGES:
+        images = [content for found in paths for content in files.contents_of(found, side)]
+        if batch := _batched(images, side):
+            return batch
     samples = list(islice(every, 2) if selected is None else islice(every, selected, selected + 1))
     if not samples:
         raise InputError(_nothing_in(path, side, selected))
@@ -163,7 +227,8 @@ def _one_sample(given: str | os.PathLike[str], side: Side) -> Sequence[Content]:
 def _nothing_in(path: Path, side: Side, selected: int | None) -> str:
     if selected is not None:
         return f"{str(path)!r} has no sample {selected}. They are counted from 0."
-    return f"{str(path)!r} holds no {side.word}s: no {join_words(files.SUFFIXES, most=9, last='or')} file."
+    forms = join_words(files.SUFFIXES, most=9, last="or")
+    return f"{str(path)!r} holds no {side.word}s: no {forms} file, and no real data for the model."
 
 
 def _several(name: str, first: str) -> InputError:

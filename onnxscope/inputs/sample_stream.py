@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,21 @@ import numpy as np
 from onnxscope.display import join_words
 from onnxscope.errors import InputError
 from onnxscope.graph import Graph
+from onnxscope.inputs.csv_text import TABLE_SUFFIXES
+from onnxscope.inputs.extras import SetupError
 from onnxscope.inputs.files import LINE_SUFFIXES, exists, split_selector
 from onnxscope.inputs.naming import Side
 from onnxscope.inputs.reading import InputFiles, InputsLike, owned, read_values
+from onnxscope.inputs.real_data import rows_of
+from onnxscope.inputs.request import Inputs
 from onnxscope.inputs.samples import merged, passed_over, sample_paths, samples_in
+from onnxscope.inputs.tables import frame_columns, is_table, table_feeds
+from onnxscope.inputs.texts import reads_as_text, takes_text, text_feeds
 from onnxscope.inputs.values import Value
 
-SamplesLike = Iterable[InputsLike] | Mapping[str, InputsLike] | str | os.PathLike[str] | InputFiles
+SamplesLike = (
+    Iterable[InputsLike] | Mapping[str, InputsLike] | str | os.PathLike[str] | InputFiles | Inputs
+)
 # A sample's name, if it has one, and its feeds or why there are none.
 Item = tuple[str | None, Mapping[str, Value] | InputError]
 
@@ -30,10 +39,17 @@ def stream(
     samples: SamplesLike, graph: Graph, notes: list[str]
 ) -> tuple[Iterator[Item], int | None]:
     """The samples, and their number if it is known. Feeds may still be the caller's own arrays."""
-    side = Side(graph, "input")
+    side = Side(graph, "input", by_rows=True)
+    if isinstance(samples, Inputs):
+        samples, side = samples.data, replace(side, request=samples)
+    if is_table(samples):
+        rows = rows_of(table_feeds(frame_columns(samples), side), side)
+        return _from_objects(((None, row) for row in rows), side), len(rows)
     if isinstance(samples, str | os.PathLike | InputFiles):
         words = samples.words if isinstance(samples, InputFiles) else (os.fspath(samples),)
         found = [_matches(word) for word in words]
+        if not any(found) and all("=" not in w and reads_as_text(w, side) for w in words):
+            return _from_objects(((None, word) for word in words), side), len(words)
         if not all(found):
             return iter([(" ".join(words), read_values(_one_sample(words), side))]), 1
         paths = [path for given in chain(*found) for path in sample_paths(Path(given), side)]
@@ -42,12 +58,14 @@ def stream(
                 f"Not read, since the arrays beside them make their folder one sample: "
                 f"{join_words(others, most=4)}."
             )
-        has_lines = any(path.suffix.lower() in LINE_SUFFIXES for path in paths)
+        has_lines = any(path.suffix.lower() in (*LINE_SUFFIXES, *TABLE_SUFFIXES) for path in paths)
+        side = replace(side, by_lines=paths == [Path(found[0][0])])
         return _from_paths(paths, side), len(paths) if paths[1:] and not has_lines else None
     if isinstance(samples, Mapping):
         if not set(samples).isdisjoint(side.names):
             raise InputError("This is one sample. Pass a list of samples, or use `diagnose`.")
         return _from_objects(((str(n), s) for n, s in samples.items()), side), len(samples)
+    side = replace(side, by_rows=False)  # Among samples, a table is one.
     try:
         unnamed = ((None, sample) for sample in samples)
     except TypeError:
@@ -85,21 +103,33 @@ def _from_paths(paths: Iterable[Path], side: Side) -> Iterator[Item]:
         for sample in samples_in(path, side):
             try:
                 yield sample.name, owned(merged(sample.read(), side), side)
+            except SetupError:
+                raise
             except InputError as error:
                 yield sample.name, error
 
 
 def _from_objects(samples: Iterable[tuple[str | None, Any]], side: Side) -> Iterator[Item]:
     for name, sample in samples:
-        if type(sample) is dict and _is_ready(sample):
+        if type(sample) is dict and _is_ready(sample) and not side.request.fill:
             yield name, sample
             continue
-        if name is None and isinstance(sample, str | os.PathLike):
+        is_text = isinstance(sample, str) and _is_text(sample, side)
+        if name is None and isinstance(sample, str | os.PathLike) and not is_text:
             name = os.fspath(sample)
         try:
-            yield name, read_values(sample, side)
+            given = text_feeds(sample, side) if is_text else sample
+            yield name, read_values(given, side)
+        except SetupError:
+            raise
         except InputError as error:
             yield name, error
+
+
+def _is_text(sample: str, side: Side) -> bool:
+    """Among samples, a string is text unless it names a file, or looks as if it should."""
+    is_word = sample.isalpha() and takes_text(side)
+    return (is_word or reads_as_text(sample, side)) and not exists(split_selector(sample)[0])
 
 
 def _is_ready(sample: dict[Any, Any]) -> bool:
@@ -115,7 +145,9 @@ def _is_ready(sample: dict[Any, Any]) -> bool:
 
 def read_samples(given: InputsLike | SamplesLike, graph: Graph) -> list[Mapping[str, Value]]:
     """One sample in any form that `read_inputs` takes, or many in any form that `stream` takes."""
-    side = Side(graph, "input")
+    whole = given
+    side = Side(graph, "input", given) if isinstance(given, Inputs) else Side(graph, "input")
+    given = given.data if isinstance(given, Inputs) else given
     items = given if isinstance(given, list | tuple) else ()
     are_feeds = any(isinstance(item, Mapping) and set(item) & set(side.names) for item in items)
     are_files = len(items) > 1 and all(isinstance(item, os.PathLike) for item in items)
@@ -125,11 +157,13 @@ def read_samples(given: InputsLike | SamplesLike, graph: Graph) -> list[Mapping[
     if not (are_feeds or are_files or is_named or isinstance(given, Iterator)):
         try:
             return [read_values(given, side)]
+        except SetupError:
+            raise
         except InputError as error:
             refusal = error
     samples: list[Mapping[str, Value]] = []
     try:
-        found = stream(given, graph, [])[0]  # type: ignore[arg-type]
+        found = stream(whole, graph, [])[0]  # type: ignore[arg-type]
     except InputError:
         raise refusal from None
     for number, (name, feeds) in enumerate(found):

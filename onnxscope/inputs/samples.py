@@ -10,10 +10,17 @@ from typing import Any
 from onnxscope.errors import InputError
 from onnxscope.graph.io import HEAD_BYTES, encoding_of, format_of
 from onnxscope.inputs import files
+from onnxscope.inputs.audio import AUDIO_SUFFIXES
+from onnxscope.inputs.csv_text import TABLE_SUFFIXES
+from onnxscope.inputs.extras import SetupError
 from onnxscope.inputs.files import Content, Unnamed
+from onnxscope.inputs.images import IMAGE_SUFFIXES
 from onnxscope.inputs.naming import Side
+from onnxscope.inputs.real_data import RAW_SUFFIXES
+from onnxscope.inputs.texts import takes_text
 
-_ONE_VALUE_SUFFIXES = (".npy", ".pb")
+_ONE_VALUE_SUFFIXES = (".npy", ".pb", *RAW_SUFFIXES)
+_ARRAY_SUFFIXES = (".npz", ".npy", ".safetensors", ".pb")
 _ONE_DOCUMENT = re.compile(r"\s*(\[\s*\{|[\[{] *[\r\n])")
 
 
@@ -33,7 +40,7 @@ def sample_paths(path: Path, side: Side) -> list[Path]:
 def passed_over(path: Path, side: Side) -> list[Path]:
     """What may hold more samples, in a folder that is one."""
     entries = _entries(path, side) if path.is_dir() else []
-    return [entry for entry in _data(entries) if entry.suffix.lower() not in _ONE_VALUE_SUFFIXES]
+    return [entry for entry in entries if entry.suffix.lower() not in _ONE_VALUE_SUFFIXES]
 
 
 def samples_in(path: Path, side: Side) -> Iterator[Sample]:
@@ -48,6 +55,8 @@ def samples_in(path: Path, side: Side) -> Iterator[Sample]:
             for at, content in enumerate(contents):
                 name = f"{path}#{at}" if len(contents) > 1 else str(path)
                 yield Sample(name, partial(list, [content]))
+    except SetupError:
+        raise
     except InputError as error:
         yield Sample(str(path), partial(_raise, error))
 
@@ -102,14 +111,29 @@ def _walk(folder: Path, side: Side, seen: set[Path]) -> Iterator[Path]:
     for entry in entries:
         if entry.is_dir():
             yield from _walk(entry, side, seen)
-        elif entry.suffix.lower() in files.SUFFIXES and entry.absolute() != side.graph.path:
+        elif entry.absolute() != side.graph.path:
             yield entry
 
 
 def _entries(folder: Path, side: Side) -> list[Path]:
     with files.reading(str(folder)):
         shown = [path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))]
-    return sorted((path for path in shown if not _is_opposite(path, side)), key=_natural_order)
+    folders = {path for path in shown if path.is_dir()}
+    suffixes = _suffixes_of_samples({path.suffix.lower() for path in shown}, side, bool(folders))
+    kept = (path for path in shown if path in folders or path.suffix.lower() in suffixes)
+    return sorted((path for path in kept if not _is_opposite(path, side)), key=_natural_order)
+
+
+def _suffixes_of_samples(present: set[str], side: Side, has_folders: bool) -> Sequence[str]:
+    """A folder's samples are of one kind. The labels.csv or README.txt beside them is none."""
+    if not present.isdisjoint(_ARRAY_SUFFIXES):
+        return files.SUFFIXES
+    kinds: list[Sequence[str]] = [files.SUFFIXES, RAW_SUFFIXES]
+    if side.word == "input":
+        kinds = [IMAGE_SUFFIXES, *kinds] if side.images else [AUDIO_SUFFIXES, *kinds]
+        if not has_folders and not side.images:
+            kinds += [TABLE_SUFFIXES, (".txt",) if takes_text(side) else ()]
+    return next((kind for kind in kinds if not present.isdisjoint(kind)), ())
 
 
 def _is_opposite(path: Path, side: Side) -> bool:
@@ -125,10 +149,6 @@ def _parts(entries: Sequence[Path]) -> list[Path]:
     return [path for path in entries if path.suffix.lower() in _ONE_VALUE_SUFFIXES]
 
 
-def _data(entries: Sequence[Path]) -> list[Path]:
-    return [path for path in entries if path.suffix.lower() in files.SUFFIXES or path.is_dir()]
-
-
 def _is_one_sample(entries: Sequence[Path], side: Side) -> bool:
     """Files of one array each are a sample together, unless the model needs only one."""
     parts = _parts(entries)
@@ -138,7 +158,7 @@ def _is_one_sample(entries: Sequence[Path], side: Side) -> bool:
     if len(side.required) == 1:
         return all(names) and len(set(names)) == len(names)
     # A stray labels.npy does not hide the samples beside it.
-    return any(names) or len(_data(entries)) == len(parts)
+    return any(names) or len(entries) == len(parts)
 
 
 def _read_folder(folder: Path, side: Side) -> list[Content]:

@@ -14,7 +14,7 @@ from onnxscope.errors import NotFoundError, OnnxscopeError
 from onnxscope.findings import Finding, errors_first
 from onnxscope.graph import Graph
 from onnxscope.graph.io import same_model
-from onnxscope.inputs import holds_tensors
+from onnxscope.inputs import Inputs, holds_tensors, is_image, is_table
 from onnxscope.inspector import arrays
 from onnxscope.inspector.feature import Feature, installed_features
 from onnxscope.inspector.packing import split_buffers
@@ -218,6 +218,8 @@ def error_text(error: Exception) -> str:
 def _is_inputs(result: object) -> bool:
     if isinstance(result, str | os.PathLike):
         return not is_snapshot_path(result) and holds_tensors(result)
+    if isinstance(result, Inputs) or is_image(result) or is_table(result):
+        return True
     return isinstance(result, Mapping) and not isinstance(result, Displayable)
 
 

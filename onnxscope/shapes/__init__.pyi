@@ -15,6 +15,7 @@ from .paths import steps_back as steps_back
 from .result import Shapes as Shapes
 from .result import infer_shapes as infer_shapes
 from .sample_inputs import generate_inputs as generate_inputs
+from .sample_inputs import missing_inputs_generator as missing_inputs_generator
 from .sample_inputs import sample_inputs_for as sample_inputs_for
 from .sample_sizes import Sizes as Sizes
 from .sample_sizes import sizes_to_try as sizes_to_try

@@ -1,7 +1,7 @@
 """Plausible inputs for a model that was given none."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,21 +10,26 @@ from onnxscope.display import size_text
 from onnxscope.errors import InputError
 from onnxscope.graph import Graph, Tensor, ValueType, element_type, numpy_dtype
 from onnxscope.graph.analysis import Decoder, decoder_of, lookups_by, role_of
-from onnxscope.inputs import Value, own_copy
+from onnxscope.inputs import Value, own_copy, shapes_of
 from onnxscope.shapes.analysis import Analysis
-from onnxscope.shapes.sample_sizes import Sizes, sizes_to_try
+from onnxscope.shapes.sample_sizes import Sizes, sizes_beside, sizes_to_try
 
 MOST_BYTES = 1_000_000_000
 _LARGEST_FREE_ID = 1000
 
 
-def generate_inputs(analysis: Analysis, sizes: Sizes, seed: int = 0) -> dict[str, Value]:
+def generate_inputs(
+    analysis: Analysis, sizes: Sizes, seed: int = 0, given: Container[str] = ()
+) -> dict[str, Value]:
     """Ids within their tables, masks of ones, lengths that fit, and small positive floats.
 
-    A decoder's positions, lengths and cache flag agree with the length of its caches.
+    A decoder's positions, lengths and cache flag agree with the length of its caches. The inputs
+    named in `given` are left out.
     """
     graph, rng = analysis.graph, np.random.default_rng(seed)
-    shapes = {tensor: _shape(analysis, tensor, sizes) for tensor in graph.inputs}
+    decoder = decoder_of(graph)
+    wanted = [tensor for tensor in graph.inputs if decoder or tensor.name not in given]
+    shapes = {tensor: _shape(analysis, tensor, sizes) for tensor in wanted}
     needed = 8 * sum(map(math.prod, shapes.values()))
     if needed > MOST_BYTES:
         raise InputError(
@@ -35,9 +40,22 @@ def generate_inputs(analysis: Analysis, sizes: Sizes, seed: int = 0) -> dict[str
         tensor.id: _value(tensor, tensor.declared, shape, _length(analysis, tensor, sizes), rng)
         for tensor, shape in shapes.items()
     }
-    if decoder := decoder_of(graph):
+    if decoder:
         values |= _step_values(graph, decoder, values)
-    return {t.name: own_copy(values[t.id], t.declared, t.name) for t in graph.inputs}
+    missing = (tensor for tensor in wanted if tensor.name not in given)
+    return {t.name: own_copy(values[t.id], t.declared, t.name) for t in missing}
+
+
+def missing_inputs_generator(graph: Graph) -> Callable[[Mapping[str, Value]], dict[str, Value]]:
+    """A function from some of the inputs to the rest, at sizes that agree with them."""
+    analysis = Analysis(graph)
+    usual = next(sizes_to_try(analysis))
+
+    def generate(given: Mapping[str, Value]) -> dict[str, Value]:
+        sizes = sizes_beside(analysis, analysis.sizes_of(shapes_of(given)), usual)
+        return generate_inputs(analysis, sizes, given=given)
+
+    return generate
 
 
 def _step_values(graph: Graph, decoder: Decoder, values: Mapping[str, Any]) -> dict[str, Value]:

@@ -56,6 +56,21 @@ def _sizes_near(
     return plausible_sizes(analysis, wanted) or analysis.nearest_sizes(wanted) or wanted
 
 
+def sizes_beside(analysis: Analysis, known: Sizes, usual: Sizes) -> Sizes:
+    """The `known` sizes of some inputs, and for the other dims, sizes that agree with them."""
+    batch = next((size for name, size in known.items() if _is_batch(analysis, name)), None)
+    sizes = {name: batch if batch and _is_batch(analysis, name) else usual[name] for name in usual}
+    sizes |= known
+    if decoder := decoder_of(analysis.graph):
+        pasts = {str(_dim(analysis, cache.past, cache.axis)) for cache in decoder.growing}
+        past = next((known[name] for name in pasts if name in known), None)
+        if past is None and decoder.mask:  # A longer mask than the tokens tells of a cache.
+            total, new = (_dim(analysis, id, 1) for id in (decoder.mask, decoder.tokens))
+            past = evaluate(total - new, known)
+        sizes |= {name: max(past, 0) for name in pasts if past is not None and name in sizes}
+    return {**(plausible_sizes(analysis, sizes) or sizes), **known}
+
+
 def plausible_sizes(analysis: Analysis, wanted: Sizes) -> Sizes | None:
     """The nearest sizes within the limits. A decoder's mask covers its cache and its new tokens."""
     ties = _ties(analysis, decoder) if (decoder := decoder_of(analysis.graph)) else []

@@ -10,7 +10,7 @@ from onnxscope.comparison.references import is_function
 from onnxscope.display import ProgressBar, join_words
 from onnxscope.errors import InputError, OnnxscopeError
 from onnxscope.graph import Graph
-from onnxscope.inputs import SUFFIXES, Item, SamplesLike, stream
+from onnxscope.inputs import SUFFIXES, Item, SamplesLike, collect_input_notes, stream
 from onnxscope.runtime import ModelLike, Options, RunOptions, resolve
 from onnxscope.sweeps.judge import Judge
 from onnxscope.sweeps.plan import Plan
@@ -61,13 +61,14 @@ def sweep(
         "all" if options.get("optimization") is None else chosen.optimization,
     )
     notes: list[str] = []
-    items, total = stream(samples, graph, notes)
+    with collect_input_notes() as done_to_all:
+        items, total = stream(samples, graph, notes)
     tally = Tally(plan, ProgressBar("Sweeping", total, enabled=chosen.progress), max_failures)
-    tally.notes |= dict.fromkeys(notes)
+    tally.notes |= dict.fromkeys(notes) | done_to_all
     if other and (left_out := _unpaired_outputs(graph, other)):
         tally.notes[f"Not compared, since the reference lacks them: {join_words(left_out)}."] = None
     try:
-        with tally.bar:
+        with tally.bar, collect_input_notes(tally.notes):
             if executor is None:
                 _run_here(items, tally)
             else:
@@ -76,7 +77,9 @@ def sweep(
         return tally.result(interrupted=True)
     if not tally.bar.done:
         forms = join_words(SUFFIXES, most=len(SUFFIXES), last="or")
-        raise InputError(f"There are no samples. In a folder, they are {forms} files.")
+        raise InputError(
+            f"There are no samples. In a folder, they are {forms} files, or real data."
+        )
     return tally.result(interrupted=False)
 
 

@@ -6,6 +6,8 @@ from .dependence import Dependence as Dependence
 from .dependence import constant_ids as constant_ids
 from .dependence import dependence_of as dependence_of
 from .dependence import depends_on_values as depends_on_values
+from .images import ImageLayout as ImageLayout
+from .images import image_inputs as image_inputs
 from .ops import ARITHMETIC_OPS as ARITHMETIC_OPS
 from .ops import ATTENTION_OPS as ATTENTION_OPS
 from .ops import BROADCAST_OPS as BROADCAST_OPS

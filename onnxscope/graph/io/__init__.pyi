@@ -15,6 +15,7 @@ from .loading import SMALL_FILE_BYTES as SMALL_FILE_BYTES
 from .loading import load_ir as load_ir
 from .loading import load_named as load_named
 from .loading import load_read as load_read
+from .loading import models_in as models_in
 from .recognition import CHECKPOINT as CHECKPOINT
 from .recognition import HEAD_BYTES as HEAD_BYTES
 from .recognition import NPY as NPY

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 import onnx
 from google.protobuf.message import DecodeError, EncodeError
 
+from onnxscope.display import join_words
 from onnxscope.errors import ModelError
 from onnxscope.graph.graph import Graph
 from onnxscope.graph.indexing import index_model
@@ -62,12 +63,32 @@ def load_ir(model: Any) -> Graph:
     return _from_proto(proto, None)
 
 
+def models_in(folder: Path) -> list[Path]:
+    """The .onnx files in a folder; or else in its `onnx/`, where the Hub keeps them."""
+    for place in (folder, folder / "onnx"):
+        found = (path for path in place.glob("*.[oO][nN][nN][xX]") if path.is_file())
+        if models := sorted(path for path in found if not path.name.startswith(".")):
+            return models
+    return []
+
+
+def _only_model_in(folder: Path) -> Path:
+    models = models_in(folder)
+    if len(models) == 1:
+        return models[0]
+    if not models:
+        raise ModelError(f"{str(folder)!r} is a folder without an .onnx file.")
+    names = join_words(path.name for path in models)
+    raise ModelError(
+        f"{str(folder)!r} is a folder with several models: {names}. "
+        f"Name one, such as {str(models[0])!r}."
+    )
+
+
 def _from_path(path: Path) -> Graph:
     try:
         if path.is_dir():
-            inside = sorted(file.name for file in path.glob("*.[oO][nN][nN][xX]"))
-            hint = f" Did you mean {str(path / inside[0])!r}?" if inside else ""
-            raise ModelError(f"{str(path)!r} is a folder, not a model file.{hint}")
+            path = _only_model_in(path)
         if not path.is_file() or path.stat().st_size <= SMALL_FILE_BYTES:
             return _from_bytes(path.read_bytes(), path)
         source = WatchedFile(path.resolve())
