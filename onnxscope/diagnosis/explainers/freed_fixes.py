@@ -49,8 +49,11 @@ def freed_fix(context: Context, freed: FreedSizes, working: Sizes) -> Fix | None
     ]
     if doubts:
         return evidence.fix(text, loses=phrase("it may be wrong: {doubt}", doubt=public(doubts[0])))
-    proof = "the model runs, and at {sizes}, where the original works, its outputs are unchanged"
-    return evidence.fix(text, proof=phrase(proof, sizes=public(sizes)))
+    proof = phrase(
+        "the model runs, and at {sizes}, where the original works, its outputs are unchanged",
+        sizes=public(sizes),
+    )
+    return evidence.fix(text, proof=proof)
 
 
 def runner(context: Context, graph: Graph) -> Runner:

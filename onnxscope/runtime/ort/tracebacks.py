@@ -1,7 +1,7 @@
 """Finds the session and the feeds that an exception came from."""
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import FrameType
 
 import onnxruntime as ort
@@ -50,6 +50,7 @@ def _call_in(frame: FrameType) -> Observed | None:
     local = frame.f_locals
     if not isinstance(session := local.get("self"), ort.InferenceSession):
         return None
+    feeds: object
     if "iobinding" in local:
         feeds = bound_to(local["iobinding"], remember=False).inputs
     elif "feed_names" in local:
@@ -58,4 +59,4 @@ def _call_in(frame: FrameType) -> Observed | None:
         feeds = {}
     else:
         feeds = local.get("input_feed", local.get("input_dict_ort_values"))
-    return Observed(session, None, *copies(feeds.items())) if hasattr(feeds, "items") else None
+    return Observed(session, None, *copies(feeds.items())) if isinstance(feeds, Mapping) else None
