@@ -82,7 +82,11 @@ def _serve(arguments: argparse.Namespace) -> Outcome:
     findings = subject.findings
 
     def blocks() -> list[Block]:
-        title = ["Serving ", Span(subject.graph.name, "name"), " until Ctrl-C, at"]
+        title: list[str | Span] = [
+            "Serving ",
+            Span(subject.graph.name, "name"),
+            " until Ctrl-C, at",
+        ]
         return [*_first_findings(findings), Heading(title)]
 
     def stay(report: Callable[[], None]) -> None:

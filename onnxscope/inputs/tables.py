@@ -106,7 +106,7 @@ def _shaped(rows: NDArray[Any], name: str, side: Side) -> NDArray[Any]:
     declared = side.declared(name)
     dims = declared.shape if declared else None
     if dims is not None and len(dims) > 2 and _width(side, name):
-        return rows.reshape(-1, *dims[1:])  # type: ignore[arg-type]
+        return rows.reshape(-1, *dims[1:])
     return rows[:, 0] if dims is not None and len(dims) < 2 and rows.shape[1] == 1 else rows
 
 

@@ -78,7 +78,7 @@ def no_kernel_finding(analysis: Analysis, node: Node, options: Options, at: int 
         **node.place(),
         message=f"onnxruntime has no {providers} kernel for {node.op_type} "
         f"on {dtypes}, at opset {node.opset}",
-        cause=next((f"{known[id]} comes from {s.kind} {s.name}" for s in origins), None),
+        cause=next((f"{known[operand]} comes from {s.kind} {s.name}" for s in origins), None),
         sources=(node.as_source(), *origins),
         path=tuple(tensor.id for tensor in path),
         fix=Fix(
