@@ -2,15 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from types import MappingProxyType
 from typing import Any
 
 from onnxscope.display import Block, Displayable, Fields, Heading, Table, count, join_words
-from onnxscope.graph import Graph, Node, Tensor, is_float
-from onnxscope.graph.analysis import CONVERSION_OPS, LAYOUT_OPS
-from onnxscope.shapes import MOST_VALUES, Analysis
+from onnxscope.graph import Node
+from onnxscope.graph.analysis import module_tree, weights_of
+from onnxscope.shapes import Analysis
 
 ONNX_DOMAIN = "ai.onnx"
 _MOST_MODULES = 24
@@ -117,16 +117,16 @@ def inventory_of(analysis: Analysis) -> Inventory:
         groups.setdefault((node.domain, node.op_type), []).append(node)
     uses = [_use(nodes, dtypes) for nodes in groups.values()]
     modules: Counter[tuple[str, ...]] = Counter()
-    for scope, size in _parameters(graph):
-        modules.update({scope[:depth]: size for depth in range(len(scope) + 1)})
-    order = {scope: at for at, scope in enumerate(modules)}
-    as_tree = sorted(modules, key=lambda scope: [order[scope[: n + 1]] for n in range(len(scope))])
+    for weight in weights_of(graph):
+        scope = weight.module
+        modules.update({scope[:depth]: weight.parameters for depth in range(len(scope) + 1)})
+    as_tree = module_tree(modules)
     return Inventory(
         operators=tuple(sorted(uses, key=lambda use: (-use.count, use.name))),
         opsets=MappingProxyType({d or ONNX_DOMAIN: version for d, version in graph.opsets.items()}),
         dtypes=MappingProxyType(dict(Counter(filter(None, dtypes.values())).most_common())),
         parameters=modules[()],
-        modules=MappingProxyType({"/".join(s): modules[s] for s in as_tree if s and modules[s]}),
+        modules=MappingProxyType({"/".join(s): modules[s] for s in as_tree if modules[s]}),
     )
 
 
@@ -142,30 +142,3 @@ def _use(nodes: Sequence[Node], dtypes: Mapping[str, str | None]) -> OperatorUse
         since=first.schema.since_version if first.schema else None,
         dtypes=tuple(sorted(filter(None, seen))),
     )
-
-
-def _parameters(graph: Graph) -> Iterator[tuple[tuple[str, ...], int]]:
-    """Initializers, and the large float constants in which some exporters keep weights."""
-    order = {node: at for at, node in enumerate(graph.walk())}
-    found = []
-    for tensor in graph.all_tensors.values():
-        size = 0 if tensor.stored_shape is None else math.prod(tensor.stored_shape)
-        dtype = tensor.declared.dtype if tensor.declared else None
-        if tensor.kind == "initializer" or (size > MOST_VALUES and is_float(dtype)):
-            first = min(tensor.consumers, key=lambda n: (not n.scope, order[n]), default=None)
-            found.append((order[first] if first else len(order), _module_of(tensor, first), size))
-    return ((scope, size) for _, scope, size in sorted(found))
-
-
-def _module_of(tensor: Tensor, reader: Node | None) -> tuple[str, ...]:
-    """Where nodes are named `Conv_3`, the weight's own name may still say."""
-    while reader and not reader.scope and reader.graph.owner:
-        reader = reader.graph.owner
-    if reader and reader.scope:
-        return reader.scope
-    # A DequantizeLinear or a Transpose that a tool added sits outside every module.
-    converts = reader in CONVERSION_OPS | LAYOUT_OPS
-    for id in filter(None, reader.outputs if reader and converts else ()):
-        if later := next((node for node in tensor.graph.consumers(id) if node.scope), None):
-            return later.scope
-    return tuple(filter(None, tensor.name.split(".")[:-1]))

@@ -1,6 +1,5 @@
 """The index of one graph: the model's own, a body, or a function at one call site."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -102,6 +101,11 @@ class Graph(Displayable):
     @property
     def exporter(self) -> str:
         return f"{self.index.proto.producer_name} {self.index.proto.producer_version}".strip()
+
+    @property
+    def metadata(self) -> Mapping[str, str]:
+        """The model's `metadata_props`, by key."""
+        return MappingProxyType({e.key: e.value for e in self.index.proto.metadata_props})
 
     @property
     def weights(self) -> Weights:
@@ -229,8 +233,10 @@ class Graph(Displayable):
 
     @property
     def parameter_count(self) -> int:
-        """The number of elements in this graph's initializers."""
-        return sum(math.prod(t.stored.dims) for t in self.initializers if t.stored is not None)
+        """The learned numbers in this graph and its subgraphs, however they are packed."""
+        from onnxscope.graph.analysis.parameters import weights_of  # It reads Graphs.
+
+        return sum(weight.parameters for weight in weights_of(self))
 
     def describe(self) -> Sequence[Block]:
         ops = Counter(node.op_type for node in self.nodes).most_common()

@@ -87,7 +87,7 @@ def test_roles_fit_the_names_that_the_schemas_give_to_operands():
             elif role == "data":
                 assert not name.endswith(("_scale", "zero_point", "indices", "axes")), (op, name)
             else:
-                assert role in name.lower(), (op, name)
+                assert role in name.lower().replace("absmax", "scale"), (op, name)
 
 
 def test_every_standard_operand_that_is_plainly_a_size_or_an_index_has_that_role():

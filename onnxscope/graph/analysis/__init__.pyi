@@ -1,4 +1,5 @@
 from .decoders import GROUP_QUERY_ATTENTION as GROUP_QUERY_ATTENTION
+from .decoders import Cache as Cache
 from .decoders import Decoder as Decoder
 from .decoders import counted_only as counted_only
 from .decoders import decoder_of as decoder_of
@@ -8,6 +9,11 @@ from .dependence import dependence_of as dependence_of
 from .dependence import depends_on_values as depends_on_values
 from .images import ImageLayout as ImageLayout
 from .images import image_inputs as image_inputs
+from .modules import Scope as Scope
+from .modules import module_of as module_of
+from .modules import module_tree as module_tree
+from .ops import ANY_CONV_OPS as ANY_CONV_OPS
+from .ops import ANY_MATMUL_OPS as ANY_MATMUL_OPS
 from .ops import ARITHMETIC_OPS as ARITHMETIC_OPS
 from .ops import ATTENTION_OPS as ATTENTION_OPS
 from .ops import BROADCAST_OPS as BROADCAST_OPS
@@ -40,6 +46,9 @@ from .ops import OpSet as OpSet
 from .ops import op_set as op_set
 from .ops import operand_role as operand_role
 from .ops import operands as operands
+from .parameters import Weight as Weight
+from .parameters import elements_per_item as elements_per_item
+from .parameters import weights_of as weights_of
 from .roles import Lookup as Lookup
 from .roles import belongs_to as belongs_to
 from .roles import lookup_of as lookup_of
@@ -68,3 +77,4 @@ from .weight_flow import copies_of as copies_of
 from .weight_flow import weight_ids as weight_ids
 from .wiring import ScanAxis as ScanAxis
 from .wiring import wiring_of as wiring_of
+from .written_out import fusable_patterns as fusable_patterns

@@ -85,6 +85,18 @@ RANKING_OPS = op_set("ArgMax ArgMin TopK")
 # Sums of products of the first two operands.
 MATMUL_OPS = op_set("Einsum Gemm MatMul", microsoft="FusedGemm FusedMatMul")
 CONV_OPS = op_set("Conv ConvTranspose", microsoft="FusedConv NhwcConv", nchwc="Conv")
+# The second operand packs several weights into each byte. The attributes K and N give its shape.
+PACKED_MATMUL_OPS = op_set(microsoft="MatMulBnb4 MatMulNBits")
+# The same two families with their quantized forms, whose second factor may be a later operand.
+ANY_MATMUL_OPS = (MATMUL_OPS | PACKED_MATMUL_OPS) | op_set(
+    "MatMulInteger QLinearMatMul",
+    microsoft="""DynamicQuantizeMatMul FusedMatMulActivation GemmFastGelu GemmFloat8
+    MatMulInteger16 MatMulIntegerToFloat QGemm TransposeMatMul""",
+)
+ANY_CONV_OPS = CONV_OPS | op_set(
+    "ConvInteger DeformConv QLinearConv",
+    microsoft="ConvTransposeWithDynamicPads NhwcFusedConv QLinearConv",
+)
 RECURRENT_OPS = op_set("GRU LSTM RNN")
 # The second operand scales the normalized first.
 NORMALIZATION_OPS = op_set(
@@ -161,6 +173,14 @@ _ROLES: dict[tuple[OperandRole, ...], OpSet] = {
     ),
     (*_QUANTIZED, *_QUANTIZED, *_QUANTIZED): op_set(microsoft="QGemm"),
     ("data", "data", "zero_point", "zero_point"): op_set("ConvInteger MatMulInteger"),
+    ("data", *_QUANTIZED): op_set(microsoft="DynamicQuantizeMatMul MatMulNBits"),
+    ("data", "data", "scale"): op_set(microsoft="MatMulBnb4"),
+    ("data", "data", "scale", *_SCALE, "zero_point"): op_set(microsoft="MatMulIntegerToFloat"),
+    (*("data",) * 3, "scale", "scale", "data", "zero_point", "zero_point"): op_set(
+        microsoft="QAttention"
+    ),
+    (*("data",) * 8, *_SCALE, *_SCALE): op_set(microsoft="DynamicQuantizeLSTM"),
+    ("data", "data", *("data", "scale", "data") * 3): op_set(microsoft="QMoE"),
 }
 # By position, for the newest version of each op. Any operand that is not listed is data.
 OPERAND_ROLES = {op: roles for roles, family in _ROLES.items() for op in family.ops}

@@ -32,6 +32,7 @@ from .text_formats import encoding_of as encoding_of
 from .text_formats import is_json_model as is_json_model
 from .weights import EXTERNAL as EXTERNAL
 from .weights import MissingWeightError as MissingWeightError
+from .weights import bits_of as bits_of
 from .weights import stored_bytes as stored_bytes
 from .wire import TruncatedError as TruncatedError
 from .wire import fields as fields

@@ -177,10 +177,11 @@ def location_of(proto: onnx.TensorProto) -> str:
 def stored_bytes(proto: onnx.TensorProto) -> int:
     """The size of a tensor's data in a file, from its dtype and shape."""
     dtype = numpy_dtype(proto.data_type)
-    return (math.prod(proto.dims) * (0 if dtype is None else _bits(dtype)) + 7) // 8
+    return (math.prod(proto.dims) * (0 if dtype is None else bits_of(dtype)) + 7) // 8
 
 
-def _bits(dtype: np.dtype[Any]) -> int:
+def bits_of(dtype: np.dtype[Any]) -> int:
+    """The bits of one element, where those of less than a byte are packed."""
     if dtype.isbuiltin == 1 or dtype.itemsize > 1:
         return 8 * dtype.itemsize
     return (ml_dtypes.iinfo if "int" in dtype.name else ml_dtypes.finfo)(dtype).bits

@@ -1,0 +1,134 @@
+"""Counts a model's weights: the parameters that they stand for, and the bytes that they take.
+
+A quantized model has the parameters of the float model that it was made from: packed elements are
+counted one by one, and scales and zero points only as bytes.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import onnx
+
+from onnxscope.graph.analysis.modules import Scope, module_of, module_of_weight
+from onnxscope.graph.analysis.ops import (
+    CAST_OPS,
+    LAYOUT_OPS,
+    MICROSOFT,
+    ML,
+    PACKED_MATMUL_OPS,
+    op_set,
+    operand_role,
+)
+from onnxscope.graph.analysis.traversal import final_uses
+from onnxscope.graph.elements import Node, Tensor
+from onnxscope.graph.graph import Graph
+from onnxscope.graph.io.weights import stored_bytes
+from onnxscope.graph.value_types import is_float
+
+# A Constant of integers up to this long is part of the graph's shape arithmetic.
+_MOST_INLINE_INTEGERS = 64
+# Tensors of these dtypes are sizes, positions, masks and labels. Nobody trains them.
+_NEVER_LEARNED = ("int64", "bool", "string")
+_KEEPS_ELEMENTS = LAYOUT_OPS | CAST_OPS
+# The positions of the cosines and sines of rotary embeddings, which are computed, not learned.
+_ROTARY_TABLES = {
+    ("", "RotaryEmbedding"): (1, 2),
+    (MICROSOFT, "RotaryEmbedding"): (2, 3),
+    (MICROSOFT, "GroupQueryAttention"): (7, 8),
+}
+# The ops whose bytes hold several elements each, and the attribute that gives an element's bits.
+_BITS = {(MICROSOFT, "GatherBlockQuantized"): "bits", (MICROSOFT, "QMoE"): "expert_weight_bits"}
+_SCALES_DYNAMICALLY = op_set("DynamicQuantizeLinear")
+# The attributes in which classical models keep what they learned. The thresholds of the older
+# tree ensembles are counted by their branches, since each leaf has an unused one.
+_LEARNED_ATTRIBUTES = frozenset(
+    """class_weights target_weights base_values nodes_splits leaf_weights coefficients intercepts
+    support_vectors rho prob_a prob_b offset scale imputed_value_floats""".split()
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Weight:
+    """A stored tensor, or the attributes of a classical model's node.
+
+    `reader` is the first node that uses it, so a shared weight counts once.
+    """
+
+    reader: Node | None
+    module: Scope
+    parameters: int
+    bytes: int
+
+
+def weights_of(graph: Graph) -> list[Weight]:
+    """The weights of a graph and of its subgraphs and functions, in the order of their readers."""
+    order = {node: at for at, node in enumerate(graph.walk())}
+    graphs = [graph, *(body for node in order for body in node.bodies.values())]
+    found = []
+    for tensor in (t for inner in graphs for t in inner.tensors.values() if _is_weight(t)):
+        readers = (node for node in tensor.consumers if node in order)
+        first = min(readers, key=lambda node: (not node.scope, order[node]), default=None)
+        module = module_of_weight(tensor, first)
+        found.append(Weight(first, module, _parameters(tensor), tensor.stored_bytes))
+    found += [_in_attributes(node) for node in order if node.op[0] == ML]
+    return sorted(found, key=lambda weight: order[weight.reader] if weight.reader else len(order))
+
+
+def elements_per_item(node: Node, dtype: str | None) -> int:
+    """How many elements a node unpacks from each item of a weight of this dtype."""
+    name = _BITS.get(node.op)  # type: ignore[arg-type]
+    bits = node.attribute(name, 4) if name and dtype == "uint8" else 8
+    return 8 // bits if bits in (1, 2, 4) else 1
+
+
+def _is_weight(tensor: Tensor) -> bool:
+    """Initializers, and the constants in which some exporters keep weights."""
+    if tensor.stored is None or tensor.kind == "initializer":
+        return tensor.stored is not None
+    size, declared = math.prod(tensor.stored.dims), tensor.declared
+    return size > (1 if declared and is_float(declared.dtype) else _MOST_INLINE_INTEGERS)
+
+
+def _parameters(tensor: Tensor) -> int:
+    size, declared = math.prod(tensor.stored_shape or ()), tensor.declared
+    dtype = declared.dtype if declared else None
+    if dtype in _NEVER_LEARNED:
+        return 0
+
+    def as_used(node: Node, position: int) -> int:
+        if operand_role(node, position) != "data" or _is_derived(node, position):
+            return 0
+        if node in PACKED_MATMUL_OPS and position == 1:  # The last block of a row may be padded.
+            sizes = node.attribute("K"), node.attribute("N")
+            return math.prod(sizes) if all(isinstance(n, int) for n in sizes) else size
+        return size * elements_per_item(node, dtype)
+
+    uses = final_uses(tensor.graph, tensor.id, lambda node, at: not at and node in _KEEPS_ELEMENTS)
+    return max((as_used(*use) for use in uses), default=size)
+
+
+def _is_derived(node: Node, position: int) -> bool:
+    """Whether an operand is a rotary table, or a weight's scale that meets a dynamic one."""
+    if node.standard_op == "Mul":
+        makers = ((id, node.graph.producers.get(id)) for id in node.inputs)
+        return any(m and m in _SCALES_DYNAMICALLY and id in m.outputs[1:2] for id, m in makers)
+    return position in _ROTARY_TABLES.get(node.op, ())  # type: ignore[arg-type]
+
+
+def _in_attributes(node: Node) -> Weight:
+    def parameters() -> Iterator[int]:
+        for attribute in node.proto.attribute:
+            if attribute.name.removesuffix("_as_tensor") in _LEARNED_ATTRIBUTES:
+                yield (
+                    math.prod(attribute.t.dims) if _is_tensor(attribute) else len(attribute.floats)
+                )
+            elif attribute.name == "nodes_modes":
+                yield len(attribute.strings) - attribute.strings[:].count(b"LEAF")
+
+    size = sum(stored_bytes(a.t) if _is_tensor(a) else a.ByteSize() for a in node.proto.attribute)
+    return Weight(node, module_of(node), sum(parameters()), size)
+
+
+def _is_tensor(attribute: onnx.AttributeProto) -> bool:
+    return attribute.type == attribute.TENSOR
