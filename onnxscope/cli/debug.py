@@ -5,18 +5,20 @@ Given a snapshot, it shows what the saving machine found, and runs nothing.
 
 import argparse
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from onnxscope.cli.input_options import add_input_arguments, given_inputs
 from onnxscope.cli.outcome import Outcome
 from onnxscope.cli.run_options import add_run_options, run_options
 from onnxscope.cli.save_options import add_save_options, save_options, saved
 from onnxscope.diagnosis import diagnose
+from onnxscope.display import Block, Paragraph
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import has_error
 from onnxscope.runtime import resolve, snapshot_at
 
 if TYPE_CHECKING:
+    from onnxscope.runtime import Run
     from onnxscope.snapshots import Snapshot
 
 _NEED_A_RUN = ("profile", "provider", "optimization", "threads", "custom_ops")
@@ -25,7 +27,9 @@ _NEED_A_RUN = ("profile", "provider", "optimization", "threads", "custom_ops")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX model, or a snapshot")
     add_input_arguments(parser, "its inputs (default: generate some)")
-    parser.add_argument("--profile", action="store_true", help="also list the slowest nodes")
+    parser.add_argument(
+        "--profile", action="store_true", help="also list the slowest kernels, and what was fused"
+    )
     parser.add_argument(
         "--rerun", action="store_true", help="run a snapshot's model on its inputs, on this machine"
     )
@@ -46,12 +50,23 @@ def execute(arguments: argparse.Namespace) -> Outcome:
         return _as_saved(snapshot, arguments)
     outcome = Outcome.of(report, found_error=not report.ok)
     if arguments.profile and not report.run.interrupted:
-        profile = report.run.profile()
-        extra = {"profile": profile.to_dict()}
+        after, profile = _profiles(report.run)
         outcome = Outcome.of(
-            report, found_error=not report.ok, after=profile.describe(), extra=extra
+            report, found_error=not report.ok, after=after, extra={"profile": profile}
         )
     return saved(replace(outcome, interrupted=report.run.interrupted), report, arguments)
+
+
+def _profiles(run: "Run") -> tuple[list[Block], dict[str, Any]]:
+    """The text ranks what production runs, if that can be timed. The JSON has both sessions."""
+    plain = run.profile()
+    try:
+        optimized = run.profile(optimized=True)
+    except OnnxscopeError as error:
+        data = {"optimized": None, "why_not_optimized": str(error)}
+        return [*plain.describe(), Paragraph(str(error))], plain.to_dict() | data
+    blocks = [*optimized.describe(), plain.describe()[0]]
+    return blocks, plain.to_dict() | {"optimized": optimized.to_dict()}
 
 
 def _as_saved(snapshot: "Snapshot", arguments: argparse.Namespace) -> Outcome:

@@ -10,14 +10,16 @@ from typing import Any
 
 from onnxscope.display import Block, Displayable, Heading, ProgressBar, Span, Table, count
 from onnxscope.findings import SCHEMA
-from onnxscope.graph import Graph, Node
+from onnxscope.graph import Graph
+from onnxscope.graph.analysis import module_of
 from onnxscope.inputs import Value, type_of
 from onnxscope.runtime.capture.segments import Segment, input_type
 from onnxscope.runtime.options import Options
 from onnxscope.runtime.store.replay import CapturedSlot, Recipe
 from onnxscope.runtime.store.slots import Slot
 
-_MOST_ROWS = 15
+MOST_ROWS = 15
+_MOST_GROUPS = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,11 +34,16 @@ class Profile(Displayable):
     calls: Mapping[str, int]
 
     def __repr__(self) -> str:
-        return f"<Profile: {_time_text(self.total)} in {count(len(self.seconds), 'node')}>"
+        return f"<Profile: {time_text(self.total)} in {count(len(self.seconds), 'node')}>"
 
     @property
     def total(self) -> float:
         return sum(self.seconds.values())
+
+    @property
+    def measured(self) -> str:
+        """Which session was timed, in words."""
+        return "unoptimized, node by node"
 
     def by_op(self) -> dict[str, float]:
         """Seconds by op type, the slowest first."""
@@ -44,7 +51,7 @@ class Profile(Displayable):
 
     def by_module(self) -> dict[str, float]:
         """Seconds by module, each with the modules inside it, the slowest first."""
-        scopes = {id: _scope(self.graph.node(id)) for id in self.seconds}
+        scopes = {id: module_of(self.graph.node(id)) for id in self.seconds}
         return self._summed(
             ("/".join(scope[: depth + 1]), id)
             for id, scope in scopes.items()
@@ -52,22 +59,23 @@ class Profile(Displayable):
         )
 
     def describe(self) -> Sequence[Block]:
-        def shares(seconds: float) -> list[str]:
-            return [_time_text(seconds), f"{seconds / (self.total or 1):.1%}"]
-
-        slowest = sorted(self.seconds, key=lambda id: -self.seconds[id])[:_MOST_ROWS]
+        slowest = sorted(self.seconds, key=lambda id: -self.seconds[id])[:MOST_ROWS]
         nodes: list[list[str | Span]] = [
             [
-                *shares(self.seconds[id]),
+                *self._shares(self.seconds[id]),
                 f"{self.calls[id]:,}",
                 self.graph.node(id).op_type,
                 Span(id, "name"),
             ]
             for id in slowest
         ]
-        ops = [[*shares(seconds), op] for op, seconds in list(self.by_op().items())[:5]]
+        ops = [
+            [*self._shares(seconds), op]
+            for op, seconds in list(self.by_op().items())[:_MOST_GROUPS]
+        ]
+        size = f"{time_text(self.total)} in {count(len(self.seconds), 'node')}"
         return [
-            Heading(f"Kernel time: {_time_text(self.total)} in {count(len(self.seconds), 'node')}"),
+            Heading(f"Kernel time, {self.measured}: {size}"),
             Table(["time", "share", "calls", "op", "node"], nodes, numeric=(0, 1, 2)),
             Heading("By op"),
             Table(["time", "share", "op"], ops, numeric=(0, 1)),
@@ -77,10 +85,14 @@ class Profile(Displayable):
         nodes = {id: {"seconds": s, "calls": self.calls[id]} for id, s in self.seconds.items()}
         return {
             "schema": SCHEMA,
+            "measured": self.measured,
             "seconds": self.total,
             "nodes": nodes,
             "modules": self.by_module(),
         }
+
+    def _shares(self, seconds: float) -> list[str]:
+        return [time_text(seconds), f"{seconds / (self.total or 1):.1%}"]
 
     def _summed(self, members: Iterable[tuple[str, str]]) -> dict[str, float]:
         sums: dict[str, float] = {}
@@ -143,10 +155,5 @@ def _kernel_times(segment: Segment, runs: Iterable[Sequence[Value]]) -> Counter[
     return times
 
 
-def _scope(node: Node) -> tuple[str, ...]:
-    owner = node.graph.owner
-    return node.scope or (_scope(owner) if owner else ())
-
-
-def _time_text(seconds: float) -> str:
+def time_text(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.3f} ms"

@@ -200,11 +200,25 @@ class Run(Displayable, Mapping[Any, Value]):
             raise NotFoundError(f"The run never reaches {str(unreached[0])!r}.")
         return fork
 
-    def profile(self) -> Profile:
-        """Each node's kernel time, from onnxruntime's profiler. The first call runs the nodes again."""
+    def profile(self, *, optimized: bool = False) -> Profile:
+        """Each node's kernel time, from onnxruntime's profiler. The first call runs the model again.
+
+        Args:
+            optimized: Time an optimized session, as production runs it, instead of each node alone.
+
+        Returns:
+            The times by node and module. If `optimized`, also what was fused and what was not.
+
+        >>> run.profile(optimized=True).by_module()
+        """
         if self._record is None:
             raise OnnxscopeError("A saved run cannot be profiled. Run its model on `run.inputs`.")
-        return self._profile
+        if optimized and (self._failures or self.caveats):
+            raise OnnxscopeError(
+                "An optimized session runs the whole model, untouched, so it cannot be profiled "
+                "for a run that failed, is paused or has overrides."
+            )
+        return self._optimized_profile if optimized else self._profile
 
     def describe(self) -> Sequence[Block]:
         nodes = self._graph.nodes
@@ -235,6 +249,12 @@ class Run(Displayable, Mapping[Any, Value]):
     def _profile(self) -> Profile:
         assert self._record is not None
         return measure(self._graph, self._record.slots.values(), self._options)
+
+    @cached_property
+    def _optimized_profile(self) -> Profile:
+        from onnxscope.runtime.optimized_profile import measure_optimized  # It loads onnxruntime.
+
+        return measure_optimized(self._graph, self.inputs, self._options)
 
     @cached_property
     def _iterations_by_id(self) -> dict[str, list[Iterations]]:

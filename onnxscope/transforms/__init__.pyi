@@ -22,6 +22,7 @@ from .extract import runnable_segment as runnable_segment
 from .losses import data_lost as data_lost
 from .losses import mixes_axes as mixes_axes
 from .names import Names as Names
+from .names import with_every_node_named as with_every_node_named
 from .names import with_ids_as_names as with_ids_as_names
 from .names import with_reads_renamed as with_reads_renamed
 from .opset_forms import can_convert as can_convert

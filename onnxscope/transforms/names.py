@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import onnx
 
-from onnxscope.graph import Graph, subgraphs
+from onnxscope.graph import Graph, all_nodes, subgraphs
 from onnxscope.graph.io import copy_proto
 from onnxscope.transforms.rewriting import find_node, reindexed
 
@@ -57,4 +57,14 @@ def with_ids_as_names(graph: Graph, nodes: Iterable[str]) -> Graph:
     model = copy_proto(graph)
     for id in nodes:
         find_node(model, graph.node(id)).name = id
+    return reindexed(graph, model)
+
+
+def with_every_node_named(graph: Graph) -> Graph:
+    """The model in which no node lacks a name, or shares it with one in another subgraph."""
+    model, names, seen = copy_proto(graph), Names.of(graph), {""}
+    for node in all_nodes(model.graph.node):
+        if node.name in seen:
+            node.name = names.fresh(f"unnamed {node.op_type}")
+        seen.add(node.name)
     return reindexed(graph, model)

@@ -30,13 +30,14 @@ def fits_in_one_session(graph: Graph, options: Options) -> bool:
 
 
 def open_model(
-    graph: Graph, options: Options, *, optimized_path: str | None = None
+    graph: Graph, options: Options, *, optimized_path: str | None = None, profile: bool = False
 ) -> "AnySession | SegmentedSession":
     """A session on the whole model, untouched. Raises ExecutionError if it does not load.
 
-    Without optimization, a model that does not fit in one session is run in segments.
+    Without optimization, a model that does not fit in one session is run in segments, unless
+    it is to be profiled.
     """
-    if options.optimization == "none" and not fits_in_one_session(graph, options):
+    if options.optimization == "none" and not profile and not fits_in_one_session(graph, options):
         from onnxscope.runtime.capture.segmented_session import SegmentedSession  # It calls this.
 
         return SegmentedSession(graph, options)
@@ -48,7 +49,7 @@ def open_model(
     except MissingWeightError as error:
         raise ExecutionError("graph", str(error)) from None
     options = replace(options, isolate=True) if runnable.files else options
-    return open_session(Job(runnable, options, optimized_path=optimized_path))
+    return open_session(Job(runnable, options, profile=profile, optimized_path=optimized_path))
 
 
 def run_untouched(graph: Graph, feeds: Mapping[str, Value], options: Options) -> dict[str, Value]:
