@@ -3,6 +3,8 @@ from .checks import Check as Check
 from .checks import check as check
 from .comparison import Comparison as Comparison
 from .comparison import compare as compare
+from .costs import Info as Info
+from .costs import info as info
 from .diagnosis import Report as Report
 from .diagnosis import diagnose as diagnose
 from .errors import OnnxscopeError as OnnxscopeError

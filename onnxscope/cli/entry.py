@@ -22,6 +22,7 @@ COMMANDS = {
     "demo": "debug a small BERT with a real export fault",
     "debug": "run a model, and say what is wrong and where it came from",
     "view": "open the inspector as one offline page, or with --live from a local server",
+    "info": "say what a model is and what it costs, without running it",
     "shapes": "infer every shape, or say why a dim is unresolved",
     "compare": "find where a model first departs from a reference",
     "check": "list what would block a model, without running it",

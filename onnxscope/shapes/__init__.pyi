@@ -5,6 +5,7 @@ from .constraints import Side as Side
 from .declarations import contradictions as contradictions
 from .declarations import has_own_shape as has_own_shape
 from .facts import MOST_VALUES as MOST_VALUES
+from .facts import Facts as Facts
 from .folding import constant_tensors as constant_tensors
 from .folding import prepared_graph as prepared_graph
 from .limits import limits_of as limits_of

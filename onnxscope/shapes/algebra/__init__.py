@@ -24,16 +24,20 @@ from onnxscope.shapes.algebra.periodic import shortened
 from onnxscope.shapes.algebra.polynomials import (
     Dim,
     Expr,
+    Monomial,
     Symbol,
     exact_quotient,
     of_atom,
+    of_terms,
     symbols_of,
+    terms_of,
 )
 from onnxscope.shapes.algebra.trails import bare, derived
 
 __all__ = [
     "Dim",
     "Expr",
+    "Monomial",
     "Symbol",
     "bare",
     "broadcast",
@@ -54,6 +58,7 @@ __all__ = [
     "never_equal",
     "never_less",
     "of_atom",
+    "of_terms",
     "parse",
     "product",
     "raise_least",
@@ -62,6 +67,7 @@ __all__ = [
     "shortened",
     "substitute",
     "symbols_of",
+    "terms_of",
     "truncdiv",
     "upper",
 ]

@@ -1,0 +1,2 @@
+from .result import Info as Info
+from .result import info as info
