@@ -14,6 +14,7 @@ from onnxscope.inputs import Value
 from onnxscope.runtime import Slot
 from onnxscope.runtime.store import StoredSlot
 from onnxscope.shapes import Shapes
+from onnxscope.snapshots.impulse_responses import holding_kernels
 from onnxscope.snapshots.redaction import Redactor
 from onnxscope.snapshots.runs import LeftOutSlot
 from onnxscope.snapshots.snapshot import Snapshot, slots_of, with_changed_slots
@@ -34,6 +35,7 @@ def withheld(snapshot: Snapshot, *, weights: bool, values: bool) -> Snapshot:
     stored = {t.id for t in original.all_tensors.values() if t.origin.stored is not None}
     if values:
         hidden = copies_of(original, hidden_weights | _repeating_rows(snapshot, hidden_weights))
+        hidden |= copies_of(original, holding_kernels(snapshot, hidden))
     else:
         hidden = (set(original.all_tensors) - stored) | copies_of(original, hidden_weights)
 
