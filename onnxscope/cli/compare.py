@@ -4,7 +4,6 @@ Exits with 1 on a mismatch.
 """
 
 import argparse
-import json
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from onnxscope.cli.save_options import add_save_options, save_options, saved
 from onnxscope.comparison import compare
 from onnxscope.display import Block, Paragraph, Span
 from onnxscope.errors import OnnxscopeError
+from onnxscope.inputs.json_text import json_document
 from onnxscope.inputs import holds_tensors
 from onnxscope.runtime import is_snapshot_path, resolve
 
@@ -96,9 +96,12 @@ def _pairs(given: str) -> dict[str, str]:
     if equals and not given.endswith(".json"):
         return {ours: theirs}
     try:
-        pairs = json.loads(Path(given).read_bytes())
+        pairs = json_document(Path(given).read_bytes())
     except (OSError, ValueError) as error:
-        raise OnnxscopeError(f"--map takes OURS=THEIRS or a JSON file: {error}") from None
+        why = error.strerror if isinstance(error, OSError) else error
+        raise OnnxscopeError(
+            f"--map takes OURS=THEIRS or a JSON file. Cannot read {given!r}: {why}."
+        ) from None
     if not isinstance(pairs, dict) or not all(isinstance(name, str) for name in pairs.values()):
         raise OnnxscopeError(f"{given!r} must hold one object, from tensor names to tensor names.")
     return pairs

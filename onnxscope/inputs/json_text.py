@@ -41,6 +41,14 @@ def decoded(data: bytes) -> str:
         ) from None
 
 
+def json_document(data: bytes) -> Any:
+    """The one document in a file of settings."""
+    documents = parse_json(decoded(data))
+    if len(documents) != 1:
+        raise ValueError("it holds several JSON documents" if documents else "it is empty")
+    return documents[0]
+
+
 def json_samples(data: bytes, *, are_inputs: bool) -> list[Any]:
     """Each sample in a document: a mapping by name, or a bare value."""
     samples: list[Any] = []

@@ -152,7 +152,9 @@ def test_the_format_page_names_every_field():
 @pytest.mark.parametrize(
     ("contents", "words"),
     [
-        ("{", "not JSON"),
+        ("{", "truncated"),
+        ("", "it is empty"),
+        ("{'name': 'mine'}", "JSON takes double quotes"),
         ("[]", "must be an object"),
         ('{"name": "a"}', "no 'operators'"),
         ('{"schema": 2}', "schema is 2"),

@@ -1,6 +1,5 @@
 """Targets: what an importer supports, as data. docs/targets.md gives the format."""
 
-import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from typing import Any
 from onnxscope.display import join_words
 from onnxscope.errors import OnnxscopeError, did_you_mean
 from onnxscope.graph import element_type
+from onnxscope.inputs.json_text import json_document
 
 ONNXRUNTIME = "onnxruntime"
 DTYPE_FAMILIES = ("float4", "float8")
@@ -92,7 +92,7 @@ def load_profile(given: TargetLike) -> Profile:
     is_built_in = isinstance(given, str) and given.lower() in names
     path = _FOLDER / f"{str(given).lower()}.json" if is_built_in else Path(given)
     try:
-        data = json.loads(path.read_bytes())
+        data = json_document(path.read_bytes())
     except OSError as error:
         if path.suffix == ".json":
             raise OnnxscopeError(
@@ -102,8 +102,8 @@ def load_profile(given: TargetLike) -> Profile:
             f"There is no target {str(given)!r}.{did_you_mean(str(given), names)} "
             f"Choose {join_words(names, most=len(names), last='or')}, or give a .json file."
         ) from None
-    except (ValueError, RecursionError) as error:
-        raise OnnxscopeError(f"The target {str(path)!r} is not JSON: {error}.") from None
+    except ValueError as error:
+        raise OnnxscopeError(f"Cannot read the target {str(path)!r}: {error}.") from None
     return _profile(data, f"The target {str(path)!r}")
 
 
