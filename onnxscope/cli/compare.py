@@ -14,8 +14,7 @@ from onnxscope.cli.save_options import add_save_options, save_options, saved
 from onnxscope.comparison import compare
 from onnxscope.display import Block, Paragraph, Span
 from onnxscope.errors import OnnxscopeError
-from onnxscope.inputs.json_text import json_document
-from onnxscope.inputs import holds_tensors
+from onnxscope.inputs import holds_tensors, json_document
 from onnxscope.runtime import is_snapshot_path, resolve
 
 

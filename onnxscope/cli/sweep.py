@@ -5,8 +5,10 @@ Exits with 1 if any sample fails. Ctrl-C prints the results so far.
 
 import argparse
 import multiprocessing
+import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager
@@ -87,16 +89,25 @@ def _workers(jobs: int) -> Iterator[Executor | None]:
         return
     jobs = min(jobs, _MOST_JOBS_ON_WINDOWS) if sys.platform == "win32" else jobs
     others = set(multiprocessing.active_children())
-    ignore_ctrl_c = signal.SIGINT, signal.SIG_IGN
-    pool = ProcessPoolExecutor(
-        jobs, multiprocessing.get_context("spawn"), signal.signal, ignore_ctrl_c
-    )
+    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _follow_the_command)
     try:
         yield pool
     finally:
         for worker in set(multiprocessing.active_children()) - others:
             worker.terminate()  # After Ctrl-C, one may be in an endless Loop.
         pool.shutdown(cancel_futures=True)
+
+
+def _follow_the_command() -> None:
+    """In a worker: leave Ctrl-C to the command, and end when that does, however it ends."""
+
+    def wait_and_exit() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(0)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=wait_and_exit, daemon=True).start()
 
 
 def _make_folder(folder: Path) -> None:

@@ -17,7 +17,7 @@ from onnxscope.cli.save_options import add_save_options, save_options
 from onnxscope.display import Block, Heading, Paragraph, Span, size_text
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Finding, has_error
-from onnxscope.graph.io import user_path
+from onnxscope.graph.io import temporary_space, user_path
 from onnxscope.inspector import Subject, write_page
 from onnxscope.runtime import resolve
 
@@ -122,7 +122,8 @@ def _results(arguments: argparse.Namespace) -> list[object]:
 
 def _temporary_page(model: str) -> Path:
     """It outlives the command, since the browser reads it later."""
-    return Path(tempfile.mkdtemp(prefix="onnxscope-")) / f"{Path(model).stem}.html"
+    with temporary_space():
+        return Path(tempfile.mkdtemp(prefix="onnxscope-")) / f"{Path(model).stem}.html"
 
 
 def _wants_browser(arguments: argparse.Namespace) -> bool:

@@ -3,6 +3,7 @@ from .checking import check_feeds as check_feeds
 from .files import SUFFIXES as SUFFIXES
 from .files import holds_tensors as holds_tensors
 from .images import is_image as is_image
+from .json_text import json_document as json_document
 from .reading import InputFiles as InputFiles
 from .reading import InputsLike as InputsLike
 from .reading import read_inputs as read_inputs

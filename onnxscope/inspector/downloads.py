@@ -2,12 +2,12 @@
 
 import itertools
 import shutil
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from onnxscope.graph import Graph
+from onnxscope.graph.io import temporary_folder
 
 # A larger file would stall the notebook's connection, so it stays on the kernel's machine.
 MOST_DOWNLOAD_BYTES = 64_000_000
@@ -18,8 +18,8 @@ def download(stem: str, suffix: str, write: Callable[[Path], object]) -> dict[st
     """The file's `name` with its `data`; or if it is large, the `path` that it was put at."""
     safe = "".join(c if c.isalnum() or c in "-_.@" else "_" for c in stem)
     stem = safe[-_LONGEST_STEM:].strip("_.") or "model"
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, stem + suffix)
+    with temporary_folder() as folder:
+        path = folder / (stem + suffix)
         write(path)
         if path.stat().st_size <= MOST_DOWNLOAD_BYTES:
             return {"name": path.name, "data": path.read_bytes()}

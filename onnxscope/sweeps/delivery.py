@@ -3,7 +3,6 @@
 import hashlib
 import os
 import pickle
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -13,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from onnxscope.errors import OnnxscopeError
+from onnxscope.graph.io import temporary_folder
 from onnxscope.sweeps.judge import Judge
 from onnxscope.sweeps.plan import Plan
 from onnxscope.sweeps.verdicts import PASSED, Assessment
@@ -97,13 +98,20 @@ def published(packed: bytes, executor: Executor) -> Iterator[Ticket]:
             from onnxscope.sweeps.dask_plugin import Delivery
 
             name = f"onnxscope-{key}"
-            client.register_plugin(Delivery(key, packed), name=name)
+            try:
+                client.register_plugin(Delivery(key, packed), name=name)
+            except Exception as error:  # A closed client raises one of several.
+                why = "is closed" if client.status != "running" else f"failed ({error})"
+                raise OnnxscopeError(
+                    f"The Dask client {why}. Connect a new one, and pass its `get_executor()`."
+                ) from error
             stack.callback(_unregister, client, name)
             yield Ticket(key, "")
         else:
-            folder = tempfile.TemporaryDirectory(prefix="onnxscope-", ignore_cleanup_errors=True)
-            path = Path(stack.enter_context(folder), "plan")
-            path.write_bytes(packed)
+            path = Path()
+            with suppress(OnnxscopeError, OSError):  # Without the file, a task carries the plan.
+                path = stack.enter_context(temporary_folder()) / "plan"
+                path.write_bytes(packed)
             yield Ticket(key, str(path))
 
 

@@ -10,7 +10,9 @@ RANDOM = np.random.default_rng(0)
 def shared(tmp_path, op, kernel, x):
     dtype = {"float32": "float", "float16": "float16"}[x.dtype.name]
     nodes = f"a = {op}(x, kernel) b = Relu(a) y = Sigmoid(b)"
-    model = parse(f"({dtype}[N, C, H, W] x) => ({dtype}[N, M, I, J] y) {{ {nodes} }}", kernel=kernel)
+    model = parse(
+        f"({dtype}[N, C, H, W] x) => ({dtype}[N, M, I, J] y) {{ {nodes} }}", kernel=kernel
+    )
     path = onnxscope.save(onnxscope.run(model, {"x": x}), tmp_path / "s.onnxscope", weights=False)
     return onnxscope.load_snapshot(path).run
 

@@ -153,3 +153,19 @@ def test_a_sample_that_kills_dask_workers_is_a_group(client):
 
     assert [(g.finding.kind, g.samples) for g in results.groups] == [("crash", (1,))]
     assert (results.total, "KilledWorker" in results.notes[0]) == (22, True)
+
+
+def test_a_closed_dask_client_is_a_clear_error(client):
+    with type(client)(client.scheduler.address, set_as_default=False) as other:
+        executor = other.get_executor()
+
+    with pytest.raises(onnxscope.OnnxscopeError, match="The Dask client is closed"):
+        onnxscope.sweep(MODEL, mixed_samples(), executor=executor)
+
+
+def test_a_sweep_needs_no_temporary_file(monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
+    with ThreadPoolExecutor(1) as executor:
+        results = onnxscope.sweep(MODEL, mixed_samples(), executor=executor)
+
+    assert summary(results) == MIXED_GROUPS

@@ -9,7 +9,7 @@ from typing import Any
 from onnxscope.display import join_words
 from onnxscope.errors import OnnxscopeError, did_you_mean
 from onnxscope.graph import element_type
-from onnxscope.inputs.json_text import json_document
+from onnxscope.inputs import json_document
 
 ONNXRUNTIME = "onnxruntime"
 DTYPE_FAMILIES = ("float4", "float8")

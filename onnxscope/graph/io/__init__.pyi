@@ -11,6 +11,9 @@ from .files import ByteSource as ByteSource
 from .files import FileArray as FileArray
 from .files import WatchedFile as WatchedFile
 from .files import user_path as user_path
+from .leftovers import removed_afterward as removed_afterward
+from .leftovers import temporary_folder as temporary_folder
+from .leftovers import temporary_space as temporary_space
 from .loading import SMALL_FILE_BYTES as SMALL_FILE_BYTES
 from .loading import load_ir as load_ir
 from .loading import load_named as load_named
@@ -26,8 +29,8 @@ from .recognition import Format as Format
 from .recognition import format_of as format_of
 from .test_data import is_value_proto as is_value_proto
 from .test_data import parse_value as parse_value
-from .test_data import serialized_value as serialized_value
 from .test_data import value_of as value_of
+from .test_data import write_value as write_value
 from .text_formats import encoding_of as encoding_of
 from .text_formats import is_json_model as is_json_model
 from .weights import EXTERNAL as EXTERNAL

@@ -1,6 +1,7 @@
 """Reads and writes the values in ONNX's `test_data_set_0` folders."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import onnx
 from onnx import numpy_helper
 
 from onnxscope.graph.io.weights import EXTERNAL, Weights
+from onnxscope.graph.io.wire import raw_data_header
 from onnxscope.graph.value_types import ValueType
 
 _CONTAINERS: dict[str, Any] = {
@@ -45,8 +47,24 @@ def value_of(proto: Any) -> Any:
     return [value_of(item) for items in held for item in items]
 
 
-def serialized_value(name: str, value: Any, type: ValueType) -> bytes:
-    """A TensorProto, SequenceProto, MapProto or OptionalProto, as `type.kind` says."""
+def write_value(path: Path, name: str, value: Any, type: ValueType) -> None:
+    """Write a TensorProto, SequenceProto, MapProto or OptionalProto, as `type.kind` says."""
+    is_array = type.kind == "tensor" and isinstance(value, np.ndarray)
+    is_plain = is_array and value.dtype.kind in "fiub" and value.dtype.isbuiltin == 1
+    with path.open("wb") as file:
+        if not is_plain:
+            file.write(_serialized(name, value, type))
+            return
+        # Going through a protobuf would copy the array three times.
+        dtype = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
+        file.write(
+            onnx.TensorProto(name=name, dims=value.shape, data_type=dtype).SerializeToString()
+        )
+        file.write(raw_data_header(value.nbytes))
+        file.write(np.ascontiguousarray(value, value.dtype.newbyteorder("<")).reshape(-1).data)
+
+
+def _serialized(name: str, value: Any, type: ValueType) -> bytes:
     proto = _optional(value, type) if type.kind == "optional" else _proto(value, type)
     proto.name = name
     return proto.SerializeToString()

@@ -69,6 +69,11 @@ def is_model(file: BinaryIO, size: int) -> bool:
     return has_graph
 
 
+def raw_data_header(length: int) -> bytes:
+    """What goes between a serialized tensor without data and `length` bytes of its `raw_data`."""
+    return _encoded(_RAW_DATA << 3 | _DELIMITED) + _encoded(length)
+
+
 def fields(file: BinaryIO, start: int, end: int) -> Iterator[Field]:
     while start < end:
         head = _read(file, start, min(start + 20, end))

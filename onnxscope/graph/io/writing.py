@@ -11,6 +11,7 @@ import onnx
 
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph.graph import Graph
+from onnxscope.graph.io.leftovers import removed_afterward
 from onnxscope.graph.io.weights import EXTERNAL, stored_bytes
 from onnxscope.graph.protos import tensors_of_model
 
@@ -102,13 +103,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     """Write a file whole or not at all: an earlier one stays intact until the new one is complete."""
     partial = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.partial")
     try:
-        with partial.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        with removed_afterward(partial):
+            with partial.open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
     except OSError as error:
         raise OnnxscopeError(f"Cannot write {str(path)!r}: {error.strerror}.") from error
-    finally:
-        if partial.exists():
-            partial.unlink()

@@ -16,6 +16,7 @@ from typing import IO, Any
 
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import ValueType
+from onnxscope.graph.io import temporary_space
 from onnxscope.inputs import Value
 from onnxscope.runtime.failure import ExecutionError
 from onnxscope.runtime.ort.channel import receive, send
@@ -43,7 +44,8 @@ class _Worker:
         self.owner = os.getpid()
         self.closed: list[int] = []
         self._ready = False
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        with temporary_space():
+            self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
             [sys.executable, "-c", _START, str(self.owner), *map(str, sys.path)],
             stdin=subprocess.PIPE,

@@ -1,11 +1,10 @@
 """The graph that onnxruntime really runs, and which of its optimizers changes a result."""
 
-import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from onnxscope.graph import Graph, load
+from onnxscope.graph.io import temporary_folder
 from onnxscope.inputs import Value
 from onnxscope.runtime.failure import ExecutionError
 from onnxscope.runtime.options import LEVELS, Options
@@ -54,8 +53,8 @@ class Culprits:
 
 def optimized_graph(graph: Graph, options: Options) -> Graph:
     """The model after onnxruntime's optimizers. Raises ExecutionError if it cannot be saved."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "optimized.onnx")
+    with temporary_folder() as folder:
+        path = folder / "optimized.onnx"
         open_model(graph, options, optimized_path=str(path))
         return load(path.read_bytes())
 

@@ -1,5 +1,6 @@
 """An onnxruntime session in this process."""
 
+import errno
 import json
 import tempfile
 import threading
@@ -13,7 +14,7 @@ import onnxruntime as ort
 
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import ValueType
-from onnxscope.graph.io import FileArray
+from onnxscope.graph.io import FileArray, temporary_space
 from onnxscope.inputs import Value
 from onnxscope.runtime.failure import ExecutionError
 from onnxscope.runtime.options import CPU, Options
@@ -53,7 +54,8 @@ class Session:
     """Raises ExecutionError for a fault of the model, and OnnxscopeError for one of the options."""
 
     def __init__(self, job: Job) -> None:
-        self._profile_folder = tempfile.TemporaryDirectory() if job.profile else None
+        with temporary_space():
+            self._profile_folder = tempfile.TemporaryDirectory() if job.profile else None
         settings = self._settings(job)
         names, provider_options = zip(*job.options.providers, strict=True)
         try:
@@ -84,7 +86,12 @@ class Session:
     def kernel_times(self) -> list[list[tuple[str, int]]]:
         """End profiling, and return for each run its kernels' names and microseconds."""
         runs: list[list[tuple[str, int]]] = [[]]
-        for event in json.loads(Path(self._session.end_profiling()).read_bytes()):
+        with temporary_space():
+            try:
+                events = json.loads(Path(self._session.end_profiling()).read_bytes())
+            except ValueError:  # onnxruntime does not notice a full disk.
+                raise OSError(errno.ENOSPC, "the profile was cut short") from None
+        for event in events:
             if event["name"] == "model_run":
                 runs.append([])
             elif event["name"].endswith("_kernel_time"):

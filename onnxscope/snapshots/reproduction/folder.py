@@ -1,13 +1,12 @@
 """The folder of a reproduction: written aside, and then put in place whole."""
 
 import secrets
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph.io import serialized_value, write_model
+from onnxscope.graph.io import removed_afterward, write_model, write_value
 from onnxscope.snapshots.reproduction.candidates import Candidate
 
 MODEL, SCRIPT, REPORT, DATA = "model.onnx", "repro.py", "report.md", "test_data_set_0"
@@ -38,16 +37,15 @@ def replacing_folder(folder: Path) -> Iterator[Path]:
     aside = folder.with_name(f".{folder.name[:100]}.{secrets.token_hex(4)}.partial")
     new, old = aside / "new", aside / "old"
     try:
-        new.mkdir(parents=True)
-        yield new
-        if not folder.exists():
-            new.rename(folder)
-        else:
-            _exchange_contents(folder, new, old)
+        with removed_afterward(aside):
+            new.mkdir(parents=True)
+            yield new
+            if not folder.exists():
+                new.rename(folder)
+            else:
+                _exchange_contents(folder, new, old)
     except OSError as error:
         raise OnnxscopeError(f"Cannot write {str(folder)!r}: {error.strerror}.") from error
-    finally:
-        shutil.rmtree(aside, ignore_errors=True)
 
 
 def _exchange_contents(folder: Path, new: Path, old: Path) -> None:
@@ -71,5 +69,5 @@ def write_candidate(folder: Path, candidate: Candidate, script: str) -> None:
     (folder / DATA).mkdir()
     for role, values in (("input", candidate.feeds), ("output", candidate.expected)):
         for number, (name, (value, type)) in enumerate(values.items()):
-            (folder / DATA / f"{role}_{number}.pb").write_bytes(serialized_value(name, value, type))
+            write_value(folder / DATA / f"{role}_{number}.pb", name, value, type)
     (folder / SCRIPT).write_text(script, encoding="utf-8")
