@@ -16,6 +16,7 @@ from .graph import Tensor as Tensor
 from .inputs import Inputs as Inputs
 from .inspector import heatmap as heatmap
 from .inspector import inspect as inspect
+from .inspector import plot as plot
 from .provenance import Trace as Trace
 from .provenance import trace as trace
 from .repairs import Repair as Repair

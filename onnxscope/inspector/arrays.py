@@ -115,7 +115,7 @@ def _chunks(array: Array) -> Iterator[tuple[int, Array]]:
 
 
 def _statistics(array: Array) -> dict[str, Any]:
-    lows, highs = [], []
+    lows, highs, spreads = [], [], []
     first_bad: dict[str, int] = {}
     counts, mean = {"nan": 0, "inf": 0, "zeros": 0}, 0.0
     for start, chunk in _chunks(array):
@@ -137,15 +137,27 @@ def _statistics(array: Array) -> dict[str, Any]:
         wide = chunk.dtype == np.float64
         total = (chunk / array.size).sum() if wide else chunk.sum(dtype=np.float64) / array.size
         mean += float(total)
+        spreads.append(_spread(chunk, float(total) * (array.size / chunk.size)))
     found: dict[str, Any] = dict(counts)
     extreme = first_bad.get("nan", first_bad.get("inf"))
     if lows:
         (low_value, low_at), (high_value, high_at) = min(lows), max(highs, key=lambda h: h[0])
         mean *= array.size / (array.size - counts["nan"] - counts["inf"])
         found |= {"min": _exact(low_value), "max": _exact(high_value), "mean": mean}
+        sizes, means, squares = np.array(spreads).T
+        with np.errstate(all="ignore"):
+            variance = (squares + sizes * np.square(means - mean)).sum() / sizes.sum()
+        found["std"] = 0.0 if low_value == high_value else math.sqrt(variance)
         if extreme is None:
             extreme = int(low_at if mean - low_value > high_value - mean else high_at)
     return found | {"extreme": [int(at) for at in np.unravel_index(extreme or 0, array.shape)]}
+
+
+def _spread(chunk: Array, mean: float) -> tuple[int, float, float]:
+    """A chunk's size, mean and sum of squares about that mean, from which variances combine."""
+    with np.errstate(all="ignore"):
+        offsets = np.subtract(chunk, mean, dtype=np.float64)
+        return chunk.size, mean, float(np.einsum("i,i", offsets, offsets))
 
 
 def _exact(number: float) -> float | str:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,9 +12,10 @@ import numpy as np
 
 from onnxscope.errors import OnnxscopeError
 from onnxscope.inspector import arrays
+from onnxscope.inspector.channels import MOST_CHANNELS, channel_figures, planes
 from onnxscope.inspector.packing import split_buffers
 from onnxscope.inspector.pictures import FULL_PICTURE_CELLS, pictures_of
-from onnxscope.inspector.subject import OWN_VALUES, Subject, error_text
+from onnxscope.inspector.subject import DIFFERENCE, OWN_VALUES, Subject, error_text
 
 # The budget goes to these in turn. All but the last get a reduced picture if they do not fit.
 IN_SUMMARY, ON_PATH, AT_ENDS, ORDINARY = -1, 0, 1, 2
@@ -22,6 +24,8 @@ _MODEST_BYTES = 2048
 _PICTURE_BYTES = 100_000  # About one slice of a value, its reference and their difference.
 _MOST_PICTURES = 4
 _ALIGNMENT = 8
+_MOST_PREVIEW_CELLS = 200_000  # A photo of 256 by 256, or 64 channels of 56 by 56.
+_LEAST_PREVIEW_SIDE = 7
 
 Entry = dict[str, Any]
 
@@ -118,13 +122,15 @@ class Recording:
         if name in self._entries:
             return self._entries[name][0]
         array, entry = grid.array, Entry()
+        source, key, _ = name
+        meaning = self.subject.meaning(grid, key, source)
         is_small = array.nbytes <= _SMALL_BYTES and not arrays.is_text(array)
         if is_small and not (grid.labels or grid.length):
             # An export has thousands of copies of a few small constants.
-            content = (array.dtype, array.shape, array.tobytes(), grid.fill)
+            content = (array.dtype, array.shape, array.tobytes(), grid.fill, repr(meaning))
             entry = self._small.setdefault(content, entry)
         if not entry:
-            entry["summary"] = split_buffers(arrays.summarize(grid), _as_base64)
+            entry["summary"] = split_buffers(arrays.summarize(grid) | meaning, _as_base64)
         self._entries[name] = entry, array.nbytes
         return entry
 
@@ -163,6 +169,10 @@ class Recording:
         share = (self.budget - len(self.data)) // 2 // min(1 + self._waiting[priority], 6)
         cells = min(share // cell_bytes, _MOST_PICTURES * FULL_PICTURE_CELLS)
         focus = wanted.focus or entry["summary"]["extreme"]
+        # The plain heatmap's first slice comes before a preview, and its other slices after.
+        before = len(self.data)
+        self._preview(wanted.key, parts, focus, share - FULL_PICTURE_CELLS * cell_bytes)
+        cells = min(cells, (share - (len(self.data) - before)) // cell_bytes)
         for picture in pictures_of(leader, focus, cells, 0.0 if guide else None):
             tile = picture.tile
             common = {
@@ -183,6 +193,30 @@ class Recording:
             if "pictures" in entry and (ends := entry["summary"].get("range")):
                 counted = arrays.histogram(grid.array, *map(float, ends), fill=grid.fill)
                 entry["histogram"] = split_buffers(counted, _as_base64)
+
+    def _preview(
+        self, key: str, parts: dict[str, tuple[Entry, arrays.Grid]], index: Sequence[int], room: int
+    ) -> None:
+        """Keep one slice of an image or of a grid of channels, reduced to fit the room."""
+        grids = [grid for _, grid in parts.values()]
+        meaning = self.subject.meaning(grids[0], key, OWN_VALUES).get("meaning", {})
+        if (best := meaning.get("best")) not in ("image", "grid"):
+            return
+        axes = meaning["image"] if best == "image" else meaning["grid"]["axes"]
+        count, *sides = (grids[0].array.shape[axis] for axis in axes)
+        cells = min(_MOST_PREVIEW_CELLS, room // sum(max(4, g.array.itemsize) for g in grids))
+        # Each channel's figures take the room of 14 cells.
+        side = math.isqrt(max(0, cells // count - 14))
+        if side < min(_LEAST_PREVIEW_SIDE, max(sides)) or count > MOST_CHANNELS:
+            return
+        for source, (entry, grid) in parts.items():
+            found = planes(
+                grid, axes, index, side, is_photo=best == "image" and source != DIFFERENCE
+            )
+            arrays_of = {**channel_figures(grid, axes[0]), "values": found.pop("values")}
+            arrays_of["energy"] = found.pop("energy")
+            stored = {name: self._store(*_encoded(array)) for name, array in arrays_of.items()}
+            entry["preview"] = {**found, "axes": axes, "index": index, "stored": stored}
 
     def _store(self, data: bytes, dtype: str) -> dict[str, Any]:
         place = {"offset": len(self.data), "bytes": len(data), "dtype": dtype}

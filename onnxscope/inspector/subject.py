@@ -17,6 +17,7 @@ from onnxscope.graph.io import same_model
 from onnxscope.inputs import Inputs, holds_tensors, is_image, is_table
 from onnxscope.inspector import arrays
 from onnxscope.inspector.feature import Feature, installed_features
+from onnxscope.inspector.meanings import Meanings, Naming
 from onnxscope.inspector.packing import split_buffers
 from onnxscope.runtime import Failure, Run, is_snapshot_path, parts_of
 from onnxscope.verification import masked_tensors
@@ -24,6 +25,7 @@ from onnxscope.verification import masked_tensors
 Result = TypeVar("Result")
 OWN_VALUES = "value"
 DIFFERENCE = "difference"
+COMPARED = ("dequantized", "reference")  # The sources of the two sides of a comparison.
 
 
 class Subject:
@@ -51,6 +53,7 @@ class Subject:
         self.other_graphs = [g for g in graphs if not same_model(g.root, self.graph)]
         runs = (run for run in self.all(Run) if run.graph not in self.other_graphs)
         self.run: Run | None = next(runs, None)
+        self.meanings = Meanings(self.graph, self.all(Naming))
         self.features: dict[str, Feature] = {}
         for kind in kinds:
             self.guarded(kind.__module__.rpartition(".")[2], self._start, kind)
@@ -114,6 +117,13 @@ class Subject:
         value = self.read(key, source)
         items = range(arrays.as_grid(value).length or 1)
         return [self._with_fill(arrays.as_grid(value, at), key, source) for at in items]
+
+    def meaning(self, grid: arrays.Grid, key: str, source: str) -> dict[str, Any]:
+        """What to add to a value's summary, to say which views fit it."""
+        found = source == OWN_VALUES and self.guarded(
+            "meanings", self.meanings.of, key, grid, self.run
+        )
+        return {"meaning": found} if found else {}
 
     def answer(self, feature: str, method: str, arguments: Mapping[str, Any]) -> Any:
         handler = getattr(self.features.get(feature), method, None)

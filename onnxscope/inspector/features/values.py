@@ -7,6 +7,7 @@ import numpy as np
 
 from onnxscope.graph import Address
 from onnxscope.inspector import arrays
+from onnxscope.inspector.channels import channel_figures, planes
 from onnxscope.inspector.feature import Feature, request
 from onnxscope.inspector.packing import plotly_source
 from onnxscope.inspector.recording import AT_ENDS, ON_PATH, Recording
@@ -25,7 +26,8 @@ class Values(Feature):
 
     @request
     def summary(self, key: str, source: str = OWN_VALUES, item: int = 0) -> dict[str, Any]:
-        return arrays.summarize(self.subject.grid(key, source, item))
+        grid = self.subject.grid(key, source, item)
+        return arrays.summarize(grid) | self.subject.meaning(grid, key, source)
 
     @request
     def histogram(self, key: str, source: str, item: int, low: float, high: float) -> Any:
@@ -64,6 +66,23 @@ class Values(Feature):
             "columns": tile.columns.astype(np.int32),
             "values": flat.tolist() if arrays.is_text(flat) else arrays.as_numbers(flat),
         }
+
+    @request
+    def planes(
+        self,
+        key: str,
+        source: str,
+        item: int,
+        axes: Sequence[int],
+        index: Sequence[int],
+        side: int,
+        isPhoto: bool,
+    ) -> dict[str, Any]:
+        return planes(self.subject.grid(key, source, item), axes, index, side, is_photo=isPhoto)
+
+    @request
+    def channels(self, key: str, source: str, item: int, axis: int) -> dict[str, Any]:
+        return channel_figures(self.subject.grid(key, source, item), axis)
 
     def record(self, recording: Recording) -> None:
         graph, run = self.subject.graph, self.subject.run

@@ -1,5 +1,7 @@
 // The host in an offline page: it answers from what was recorded.
 
+import { indexText } from "../format.js";
+import { channelFiguresOf, planesOf } from "../values/channels.js";
 import { MORE_ROOM, tileFromPictures } from "../values/pictures.js";
 import { histogramOf, tileOf } from "../values/stored.js";
 import { joinBuffers, typedArray } from "./buffers.js";
@@ -65,7 +67,16 @@ export class PageHost {
   async #value(method, args) {
     const entry = await this.#entry(args, args.source);
     const { summary, stored, pictures } = entry;
-    if (method === "summary") return { ...summary, isLeftOut: !stored };
+    if (method === "summary")
+      return { ...summary, isLeftOut: !stored, previewAt: entry.preview?.index };
+    if (method === "planes" || method === "channels") {
+      if (!stored) return this.#preview(entry, method, args);
+      return (method === "planes" ? planesOf : channelFiguresOf)(
+        await this.#array(stored),
+        summary,
+        args,
+      );
+    }
     if (method === "histogram" && entry.histogram) return joinBuffers(entry.histogram, fromBase64);
     const leader = args.guide && (await this.#entry(args, args.guide));
     if (!stored || (leader && !leader.stored)) {
@@ -77,6 +88,21 @@ export class PageHost {
     if (method === "tile")
       return tileOf(flat, summary, args, leader && (await this.#array(leader.stored)));
     return histogramOf(flat, !stored.dtype.startsWith("float"), args, summary.fill);
+  }
+
+  /** Of an image or a grid of channels that did not fit, the page has one reduced slice. */
+  async #preview({ preview }, method, { axes, axis, index }) {
+    const sliceOf = (at) => indexText(at.map((one, a) => (preview.axes.includes(a) ? ":" : one)));
+    if (
+      !preview ||
+      (method === "planes" ? String(axes) !== String(preview.axes) : axis !== preview.axes[0])
+    )
+      throw new Error(`This page does not have all of this value. ${MORE_ROOM}`);
+    if (method === "planes" && sliceOf(index) !== sliceOf(preview.index))
+      throw new Error(`Of this value, the page has only ${sliceOf(preview.index)}. ${MORE_ROOM}`);
+    const read = async ([name, part]) => [name, await this.#array(part)];
+    const arrays = await Promise.all(Object.entries(preview.stored).map(read));
+    return { ...preview, ...Object.fromEntries(arrays) };
   }
 
   async #entry({ key, item }, source) {

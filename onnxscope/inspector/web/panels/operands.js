@@ -108,7 +108,7 @@ export function statistics(summary, title = false) {
     "div.statistics",
     {},
     title && h("span.muted", {}, title),
-    summary.min !== undefined && h("div", {}, ["min", "max", "mean"].map(measure)),
+    summary.min !== undefined && h("div", {}, ["min", "max", "mean", "std"].map(measure)),
     h(
       "div",
       {},

@@ -101,6 +101,12 @@ interface Registries {
     label: string;
     isWhole?: boolean;
     applies?(shown: Shown): unknown;
-    render(element: HTMLElement, view: ValueView): unknown;
+    /** It is the default only for a tensor whose meaning names it as the `best`. */
+    isFitted?: boolean;
+    /** Whether `render` takes `sides`, and so can be used in Compare. */
+    compares?: boolean;
+    /** The axes that it draws. The others get sliders. Without it, the user picks two. */
+    axes?(shown: Shown): number[] | undefined;
+    render(element: HTMLElement, view: ValueView, sides?: Side[], guide?: string): unknown;
   };
 }

@@ -8,6 +8,10 @@ interface Features {
       iterations(args: { id: string }): number[][];
       summary(args: ValueName): Summary;
       histogram(args: ValueName & { low: number; high: number }): any;
+      planes(
+        args: ValueName & { axes: number[]; index: number[]; side: number; isPhoto: boolean },
+      ): Planes;
+      channels(args: ValueName & { axis: number }): ChannelFigures;
       tile(args: ValueName & TileSlice): Tile;
     };
   };

@@ -58,14 +58,41 @@ export class Values {
     });
   }
 
+  /**
+   * Every channel of a slice, at most `side` high and wide. `axes` are the channels', the rows'
+   * and the columns'.
+   */
+  planes({ key, source, item, axes, index, side, isPhoto }) {
+    return this.app.host.request("values", "planes", {
+      key,
+      source,
+      item,
+      axes,
+      index,
+      side,
+      isPhoto,
+    });
+  }
+
+  /** @returns {Promise<ChannelFigures>} */
+  channels({ key, source, item, axis }) {
+    return this.#cached("channels", { key, source, item, axis });
+  }
+
+  /** @returns {Promise<Tokens>} */
+  tokens(key, source) {
+    return this.#cached("tokens", { key, source }, "meanings");
+  }
+
   histogram({ key, source = "value", item = 0, low, high }) {
     return this.#cached("histogram", { key, source, item, low, high });
   }
 
-  #cached(method, args) {
+  /** @param {any} feature */
+  #cached(method, args, feature = "values") {
     const name = method + JSON.stringify(args);
     if (!this.#cache.has(name)) {
-      const reply = this.app.host.request("values", method, args);
+      const reply = this.app.host.request(feature, method, args);
       reply.catch(() => this.#cache.delete(name));
       this.#cache.set(name, reply);
     }

@@ -2,9 +2,10 @@
 
 import { h, replace } from "../dom.js";
 import { cellLayout, cellTraces } from "./cells.js";
-import { DOUBLE_CLICK_MS, plot, removePlot } from "./plotly.js";
+import { onSingleClick, plot, removePlot } from "./plotly.js";
 import { colorScale, legend } from "./scales.js";
 import { isFill, wholeWindow } from "./slices.js";
+import { axisNames } from "./tokens.js";
 
 const PIXELS_PER_CELL = 2.5;
 const FEWEST_CELLS = 32;
@@ -15,7 +16,7 @@ const MARGINS = { width: 52, height: 36 };
  * one. Where they are reduced, each shows the elements at which the source `guide` is largest.
  * @param {HTMLElement} element
  * @param {ValueView} view
- * @param {Array<{source: string, title?: string, diverging?: boolean}>} maps
+ * @param {Side[]} maps
  * @param {string} [guide]
  */
 export function showHeatmaps(element, view, maps = [{ source: "value" }], guide = undefined) {
@@ -30,19 +31,15 @@ class Heatmaps {
   #turn = 0;
   #contents = [];
   #fetchedSteps = "";
-  #click = { timer: 0, wasDouble: false };
+  #names = {};
 
   /** @param {ValueView} view */
   constructor(view, maps, guide) {
     this.view = view;
     this.guide = guide;
     this.maps = maps.map((map) => ({ ...map, head: h("div.map-head"), plot: h("div.plot") }));
-    const onpointerdown = () => {
-      clearTimeout(this.#click.timer);
-      this.#click.wasDouble = false;
-    };
     const row = this.maps.map(({ head, plot }) => h("div.map", {}, head, plot));
-    this.element = h("div.heatmaps", {}, h("div.maps", { onpointerdown }, row), this.#note);
+    this.element = h("div.heatmaps", {}, h("div.maps", {}, row), this.#note);
     // More room can show more detail, and less room must not drop a cell.
     this.resizing = new ResizeObserver(() => {
       const isOutdated = this.#contents.length && this.#steps() !== this.#fetchedSteps;
@@ -68,6 +65,7 @@ class Heatmaps {
         return { tile, summary };
       }),
     );
+    this.#names = await axisNames(view);
     if (turn !== this.#turn) return;
     this.#contents = contents;
     await this.#draw();
@@ -75,7 +73,6 @@ class Heatmaps {
 
   remove() {
     this.#turn++;
-    clearTimeout(this.#click.timer);
     this.resizing.disconnect();
     for (const map of this.maps) removePlot(map.plot);
   }
@@ -92,8 +89,11 @@ class Heatmaps {
     const draw = async (map, at) => {
       const scale = map.diverging ? colorScale(app, scaled[at], true) : shared;
       replace(map.head, map.title && h("b", {}, map.title), scaled[at].length > 0 && legend(scale));
-      const traces = cellTraces(app, view, this.#contents[at], scale, room);
-      const layout = cellLayout(app, view, this.#window, room, { namesRows: at === 0 });
+      const traces = cellTraces(app, view, this.#contents[at], scale, room, this.#names);
+      const layout = cellLayout(app, view, this.#window, room, {
+        namesRows: at === 0,
+        names: this.#names,
+      });
       await plot(app, map.plot, traces, layout);
       this.#listen(map);
     };
@@ -123,19 +123,10 @@ class Heatmaps {
     map.plot.on("plotly_relayout", (change) => {
       if ("xaxis.range[0]" in change || "yaxis.range[0]" in change) this.#zoomed(map.plot.layout);
     });
-    map.plot.on("plotly_doubleclick", () => {
-      clearTimeout(this.#click.timer);
-      this.#click.wasDouble = true;
-      this.#zoom(undefined);
-    });
-    // A click counts only once it has proved not to be the start of a double-click.
-    map.plot.on("plotly_click", ({ points: [{ customdata }] }) => {
-      if (!customdata || this.#click.wasDouble) return;
-      const pick = () => {
-        this.view.pick(customdata);
-        return this.#draw();
-      };
-      this.#click.timer = setTimeout(() => this.view.app.attempt(pick), DOUBLE_CLICK_MS);
+    map.plot.on("plotly_doubleclick", () => this.#zoom(undefined));
+    onSingleClick(this.view, map.plot, (index) => {
+      this.view.pick(index);
+      return this.#draw();
     });
   }
 

@@ -5,8 +5,8 @@ import { indexText, product } from "../format.js";
 import { addressOf } from "../model.js";
 import { statistics } from "../panels/operands.js";
 import { slicePickers, slider } from "./pickers.js";
-import { defaultAxes, windowAround } from "./slices.js";
-import { addValueViews } from "./views.js";
+import { defaultAxes, pictureAxes, windowAround } from "./slices.js";
+import { addValueViews, defaultView } from "./views.js";
 
 const LARGEST_FOR_A_TABLE = 16;
 const NOT_MADE = "The run gave this tensor no value.";
@@ -26,6 +26,8 @@ export class ValuePanel {
   #turn = 0;
   /** The view that the user last chose. */
   #preferred = null;
+  /** What the user has chosen within views, such as the order of a grid. */
+  #options = {};
   /** The iterations last shown, such as `"@4,0"`. Another tensor of that loop opens at them. */
   #at = "";
   /** @type {Shown | null} */
@@ -80,6 +82,8 @@ export class ValuePanel {
         item,
         summary,
         addresses,
+        options: this.#options,
+        isSliceOpen: !view && this.shown?.tensor === tensor && this.shown.isSliceOpen,
         ...this.#place(tensor, summary, element),
       };
       await this.#render();
@@ -103,11 +107,15 @@ export class ValuePanel {
     const { shape, nan, extreme } = summary;
     const isAlike = String(this.shown?.summary?.shape) === String(shape);
     const before = isAlike ? this.shown : null;
-    const [rows, columns] = before ? [before.rows, before.columns] : defaultAxes(shape);
+    // A page's reduced pictures are of the default axes.
+    const natural = (!summary.isLeftOut && pictureAxes(summary)) || defaultAxes(shape);
+    const [rows, columns] = before ? [before.rows, before.columns] : natural;
     const marked = element?.length === shape.length ? element : undefined;
     const isSame = before?.tensor === tensor && !marked;
     const start = marked || (nan > 0 && !(isSame && before.zoom.window) && extreme);
-    const index = [...(start || before?.index || shape.map(() => 0))];
+    const lastToken = summary.meaning?.top?.startsAtEnd ? shape.length - 2 : -1;
+    const first = shape.map((size, axis) => (axis === lastToken ? size - 1 : 0));
+    const index = [...(start || summary.previewAt || before?.index || first)];
     return { rows, columns, index, element: marked, zoom: isSame ? before.zoom : {} };
   }
 
@@ -127,19 +135,27 @@ export class ValuePanel {
     const views = app.valueViews.entries.filter((view) =>
       app.attempt(() => (view.applies ? view.applies(shown) : true)),
     );
-    const isSmall =
-      product(shown.summary.shape) <= LARGEST_FOR_A_TABLE && views[0].id === "heatmap";
-    const wanted = this.#preferred ?? (isSmall ? "table" : null);
-    return { views, chosen: views.find((view) => view.id === wanted) ?? views[0] };
+    const named = (id) => views.find((view) => view.id === id);
+    const first = defaultView(views, shown.summary);
+    const isSmall = product(shown.summary.shape) <= LARGEST_FOR_A_TABLE && first.id === "heatmap";
+    const usual = isSmall ? named("table") : first;
+    const chosen = named(this.#preferred) ?? usual;
+    return {
+      views,
+      usual,
+      chosen: shown.isSliceOpen && chosen.isFitted ? named("heatmap") : chosen,
+    };
   }
 
   #render() {
     const { key, summary } = this.shown;
     if (!summary) return undefined;
-    const { views, chosen } = this.#views();
+    const { views, usual, chosen } = this.#views();
     const tab = ({ id, label }) => {
       const onclick = () => {
-        this.#preferred = id;
+        // Going back to a tensor's own view lets the next tensor open on its own, too.
+        this.#preferred = id === usual.id && usual.isFitted ? null : id;
+        this.shown.isSliceOpen = false;
         this.#render();
       };
       return h(
@@ -164,7 +180,12 @@ export class ValuePanel {
     replace(
       this.#pickers,
       this.#valuePickers(),
-      !chosen.isWhole && slicePickers(this.shown, { onAxes, onSlice: () => this.#draw() }),
+      !chosen.isWhole &&
+        slicePickers(
+          this.shown,
+          { onAxes, onSlice: () => this.#draw() },
+          chosen.axes?.(this.shown),
+        ),
       this.#controls,
     );
     return this.#draw();
@@ -176,7 +197,8 @@ export class ValuePanel {
     const element = h("div.value-view");
     this.#clear();
     replace(this.#body, element);
-    replace(this.#controls, !chosen.isWhole && this.#jumpButton(), statistics(shown.summary));
+    const showsElements = !chosen.isWhole && !chosen.axes;
+    replace(this.#controls, showsElements && this.#jumpButton(), statistics(shown.summary));
     /** @type {ValueView} */
     const view = {
       .../** @type {Required<Shown>} */ (shown),
@@ -184,6 +206,16 @@ export class ValuePanel {
       index: [...shown.index],
       onRemove: (cleanup) => (element.isConnected ? this.#cleanups.push(cleanup) : cleanup()),
       setControls: (...controls) => element.isConnected && replace(this.#controls, controls),
+      addControls: (...controls) =>
+        element.isConnected && replace(this.#controls, controls, [...this.#controls.children]),
+      setOption: (name, value) => {
+        this.#options[name] = value;
+        this.#render();
+      },
+      openSlice: (rows, columns, index) => {
+        Object.assign(shown, { rows, columns, index, zoom: {}, isSliceOpen: true });
+        this.#render();
+      },
       pick: (index) => {
         shown.element = view.element = index;
         app.emit("cell", { key: shown.key, index, summary: shown.summary });

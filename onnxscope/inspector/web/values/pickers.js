@@ -24,10 +24,23 @@ export function slider(label, size, value, onchange, spell) {
 }
 
 /**
+ * A few words to choose from, for one of a view's options. The first is the default.
+ * @param {ValueView} view
+ */
+export function choice(view, option, words, label = option) {
+  const chosen = view.options[option] ?? words[0];
+  const onchange = (word) => view.setOption(option, word === words[0] ? undefined : word);
+  const options = words.map((word) => [word, word]);
+  return h("label.picker", {}, h("span", {}, label), select(label, options, chosen, onchange));
+}
+
+/**
  * Pickers that change the axes and the index of `shown`, and then call back.
  * @param {Shown} shown
+ * @param {{onAxes: () => void, onSlice: () => void}} callbacks
+ * @param {number[]} [drawn] The axes that a view draws, if they are not the user's to choose.
  */
-export function slicePickers(shown, { onAxes, onSlice }) {
+export function slicePickers(shown, { onAxes, onSlice }, drawn = undefined) {
   const { shape } = shown.summary;
   const options = shape.map((size, axis) => [axis, `axis ${axis} (${size})`]);
   const axisPicker = (side, other) => {
@@ -43,11 +56,11 @@ export function slicePickers(shown, { onAxes, onSlice }) {
       shown.index[axis] = at;
       onSlice();
     };
-    const isFixed = size > 1 && axis !== shown.rows && axis !== shown.columns;
+    const isFixed = size > 1 && !(drawn ?? [shown.rows, shown.columns]).includes(axis);
     return isFixed && slider(`axis ${axis}`, size, shown.index[axis], move);
   });
   return [
-    shape.length > 1 && [axisPicker("rows", "columns"), axisPicker("columns", "rows")],
+    !drawn && shape.length > 1 && [axisPicker("rows", "columns"), axisPicker("columns", "rows")],
     sliders,
   ];
 }

@@ -1,6 +1,6 @@
 // Loads the installed plotly's JavaScript on first use, and gives plots the inspector's look.
 
-export const DOUBLE_CLICK_MS = 350;
+const DOUBLE_CLICK_MS = 350;
 
 /**
  * Resolves to plotly. One copy serves every inspector in the page.
@@ -80,6 +80,25 @@ export async function plot(app, element, traces, layout = {}) {
     element.clientWidth && element.layout && plotly.Plots.resize(element).catch(() => {});
   observers.set(element, new ResizeObserver(resize));
   observers.get(element).observe(element);
+}
+
+/**
+ * Calls `pick` with a clicked point's `customdata`, unless the click was part of a double-click.
+ * @param {ValueView} view
+ */
+export function onSingleClick(view, element, pick) {
+  let [timer, wasDouble] = [0, false];
+  const cancel = (isDouble) => {
+    clearTimeout(timer);
+    wasDouble = isDouble;
+  };
+  element.addEventListener("pointerdown", () => cancel(false));
+  element.on("plotly_doubleclick", () => cancel(true));
+  element.on("plotly_click", ({ points: [{ customdata }] }) => {
+    if (!customdata || wasDouble) return;
+    timer = setTimeout(() => view.app.attempt(() => pick(customdata)), DOUBLE_CLICK_MS);
+  });
+  view.onRemove(() => cancel(false));
 }
 
 export function removePlot(element) {

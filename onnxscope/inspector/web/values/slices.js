@@ -10,6 +10,14 @@ export function defaultAxes(shape) {
   return [null, null, ...ranked.slice(-2).sort((a, b) => a - b)].slice(-2);
 }
 
+/**
+ * The axes of the rows and the columns of an image, a feature map or attention; or else nothing.
+ * @param {Summary} summary
+ */
+export function pictureAxes({ meaning }) {
+  return { image: meaning?.image, grid: meaning?.grid?.axes }[meaning?.best]?.slice(1);
+}
+
 /** The rows and columns of a slice. */
 export function sliceSize({ summary, rows, columns }) {
   return [summary.shape[rows] ?? 1, summary.shape[columns] ?? 1];

@@ -4,6 +4,7 @@ import { h, replace } from "../dom.js";
 import { exactText, indexText } from "../format.js";
 import { MORE_ROOM } from "./pictures.js";
 import { elementAt, isFill, sliceSize } from "./slices.js";
+import { axisNames } from "./tokens.js";
 
 const PAGE = { rows: 50, columns: 32 };
 
@@ -17,8 +18,8 @@ export async function table(element, view) {
     pageOf(view.element?.[view.columns], PAGE.columns),
   ];
   const range = (start, end) => Array.from({ length: end - start }, (_, at) => start + at);
-  const heading = (axis, at) =>
-    axis === null ? "" : (axis === summary.shape.length - 1 && summary.labels?.[at]) || String(at);
+  const names = await axisNames(view);
+  const heading = (axis, at) => (axis === null ? "" : names[axis]?.[at] || String(at));
 
   const pager = (side, noun, length) => {
     const onchange = (event) => {

@@ -33,7 +33,7 @@ export default function comparison(app, feature) {
     app.tensorRows.add({
       rows: (tensor, address) => ofTensor(app, address, compared, iterations.get(tensor.id) ?? []),
     });
-    app.valueViews.add(sideBySide((key) => compared.get(key)));
+    app.valueViews.add(sideBySide(app, (key) => compared.get(key)));
   });
 }
 
