@@ -21,6 +21,8 @@ def save(
     weights: bool | None = None,
     values: bool = True,
     budget: int | str | None = None,
+    labels: Any = None,
+    tokenizer: Any = None,
 ) -> Path:
     """Write a model, a result or a list of results as one file, and return its path.
 
@@ -30,16 +32,22 @@ def save(
     `tensors` is "all", "findings" for those around the findings, or a list of names. `max_size`
     caps the file. `weights=False` leaves out the weights and their copies. `values=False` leaves
     out inputs and computed values, and weights too unless `weights=True`. The file says what it
-    lacks. An earlier file stays as it was unless the whole new one is written.
+    lacks. An earlier file stays as it was unless the whole new one is written. In a page,
+    `labels` and `tokenizer` name classes and tokens, as for `plot`.
 
     >>> onnxscope.save([report, shapes], "bug.onnxscope", note="fails at batch 2", weights=False)
     """
     target = checked_target(path)
     shared = to_share(results, target, note=note, tensors=tensors, weights=weights, values=values)
     if target.suffix.lower() in PAGE_SUFFIXES:
-        from onnxscope.inspector import Subject, write_page
+        from onnxscope.inspector import Naming, Subject, write_page
 
-        write_page(Subject(shared), target, budget=budget, max_size=max_size)
+        subject = Subject([*shared, Naming(labels, tokenizer)])
+        write_page(subject, target, budget=budget, max_size=max_size)
+    elif labels is not None or tokenizer is not None:
+        raise OnnxscopeError(
+            "Labels and a tokenizer are for a page. Give them when you view the snapshot."
+        )
     elif budget is None:
         from onnxscope.snapshots import write_snapshot
 

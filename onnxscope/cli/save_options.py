@@ -8,6 +8,7 @@ from onnxscope.api import SNAPSHOT_SUFFIX, checked_target, save
 from onnxscope.cli.outcome import Outcome
 from onnxscope.display import Block, Fields, Heading, Span, size_text
 from onnxscope.errors import OnnxscopeError
+from onnxscope.inputs import read_labels
 from onnxscope.runtime import parse_size
 
 _FLAGS = {
@@ -15,6 +16,7 @@ _FLAGS = {
     "tensors": "--tensors",
     "max_size": "--max-size",
     "budget": "--budget",
+    "labels": "--labels",
     "weights": "--no-weights",
     "values": "--no-values",
 }
@@ -36,6 +38,12 @@ def add_save_options(parser: argparse.ArgumentParser, *, with_save: bool = True)
     )
     group.add_argument("--max-size", metavar="SIZE", help="a cap on the file, such as 25MB")
     group.add_argument("--budget", metavar="SIZE", help="room for values in a page (default: 4MB)")
+    group.add_argument(
+        "--labels",
+        metavar="FILE",
+        help="the names of the classes, for the inspector: one to a line, or JSON "
+        "(default: the model's metadata, or a config.json beside it)",
+    )
     for name, what in (
         ("weights", "the weights, and the tensors that repeat them"),
         ("values", "all values: weights, inputs and computed tensors"),
@@ -54,10 +62,16 @@ def save_options(arguments: argparse.Namespace) -> dict[str, Any]:
         parse_size(given["budget"])
     if "max_size" in given:
         parse_size(given["max_size"])
+    if "labels" in given:
+        read_labels(given["labels"])
     if getattr(arguments, "save", None) is not None:
-        target = checked_target(arguments.save)
-        if "budget" in given and target.suffix.lower() == SNAPSHOT_SUFFIX:
+        is_snapshot = checked_target(arguments.save).suffix.lower() == SNAPSHOT_SUFFIX
+        if "budget" in given and is_snapshot:
             raise OnnxscopeError("--budget is for a page. To cap a snapshot, give --max-size.")
+        if "labels" in given and is_snapshot:
+            raise OnnxscopeError("--labels is for a page. Give it when you view the snapshot.")
+        if getattr(arguments, "tokenizer", None) and not is_snapshot:
+            given["tokenizer"] = arguments.tokenizer
     elif given and hasattr(arguments, "save"):
         raise OnnxscopeError(f"{_FLAGS[next(iter(given))]} is for a saved file. Add --save FILE.")
     return given

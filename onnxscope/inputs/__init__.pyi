@@ -1,5 +1,8 @@
 from .checking import FeedProblem as FeedProblem
 from .checking import check_feeds as check_feeds
+from .class_labels import find_labels as find_labels
+from .class_labels import read_labels as read_labels
+from .extras import SetupError as SetupError
 from .files import SUFFIXES as SUFFIXES
 from .files import holds_tensors as holds_tensors
 from .images import is_image as is_image
@@ -15,6 +18,7 @@ from .sample_stream import SamplesLike as SamplesLike
 from .sample_stream import read_samples as read_samples
 from .sample_stream import stream as stream
 from .tables import is_table as is_table
+from .tokenizer_files import find_tokenizer as find_tokenizer
 from .values import Value as Value
 from .values import from_torch as from_torch
 from .values import own_copy as own_copy

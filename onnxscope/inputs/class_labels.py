@@ -33,7 +33,8 @@ def find_labels(graph: Graph, given: Any = None) -> Labels | None:
     'tabby'
     """
     if isinstance(given, str | os.PathLike):
-        return _read(graph, given)
+        graph.weights.files_read.add(user_path(given).absolute())
+        return read_labels(given)
     if given is not None:
         if labels := _labels_in(given):
             return labels
@@ -44,12 +45,14 @@ def find_labels(graph: Graph, given: Any = None) -> Labels | None:
             return labels
     if path := file_beside(graph, "config.json"):
         with suppress(InputError):  # Most configs name no classes.
-            labels = _read(graph, path)
+            graph.weights.files_read.add(path.absolute())
+            labels = read_labels(path)
             return None if all(map(_PLACEHOLDER.fullmatch, labels)) else labels
     return None
 
 
-def _read(graph: Graph, given: str | os.PathLike[str]) -> Labels:
+def read_labels(given: str | os.PathLike[str]) -> Labels:
+    """The names in a file: JSON, or one to a line. An InputError says why there are none."""
     path = user_path(given)
     try:
         if path.stat().st_size > _MOST_BYTES:
@@ -59,7 +62,6 @@ def _read(graph: Graph, given: str | os.PathLike[str]) -> Labels:
     except (OSError, UnicodeError) as error:
         why = getattr(error, "strerror", None) or "it is not UTF-8 text"
         raise InputError(f"Cannot read the labels {str(path)!r}: {why}.") from None
-    graph.weights.files_read.add(path.absolute())
     lines = None if path.suffix.lower() == ".json" else text.rstrip().splitlines()
     if labels := _labels_in(_parsed(text) or lines):
         return labels

@@ -9,24 +9,20 @@ from typing import Any
 from onnxscope.graph import Graph, is_float
 from onnxscope.graph.analysis import (
     TREE_OPS,
-    decoder_of,
-    downstream,
-    image_inputs,
-    image_layout,
-)
-from onnxscope.graph.analysis.tensor_uses import (
     Attention,
     attention_tensors,
     carries_values,
     channel_axes,
     classifier_labels,
+    decoder_of,
+    downstream,
+    image_inputs,
+    image_layout,
     score_tensors,
     token_inputs,
     token_tensors,
 )
-from onnxscope.inputs.class_labels import find_labels
-from onnxscope.inputs.extras import SetupError
-from onnxscope.inputs.tokenizer_files import find_tokenizer
+from onnxscope.inputs import SetupError, find_labels, find_tokenizer
 from onnxscope.inspector import arrays
 from onnxscope.runtime import Run
 
@@ -125,7 +121,9 @@ class Meanings:
                 return names, None
         if self._is_vocabulary(id, size):
             return self._vocabulary, None
-        return None, self.labels and f"The {len(self.labels):,} labels do not fit {size:,} scores."
+        if not self.labels:
+            return None, None
+        return None, f"the {len(self.labels):,} labels do not fit {size:,} scores"
 
     def token_text(self, id: int) -> str:
         """A token as the tokenizer spells it; or nothing, for an id that it does not have."""
@@ -158,7 +156,7 @@ class Meanings:
         named = []
         for axis, operand in sides.items():
             fed = [ids for ids, reached in self._fed_by.items() if operand in reached]
-            sizes = {ids: run.type(ids).shape or () for ids in fed if ids in run}
+            sizes: dict[str, Any] = {ids: run.type(ids).shape or () for ids in fed if ids in run}
             fitting = [
                 {"axis": axis, "ids": ids, "start": shape[axis] - size[1]}
                 for ids, size in sizes.items()

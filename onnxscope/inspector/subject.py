@@ -120,9 +120,9 @@ class Subject:
 
     def meaning(self, grid: arrays.Grid, key: str, source: str) -> dict[str, Any]:
         """What to add to a value's summary, to say which views fit it."""
-        found = source == OWN_VALUES and self.guarded(
-            "meanings", self.meanings.of, key, grid, self.run
-        )
+        if source != OWN_VALUES:
+            return {}
+        found = self.guarded("meanings", self.meanings.of, key, grid, self.run)
         return {"meaning": found} if found else {}
 
     def answer(self, feature: str, method: str, arguments: Mapping[str, Any]) -> Any:
@@ -204,7 +204,11 @@ class Subject:
         if self.all(Graph) and _is_inputs(result):
             from onnxscope.diagnosis import diagnose
 
-            return [diagnose(self.all(Graph)[0], result)]  # type: ignore[arg-type]
+            report = diagnose(self.all(Graph)[0], result)  # type: ignore[arg-type]
+            return [
+                report,
+                Naming(tokenizer=result.tokenizer) if isinstance(result, Inputs) else None,
+            ]
         if (parts := parts_of(result)) is None:
             raise OnnxscopeError(
                 f"Cannot show a value of type {type(result).__name__}. "

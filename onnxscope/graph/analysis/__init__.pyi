@@ -14,6 +14,7 @@ from .modules import module_of as module_of
 from .modules import module_tree as module_tree
 from .ops import ANY_CONV_OPS as ANY_CONV_OPS
 from .ops import ANY_MATMUL_OPS as ANY_MATMUL_OPS
+from .images import image_layout as image_layout
 from .ops import ARITHMETIC_OPS as ARITHMETIC_OPS
 from .ops import ATTENTION_OPS as ATTENTION_OPS
 from .ops import BROADCAST_OPS as BROADCAST_OPS
@@ -60,6 +61,14 @@ from .stored_patterns import is_counting as is_counting
 from .stored_patterns import is_repeated as is_repeated
 from .stored_patterns import is_triangle as is_triangle
 from .stored_patterns import pattern_of as pattern_of
+from .tensor_uses import Attention as Attention
+from .tensor_uses import attention_tensors as attention_tensors
+from .tensor_uses import carries_values as carries_values
+from .tensor_uses import channel_axes as channel_axes
+from .tensor_uses import classifier_labels as classifier_labels
+from .tensor_uses import score_tensors as score_tensors
+from .tensor_uses import token_inputs as token_inputs
+from .tensor_uses import token_tensors as token_tensors
 from .traversal import downstream as downstream
 from .traversal import edges_into as edges_into
 from .traversal import final_uses as final_uses
