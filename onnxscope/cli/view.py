@@ -18,7 +18,7 @@ from onnxscope.display import Block, Heading, Paragraph, Span, size_text
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Finding, has_error
 from onnxscope.graph.io import temporary_space, user_path
-from onnxscope.inspector import Subject, write_page
+from onnxscope.inspector import Naming, Subject, write_page
 from onnxscope.runtime import resolve
 
 _MOST_SHOWN = 3
@@ -50,9 +50,10 @@ def execute(arguments: argparse.Namespace) -> Outcome:
         raise OnnxscopeError(f"--output is a page, so end {arguments.output!r} in .html.")
     options = save_options(arguments)
     max_size, budget = options.pop("max_size", None), options.pop("budget", None)
+    naming = Naming(options.pop("labels", None), arguments.tokenizer)
     results = _results(arguments)
     path = user_path(arguments.output or _temporary_page(arguments.model)).absolute()
-    subject = Subject(to_share(results, path, **options))
+    subject = Subject([*to_share(results, path, **options), naming])
     page = write_page(subject, path, budget=budget, max_size=max_size)
     opened = not arguments.output and _wants_browser(arguments) and webbrowser.open(path.as_uri())
     findings = subject.findings
@@ -72,12 +73,12 @@ def execute(arguments: argparse.Namespace) -> Outcome:
 def _serve(arguments: argparse.Namespace) -> Outcome:
     from onnxscope.inspector import LiveServer
 
-    if arguments.output or save_options(arguments):
+    if arguments.output or save_options(arguments).keys() - {"labels"}:
         raise OnnxscopeError(
             "--output and the sharing flags are for a file, and a live view writes none. "
             "Use its Export menu, or `onnxscope view` without --live."
         )
-    subject = Subject(_results(arguments))
+    subject = Subject([*_results(arguments), Naming(arguments.labels, arguments.tokenizer)])
     server = LiveServer(subject, arguments.port or 0)
     findings = subject.findings
 

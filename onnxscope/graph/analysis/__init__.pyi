@@ -9,12 +9,12 @@ from .dependence import dependence_of as dependence_of
 from .dependence import depends_on_values as depends_on_values
 from .images import ImageLayout as ImageLayout
 from .images import image_inputs as image_inputs
+from .images import image_layout as image_layout
 from .modules import Scope as Scope
 from .modules import module_of as module_of
 from .modules import module_tree as module_tree
 from .ops import ANY_CONV_OPS as ANY_CONV_OPS
 from .ops import ANY_MATMUL_OPS as ANY_MATMUL_OPS
-from .images import image_layout as image_layout
 from .ops import ARITHMETIC_OPS as ARITHMETIC_OPS
 from .ops import ATTENTION_OPS as ATTENTION_OPS
 from .ops import BROADCAST_OPS as BROADCAST_OPS

@@ -42,7 +42,7 @@ class Names(Feature):
 
     def record(self, recording: Recording) -> None:
         subject, run = self.subject, self.subject.run
-        if run is None or subject.hide_values:
+        if run is None or subject.hide_values or not recording.budget:
             return
         meanings, is_compared = subject.meanings, "comparison" in subject.features
         for id in meanings.token_tensors:

@@ -24,7 +24,7 @@ class Trees(Feature):
 
     def record(self, recording: Recording) -> None:
         subject, run = self.subject, self.subject.run
-        for node in subject.graph.walk() if run is not None else ():
+        for node in subject.graph.walk() if run is not None and recording.budget else ():
             if node not in TREE_OPS or node.graph.loop_depth:
                 continue
             for key in filter(None, node.outputs):

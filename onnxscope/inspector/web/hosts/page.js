@@ -9,6 +9,7 @@ import { followAddress } from "./location.js";
 
 const LEFT_OUT = `Only the statistics of this value fit in this page. ${MORE_ROOM}`;
 
+const kept = ({ stored, preview }) => ({ isLeftOut: !stored, previewAt: preview?.index });
 const fromBase64 = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
 
 export class PageHost {
@@ -67,8 +68,10 @@ export class PageHost {
   async #value(method, args) {
     const entry = await this.#entry(args, args.source);
     const { summary, stored, pictures } = entry;
-    if (method === "summary")
-      return { ...summary, isLeftOut: !stored, previewAt: entry.preview?.index };
+    if (method === "summary") {
+      const difference = await this.#entry(args, "difference").catch(() => undefined);
+      return { ...summary, ...kept(entry), compared: difference && kept(difference) };
+    }
     if (method === "planes" || method === "channels") {
       if (!stored) return this.#preview(entry, method, args);
       return (method === "planes" ? planesOf : channelFiguresOf)(

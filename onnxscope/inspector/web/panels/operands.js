@@ -108,7 +108,10 @@ export function statistics(summary, title = false) {
     "div.statistics",
     {},
     title && h("span.muted", {}, title),
-    summary.min !== undefined && h("div", {}, ["min", "max", "mean", "std"].map(measure)),
+    summary.min !== undefined && [
+      h("div", {}, ["min", "max"].map(measure)),
+      h("div", {}, ["mean", "std"].map(measure)),
+    ],
     h(
       "div",
       {},

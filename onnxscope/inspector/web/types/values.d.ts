@@ -27,6 +27,8 @@ interface Summary {
   isLeftOut?: boolean;
   /** The slice of which such a page has a reduced image or grid. */
   previewAt?: number[];
+  /** The same two for the values that Compare shows, which a page keeps or drops together. */
+  compared?: Pick<Summary, "isLeftOut" | "previewAt">;
   meaning?: Meaning;
 }
 

@@ -8,7 +8,7 @@ import { legend } from "./scales.js";
 
 const MOST_PIXELS = 600_000; // Of all the channels together, which is 2.4 MB to send.
 const SIDES = { least: 16, most: 192 };
-const WIDTHS = { least: 52, most: 260 };
+const WIDTHS = { least: 44, most: 260 };
 const MOST_STRETCH = 4;
 const [GAP, CAPTION, PADDING] = [6, 15, 24];
 

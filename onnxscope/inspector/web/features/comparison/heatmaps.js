@@ -30,7 +30,7 @@ export function sideBySide(app, find) {
 function waysOf(app, shown) {
   const ways = app.valueViews.entries.filter((view) => view.compares && view.applies(shown));
   const wanted = shown.isSliceOpen ? "heatmap" : shown.options.compareAs;
-  const usual = defaultView(ways, shown.summary);
+  const usual = defaultView(ways, { ...shown.summary, ...shown.summary.compared });
   return { ways, usual, way: ways.find(({ id }) => id === wanted) ?? usual };
 }
 
