@@ -13,6 +13,7 @@ _TORCHSCRIPT_FRAME = re.compile(r"^([^\n(]*\.py)\((\d{1,9})\): ([^\n]*)$()", re.
 _SCRIPTED_FRAME = re.compile(
     r'File "([^"\n]*)", line (\d{1,9})()\n(?:[^\n]*\n){0,8}?([^\n]*)\n *~+ <--- HERE'
 )
+_TRACED_KEYS = ("pkg.torch.", "pkg.onnxscript.", "namespace")
 _INSTALLED = re.compile(r"(site|dist)-packages[/\\]")
 # A user's own folder may be called torch too, so PyTorch is known by what follows that name.
 _TORCH_INTERNALS = re.compile(
@@ -34,6 +35,38 @@ class SourceLine:
     def __str__(self) -> str:
         name = re.split(r"[/\\]", self.file)[-1]
         return f"{name}:{self.line}" + (f"  {self.code}" if self.code else "")
+
+
+@dataclass(frozen=True, slots=True)
+class Excerpt:
+    """Consecutive lines of source, and the number of the first."""
+
+    first: int
+    lines: tuple[str, ...]
+
+
+def notes_of(proto: onnx.ModelProto | onnx.GraphProto | onnx.NodeProto) -> list[tuple[str, str]]:
+    """The doc string, under the name "", and the metadata. What PyTorch traced is left out."""
+
+    def text(value: str | bytes) -> str:
+        return value if isinstance(value, str) else value.decode(errors="backslashreplace")
+
+    doc = text(proto.doc_string).strip()
+    is_node = isinstance(proto, onnx.NodeProto)
+    is_trace = is_node and doc and (_TORCHSCRIPT_FRAME.search(doc) or "<--- HERE" in doc)
+    traced = _TRACED_KEYS if not isinstance(proto, onnx.ModelProto) else ()
+    entries = [(e.key, text(e.value)) for e in proto.metadata_props if not e.key.startswith(traced)]
+    return [("", doc), *entries] if doc and not is_trace else entries
+
+
+def recorded_excerpt(node: onnx.NodeProto) -> Excerpt | None:
+    """The lines around a scripted node's own, which TorchScript writes into its doc string."""
+    doc = node.doc_string
+    if not isinstance(doc, str) or not (found := _SCRIPTED_FRAME.search(doc)):
+        return None
+    before = doc[found.end(3) + 1 : found.end(4)].split("\n")
+    after = doc[found.end() :].partition('File "')[0].rstrip().split("\n")[1 : 1 + len(before)]
+    return Excerpt(int(found[2]) - len(before) + 1, (*before, *after))
 
 
 def metadata(node: onnx.NodeProto) -> dict[str, str]:
@@ -73,9 +106,14 @@ def stack_trace_of(node: onnx.NodeProto) -> tuple[SourceLine, ...]:
     )
 
 
+def own_frames(trace: tuple[SourceLine, ...]) -> tuple[SourceLine, ...]:
+    """The frames in the model's own code, innermost first."""
+    return tuple(frame for frame in trace[::-1] if not _TORCH_INTERNALS.search(frame.file))
+
+
 def own_line(trace: tuple[SourceLine, ...]) -> SourceLine | None:
     """The innermost frame in the model's own code, rather than in PyTorch's."""
-    return next((frame for frame in trace[::-1] if not _TORCH_INTERNALS.search(frame.file)), None)
+    return next(iter(own_frames(trace)), None)
 
 
 def is_installed(file: str) -> bool:

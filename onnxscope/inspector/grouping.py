@@ -107,7 +107,7 @@ def _is_unbroken(members: list[Box], sources: Sources) -> bool:
 def _gather_loose_nodes(boxes: list[Box], arithmetic: set[Node]) -> list[Box]:
     """Among large modules, connected plain nodes become one group, so the modules stand out."""
     loose = [box for box in boxes if box.node and not box.node.bodies and not box.label]
-    if len(loose) < _FEWEST_LOOSE or len(loose) * 3 > sum(1 for b in boxes for _ in b.nodes()):
+    if len(loose) < _FEWEST_LOOSE or len(loose) * 3 > sum(1 for b in boxes for _ in b.hosts()):
         return boxes
     sources, is_loose = _sources(boxes), set(loose)
     modules_above: dict[Box, frozenset[Box]] = {}
@@ -186,9 +186,9 @@ def _group(children: list[Box], arithmetic: set[Node]) -> Box:
     modules = [box.label for box in children if box.kind in ("module", "repeat")]
     if len(modules) * 2 > len(children):
         return Box("group", f"{modules[0]} … {modules[-1]}", children)
-    nodes = [node for box in children for node in box.nodes()]
+    nodes = [node for box in children for node in box.hosts()]
     for box in children:
-        if box.kind == "module" and sum(1 for _ in box.nodes()) * 2 > len(nodes):
+        if box.kind == "module" and sum(1 for _ in box.hosts()) * 2 > len(nodes):
             return Box("group", f"{box.label}, …", children)
     ops = Counter(node.op_type for node in [n for n in nodes if n not in arithmetic] or nodes)
     plumbing = {node.op_type for node in nodes if node in _PLUMBING}

@@ -9,6 +9,8 @@ from typing import Literal
 from onnxscope.graph import Graph, Node
 from onnxscope.graph.analysis import postorder
 from onnxscope.inspector.calls import Scope, acyclic_parts, numbered_calls
+from onnxscope.inspector.quantizers import Fold, folded_quantizers
+from onnxscope.inspector.recovered_scopes import recovered_scopes
 
 BoxKind = Literal["module", "repeat", "group", "body", "op"]
 _DEEPEST_SCOPE = 24
@@ -25,35 +27,68 @@ class Box:
     scope: Scope = ()
     is_later_call: bool = False
     end: int = 0  # The place of its last node in running order.
+    folded: dict[Node, Fold] = field(default_factory=dict)  # The quantizers drawn as part of it.
 
     def __post_init__(self) -> None:
         self.end = max((child.end for child in self.children), default=self.end)
 
     def nodes(self) -> Iterator[Node]:
-        if self.node:
+        """Every node in it, in running order."""
+        if self.folded and self.node:
+            after = set(self.node.outputs)
+            for node in self.folded:
+                if node.inputs[0] in after:
+                    after.update(node.outputs)
+            yield from (node for node in self.folded if node.outputs[0] not in after)
+            yield self.node
+            yield from (node for node in self.folded if node.outputs[0] in after)
+        elif self.node:
             yield self.node
         for child in self.children:
             yield from child.nodes()
+
+    def hosts(self) -> Iterator[Node]:
+        """Its nodes, without the folded quantizers."""
+        if self.node:
+            yield self.node
+        for child in self.children:
+            yield from child.hosts()
 
 
 def module_tree(graph: Graph) -> list[Box]:
     """One graph's nodes, by call of a module. Constants are drawn in their consumer instead."""
     nodes = [node for node in graph.nodes if not node.is_constant]
     makers = {id: node for node in nodes for id in node.outputs if id}
-    sources = {node: [makers[id] for id in node.reads if id in makers] for node in nodes}
-    places = {node: at for at, node in enumerate(postorder(nodes, sources.__getitem__))}
-    calls = numbered_calls(_adopted_scopes(list(places)))
+    direct = {node: [makers[id] for id in node.reads if id in makers] for node in nodes}
+    places = {node: at for at, node in enumerate(postorder(nodes, direct.__getitem__))}
+    folds = folded_quantizers(graph)
+    hosts = [node for node in places if node not in folds]
+    folded: dict[Node, dict[Node, Fold]] = {node: {} for node in hosts}
+    sources: dict[Node, list[Node]] = {node: [] for node in hosts}
+    for node in places:
+        host = folds[node].host if node in folds else node
+        if node in folds:
+            folded[host][node] = folds[node]
+        others = (folds[other].host if other in folds else other for other in direct[node])
+        sources[host] += [other for other in others if other is not host]
+    # A quantizer is named after its tensor, which says nothing of a module.
+    scopes = recovered_scopes(sources)
+    adopted = _adopted_scopes({node: scopes.get(node, ()) for node in places})
+    calls = numbered_calls({node: adopted[node] for node in hosts})
+
+    def op_box(node: Node) -> Box:
+        return Box("op", "", node=node, end=places[node], folded=folded[node])
 
     def level(members: list[Node], depth: int) -> list[Box]:
         def owner(node: Node) -> Scope | Node:
             return calls[node][depth] if depth < len(calls[node]) else node
 
         if all(len(calls[node]) <= depth for node in members):
-            return [Box("op", "", node=node, end=places[node]) for node in members]
+            return list(map(op_box, members))
         boxes, seen = [], Counter[Scope]()
         for part in acyclic_parts(members, owner, sources.__getitem__):
             if isinstance(scope := owner(part[0]), Node):
-                boxes.append(Box("op", "", node=scope, end=places[scope]))
+                boxes.append(op_box(scope))
                 continue
             seen[scope] += 1
             label = scope[-1] if seen[scope] == 1 else f"{scope[-1]} ({seen[scope]})"
@@ -64,7 +99,7 @@ def module_tree(graph: Graph) -> list[Box]:
             boxes.append(Box("module", label, children, scope=scope, is_later_call=is_later))
         return boxes
 
-    boxes = [_without_wrappers(box) for box in level(list(places), 0)]
+    boxes = [_without_wrappers(box) for box in level(hosts, 0)]
     # A module around everything says nothing, and would open as one closed box.
     return boxes[0].children if len(boxes) == 1 and boxes[0].children else boxes
 
@@ -79,12 +114,13 @@ def _without_wrappers(box: Box) -> Box:
     return child
 
 
-def _adopted_scopes(nodes: list[Node]) -> dict[Node, Scope]:
+def _adopted_scopes(given: dict[Node, Scope]) -> dict[Node, Scope]:
     """A node without a scope joins the module that it both reads from and feeds.
 
     Scripted functions lose their scope on export, and would otherwise tie their module in a knot.
     """
-    scopes = {node: node.scope[:_DEEPEST_SCOPE] for node in nodes}
+    nodes = list(given)
+    scopes = {node: scope[:_DEEPEST_SCOPE] for node, scope in given.items()}
     if all(scopes.values()) or not any(scopes.values()):
         return scopes
     made: dict[str, tuple[int, Scope]] = {}

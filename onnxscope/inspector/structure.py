@@ -4,13 +4,25 @@ import math
 import re
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from onnxscope.display import jsonable, number_text, shape_text
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph import Graph, Node, Tensor, ValueType, is_float
+from onnxscope.graph import (
+    Excerpt,
+    Graph,
+    Node,
+    SourceLine,
+    Tensor,
+    ValueType,
+    is_float,
+    notes_of,
+    own_frames,
+    recorded_excerpt,
+)
 from onnxscope.graph.analysis import edges_into, shape_arithmetic_nodes, wiring_of
 from onnxscope.inspector.grouping import grouped
 from onnxscope.inspector.outline import Box, module_tree
@@ -21,6 +33,9 @@ _MOST_INLINE_ELEMENTS = 6
 _MOST_ATTRIBUTE_ITEMS = 32
 _LONGEST_TEXT = 400
 _MOST_TERMINALS = 6
+_MOST_CALLERS = 8
+_MOST_NOTES = 200
+_LONGEST_NOTE = 40_000  # ImageNet's thousand class names fit. A whole tokenizer does not.
 _BEFORE_NUMBER = re.compile(r"(\D*?)[._/]?\d")
 
 
@@ -64,16 +79,28 @@ class _Writer:
                 "opsets": ", ".join(f"{d or 'ai.onnx'} {v}" for d, v in graph.opsets.items()),
                 "IR version": str(graph.ir_version),
             },
+            "notes": self._notes(
+                [*notes_of(graph.index.proto), *notes_of(graph.index.proto.graph)]
+            ),
             "nodeCount": len(graph.all_nodes),
             "items": self.items,
             "tensors": tensors,
             "types": type_entries(self.types),
             "ops": self.ops,
-            "lines": [
-                {"file": line.file, "line": line.line, "function": line.function, "code": line.code}
-                for line in self.lines.numbers
-            ],
+            "lines": [_source(*entry) for entry in self.lines.numbers],
         }
+
+    def _notes(self, notes: list[tuple[str, str]], longest: int = _LONGEST_NOTE) -> list[Json]:
+        """Free text may say anything, so it is left out wherever the weights are."""
+        if self.hide_weights:
+            return []
+        notes = list(dict.fromkeys(notes))
+        if (extra := len(notes) - _MOST_NOTES) > 0:
+            notes = [*notes[:_MOST_NOTES], ("…", f"and {extra:,} more")]
+        return [
+            {"name": name[:_LONGEST_TEXT], "text": text[:longest], "length": len(text)}
+            for name, text in notes
+        ]
 
     def _add(self, kind: str, parent: int, id: str, **fields: Any) -> int:
         if kind not in ("op", "input", "output"):
@@ -113,14 +140,23 @@ class _Writer:
 
     def _add_box(self, box: Box, parent: int, prefix: str) -> None:
         if box.node:
-            self._add_node(box.node, box.label, parent)
+            for node in box.nodes():
+                if node is box.node:
+                    self._add_node(node, box.label, parent)
+                else:
+                    self._add_node(node, "", parent)
+                    self.items[-1]["fold"] = box.folded[node].kind
             return
         id = prefix + "".join(f"{part}/" for part in box.scope)
         if box.kind == "group":
             id = f"{self.items[parent]['id']}({box.label})/".lstrip("/")
         number = self._add(box.kind, parent, id, label=box.label)
-        if box.is_later_call:
-            self.items[number]["entry"] = next(box.nodes()).id
+        if box.kind == "module":
+            first = next(box.hosts())
+            if box.is_later_call or not any(
+                n.scope[: len(box.scope)] == box.scope for n in box.hosts()
+            ):
+                self.items[number]["entry"] = first.id
         for child in box.children:
             self._add_box(child, number, prefix)
 
@@ -131,8 +167,10 @@ class _Writer:
             fields["label"] = label
         if node in self.arithmetic:
             fields["isShapeArithmetic"] = True
-        if line := node.source_line:
-            fields["line"] = self.lines.number(line)
+        if frames := own_frames(node.stack_trace)[: 1 + _MOST_CALLERS]:
+            fields["line"] = self.lines.number((frames, recorded_excerpt(node.proto)))
+        if notes := self._notes(notes_of(node.proto), _LONGEST_TEXT):
+            fields["notes"] = notes
         number = self._add("op", parent, node.id, **fields)
         for name, body in node.bodies.items():
             prefix = f"{node.id}/{name}/"
@@ -194,6 +232,11 @@ class _Writer:
             with suppress(OnnxscopeError):  # The graph's faults name what cannot be read.
                 entry["text"] = _inline_text(tensor.value())
         return entry
+
+
+def _source(frames: Sequence[SourceLine], excerpt: Excerpt | None) -> Json:
+    own, *callers = map(asdict, frames)
+    return {**own, "callers": callers, "excerpt": excerpt and asdict(excerpt)}
 
 
 def _inline_text(array: np.ndarray[Any, Any]) -> str:

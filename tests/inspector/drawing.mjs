@@ -15,6 +15,7 @@ const { structure, edges, starts } = JSON.parse(readFileSync(0, "utf8"));
 const model = new Model(structure);
 const scene = new Scene(model, (tensors) => (tensors.length ? 96 : 0));
 scene.hideShapeArithmetic(false);
+scene.foldQuantizers(false);
 
 /** Whether a box draws a tensor between two of its children. No child stands for its border. */
 function draws(box, tensor, from, to) {

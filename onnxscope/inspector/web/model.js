@@ -6,6 +6,8 @@ export class Model {
   constructor(structure) {
     this.name = structure.name;
     this.about = structure.about;
+    /** @type {Note[]} */
+    this.notes = structure.notes;
     this.nodeCount = structure.nodeCount;
     /** @type {Tensor[]} */
     this.tensors = structure.tensors;

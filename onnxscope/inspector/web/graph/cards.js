@@ -1,7 +1,7 @@
 // What a closed item says, and how large that makes it.
 
 import { compact, count, dimsText } from "../format.js";
-import { isTerminal, titleOf } from "../model.js";
+import { isTerminal, titleOf, typeOf } from "../model.js";
 import { FONTS, fitted, textWidth } from "./text.js";
 
 export const HEADER = 26;
@@ -59,10 +59,21 @@ const roundUp = (width) => Math.ceil(width / 8) * 8;
  */
 function operandRows(item, scene) {
   const rows = [];
-  for (const [at, tensor] of item.reads.entries()) {
+  for (const [at, read] of item.reads.entries()) {
+    const tensor = scene.carried(read);
     if (!tensor || tensor.writers.some((writer) => !scene.isHidden(writer))) continue;
     const role = fitted(item.op.inputs[at], FONTS.small, 80, "start");
-    rows.push({ role, tensor, text: fitted(operandText(tensor), FONTS.small, 130, "start") });
+    const folded = tensor !== read && tensor.isStored ? read.writers[0] : undefined;
+    const dtype = folded
+      ? (typeOf(folded.reads[0])?.dtype ?? folded.reads[2]?.declared?.dtype)
+      : "";
+    const text = [dtype, operandText(tensor)].filter(Boolean).join(" ");
+    rows.push({
+      role,
+      tensor,
+      folded,
+      text: fitted(text, FONTS.small, folded ? 160 : 130, "start"),
+    });
   }
   if (rows.length <= MOST_ROWS) return rows;
   return [

@@ -6,6 +6,7 @@ import { isTerminal } from "../model.js";
 import { HEADER, ROW } from "./cards.js";
 import { familyOf, familyShares } from "./families.js";
 import { layoutOf } from "./layout.js";
+import { drawMark, markOn } from "./marks.js";
 import { FONTS, fitted, textWidth } from "./text.js";
 
 const RADIUS = 6;
@@ -22,6 +23,8 @@ export class Drawing {
   wires = [];
   labels = [];
   operands = [];
+  /** The marks and the rows that stand for folded quantizers. */
+  folds = [];
   /** What a click on an element selects. */
   targets = new WeakMap();
   /** The place of every label, drawn or not. */
@@ -57,9 +60,15 @@ export class Drawing {
       const place = { x: left + x, y: top + y, width, height };
       this.#waiting.push({ layer, place, draw: () => draw(place) });
     };
+    const marked = new Set();
     for (const wire of layout.wires) {
       const [x, y] = [Math.min(...wire.xs), wire.from.y];
       later(wires, [x, y, Math.max(...wire.xs) - x, wire.to.y - y], () => this.#wire(wire));
+      const mark = markOn(wire, this.scene);
+      const key = mark && `${mark.x} ${mark.y}`;
+      if (!mark || marked.has(key)) continue;
+      marked.add(key);
+      later(marks, [mark.x, mark.y, 0, 0], () => this.#mark(mark));
     }
     for (const unit of layout.units) {
       const draw = this.#unit(unit, left, top);
@@ -109,6 +118,13 @@ export class Drawing {
     );
     this.wires.push({ element, tensors, to });
     this.targets.set(element, tensors[0]);
+    return element;
+  }
+
+  #mark(mark) {
+    const element = drawMark(mark);
+    this.folds.push({ element, item: mark.item });
+    this.targets.set(element, mark.item);
     return element;
   }
 
@@ -172,7 +188,7 @@ export class Drawing {
       rows.length > 0 && svg("path", { class: "band", d: band }),
       svg("rect", { class: "outline", width, height, rx: r }),
       card.note ? heading(card, 10) : centered(card),
-      rows.map(({ role, text, tensor }, at) => {
+      rows.map(({ role, text, tensor, folded }, at) => {
         const y = HEADER + 3 + at * ROW;
         const element = svg(
           "g",
@@ -182,6 +198,7 @@ export class Drawing {
           svg("text", { class: "role", x: 10, y: y + 11.5 }, role),
           svg("text", { class: "value", x: width - 10, y: y + 11.5 }, text),
         );
+        if (folded) this.folds.push({ element, item: folded });
         if (tensor) this.operands.push({ element, tensor });
         if (tensor) this.targets.set(element, tensor);
         return element;

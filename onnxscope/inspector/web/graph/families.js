@@ -35,7 +35,9 @@ export function familyOf(op) {
  */
 export function familyShares(model, item) {
   const counts = new Map();
-  const ops = model.within(item).filter((inner) => inner.op && !inner.isShapeArithmetic);
+  const ops = model
+    .within(item)
+    .filter((inner) => inner.op && !inner.isShapeArithmetic && !inner.fold);
   for (const { op } of ops) counts.set(familyOf(op), (counts.get(familyOf(op)) ?? 0) + 1);
   return [...counts]
     .sort(([a], [b]) => a.localeCompare(b))

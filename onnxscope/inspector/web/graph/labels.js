@@ -4,6 +4,7 @@ import { h, replace, svg } from "../dom.js";
 import { briefType, count } from "../format.js";
 import { typeOf } from "../model.js";
 import { LABEL_INSET } from "./exits.js";
+import { quantizedDtype, soleQuantizer } from "./marks.js";
 import { FONTS, fittedType, textWidth } from "./text.js";
 
 // A rank-6 shape of long names fits. Anything longer is a declaration that nobody could read.
@@ -18,11 +19,23 @@ const SPACE_AFTER = 4;
  */
 export function labelOf(app, tensors) {
   if (tensors.length > 1) return { text: count(tensors.length, "tensor") };
+  const label = typeLabel(app, tensors[0]);
+  const quantizer = soleQuantizer(tensors[0], app.graph.scene);
+  if (!quantizer) return label;
+  return { ...label, text: `${label.text} via ${quantizedDtype(quantizer)}`.trim() };
+}
+
+/**
+ * @param {App} app
+ * @param {Tensor} tensor
+ * @returns {EdgeLabel}
+ */
+function typeLabel(app, tensor) {
   for (const entry of app.edgeLabels.entries) {
-    const label = app.attempt(() => entry.label(tensors[0]));
+    const label = app.attempt(() => entry.label(tensor));
     if (label) return label;
   }
-  return { text: briefType(typeOf(tensors[0])) };
+  return { text: briefType(typeOf(tensor)) };
 }
 
 /**

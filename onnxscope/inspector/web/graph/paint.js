@@ -2,6 +2,7 @@
 
 import { svg } from "../dom.js";
 import { ancestors, contains, isTerminal } from "../model.js";
+import { foldedWith } from "./marks.js";
 import { badgeOf, marksOf, scaleOf } from "./overlays.js";
 import { FONTS, fitted, textWidth } from "./text.js";
 
@@ -36,6 +37,9 @@ export function paintSelection(app, drawing) {
   }
   for (const operand of drawing.operands) {
     operand.element.classList.toggle("is-selected", operand.tensor === tensor);
+  }
+  for (const fold of drawing.folds.filter((drawn) => drawn.item.fold === "pair")) {
+    fold.element.classList.toggle("is-selected", foldedWith(fold.item).includes(app.selectedItem));
   }
 }
 
@@ -132,6 +136,13 @@ export function paintOverlays(app, drawing) {
       );
     });
     if (badges.some(Boolean)) element.append(svg("g", { class: "badges" }, badges));
+  }
+  for (const { element, item } of drawing.folds) {
+    const marks = shown.flatMap((o) => foldedWith(item).map((i) => marksOf(o, app.model).get(i)));
+    element.dataset.tone = marks.find((mark) => mark?.tone)?.tone ?? "";
+    const values = foldedWith(item).map((inner) => colors.get(inner)?.value);
+    const heats = values.filter((value) => value !== undefined).map((value) => scale.heat(value));
+    element.style.setProperty("--heat", Math.max(0, ...heats));
   }
   return chosen && { overlay: chosen, ...scale };
 }

@@ -6,7 +6,8 @@ export class Scene {
   /** @type {Set<Item>} */
   open = new Set();
   hidesShapeArithmetic = true;
-  /** Shape arithmetic that is shown anyway, because it was selected or lit. */
+  foldsQuantizers = true;
+  /** What is shown anyway, because it was selected or lit. */
   #pinned = new Set();
   #boundaries = new Map();
   /** Each open box's layout, until something in it changes. */
@@ -24,7 +25,37 @@ export class Scene {
 
   /** @param {Item} item */
   isHidden(item) {
-    return this.hidesShapeArithmetic && item.isShapeArithmetic && !this.#pinned.has(item);
+    const hides = item.fold
+      ? this.foldsQuantizers
+      : this.hidesShapeArithmetic && item.isShapeArithmetic;
+    return hides && !this.#pinned.has(item);
+  }
+
+  /**
+   * The tensor that is drawn for this one: itself, or the one that enters its folded quantizers.
+   * @param {Tensor} tensor
+   */
+  carried(tensor) {
+    const passed = new Set(); // A broken graph may have a cycle.
+    let source = tensor;
+    while (source?.writers[0]?.fold && this.isHidden(source.writers[0]) && !passed.has(source)) {
+      passed.add(source);
+      source = source.writers[0].reads[0];
+    }
+    return source;
+  }
+
+  /**
+   * A tensor's readers, with those behind its folded quantizers in their place.
+   * @param {Tensor} tensor
+   */
+  readersOf(tensor) {
+    const isFolded = (/** @type {Item} */ reader) => reader.fold && this.isHidden(reader);
+    if (!tensor.readers.some(isFolded)) return tensor.readers;
+    const readers = new Set(tensor.readers);
+    for (const reader of readers)
+      if (isFolded(reader)) for (const next of reader.writes[0].readers) readers.add(next);
+    return [...readers].filter((reader) => !isFolded(reader));
   }
 
   /** @param {Item} item */
@@ -41,7 +72,13 @@ export class Scene {
     this.#forget();
   }
 
-  /** Shows these items even if they are shape arithmetic. */
+  foldQuantizers(fold) {
+    this.foldsQuantizers = fold;
+    this.#pinned.clear();
+    this.#forget();
+  }
+
+  /** Shows these items even if they are shape arithmetic or folded quantizers. */
   pin(items) {
     const hidden = items.filter((item) => this.isHidden(item));
     for (const item of hidden)
@@ -62,7 +99,8 @@ export class Scene {
         const chain = new Set(this.model.within(item));
         for (const link of chain) {
           const others = link[out].flatMap((tensor) => tensor?.[next] ?? []);
-          for (const other of others) if (other.isShapeArithmetic) chain.add(other);
+          for (const other of others)
+            if (item.fold ? other.fold : other.isShapeArithmetic) chain.add(other);
         }
         this.pin([...chain]);
       }
@@ -85,10 +123,10 @@ export class Scene {
     const boundary = { reads: new Set(), writes: new Set() };
     for (const inner of this.model.within(item)) {
       if (this.isHidden(inner)) continue;
-      for (const tensor of inner.reads)
+      for (const tensor of inner.reads.map((read) => this.carried(read)))
         if (tensor?.writers.some(isOutside)) boundary.reads.add(tensor);
       for (const tensor of inner.writes)
-        if (tensor?.readers.some(isOutside)) boundary.writes.add(tensor);
+        if (tensor && this.readersOf(tensor).some(isOutside)) boundary.writes.add(tensor);
     }
     this.#boundaries.set(item, boundary);
     return boundary;

@@ -137,9 +137,17 @@ export class GraphView {
   }
 
   showShapeArithmetic(isShown) {
+    this.#changeInPlace(() => this.scene.hideShapeArithmetic(!isShown));
+  }
+
+  showQuantizers(isShown) {
+    this.#changeInPlace(() => this.scene.foldQuantizers(!isShown));
+  }
+
+  #changeInPlace(change) {
     const anchor = this.#anchor();
     const before = this.drawing.items.get(anchor);
-    this.scene.hideShapeArithmetic(!isShown);
+    change();
     this.#changed();
     this.#holdStill(anchor, before);
   }
@@ -225,7 +233,7 @@ export class GraphView {
     const distance = ([, box]) =>
       Math.hypot(box.x - seen.x - seen.width / 2, box.y - seen.y - seen.height / 2);
     const steady = [...this.drawing.items].filter(
-      ([item, box]) => !item.isShapeArithmetic && !box.isOpen,
+      ([item, box]) => !item.isShapeArithmetic && !item.fold && !box.isOpen,
     );
     return steady.sort((a, b) => distance(a) - distance(b))[0]?.[0];
   }

@@ -9,6 +9,7 @@ import { link } from "./links.js";
 import { operandCard } from "./operands.js";
 
 const MOST_LISTED = 12;
+const LONGEST_OPEN_NOTE = 200;
 const KINDS = {
   initializer: "Weight",
   constant: "Constant",
@@ -125,21 +126,13 @@ function expandButton(app, item) {
  * @param {Partial<Selected>} selection
  */
 function aboutNode(app, { item, at }) {
-  const { op, line } = item;
+  const { op } = item;
   const { run } = app.state;
   const status = run?.failed.includes(item.id)
     ? tag("failed", "error")
     : run?.notRun.includes(item.id) &&
       tag(run.isComplete || run.failed.length ? "did not run" : "not run yet");
   const title = [h("span.dot", { "data-family": familyOf(op) }), op.type];
-  const source = line && [
-    line.code && h("pre.code", {}, line.code),
-    h(
-      "div.muted",
-      { title: line.file },
-      `${line.file.split(/[/\\]/).at(-1)}:${line.line}, in ${line.function}`,
-    ),
-  ];
   const about = [
     op.summary && h("p.muted", {}, op.summary),
     h("p.muted", {}, `${op.domain || "ai.onnx"}, opset ${op.opset ?? "unknown"}`),
@@ -151,10 +144,10 @@ function aboutNode(app, { item, at }) {
       item.id,
       reachButtons(app, expandButton(app, item)),
     ),
-    section("Source", source),
     section("Attributes", fields(op.attributes.map(([name, text]) => [name, text || '""']))),
     section("Inputs", operands(app, item.reads, op.inputs, at)),
     section("Outputs", operands(app, item.writes, op.outputs, at)),
+    section("Metadata", noteList(item.notes ?? [])),
     section("Operator", about),
   ];
 }
@@ -227,11 +220,30 @@ function aboutModel(app) {
   const size = `${count(model.nodeCount, "node")} · ${compact(model.parameterCount(model.root))} params`;
   return [
     header(model.name, null, null, h("p.muted", {}, size), fields(Object.entries(model.about))),
+    section("Description", noteList(model.notes.filter((note) => !note.name))),
     section("Inputs", ends("input")),
     section("Outputs", ends("output")),
+    section("Metadata", noteList(model.notes.filter((note) => note.name))),
     section("Ops", opCounts(app, model.root)),
     section("This page", app.state.pageNote && h("p.muted.page-note", {}, app.state.pageNote)),
   ];
+}
+
+/** @param {Note[]} notes */
+function noteList(notes) {
+  return listed(notes, ({ name, text, length }) => {
+    const label = name && h("span.muted", {}, wrapping(name));
+    if (length <= LONGEST_OPEN_NOTE) return h("div.model-note", {}, label, h("span", {}, text));
+    const cut =
+      length > [...text].length && h("p.muted", {}, `… ${count(length, "character")} in all`);
+    const summary = h(
+      "summary",
+      {},
+      label,
+      h("span.note-start", {}, text.slice(0, LONGEST_OPEN_NOTE)),
+    );
+    return h("details.model-note", {}, summary, h("pre.code", {}, text), cut);
+  });
 }
 
 /**

@@ -11,6 +11,7 @@ export const KEYS = [
   ["V", "Show values"],
   ["U, D", "Light all upstream, or downstream"],
   ["S", "Show or hide shape ops"],
+  ["Q", "Show or fold quantizers"],
   ["F, O", "Fit, or back to the overview"],
   ["+ −", "Zoom; also Ctrl + scroll"],
   ["Esc", "Clear the path, then the selection"],
@@ -31,8 +32,8 @@ export function listenToKeys(app) {
   };
   const actions = {
     "/": () => app.emit("search"),
-    arrowup: () => move((item) => neighbor(graph, item, "reads", "writers")),
-    arrowdown: () => move((item) => neighbor(graph, item, "writes", "readers")),
+    arrowup: () => move((item) => neighbor(graph, item, "reads")),
+    arrowdown: () => move((item) => neighbor(graph, item, "writes")),
     arrowleft: () => move((item) => across(graph, item, -1)),
     arrowright: () => move((item) => across(graph, item, 1)),
     enter: () => selected() && graph.toggle(selected()),
@@ -42,6 +43,7 @@ export function listenToKeys(app) {
     u: () => app.lightReach("upstream"),
     d: () => app.lightReach("downstream"),
     s: () => graph.showShapeArithmetic(graph.scene.hidesShapeArithmetic),
+    q: () => graph.showQuantizers(graph.scene.foldsQuantizers),
     f: () => graph.fit(),
     o: () => graph.openOverview(),
     "+": () => graph.viewport.zoomBy(1.25),
@@ -67,13 +69,15 @@ const middle = (box) => box.x + box.width / 2;
  * The nearest drawn item at the other end of one of an item's edges.
  * @param {Item} item
  */
-function neighbor(graph, item, side, ends) {
+function neighbor(graph, item, side) {
   const { items } = graph.drawing;
   const here = items.get(item);
   if (here.isOpen && side === "writes") {
     return graph.scene.visibleChildren(item).sort((a, b) => items.get(a).y - items.get(b).y)[0];
   }
-  const others = [...graph.scene.boundary(item)[side]].flatMap((tensor) => tensor[ends]);
+  const others = [...graph.scene.boundary(item)[side]].flatMap((tensor) =>
+    side === "reads" ? tensor.writers : graph.scene.readersOf(tensor),
+  );
   const drawn = others.filter((other) => !contains(item, other) && !graph.scene.isHidden(other));
   const distance = (box) => Math.hypot(middle(box) - middle(here), box.y - here.y);
   const nearest = (a, b) => distance(items.get(a)) - distance(items.get(b));

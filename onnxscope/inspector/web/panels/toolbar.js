@@ -26,6 +26,7 @@ export function toolbarPanel(app) {
     searchBox(app),
     colorMenu(app),
     shapeToggle(app),
+    quantizerToggle(app),
     menu("download", "Export", exportItems),
     app.host.ownsWindow && iconButton("theme", "Light or dark", () => setTheme(app, !app.isDark)),
     menu("help", "Keys", keys),
@@ -78,16 +79,25 @@ function shapeToggle(app) {
   if (!hidden) return null;
   const { graph } = app;
   const title = `Show the ${hidden.toLocaleString("en")} nodes that only work out sizes (S)`;
-  const onclick = () => graph.showShapeArithmetic(graph.scene.hidesShapeArithmetic);
-  const button = h(
-    "button.switch",
-    { title, onclick, "aria-pressed": "false" },
-    h("span.knob"),
-    "Shape ops",
-  );
-  app.on("scene", () =>
-    button.setAttribute("aria-pressed", String(!graph.scene.hidesShapeArithmetic)),
-  );
+  const isOn = () => !graph.scene.hidesShapeArithmetic;
+  return sceneSwitch(app, "Shape ops", title, isOn, () => graph.showShapeArithmetic(!isOn()));
+}
+
+/** @param {App} app */
+function quantizerToggle(app) {
+  const folded = app.model.items.filter((item) => item.fold).length;
+  if (!folded) return null;
+  const { graph } = app;
+  const title = `Show the ${folded.toLocaleString("en")} folded quantizers as nodes (Q)`;
+  const isOn = () => !graph.scene.foldsQuantizers;
+  return sceneSwitch(app, "Q/DQ", title, isOn, () => graph.showQuantizers(!isOn()));
+}
+
+/** @param {App} app */
+function sceneSwitch(app, text, title, isOn, onclick) {
+  const properties = { title, onclick, "aria-pressed": String(isOn()) };
+  const button = h("button.switch", properties, h("span.knob"), text);
+  app.on("scene", () => button.setAttribute("aria-pressed", String(isOn())));
   return button;
 }
 

@@ -38,6 +38,25 @@ interface Op {
   family?: string;
 }
 
+interface SourceLine {
+  file: string;
+  line: number;
+  function: string;
+  code: string | null;
+}
+
+interface Excerpt {
+  first: number;
+  lines: string[];
+}
+
+/** A doc string, whose name is "", or an entry of `metadata_props`. `length` is of the uncut text. */
+interface Note {
+  name: string;
+  text: string;
+  length: number;
+}
+
 /** A node, an input, an output or a box around others. */
 interface Item {
   kind: "op" | "input" | "output" | "module" | "repeat" | "group" | "body";
@@ -55,7 +74,11 @@ interface Item {
   writes: Array<Tensor | undefined>;
   opCount: number;
   op?: Op;
-  line?: { file: string; line: number; function: string; code: string | null };
+  /** The callers are innermost first. The excerpt is one that the model itself records. */
+  line?: SourceLine & { callers: SourceLine[]; excerpt: Excerpt | null };
+  notes?: Note[];
+  /** Set for a quantizer that is drawn as a row in its readers, or as a mark on an edge. */
+  fold?: "weight" | "pair";
   isShapeArithmetic?: boolean;
   /** These two are worked out when its card is first drawn. */
   caption?: string;
