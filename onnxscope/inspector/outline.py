@@ -1,7 +1,7 @@
 """The tree that the inspector opens level by level: modules, folded repeats and bodies."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Literal
@@ -26,6 +26,7 @@ class Box:
     node: Node | None = None
     scope: Scope = ()
     is_later_call: bool = False
+    is_recovered: bool = False  # Names suggest it, but the file records no such module.
     end: int = 0  # The place of its last node in running order.
     folded: dict[Node, Fold] = field(default_factory=dict)  # The quantizers drawn as part of it.
 
@@ -55,7 +56,7 @@ class Box:
             yield from child.hosts()
 
 
-def module_tree(graph: Graph) -> list[Box]:
+def module_tree(graph: Graph, arithmetic: Container[Node]) -> list[Box]:
     """One graph's nodes, by call of a module. Constants are drawn in their consumer instead."""
     nodes = [node for node in graph.nodes if not node.is_constant]
     makers = {id: node for node in nodes for id in node.outputs if id}
@@ -73,7 +74,10 @@ def module_tree(graph: Graph) -> list[Box]:
         sources[host] += [other for other in others if other is not host]
     # A quantizer is named after its tensor, which says nothing of a module.
     scopes = recovered_scopes(sources)
-    adopted = _adopted_scopes({node: scopes.get(node, ()) for node in places})
+    # A block measures its input before it reads a weight, and that must not come between blocks.
+    is_recovered = any(scope != node.scope for node, scope in scopes.items())
+    followers = arithmetic if is_recovered else ()
+    adopted = _adopted_scopes({node: scopes.get(node, ()) for node in places}, followers)
     calls = numbered_calls({node: adopted[node] for node in hosts})
 
     def op_box(node: Node) -> Box:
@@ -96,7 +100,9 @@ def module_tree(graph: Graph) -> list[Box]:
                 inner[: depth + 1] != scope for inner in {calls[node][-1] for node in part}
             )
             children = level(part, depth + 1)
-            boxes.append(Box("module", label, children, scope=scope, is_later_call=is_later))
+            box = Box("module", label, children, scope=scope, is_later_call=is_later)
+            box.is_recovered = is_recovered and all(n.scope[: len(scope)] != scope for n in part)
+            boxes.append(box)
         return boxes
 
     boxes = [_without_wrappers(box) for box in level(hosts, 0)]
@@ -114,34 +120,39 @@ def _without_wrappers(box: Box) -> Box:
     return child
 
 
-def _adopted_scopes(given: dict[Node, Scope]) -> dict[Node, Scope]:
-    """A node without a scope joins the module that it both reads from and feeds.
+def _adopted_scopes(given: dict[Node, Scope], followers: Container[Node]) -> dict[Node, Scope]:
+    """A node without a scope joins the module around the nearest scoped nodes before and after it.
 
     Scripted functions lose their scope on export, and would otherwise tie their module in a knot.
+    The `followers`, and nodes that read only constants, join the module around their readers.
     """
     nodes = list(given)
     scopes = {node: scope[:_DEEPEST_SCOPE] for node, scope in given.items()}
     if all(scopes.values()) or not any(scopes.values()):
         return scopes
-    made: dict[str, tuple[int, Scope]] = {}
+    # For each tensor, the place and the scope of the nearest scoped node upstream, and downstream.
+    last: dict[str, tuple[int, Scope]] = {}
+    first: dict[str, tuple[int, Scope]] = {}
     before: dict[Node, Scope] = {}
     for position, node in enumerate(nodes):
-        before[node] = max((made[id] for id in node.reads if id in made), default=(0, ()))[1]
-        made.update(dict.fromkeys(node.outputs, (position, scopes[node] or before[node])))
-    first_reader: dict[str, tuple[int, Scope]] = {}
+        nearest = max((last[id] for id in node.reads if id in last), default=(-1, ()))
+        before[node] = nearest[1]
+        last.update(
+            dict.fromkeys(node.outputs, (position, scopes[node]) if scopes[node] else nearest)
+        )
     readers: dict[str, list[Node]] = {}
     for position, node in reversed(list(enumerate(nodes))):
-        firsts = (first_reader[id] for id in node.outputs if id in first_reader)
-        after = scopes[node] or min(firsts, default=(0, ()))[1]
-        first_reader.update(dict.fromkeys(node.reads, (position, after)))
+        nearest = min((first[id] for id in node.outputs if id in first), default=(len(nodes), ()))
+        after = (position, scopes[node]) if scopes[node] else nearest
         for id in node.reads:
+            first[id] = min(first.get(id, after), after)
             readers.setdefault(id, []).append(node)
         if scopes[node]:
             continue
-        if all(node.graph.tensor(id).stored is not None for id in node.reads):
+        if node in followers or all(node.graph.tensor(id).stored is not None for id in node.reads):
             scopes[node] = _shared([scopes[r] for id in node.outputs for r in readers.get(id, ())])
         else:
-            scopes[node] = _shared([before[node], after])
+            scopes[node] = _shared([before[node], after[1]])
     return scopes
 
 

@@ -100,7 +100,8 @@ def _rest_of_layer(
 
 def _is_sum(node: Node, sources: Mapping[Node, Sequence[Node]]) -> bool:
     """Whether it adds two computed tensors, as a residual connection does."""
-    return node.standard_op == "Add" and len(sources[node]) == 2
+    fed = sum(node.graph.tensor(id).kind == "input" for id in node.reads)
+    return node.standard_op == "Add" and len(sources[node]) + fed == 2
 
 
 def _weights(node: Node) -> Iterator[str]:
@@ -166,13 +167,18 @@ def _with_block_ends(
     scopes: dict[Node, Scope], sources: Mapping[Node, Sequence[Node]]
 ) -> dict[Node, Scope]:
     """A numbered block goes on past its last weight, to its residual sum and that sum's activation."""
-    places = {node: at for at, node in enumerate(scopes)}
-    blocks: dict[Node, Scope] = {}  # The block of the nearest named node upstream.
+    places: dict[Node, int] = {}  # The place of the nearest named node upstream,
+    blocks: dict[Node, Scope] = {}  # and its block.
     ends: set[Node] = set()
-    for node, scope in scopes.items():
-        latest = max(filter(blocks.get, sources[node]), key=places.__getitem__, default=None)
-        blocks[node] = _block(scope) if scope or not latest else blocks[latest]
-        if not scope and (_is_sum(node, sources) or (node in UNARY_OPS and latest in ends)):
+    for at, (node, scope) in enumerate(scopes.items()):
+        latest = max(
+            filter(places.__contains__, sources[node]), key=places.__getitem__, default=None
+        )
+        if scope or latest is None:
+            places[node], blocks[node] = at if scope else -1, _block(scope)
+            continue
+        places[node], blocks[node] = places[latest], blocks[latest]
+        if _is_sum(node, sources) or (node in UNARY_OPS and latest in ends):
             ends.add(node)
     inside: set[Node] = set()  # These lead to more of their block, and need no help to be in it.
     for node in reversed(scopes):

@@ -116,7 +116,7 @@ class _Writer:
         """A subgraph's inputs and outputs also touch its owner's, so that edges lead through."""
         wiring = wiring_of(graph) if graph.owner else None
         self._add_terminals("input", parent, graph.inputs, wiring.passed if wiring else ())
-        for box in grouped(module_tree(graph), self.arithmetic):
+        for box in grouped(module_tree(graph, self.arithmetic), self.arithmetic):
             self._add_box(box, parent, prefix)
         self._add_terminals("output", parent, graph.outputs, wiring.results if wiring else ())
 
@@ -151,12 +151,10 @@ class _Writer:
         if box.kind == "group":
             id = f"{self.items[parent]['id']}({box.label})/".lstrip("/")
         number = self._add(box.kind, parent, id, label=box.label)
-        if box.kind == "module":
-            first = next(box.hosts())
-            if box.is_later_call or not any(
-                n.scope[: len(box.scope)] == box.scope for n in box.hosts()
-            ):
-                self.items[number]["entry"] = first.id
+        if box.is_later_call or box.is_recovered:
+            self.items[number]["entry"] = next(box.hosts()).id
+        if box.is_recovered:
+            self.items[number]["isRecovered"] = True
         for child in box.children:
             self._add_box(child, number, prefix)
 

@@ -1,6 +1,7 @@
 """Modules from weights' names and prefixes. A real export's own scopes are the right answer."""
 
 import io
+import re
 
 import onnx
 import pytest
@@ -67,16 +68,21 @@ def test_an_old_export_gets_the_modules_that_a_new_one_records():
     assert "h.*/" in children(items_of(old), "/")
 
 
-def test_no_node_of_a_bert_lands_in_another_layer():
-    old, names = without_scopes(onnx.load(export_path("bert_swapped_inputs")))
+@pytest.mark.parametrize("export", ["bert_swapped_inputs", "gpt2", "swin"])
+def test_each_node_of_a_transformer_lands_in_its_own_layer(export):
+    model = onnx.load(export_path(export))
+    recorded = places(model)
+    old, names = without_scopes(model)
 
-    layers = {
-        names[id]: [module for module in modules if module.rstrip("/")[-1].isdigit()]
-        for id, modules in places(old).items()
-    }
+    def layers(modules):
+        return [m for m in modules if re.search(r"(layers?|h)\.\d+/(#\d+)?$", m)]
 
-    assert any(layers.values())
-    assert all(f"/{layer}" in name for name, found in layers.items() for layer in found)
+    found = {names[id]: layers(modules) for id, modules in places(old).items()}
+
+    assert any(found.values())
+    wrong = {name: found[name] for name in found if found[name] != layers(recorded[name])}
+    # Nothing ties Swin's last product, which has no bias and no sum after it, to its stage.
+    assert wrong in ({}, {"/encoder/layers.0/downsample/reduction/MatMul": []})
 
 
 @pytest.mark.parametrize("form", ["{}", "model/{}/Conv2D"])
@@ -90,7 +96,8 @@ def test_keras_prefixes_become_a_stack_of_blocks(form):
     assert [id.split("/")[-2] for id in blocks] == ["block_1", "block_2", "block_10"]
     assert children(items, blocks[0]) == [form.format(name) for name in layers[:3]]
     # No scope picks a recovered module out, so a breakpoint is set at its first node.
-    assert next(i for i in items if i["id"] == blocks[0])["entry"] == form.format(layers[0])
+    block = next(item for item in items if item["id"] == blocks[0])
+    assert block["isRecovered"] and block["entry"] == form.format(layers[0])
 
 
 @pytest.mark.parametrize(

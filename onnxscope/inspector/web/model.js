@@ -87,7 +87,9 @@ export class Model {
   parameterCount(item) {
     const weights = new Set();
     for (const inner of this.within(item)) {
-      for (const tensor of inner.reads) if (tensor?.kind === "initializer") weights.add(tensor);
+      // A quantizer's scale and zero point are not parameters of the original model.
+      const reads = inner.fold ? inner.reads.slice(0, 1) : inner.reads;
+      for (const tensor of reads) if (tensor?.kind === "initializer") weights.add(tensor);
     }
     return [...weights].reduce((sum, tensor) => sum + product(tensor.declared?.shape ?? []), 0);
   }

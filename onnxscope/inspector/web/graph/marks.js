@@ -30,7 +30,8 @@ export function soleQuantizer(tensor, scene) {
  * Where a wire has a mark, and for which node. It is at the start if it is true of all branches.
  * @param {Scene} scene
  */
-export function markOn({ from, to, tensors, xs }, scene) {
+export function markOn(wire, scene) {
+  const { from, to, tensors, xs } = wire;
   for (const tensor of tensors) {
     const sole = soleQuantizer(tensor, scene);
     if (sole && from.item && !from.inside && tensors.length === 1) {

@@ -199,6 +199,7 @@ function aboutBox(app, { item }) {
       null,
       item.kind !== "group" && item.id,
       caption,
+      item.isRecovered && h("p.muted", {}, "Guessed from names. The file records no such module."),
       reachButtons(app, expandButton(app, item)),
     ),
     section("Inputs", operands(app, reads)),

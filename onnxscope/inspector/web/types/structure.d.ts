@@ -62,8 +62,10 @@ interface Item {
   kind: "op" | "input" | "output" | "module" | "repeat" | "group" | "body";
   id: string;
   label?: string;
-  /** The first node of a later call of a module, which no scope picks out. */
+  /** The first node of a module that no scope picks out: a later call, or a recovered one. */
   entry?: string;
+  /** Names suggest this module, but the file does not record it. */
+  isRecovered?: boolean;
   /** Its place in preorder. Those inside it follow, up to `end`. */
   number: number;
   end: number;
