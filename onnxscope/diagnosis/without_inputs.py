@@ -85,7 +85,9 @@ class _Search:
 
     def add(self, run: Run) -> None:
         report = self._corrected(run)
-        for finding in map(_doubted, report.findings):
+        # A model that onnxruntime refuses to load is refused whatever it is fed.
+        is_refused = any(failure.stage == "load" for failure in report.run.failures)
+        for finding in report.findings if is_refused else map(_doubted, report.findings):
             self.findings.setdefault(_identity(finding), finding)
         if self.shown is None or self.has_error:
             self.shown = report
