@@ -10,3 +10,10 @@ __version__ = "0.1.0"
 
 # Each name in __init__.pyi is imported on first use, so that `import onnxscope` costs nothing.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+def load_ipython_extension(shell: object) -> None:
+    """IPython calls this for `%load_ext onnxscope`, which adds `%onnxscope`."""
+    from onnxscope.inspector import add_magic
+
+    add_magic(shell)

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Unpack
 
 from onnxscope.checks.model import structural_findings
 from onnxscope.diagnosis.branches import idle_branches_note, nodes_reached
@@ -31,7 +30,7 @@ from onnxscope.findings import Finding, errors_first, has_error
 from onnxscope.graph.analysis import unused_inputs
 from onnxscope.incomplete import collect_incomplete, guarded
 from onnxscope.inputs import InputsLike
-from onnxscope.runtime import ModelLike, Options, Run, RunOptions, resolve, run
+from onnxscope.runtime import Options, Resolved, Run, RunOptions, run
 from onnxscope.transforms import lacks_weights
 
 # To add an explainer of a run's values, add its topic and its function here. With True, it is
@@ -43,18 +42,8 @@ _EXPLAINERS = (
 )
 
 
-def diagnose(
-    model: ModelLike, inputs: InputsLike | None = None, **options: Unpack[RunOptions]
-) -> Report:
-    """Run a model, and say what is wrong, where it came from, and what fix was tried.
-
-    Without inputs, plausible ones are generated, at several sizes. The options are those of `run`.
-    A Run is diagnosed as it is, and a Snapshot gives the report that it holds.
-
-    >>> report = onnxscope.diagnose("model.onnx", {"input_ids": ids})
-    >>> report.findings[0].sources[0]
-    """
-    given = resolve(model)
+def diagnose_model(given: Resolved, inputs: InputsLike | None, options: RunOptions) -> Report:
+    """`diagnose`, for one model."""
     if inputs is None and given.saved_report:
         return given.saved_report
     graph, held = given.graph, given.run if inputs is None else None

@@ -28,7 +28,7 @@ class Report(Displayable):
     nodes_ran: int | None = None
 
     def __repr__(self) -> str:
-        return f"<Report on {self.graph.name!r}: {self._tally()}>"
+        return f"<Report on {self.graph.name!r}: {tally_of(self.findings)}>"
 
     @property
     def graph(self) -> Graph:
@@ -40,18 +40,14 @@ class Report(Displayable):
         return not has_error(self.findings)
 
     def describe(self) -> Sequence[Block]:
-        blocks = [block for finding in self.findings[:_MOST_SHOWN] for block in finding.describe()]
-        if hidden := self.findings[_MOST_SHOWN:]:
-            blocks.append(
-                Heading(f"and {count(len(hidden), 'more finding')}, in `.findings` or with --json")
-            )
+        blocks = describe_findings(self.findings)
         ran, total = self._node_counts()
         extent = (
             f"all {count(ran, 'node')} ran"
             if ran == total
             else f"{ran:,} of {count(total, 'node')} ran"
         )
-        tally = Span(self._tally(), "plain" if self.findings else "good")
+        tally = Span(tally_of(self.findings), "plain" if self.findings else "good")
         summary = Heading([Span(self.graph.name, "name"), ": ", tally, f"; {extent}"])
         return [*blocks, summary, *(Paragraph(Span(note, "muted")) for note in self.notes)]
 
@@ -78,7 +74,17 @@ class Report(Displayable):
         ran = len(nodes_that_ran(self.run)) if self.nodes_ran is None else self.nodes_ran
         return ran, sum(1 for _ in self.graph.walk())
 
-    def _tally(self) -> str:
-        errors = sum(finding.severity == "error" for finding in self.findings)
-        numbers = {"error": errors, "warning": len(self.findings) - errors}
-        return ", ".join(count(n, word) for word, n in numbers.items() if n) or "no fault found"
+
+def describe_findings(findings: Sequence[Finding]) -> list[Block]:
+    blocks = [block for finding in findings[:_MOST_SHOWN] for block in finding.describe()]
+    if hidden := findings[_MOST_SHOWN:]:
+        blocks.append(
+            Heading(f"and {count(len(hidden), 'more finding')}, in `.findings` or with --json")
+        )
+    return blocks
+
+
+def tally_of(findings: Sequence[Finding]) -> str:
+    errors = sum(finding.severity == "error" for finding in findings)
+    numbers = {"error": errors, "warning": len(findings) - errors}
+    return ", ".join(count(n, word) for word, n in numbers.items() if n) or "no fault found"

@@ -1,4 +1,5 @@
 from .arguments import ModelLike as ModelLike
+from .arguments import Resolved as Resolved
 from .arguments import is_snapshot_path as is_snapshot_path
 from .arguments import load as load
 from .arguments import parts_of as parts_of

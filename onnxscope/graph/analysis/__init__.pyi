@@ -56,6 +56,9 @@ from .roles import lookup_of as lookup_of
 from .roles import lookups_by as lookups_by
 from .roles import role_of as role_of
 from .shape_arithmetic import shape_arithmetic_nodes as shape_arithmetic_nodes
+from .states import STATEFUL_OPS as STATEFUL_OPS
+from .states import output_by_name as output_by_name
+from .states import states_of as states_of
 from .stored_patterns import candidate_pattern as candidate_pattern
 from .stored_patterns import is_counting as is_counting
 from .stored_patterns import is_repeated as is_repeated

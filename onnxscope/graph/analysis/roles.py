@@ -9,7 +9,7 @@ from onnxscope.graph.analysis.traversal import final_uses
 
 _KEEP_VALUES = MOVE_OPS | CAST_OPS
 _MOST_CONVERSIONS = 3
-_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 # Words that stand for the same thing in the names of inputs and of tables.
 _ROLES = {
     "mask": {"mask", "masks"},
@@ -34,9 +34,14 @@ class Lookup:
         return role_of(self.table.name) or role_of(self.node.name)
 
 
+def words_of(name: str) -> list[str]:
+    """A name's words and numbers, in lower case, whether it is in snake case or camel case."""
+    return [word.lower() for word in _WORDS.findall(name)]
+
+
 def role_of(name: str) -> str | None:
     """One of mask, type, position, length, speaker and token; or None if the name does not say."""
-    words = {word.lower() for word in _WORDS.findall(name)}
+    words = set(words_of(name))
     named = next((role for role, signs in _ROLES.items() if words & signs), None)
     return named or ("token" if {"input", "ids"} <= words or {"token", "ids"} <= words else None)
 

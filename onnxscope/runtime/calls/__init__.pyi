@@ -1,3 +1,9 @@
 from .call import Call as Call
+from .call import CalledModel as CalledModel
+from .call import Link as Link
+from .held_values import same_value as same_value
 from .recording import Recording as Recording
 from .recording import record as record
+from .retention import fault_kind as fault_kind
+from .sequence import CallSequence as CallSequence
+from .sequence import Tally as Tally

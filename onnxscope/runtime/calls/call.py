@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from onnxscope.display import Block, Displayable, Fields, Heading, Span, Text, join_words
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Location
@@ -33,6 +35,14 @@ class CalledModel:
     @cached_property
     def graph(self) -> Graph:
         return self._open()
+
+    @property
+    def can_be_opened(self) -> bool:
+        """False if its file is gone, has changed or is no ONNX model. `graph` then says why."""
+        try:
+            return self.graph is not None
+        except OnnxscopeError:
+            return False
 
 
 class Link(NamedTuple):
@@ -100,6 +110,13 @@ class Call(Displayable):
     @property
     def ok(self) -> bool:
         return self.error is None and not self.non_finite
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it was fed arrays, and each holds one value throughout."""
+        arrays = [value for value in self.inputs.values() if isinstance(value, np.ndarray)]
+        is_flat = all(not array.size or (array == array.flat[0]).all() for array in arrays)
+        return is_flat and len(arrays) == len(self.given) and any(a.size > 1 for a in arrays)
 
     @property
     def status(self) -> str:

@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -74,6 +74,12 @@ class CallSequence(Displayable):
         sequence._kept = {call.index: call for call in calls}
         sequence._total = sum(tally.calls for tally in tallies.values())
         return sequence
+
+    def frozen(self) -> "CallSequence":
+        """The calls so far. It does not change while this one goes on."""
+        with self._lock:
+            tallies = {model: replace(tally) for model, tally in self.tallies.items()}
+            return CallSequence.of(self.calls, tallies, self.budget, self.remarks)
 
     def add(
         self,

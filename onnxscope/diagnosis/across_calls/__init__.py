@@ -1,0 +1,1 @@
+"""The rules across calls, which say whether the loop around a model is right."""

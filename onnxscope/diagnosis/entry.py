@@ -1,0 +1,56 @@
+"""`diagnose`, which takes a model, an exception, a call or a recording."""
+
+from typing import Unpack, overload
+
+from onnxscope.diagnosis.calls_report import CallsReport, calls_report_of
+from onnxscope.diagnosis.engine import diagnose_model
+from onnxscope.diagnosis.recorded_calls import diagnose_calls
+from onnxscope.diagnosis.report import Report
+from onnxscope.diagnosis.single_call import diagnose_call
+from onnxscope.errors import OnnxscopeError
+from onnxscope.inputs import InputsLike
+from onnxscope.runtime import ModelLike, Options, RunOptions, resolve
+from onnxscope.runtime.calls import Call, CallSequence
+
+
+@overload
+def diagnose(  # type: ignore[overload-overlap]
+    model: CallSequence, **options: Unpack[RunOptions]
+) -> CallsReport: ...
+
+
+@overload
+def diagnose(
+    model: ModelLike, inputs: InputsLike | None = None, **options: Unpack[RunOptions]
+) -> Report: ...
+
+
+def diagnose(
+    model: ModelLike, inputs: InputsLike | None = None, **options: Unpack[RunOptions]
+) -> Report | CallsReport:
+    """Run a model, and say what is wrong, where it came from, and what fix was tried.
+
+    Args:
+        model: A model; an exception that onnxruntime raised, or one chained to it; or a recording.
+            A Run is diagnosed as it is, and a Snapshot gives the report that it holds.
+        inputs: Without them, plausible ones are generated, at several sizes. An exception and a
+            recording bring their own.
+        **options: Those of `run`. A session's providers and optimization level are the defaults.
+
+    Returns:
+        The findings. For a recording: those of its failed calls, then those of the loop.
+
+    >>> report = onnxscope.diagnose("model.onnx", {"input_ids": ids})
+    >>> report.findings[0].sources[0]
+    """
+    Options.of(**options)
+    if isinstance(model, CallSequence):
+        if inputs is not None:
+            raise OnnxscopeError("A recording has its own inputs. Give these to one of its calls.")
+        return diagnose_calls(model, options)
+    given = resolve(model)
+    if inputs is None and isinstance(given.source, Call):
+        return diagnose_call(given.source, options)
+    if inputs is None and (saved := calls_report_of(given.source)):
+        return saved
+    return diagnose_model(given, inputs, options)

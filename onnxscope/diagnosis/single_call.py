@@ -1,0 +1,77 @@
+"""The diagnosis of a call that a program made. It is made again, with the session's options."""
+
+from dataclasses import replace
+from pathlib import PureWindowsPath
+
+from onnxscope.diagnosis.engine import diagnose_model
+from onnxscope.diagnosis.report import Report
+from onnxscope.findings import Finding, Fix, errors_first
+from onnxscope.phrases import phrase, public
+from onnxscope.runtime import RunOptions, resolve
+from onnxscope.runtime.calls import Call
+from onnxscope.runtime.ort import clean
+
+# The kinds of error that a model can have while it runs to its end.
+_SILENT = ("non_finite", "nondeterministic", "suspicious_value", "unused_input", "mismatch")
+
+
+def diagnose_call(call: Call, options: RunOptions) -> Report:
+    """What the program met stays a finding, even if it does not happen again."""
+    given = resolve(call)
+    report = diagnose_model(resolve(given.runnable()), given.inputs(None), given.options(options))
+    findings, notes = list(report.findings), report.notes
+    failures = report.run.failures
+    if not call.is_load and any(
+        f.stage == "load" and f.reason.kind == "unknown_op" for f in failures
+    ):
+        findings = []  # The program's own session has the op.
+        notes = (
+            *notes,
+            "The session has custom ops. To look inside, pass their library as custom_ops.",
+        )
+    errors = [finding for finding in findings if finding.severity == "error"]
+    if call.error:
+        is_explained = any(failures or finding.kind not in _SILENT for finding in errors)
+    else:
+        # An output of +Inf may be meant, as a distance's is. A NaN never is.
+        has_nan = any("nan" in str(_extreme(call, name)) for name in call.non_finite)
+        is_explained = not has_nan or any(finding.kind == "non_finite" for finding in findings)
+    if not is_explained:
+        cause = phrase("it does not happen when the model is run again on the same inputs")
+        advice = phrase(
+            "look at what else the program passed: the outputs' names, the run options, the "
+            "bound buffers, and inputs that are not NumPy arrays"
+        )
+        own = as_raised(call)
+        findings.insert(0, own if failures else replace(own, cause=cause, fix=Fix(advice)))
+    placed = (_with_caller(finding, call) for finding in findings)
+    return replace(report, findings=errors_first(placed), notes=notes)
+
+
+def as_raised(call: Call) -> Finding:
+    """What went wrong in a call, as far as that is known without making it again."""
+    if call.error:
+        message = phrase("{error}", error=clean(str(call.error)))
+        return Finding(
+            kind="runtime_error", severity="error", message=message, location=call.location
+        )
+    message = phrase("the output {output} holds NaN or Inf", output=public(call.non_finite[0]))
+    return Finding(kind="non_finite", severity="error", message=message, location=call.location)
+
+
+def _extreme(call: Call, name: str) -> object:
+    value = call.returned[name].read()
+    return value.max() if hasattr(value, "max") else value
+
+
+def _with_caller(finding: Finding, call: Call) -> Finding:
+    """`location` is the line that made the node, where the file has it. Else it is the caller's."""
+    if call.location is None or finding.location in (None, call.location):
+        return replace(finding, location=finding.location or call.location)
+    called = phrase(
+        "{file}:{line}  {code}",
+        file=public(PureWindowsPath(call.location.file).name),
+        line=public(call.location.line),
+        code=call.location.code or "",
+    )
+    return replace(finding, details=(("called at", called), *finding.details))
