@@ -75,7 +75,7 @@ def _as_saved(snapshot: "Snapshot", arguments: argparse.Namespace) -> Outcome:
     if name := next((name for name in _NEED_A_RUN if getattr(arguments, name)), None):
         flag = f"--{name.replace('_', '-')}"
         raise OnnxscopeError(f"A snapshot is shown as it was saved. For {flag}, add --rerun.")
-    report, data = snapshot.report, snapshot.to_dict()
+    report, data = snapshot.calls_report or snapshot.report, snapshot.to_dict()
     if (
         report is None
         and not snapshot.left_out

@@ -5,13 +5,14 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from onnxscope.comparison import Comparison
-from onnxscope.diagnosis import Report
+from onnxscope.diagnosis import CallsReport, Report, calls_report_of, diagnose
 from onnxscope.display import Displayable
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Finding
 from onnxscope.graph import Graph
 from onnxscope.graph.io import same_model
 from onnxscope.runtime import Run, parts_of
+from onnxscope.runtime.calls import Call, CallSequence
 from onnxscope.shapes import Shapes
 from onnxscope.snapshots.snapshot import Snapshot
 
@@ -47,12 +48,16 @@ def gather(
         shapes=_only(parts, Shapes),
         comparison=comparison,
         other_findings=tuple(part for part in parts if isinstance(part, Finding)),
+        calls_report=_only(parts, CallsReport),
         note=note,
     )
     if earlier is None:
         return snapshot
     return replace(
-        snapshot, note=earlier.note if note is None else note, saved_with=earlier.saved_with
+        snapshot,
+        note=earlier.note if note is None else note,
+        saved_with=earlier.saved_with,
+        calls_left_out=earlier.calls_left_out,
     )
 
 
@@ -68,7 +73,11 @@ def _parts(result: Any, others: list[object] | None = None) -> Iterator[object]:
         yield from (result, result.graph)
     elif isinstance(result, Report):
         yield from (result, result.run, result.graph)
+    elif isinstance(result, CallSequence | Call | BaseException):
+        yield from _parts(diagnose(result), others)
     elif (inside := parts_of(result)) is not None:
+        if calls := calls_report_of(result):
+            yield calls
         if isinstance(result, Snapshot):
             yield result
         elif others is not None and isinstance(result, Displayable):

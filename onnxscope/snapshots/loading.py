@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from onnxscope.comparison import Comparison
-from onnxscope.diagnosis import Report
+from onnxscope.diagnosis import CallsReport, Report
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Finding
 from onnxscope.graph import Address, Graph, ValueType
@@ -14,6 +14,7 @@ from onnxscope.runtime import Run, Slot
 from onnxscope.runtime.store import StoredSlot
 from onnxscope.shapes import Shapes
 from onnxscope.snapshots.archive import Archive, SnapshotError
+from onnxscope.snapshots.calls import read_calls
 from onnxscope.snapshots.runs import LeftOutSlot, SavedRun
 from onnxscope.snapshots.snapshot import Snapshot
 from onnxscope.snapshots.values import ValueReader
@@ -42,7 +43,13 @@ def load_snapshot(path: str | os.PathLike[str]) -> Snapshot:
     try:
         snapshot = _Reader(archive, manifest).snapshot()
         # A field of the wrong type must show here, and not in whatever prints it later.
-        parts = (snapshot.run, snapshot.report, snapshot.shapes, snapshot.comparison)
+        parts = (
+            snapshot.run,
+            snapshot.report,
+            snapshot.shapes,
+            snapshot.comparison,
+            snapshot.calls_report,
+        )
         for described in (snapshot, *parts, *snapshot.findings):
             str(described)
     except SnapshotError:
@@ -74,8 +81,8 @@ class _Reader:
     def __init__(self, archive: Archive, manifest: Mapping[str, Any]) -> None:
         self._archive, self._manifest = archive, manifest
         self._values = ValueReader(archive)
-        model = archive.entry(MODEL).read().tobytes()
-        self._graph: Graph = open_archived(model, archive.entries, _text(manifest["model"]))
+        self._graphs: dict[str, Graph] = {}
+        self._graph = self._model(MODEL, _text(manifest["model"]))
 
     def snapshot(self) -> Snapshot:
         run, report, shapes, findings = map(self._part, ("run", "report", "shapes", "findings"))
@@ -83,16 +90,29 @@ class _Reader:
         if report is not None and run is None:
             raise ValueError("it has a report, but no run")
         note = self._manifest["note"]
+        report = None if report is None or run is None else Report.from_dict(report, run)
         return Snapshot(
             graph=self._graph,
             run=run,
-            report=None if report is None or run is None else Report.from_dict(report, run),
+            report=report,
             shapes=None if shapes is None else Shapes.from_dict(shapes, self._graph),
             comparison=self._comparison(run),
             other_findings=tuple(map(Finding.from_dict, findings or ())),
+            calls_report=self._calls(report),
+            calls_left_out=int(self._manifest.get("calls_left_out", 0)),
             note=None if note is None else _text(note),
             saved_with=dict(self._manifest["environment"]),
         )
+
+    def _model(self, entry: str, name: str) -> Graph:
+        if entry not in self._graphs:
+            model = self._archive.entry(entry).read().tobytes()
+            self._graphs[entry] = open_archived(model, self._archive.entries, name)
+        return self._graphs[entry]
+
+    def _calls(self, report: Report | None) -> CallsReport | None:
+        document = self._part("calls")
+        return None if document is None else read_calls(document, report, self._model, self._slot)
 
     def _part(self, name: str) -> Any:
         is_listed = name in self._manifest["parts"]

@@ -3,17 +3,19 @@
 import io
 import itertools
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from onnxscope.display import ProgressBar, size_text
 from onnxscope.errors import OnnxscopeError
-from onnxscope.graph import Tensor
-from onnxscope.graph.io import archive_model, replacing
+from onnxscope.graph import Graph, Tensor
+from onnxscope.graph.io import archive_model, replacing, same_model
 from onnxscope.runtime import Run, Slot, parse_size
 from onnxscope.runtime.ort import environment_of
 from onnxscope.runtime.store import StoredSlot
 from onnxscope.snapshots.archive import ArchiveWriter
+from onnxscope.snapshots.calls import calls_document, slots_of_calls
 from onnxscope.snapshots.loading import FORMAT, MANIFEST, MODEL, VERSION
 from onnxscope.snapshots.runs import LeftOutSlot, run_environment
 from onnxscope.snapshots.selection import fitted, full_bytes
@@ -60,6 +62,8 @@ class _Writer:
     def __init__(self, snapshot: Snapshot, weights: Collection[Tensor] | None = None) -> None:
         self._snapshot, self._weights = snapshot, weights
         self._rows: dict[int, dict[str, Any]] = {}  # By slot: one may have several addresses.
+        self._models: dict[str, Graph] = {}
+        self._weight_numbers = itertools.count()
 
     def write(self, file: BinaryIO) -> None:
         snapshot = self._snapshot
@@ -69,6 +73,7 @@ class _Writer:
             "shapes": snapshot.shapes,
             "comparison": snapshot.comparison,
             "findings": snapshot.other_findings or None,
+            "calls": snapshot.calls_report,
         }
         manifest: dict[str, Any] = {
             "format": FORMAT,
@@ -78,30 +83,41 @@ class _Writer:
             "environment": dict(snapshot.saved_with or environment_of(None)),
             "parts": [name for name, part in parts.items() if part is not None],
         }
+        if snapshot.calls_left_out:
+            manifest["calls_left_out"] = snapshot.calls_left_out
         with ArchiveWriter(file) as archive:
             archive.add_json(MANIFEST, manifest, indent=2)
-            self._write_model(archive)
+            self._write_model(archive, snapshot.graph)
             self._write_values(archive)
             for name in manifest["parts"]:
-                archive.add_json(f"{name}.json", self._document(name, parts[name]))
+                archive.add_json(f"{name}.json", self._document(archive, name, parts[name]))
 
-    def _write_model(self, archive: ArchiveWriter) -> None:
-        numbers = itertools.count()
+    def _write_model(self, archive: ArchiveWriter, graph: Graph) -> str:
+        """Its entry. Sessions with different options may share one model."""
 
         def add_weight(data: memoryview) -> str:
-            name = f"weights/{next(numbers)}.bin"
+            name = f"weights/{next(self._weight_numbers)}.bin"
             archive.add(name, data)
             return name
 
-        archive.add(MODEL, archive_model(self._snapshot.graph, add_weight, self._weights))
+        for entry, written in self._models.items():
+            if same_model(graph, written):
+                return entry
+        entry = f"models/{len(self._models)}.onnx" if self._models else MODEL
+        archive.add(entry, archive_model(graph, add_weight, self._weights))
+        self._models[entry] = graph
+        return entry
 
     def _write_values(self, archive: ArchiveWriter) -> None:
         snapshot = self._snapshot
         values = ValueWriter(archive, expect_repeats=snapshot.comparison is not None)
-        slots = list(slots_of(snapshot))
+        slots = [
+            *(slot for _, _, slot in slots_of(snapshot)),
+            *slots_of_calls(snapshot.calls_report),
+        ]
         progress = next((run.options.progress for run in runs_of(snapshot)), None)
         with ProgressBar("Saving", len(slots), enabled=progress and None) as bar:
-            for bar.done, (_, _, slot) in enumerate(slots):
+            for bar.done, slot in enumerate(slots):
                 if id(slot) not in self._rows:
                     self._rows[id(slot)] = self._write_value(values, slot)
 
@@ -116,7 +132,10 @@ class _Writer:
             return row | {"stored": slot.tensor.id}
         return row | {"entry": values.add(slot.read(), slot.type)}
 
-    def _document(self, name: str, part: Any) -> Any:
+    def _document(self, archive: ArchiveWriter, name: str, part: Any) -> Any:
+        if name == "calls":
+            add_model = partial(self._write_model, archive)
+            return calls_document(part, self._snapshot.run, add_model, lambda s: self._rows[id(s)])
         if name == "run":
             return self._run(part)
         if name == "findings":

@@ -8,12 +8,13 @@ from types import MappingProxyType
 from typing import Any
 
 from onnxscope.comparison import Comparison
-from onnxscope.diagnosis import Report
+from onnxscope.diagnosis import CallsReport, Report
 from onnxscope.display import Block, Displayable, Fields, Heading, Span, Text, count, join_words
 from onnxscope.findings import SCHEMA, Finding, errors_first
 from onnxscope.graph import Address, Graph
 from onnxscope.graph.io import is_left_out
 from onnxscope.runtime import Run, Slot
+from onnxscope.runtime.calls import CallSequence
 from onnxscope.shapes import Shapes
 from onnxscope.snapshots.runs import LeftOutSlot, every_slot, run_environment, with_slots
 from onnxscope.transforms import is_without_weights
@@ -33,6 +34,7 @@ class Snapshot(Displayable):
 
     `findings` are those of all of them. `environment` has the library versions and providers
     behind the run, and `left_out` says in words what the file lacks. Values are read on demand.
+    Of a recording, they are about the call at fault; `recording` and `calls_report` have all calls.
 
     >>> snapshot = onnxscope.load_snapshot("bug.onnxscope")
     >>> snapshot.run["input_ids"], snapshot.report.findings[0], snapshot.note
@@ -44,6 +46,8 @@ class Snapshot(Displayable):
     shapes: Shapes | None = None
     comparison: Comparison | None = None
     other_findings: tuple[Finding, ...] = ()
+    calls_report: CallsReport | None = None
+    calls_left_out: int = 0
     note: str | None = None
     saved_with: Mapping[str, Any] | None = None
 
@@ -52,9 +56,13 @@ class Snapshot(Displayable):
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
-        results = (self.report, self.comparison, self.shapes)
+        results = (self.calls_report, self.report, self.comparison, self.shapes)
         found = [f for result in results if result is not None for f in result.findings]
         return errors_first({repr(f.to_dict()): f for f in (*found, *self.other_findings)}.values())
+
+    @property
+    def recording(self) -> CallSequence | None:
+        return self.calls_report.recording if self.calls_report else None
 
     @property
     def parts(self) -> tuple[object, ...]:
@@ -76,6 +84,8 @@ class Snapshot(Displayable):
             lacks.append("attributes and text that could show a weight")
         for reason, number in self._values_left_out.items():
             lacks.append(f"{count(number, 'value')} {_WHY.get(reason, '')}".strip())
+        if self.calls_left_out:
+            lacks.append(f"{count(self.calls_left_out, 'other call')} of the recording")
         return tuple(lacks)
 
     def describe(self) -> Sequence[Block]:
@@ -116,7 +126,8 @@ class Snapshot(Displayable):
 
     def _contents(self) -> list[str]:
         parts = ("run", "report", "shapes", "comparison")
-        return ["model", *(part for part in parts if getattr(self, part) is not None)]
+        held = [part for part in parts if getattr(self, part) is not None]
+        return ["model", *held, *(["calls"] if self.calls_report else [])]
 
 
 def runs_of(snapshot: Snapshot) -> list[Run]:
@@ -141,7 +152,11 @@ def with_changed_slots(
     graph: Graph | None = None,
     failures: Callable[[Run], Sequence[Mapping[str, Any]]] | None = None,
 ) -> Snapshot:
-    """The snapshot with each slot changed; and on `graph`, which has the same ids, if given."""
+    """The snapshot with each slot changed; and on `graph`, which has the same ids, if given.
+
+    It keeps only the one call of a recording, since the others would hold what `change` removes.
+    """
+    calls = snapshot.calls_report
     graph = graph or snapshot.graph
     runs = {
         run: with_slots(run, graph, change, failures(run) if failures else None)
@@ -165,6 +180,8 @@ def with_changed_slots(
         report=report and replace(report, run=runs[report.run]),
         comparison=comparison,
         shapes=shapes,
+        calls_report=None,
+        calls_left_out=len(calls.calls) - 1 if calls else snapshot.calls_left_out,
     )
 
 
