@@ -5,7 +5,6 @@ from typing import Any
 
 from IPython.core.error import UsageError
 
-from onnxscope.diagnosis import diagnose
 from onnxscope.errors import OnnxscopeError
 from onnxscope.inspector.entry import inspect
 
@@ -20,7 +19,7 @@ def add_magic(shell: Any) -> None:
         if given is None or isinstance(given, UsageError):
             raise UsageError("There is no error to look at. Run the cell that fails, then this.")
         try:
-            return inspect(diagnose(given) if isinstance(given, BaseException) else given)
+            return inspect(given)
         except OnnxscopeError as error:
             raise UsageError(str(error)) from None
 

@@ -57,9 +57,7 @@ class LiveServer(ThreadingTCPServer):
         self.home = f"/{secrets.token_urlsafe(24)}/"
         self.url = f"http://{_ADDRESS}:{self.server_address[1]}{self.home}"
         self._subject = subject
-        self._structure = packing.pack(
-            structure_of(subject.graph, hide_weights=subject.hide_weights)
-        )
+        self._take_structure()
         self._jobs: queue.SimpleQueue[tuple[Callable[[], bytes], Future[bytes]]]
         self._jobs = queue.SimpleQueue()
         self._revision = 0
@@ -118,8 +116,14 @@ class LiveServer(ThreadingTCPServer):
         finally:
             done.cancel()
 
+    def _take_structure(self) -> None:
+        structure = structure_of(self._subject.graph, hide_weights=self._subject.hide_weights)
+        self._structure, self._drawing = packing.pack(structure), self._subject.drawing
+
     def _count_change(self) -> None:
         self._revision += 1
+        if self._drawing != self._subject.drawing:
+            self._take_structure()
 
     def _interrupt(self, *_: object) -> None:
         self._is_interrupted = True

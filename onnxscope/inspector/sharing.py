@@ -1,8 +1,11 @@
 """What is on an inspector's screen, as the results that a snapshot can hold."""
 
+from dataclasses import replace
+
 from onnxscope.comparison import Comparison
 from onnxscope.diagnosis import Report
 from onnxscope.graph import Graph
+from onnxscope.inspector.features.calls import shown_calls
 from onnxscope.inspector.subject import Subject
 from onnxscope.shapes import Shapes
 from onnxscope.snapshots import Snapshot, gather, withheld
@@ -20,7 +23,9 @@ def snapshot_of(subject: Subject, *, weights: bool = True, values: bool = True) 
     results = [subject.graph, subject.run, report, shapes, comparison, *subject.findings]
     opened = subject.first(Snapshot)
     return withheld(
-        gather(results, opened.note if opened else None),
+        replace(
+            gather(results, opened.note if opened else None), calls_report=shown_calls(subject)
+        ),
         weights=weights and not subject.hide_weights,
         values=values and not subject.hide_values,
     )

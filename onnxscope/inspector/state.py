@@ -22,6 +22,7 @@ def state_of(subject: Subject) -> dict[str, Any]:
         "findingCount": len(findings),
         "notes": list(dict.fromkeys(notes)),
         "features": jsonable(features),
+        "drawing": subject.drawing,
         "errors": subject.errors,
     }
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from onnx import ModelProto
@@ -20,6 +20,7 @@ from onnxscope.inspector.feature import Feature, installed_features
 from onnxscope.inspector.meanings import Meanings, Naming
 from onnxscope.inspector.packing import split_buffers
 from onnxscope.runtime import Failure, Run, is_snapshot_path, parts_of
+from onnxscope.runtime.calls import CalledModel
 from onnxscope.verification import masked_tensors
 
 Result = TypeVar("Result")
@@ -36,16 +37,30 @@ class Subject:
     """
 
     def __init__(self, results: Iterable[object]) -> None:
-        kinds, errors = installed_features()
-        self._kinds, self.errors = kinds, list(errors)
+        self._kinds, errors = installed_features()
+        self.errors = list(errors)
+        self.hide_weights = self.hide_values = False
+        self.on_change: Callable[[], None] | None = None
+        self.drawing = 0  # It counts up when the browser must start anew, with another graph.
+        self._take(results, ())
+
+    def show(self, results: Iterable[object], *, beside: Iterable[object] = ()) -> None:
+        """Show other results in place of these. Those `beside` stay, without what they hold."""
+        graph, features = self.graph, list(self.features)
+        self._take(results, beside)
+        self.drawing += self.graph is not graph or list(self.features) != features
+        self.changed()
+
+    def _take(self, results: Iterable[object], beside: Iterable[object]) -> None:
         self.results: list[object] = []
         self._added: set[int] = set()
         self._opened: set[int] = set()  # Paths, lists and inputs, which only lead to results.
-        self.hide_weights = self.hide_values = False
         self._explained: tuple[Run | None, list[Finding]] = None, []
-        self.on_change: Callable[[], None] | None = None
         for result in results:
             self._add(result)
+        for result in beside:
+            self.results.append(result)
+            self._opened.add(id(result))
         graphs = self.all(Graph)
         if not graphs:
             raise OnnxscopeError("There is no model to show. Pass one, or a result such as a Run.")
@@ -53,9 +68,10 @@ class Subject:
         self.other_graphs = [g for g in graphs if not same_model(g.root, self.graph)]
         runs = (run for run in self.all(Run) if run.graph not in self.other_graphs)
         self.run: Run | None = next(runs, None)
+        self._masked = cache(partial(masked_tensors, self.graph))
         self.meanings = Meanings(self.graph, self.all(Naming))
         self.features: dict[str, Feature] = {}
-        for kind in kinds:
+        for kind in self._kinds:
             self.guarded(kind.__module__.rpartition(".")[2], self._start, kind)
         if any(not same_model(g.root, self.other_graphs[0].root) for g in self.other_graphs):
             names = join_words(dict.fromkeys(repr(graph.root.name) for graph in graphs))
@@ -157,14 +173,10 @@ class Subject:
             self.errors += [] if message in self.errors else [message]
             return None
 
-    @cached_property
-    def _masked(self) -> set[str]:
-        return masked_tensors(self.graph)
-
     def _with_fill(self, grid: arrays.Grid, key: str, source: str) -> arrays.Grid:
         if source == DIFFERENCE:  # A huge difference is no fill, but the thing to see.
             return grid
-        return arrays.with_fill(grid, lambda: self.graph.address(key).id in self._masked)
+        return arrays.with_fill(grid, lambda: self.graph.address(key).id in self._masked())
 
     def _failure_findings(self) -> list[Finding]:
         run = self.run
@@ -204,7 +216,8 @@ class Subject:
         if self.all(Graph) and _is_inputs(result):
             from onnxscope.diagnosis import diagnose
 
-            report = diagnose(self.all(Graph)[0], result)  # type: ignore[arg-type]
+            model = self.first(CalledModel) or self.all(Graph)[0]  # A session has its options.
+            report = diagnose(model, result)  # type: ignore[call-overload]
             return [
                 report,
                 Naming(tokenizer=result.tokenizer) if isinstance(result, Inputs) else None,

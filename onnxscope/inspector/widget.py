@@ -33,10 +33,8 @@ class Inspector(anywidget.AnyWidget):
     _state = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, subject: Subject, *, selection: str | None, height: int) -> None:
-        structure = structure_of(subject.graph, hide_weights=subject.hide_weights)
         self._subject = subject
-        self._packed_structure = packing.pack(structure)
-        self._item_ids = {item["id"] for item in structure["items"]}
+        self._take_structure()
         super().__init__(
             selection=selection,
             height=height,
@@ -73,9 +71,7 @@ class Inspector(anywidget.AnyWidget):
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         if not self._code:
-            self._code = packing.packed_code(tuple(self._subject.features))
-            self._structure = self._packed_structure
-            self._send_state()
+            self._send_all()
         note_shown(self)
         return super()._repr_mimebundle_(**options)
 
@@ -93,8 +89,24 @@ class Inspector(anywidget.AnyWidget):
         hint = did_you_mean(wanted, [*self._item_ids, *graph.all_tensors])
         raise NotFoundError(f"The model has no node, tensor or module {wanted!r}.{hint}")
 
+    def _take_structure(self) -> None:
+        structure = structure_of(self._subject.graph, hide_weights=self._subject.hide_weights)
+        self._packed_structure = packing.pack(structure)
+        self._item_ids = {item["id"] for item in structure["items"]}
+        self._drawing = self._subject.drawing
+
     def _send_state(self) -> None:
+        if self._drawing != self._subject.drawing:
+            self._take_structure()
+            self.selection = None
         if self._code:
+            self._send_all()
+
+    def _send_all(self) -> None:
+        """Only the traits that have changed travel, and they arrive together."""
+        with self.hold_sync():
+            self._code = packing.packed_code(tuple(self._subject.features))
+            self._structure = self._packed_structure
             self._state = packing.pack(state_of(self._subject))
 
     def _answer(self, _widget: Any, message: dict[str, Any], _buffers: Any) -> None:

@@ -48,6 +48,7 @@ def test_the_diagnosis_uses_the_optimization_level_of_the_session():
 
     assert onnxscope.diagnose(error).run.options.optimization == "basic"
     assert onnxscope.diagnose(session, BAD).run.options.optimization == "basic"
+    assert onnxscope.inspect(session, BAD).subject.run.options.optimization == "basic"
     assert onnxscope.diagnose(error, optimization="none").run.options.optimization == "none"
 
 

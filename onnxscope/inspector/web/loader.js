@@ -59,7 +59,12 @@ async function render({ model, el }) {
     return undefined;
   }
   held.views++;
-  const close = await show(el, model.get("_code"), { widget: model });
+  const start = () => show(el, model.get("_code"), { widget: model, restart });
+  async function restart() {
+    close();
+    close = await start();
+  }
+  let close = await start();
   return () => {
     close();
     if (--held.views || !document.body.dataset.jpThemeName) return;

@@ -17,7 +17,8 @@ export class NotebookHost {
   #listeners = [];
   #app;
 
-  constructor({ widget, unpack }) {
+  constructor({ widget, unpack, restart }) {
+    this.restart = restart;
     this.widget = widget;
     this.unpack = unpack;
   }
@@ -44,7 +45,9 @@ export class NotebookHost {
       if (!this.widget.get("_state")) return; // Python has put the widget away.
       const turn = ++newest;
       const state = await this.read("state");
-      if (turn === newest) app.setState(state);
+      if (turn !== newest) return;
+      if (state.drawing === app.state.drawing) app.setState(state);
+      else await this.restart();
     });
     this.#listen("change:selection", () => {
       if (this.selection !== (app.selection?.id ?? null)) app.select(this.selection);

@@ -7,6 +7,13 @@ const PATIENCE_MS = 2500;
 const GONE = "onnxscope is no longer running. Start it again, and open the address that it prints.";
 const NEWLINE = 10;
 
+/** Python shows another model now. The selection was this one's, and no reply is of use. */
+function startAnew() {
+  history.replaceState(null, "", location.pathname);
+  location.reload();
+  return new Promise(() => {});
+}
+
 export class ServerHost {
   live = true;
   ownsWindow = true;
@@ -64,6 +71,7 @@ export class ServerHost {
     const bytes = new Uint8Array(await response.arrayBuffer());
     let end = bytes.indexOf(NEWLINE) + 1;
     const { state, sizes, ...reply } = JSON.parse(new TextDecoder().decode(bytes.subarray(0, end)));
+    if (state && state.drawing !== app.state.drawing) return startAnew();
     if (state?.revision > app.state.revision) app.setState(state);
     const buffers = sizes.map((size) => {
       end += size;

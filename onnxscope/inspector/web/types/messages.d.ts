@@ -59,6 +59,8 @@ interface State {
   notes: string[];
   features: { [Name in FeatureName]?: Features[Name]["state"] };
   errors: string[];
+  /** It changes when Python shows another graph, or other features. */
+  drawing: number;
   pageNote?: string;
   /** From a server: how many times the state has changed. */
   revision?: number;
