@@ -5,7 +5,6 @@ import argparse
 from onnxscope.cli.dim_options import add_dim_options, dim_options
 from onnxscope.cli.outcome import Outcome
 from onnxscope.costs import info
-from onnxscope.findings import has_error
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,4 +14,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> Outcome:
     result = info(arguments.model, dims=dim_options(arguments))
-    return Outcome.of(result, found_error=has_error(result.findings))
+    return Outcome.of(result, found_error=not result.ok)

@@ -47,6 +47,10 @@ class Amount:
     def symbols(self) -> set[str]:
         return {s.name for monomial in self.terms for atom in monomial for s in atom.symbols}
 
+    @property
+    def is_known(self) -> bool:
+        return not any(_UNKNOWN in monomial for monomial in self.terms)
+
     def at(self, sizes: Mapping[str, int]) -> int:
         """The sum of the terms that these sizes settle."""
         return sum(
@@ -70,6 +74,6 @@ class Amount:
         except ArithmeticError:
             texts = (format_dim(of_terms({m: factor})) for m, factor in known.items())
             figure = " + ".join(texts).replace(" + -", " - ")
-        if len(known) == len(self.terms):
+        if self.is_known:
             return figure
         return f"{figure} + {_UNKNOWN.name}" if figure else _UNKNOWN.name

@@ -1,15 +1,16 @@
-"""Counts the work and the activations of each node, and finds the peak of live memory."""
+"""Counts the work and the activations of each node, and the memory that is live as it runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from onnxscope.costs.amounts import UNKNOWN, Amount
 from onnxscope.costs.multiply_adds import multiply_adds
+from onnxscope.costs.peaks import Moment
 from onnxscope.costs.sizes import TensorSizes, UnknownSizeError
 from onnxscope.graph import Graph, Node
 from onnxscope.graph.analysis import MOVE_OPS, SHAPE_OPS, Dependence, dependence_of, wiring_of
-from onnxscope.shapes.algebra import Dim, Symbol, evaluate, maximum, of_atom, of_terms
+from onnxscope.shapes.algebra import Dim, Symbol, maximum, of_atom
 
 # Exporters write the largest integer for a loop that only its condition ends.
 _ENDLESS = 2**31 - 1
@@ -26,23 +27,28 @@ class NodeCost(NamedTuple):
     activation_bytes: Dim
 
 
-class Moment(NamedTuple):
-    """The bytes that are live while a node runs."""
-
-    node: Node
-    live: Amount
-
-
 @dataclass
 class Tally:
-    """The costs of one graph. Which of its `peaks` is highest depends on the dims."""
+    """The costs of one graph. `guessed_branches` are those counted for Ifs that values decide."""
 
     nodes: dict[Node, NodeCost] = field(default_factory=dict)
-    peaks: list[Moment] = field(default_factory=list)
-    assumptions: list[str] = field(default_factory=list)
+    moments: list[Moment] = field(default_factory=list)
+    guessed_branches: dict[str, str] = field(default_factory=dict)
+    branch_notes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def include(self, inner: "Tally", held: Amount) -> None:
+        """Add a subgraph, which runs while the bytes in `held` stay live."""
+        self.nodes |= inner.nodes
+        self.moments += [Moment(node, live.plus(held)) for node, live in inner.moments]
+        self.guessed_branches |= inner.guessed_branches
+        self.branch_notes += inner.branch_notes
+        self.notes += inner.notes
 
 
 class CostCounter:
+    """Walks a graph in the file's order. A tensor is live from its node to its last reader."""
+
     def __init__(self, sizes: TensorSizes) -> None:
         self._sizes, self._graph = sizes, sizes.analysis.graph
         self._dependence = dependence_of(self._graph)
@@ -50,7 +56,7 @@ class CostCounter:
 
     def count(self, graph: Graph, repeats: Dim = 1) -> Tally:
         """The costs of a graph that runs `repeats` times."""
-        tally, moments = Tally(), []
+        tally = Tally()
         last_reader = {id: node for node in graph.nodes for id in node.reads}
         returned = {tensor.id for tensor in graph.outputs}
         # A subgraph's inputs are the operands of its owner, which are live already.
@@ -59,22 +65,19 @@ class CostCounter:
         for node in graph.nodes:
             made = {id: self._sizes.bytes(id) for id in node.outputs if self._is_activation(id)}
             if node.bodies:
-                inner = self._count_subgraphs(node, repeats)
-                tally.nodes |= inner.nodes
-                tally.assumptions += inner.assumptions
-                moments += [Moment(peak.node, peak.live.plus(live)) for peak in inner.peaks]
+                for inner in self._count_subgraphs(node, repeats):
+                    tally.include(inner, live)
             elif made:
                 tally.nodes[node] = self._cost(node, list(made.values()), repeats)
             held |= made
             live = live.plus(Amount(made.values()))
             if made:
-                moments.append(Moment(node, live))
+                tally.moments.append(Moment(node, live))
             freed = Amount()
             for id in {*node.reads, *made}:
                 if id in held and last_reader.get(id, node) is node and id not in returned:
                     freed.add(held.pop(id), -1)
             live = live.plus(freed)
-        tally.peaks = self._highest(moments)
         return tally
 
     def _is_activation(self, id: str) -> bool:
@@ -92,34 +95,42 @@ class CostCounter:
                 )
             except (UnknownSizeError, ArithmeticError):
                 other = UNKNOWN
-        written = UNKNOWN if UNKNOWN in made else sum(made)
+        try:
+            written = sum(made)
+        except ArithmeticError:
+            written = UNKNOWN
         return NodeCost(*(_times(dim, repeats) for dim in (macs or 0, other, written)))
 
-    def _count_subgraphs(self, node: Node, repeats: Dim) -> Tally:
+    def _count_subgraphs(self, node: Node, repeats: Dim) -> Iterator[Tally]:
         if node.standard_op == "If":
-            return self._count_branch(node, repeats)
-        total = Tally()
+            yield self._count_branch(node, repeats)
+            return
         for body in node.bodies.values():
             iterations, assumption = self._iterations(node, body)
             inner = self.count(body, _times(repeats, iterations))
-            total.nodes |= inner.nodes
-            total.peaks += inner.peaks
-            total.assumptions += filter(None, [assumption, *inner.assumptions])
-        return total
+            inner.notes[:0] = filter(None, [assumption])
+            yield inner
 
     def _count_branch(self, node: Node, repeats: Dim) -> Tally:
         if taken := self._sizes.analysis.inference.branches.get(node.id):
             return self.count(node.bodies[taken], repeats)
         tallies = {name: self.count(body, repeats) for name, body in node.bodies.items()}
 
-        def work(name: str) -> list[int]:
-            columns = zip(*tallies[name].nodes.values(), strict=True)
-            return [Amount(column).at(self.typical) for column in columns]
+        def work(name: str) -> list[tuple[bool, int]]:
+            # What is unknown may be any size, so it must not lose to what is known.
+            sums = map(Amount, zip(*tallies[name].nodes.values(), strict=True))
+            return [(not total.is_known, total.at(self.typical)) for total in sums]
 
         costlier = max(tallies, key=work)
         chosen = tallies[costlier]
-        chosen.peaks = [peak for tally in tallies.values() for peak in tally.peaks]
-        chosen.assumptions.append(f"{node.label!r} is counted by its costlier branch, {costlier}.")
+        on_values = self._dependence.get(node.input(0)) == Dependence.VALUES
+        if on_values:
+            chosen.guessed_branches[node.id] = costlier
+        # Exporters wrap a Squeeze in an If on its axis's size, which is not worth a note.
+        if on_values or any(cost.macs for cost in chosen.nodes.values()):
+            chosen.branch_notes.append(
+                f"{node.label!r} is counted by its costlier branch, {costlier}."
+            )
         return chosen
 
     def _iterations(self, node: Node, body: Graph) -> tuple[Dim, str | None]:
@@ -144,30 +155,8 @@ class CostCounter:
             return length, None
         name = next(name for name in _iteration_names() if name not in self.typical)
         self.typical[name] = _TYPICAL_SIZE
-        return of_atom(Symbol(name)), f"{name} is how often {node.label!r} runs its subgraph."
-
-    def _highest(self, moments: Sequence[Moment]) -> list[Moment]:
-        """The moments that no other one is sure to reach, the likeliest peak first."""
-        distinct: dict[object, Moment] = {}
-        for moment in moments:
-            distinct.setdefault(frozenset(moment.live.terms.items()), moment)
-        # A proof is slow, so it is only tried where these sizes give no counterexample.
-        probes = [self.typical, dict.fromkeys(self.typical, _TYPICAL_SIZE**2)]
-        monomials = {m for moment in distinct.values() for m in moment.live.terms}
-        values = {m: [evaluate(of_terms({m: 1}), at) or 0 for at in probes] for m in monomials}
-
-        def heights(moment: Moment) -> list[int]:
-            terms = moment.live.terms.items()
-            return [sum(n * values[m][at] for m, n in terms) for at in range(len(probes))]
-
-        kept: list[tuple[list[int], Moment]] = []
-        ranked = [(heights(moment), moment) for moment in distinct.values()]
-        for height, moment in sorted(ranked, key=lambda pair: pair[0], reverse=True):
-            if not any(
-                above[-1] >= height[-1] and other.live.covers(moment.live) for above, other in kept
-            ):
-                kept.append((height, moment))
-        return [moment for _, moment in kept]
+        times = sizes.pinned.get(name, of_atom(Symbol(name)))
+        return times, f"{name} is how often {node.label!r} runs its subgraph."
 
 
 def _times(dim: Dim, repeats: Dim) -> Dim:

@@ -11,10 +11,13 @@ from onnxscope.graph import Node, Op
 from onnxscope.graph.analysis import (
     ANY_CONV_OPS,
     ANY_MATMUL_OPS,
-    ATTENTION_OPS,
     GROUP_QUERY_ATTENTION,
-    MICROSOFT,
+    ML,
+    MOVE_OPS,
+    NORMALIZATION_OPS,
     RECURRENT_OPS,
+    SOFTMAX_OPS,
+    UNARY_OPS,
     OpSet,
     elements_per_item,
     op_set,
@@ -22,13 +25,20 @@ from onnxscope.graph.analysis import (
 )
 from onnxscope.shapes.algebra import Dim, broadcast, floordiv, product
 
-Rule = Callable[[Node, TensorSizes], Dim]
+Rule = Callable[[Node, TensorSizes], Dim | None]
 _RULES: dict[Op, Rule] = {}
-# These multiply matrices too. One that has no rule must not count as free.
-_MULTIPLYING = ATTENTION_OPS | op_set(
-    "CausalConvWithState LinearAttention",
-    microsoft="""AttnLSTM CausalConvWithState EPContext GatedRelativePositionBias LinearAttention
-    MatMulNBitsMlp MatMulNBitsQkv QOrderedMatMul SparseToDenseMatMul WordConvEmbedding""",
+# Standard ops that multiply matrices, and have no rule.
+_UNCOUNTED = op_set("CausalConvWithState LinearAttention")
+# Outside the standard, only these are known to multiply no matrices. Any other op may.
+_OTHER_WORK = (MOVE_OPS | UNARY_OPS | NORMALIZATION_OPS | SOFTMAX_OPS) | op_set(
+    microsoft="""BiasAdd BiasDropout BiasGelu BiasSplitGelu ComplexMul ComplexMulConj CropAndResize
+    DequantizeLinear EmbedLayerNormalization GatherBlockQuantized GemmaRotaryEmbedding GridSample
+    GroupNorm Irfft MaxpoolWithMask MRotaryEmbedding MurmurHash3 NhwcMaxPool QEmbedLayerNormalization
+    QLinearAdd QLinearAveragePool QLinearConcat QLinearGlobalAveragePool QLinearLeakyRelu QLinearMul
+    QLinearReduceMean QLinearSigmoid QLinearWhere QuantizeLinear Range RelativePositionBias
+    RemovePadding RestorePadding Rfft RotaryEmbedding SkipGroupNorm SkipLayerNormalization
+    SkipSimplifiedLayerNormalization Tokenizer Unique""",
+    nchwc="AveragePool GlobalAveragePool GlobalMaxPool MaxPool Upsample",
 )
 _EINSUM = op_set("Einsum")
 _TRANSPOSED_CONV = op_set("ConvTranspose", microsoft="ConvTransposeWithDynamicPads")
@@ -38,9 +48,8 @@ def multiply_adds(node: Node, sizes: TensorSizes) -> Dim | None:
     """None for an op that does other work, and UNKNOWN where it cannot be told."""
     rule = _RULES.get(node.op)
     if rule is None:
-        is_custom = node.domain != MICROSOFT and node.schema is None
-        is_opaque = is_custom and node.standard_op != "SimplifiedLayerNormalization"
-        return UNKNOWN if is_opaque or node in _MULTIPLYING else None
+        is_standard = node.op[0] in ("", ML) and node.schema is not None and node not in _UNCOUNTED
+        return None if is_standard or node in _OTHER_WORK else UNKNOWN
     try:
         return rule(node, sizes)
     # A malformed node may lack any operand, axis or attribute. `check` says which.
@@ -65,8 +74,10 @@ def _matrix_product(node: Node, sizes: TensorSizes) -> Dim:
 
 
 @_rule(_EINSUM)
-def _einsum(node: Node, sizes: TensorSizes) -> Dim:
+def _einsum(node: Node, sizes: TensorSizes) -> Dim | None:
     """Operands are multiplied in pairs from the left, as onnxruntime does."""
+    if len(node.inputs) < 2:
+        return None
     equation, arrow, result = node.attribute("equation").replace(" ", "").partition("->")
     lengths: dict[str | int, Dim] = {}
     terms = []
@@ -87,7 +98,7 @@ def _einsum(node: Node, sizes: TensorSizes) -> Dim:
     for at, term_labels in enumerate(terms[1:], 2):
         later = kept.union(*terms[at:])
         summed, held = (held & term_labels) - later, (held | term_labels) & later
-        total += product(lengths[label] for label in held | summed) if summed else 0
+        total += product(lengths[label] for label in held | summed)
     return total
 
 

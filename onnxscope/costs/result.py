@@ -10,15 +10,16 @@ from typing import Any
 from onnxscope.costs import wording
 from onnxscope.costs.amounts import UNKNOWN, Amount, Figure
 from onnxscope.costs.caches import cache_bytes_per_token
-from onnxscope.costs.counting import CostCounter, Tally
-from onnxscope.costs.sizes import TensorSizes
+from onnxscope.costs.counting import Tally
+from onnxscope.costs.estimate import Estimate, estimate
+from onnxscope.costs.peaks import highest
 from onnxscope.display import Block, Displayable, count, join_words
-from onnxscope.findings import SCHEMA, Finding, errors_first
+from onnxscope.findings import SCHEMA, Finding, errors_first, has_error
 from onnxscope.graph import Graph, Node, ValueType
-from onnxscope.graph.analysis import Scope, Weight, module_of, module_tree, weights_of
+from onnxscope.graph.analysis import TREE_OPS, Scope, Weight, module_of, module_tree, weights_of
 from onnxscope.incomplete import collect_incomplete
 from onnxscope.runtime import ModelLike, load
-from onnxscope.shapes import Analysis, Settings, clash_findings
+from onnxscope.shapes import Settings, clash_findings
 from onnxscope.shapes.algebra import Dim, symbols_of
 
 
@@ -46,7 +47,7 @@ class Info(Displayable):
     Attributes:
         dims: The sizes that were bound.
         peak_activation_bytes: The most bytes of inputs and activations that are live at once.
-        peak_nodes: The node at that peak; or several, if the dims decide among them.
+        peaks: The live bytes at that node, by its id; or at several, if the dims decide among them.
         cache_bytes_per_token: For one sequence of a decoder. None for any other model.
         notes: What was assumed, and what could not be counted.
     """
@@ -62,7 +63,7 @@ class Info(Displayable):
     activation_bytes: Figure
     input_bytes: Figure
     peak_activation_bytes: Figure
-    peak_nodes: tuple[str, ...]
+    peaks: Mapping[str, Figure]
     cache_bytes_per_token: Figure | None
     unbound_dims: tuple[str, ...]
     notes: tuple[str, ...]
@@ -73,13 +74,19 @@ class Info(Displayable):
         return f"<Info of {self.graph.name!r}: {count(self.parameters, 'parameter')}>"
 
     @property
+    def ok(self) -> bool:
+        """False if the model cannot run at the sizes that were bound."""
+        return not has_error(self.findings)
+
+    @property
     def metadata(self) -> Mapping[str, str]:
+        """The model's `metadata_props`, by key."""
         return self.graph.metadata
 
     @property
     def peak_node(self) -> str | None:
         """The id of the node at the peak of live memory; None while the dims decide it."""
-        return self.peak_nodes[0] if len(self.peak_nodes) == 1 else None
+        return next(iter(self.peaks)) if len(self.peaks) == 1 else None
 
     @cached_property
     def modules(self) -> Mapping[str, Cost]:
@@ -106,6 +113,7 @@ class Info(Displayable):
         return wording.describe(self)
 
     def to_dict(self) -> dict[str, Any]:
+        """The JSON report of `onnxscope info`."""
         figures = [field.name for field in fields(Cost)]
         figures += ["input_bytes", "peak_activation_bytes", "peak_node", "cache_bytes_per_token"]
         return {
@@ -120,7 +128,7 @@ class Info(Displayable):
             "dims": {name: v if isinstance(v, int) else list(v) for name, v in self.dims.items()},
             "unbound_dims": list(self.unbound_dims),
             **{name: getattr(self, name) for name in figures},
-            "peak_nodes": list(self.peak_nodes),
+            "peaks": dict(self.peaks),
             "modules": {name: asdict(cost) for name, cost in self.modules.items()},
             "ops": {name: asdict(cost) for name, cost in self.ops.items()},
             "notes": list(self.notes),
@@ -133,7 +141,8 @@ def info(model: ModelLike, *, dims: Settings | None = None) -> Info:
 
     Args:
         model: Anything that `load` takes. Its weights are not read.
-        dims: Sizes for dims, or shapes for whole inputs, as for `infer_shapes`.
+        dims: Sizes for dims, or shapes for whole inputs, as for `infer_shapes`. It also takes a
+            size that depends on values, by the name that the figures give it, such as `n_boxes`.
 
     Returns:
         The figures, in all and by module. Sizes that cannot work are among its `findings`.
@@ -143,26 +152,26 @@ def info(model: ModelLike, *, dims: Settings | None = None) -> Info:
     """
     graph = load(model).root
     with collect_incomplete() as incomplete:
-        analysis = Analysis(graph, dims)
-    sizes = TensorSizes(analysis)
-    tally = CostCounter(sizes).count(graph)
+        counted = estimate(graph, dims)
+    analysis, sizes, tally = counted.analysis, counted.sizes, counted.tally
     entries = _entries(graph, tally, weights_of(graph))
     fed = Amount(sizes.bytes(tensor.id) for tensor in graph.inputs)
-    peaks = list(dict.fromkeys(peak.live.figure() for peak in tally.peaks)) or [fed.figure()]
-    used = fed.plus(Amount(entry.activation_bytes for entry in entries)).symbols
-    types = analysis.types
+    peaks = {node.id: live.figure() for node, live in highest(tally.moments, counted.typical)}
+    highs = list(dict.fromkeys(peaks.values())) or [fed.figure()]
+    used = fed.plus(Amount(d for e in entries for d in (e.macs, e.activation_bytes))).symbols
+    types = sizes.analysis.types
     return Info(
         graph=graph,
-        dims=MappingProxyType({**analysis.binding.sizes, **analysis.binding.shapes}),
+        dims=MappingProxyType(counted.dims),
         inputs=MappingProxyType({tensor.name: types[tensor.id] for tensor in graph.inputs}),
         outputs=MappingProxyType({tensor.name: types[tensor.id] for tensor in graph.outputs}),
         **asdict(_total(entries)),
         input_bytes=fed.figure(),
-        peak_activation_bytes=peaks[0] if len(peaks) == 1 else f"max({', '.join(map(str, peaks))})",
-        peak_nodes=tuple(dict.fromkeys(peak.node.id for peak in tally.peaks)),
+        peak_activation_bytes=highs[0] if len(highs) == 1 else f"max({', '.join(map(str, highs))})",
+        peaks=MappingProxyType(peaks),
         cache_bytes_per_token=cache_bytes_per_token(sizes),
-        unbound_dims=tuple(name for name in analysis.limits if name in used),
-        notes=tuple(_notes(sizes, tally, used)),
+        unbound_dims=tuple(name for name in counted.typical if name in used),
+        notes=tuple(_notes(counted, used)),
         findings=errors_first([*clash_findings(analysis), *incomplete]),
         _entries=entries,
     )
@@ -213,20 +222,25 @@ def _grouped(pairs: Iterable[tuple[str, _Entry]]) -> Mapping[str, Cost]:
     return MappingProxyType({key: _total(entries) for key, entries in groups.items()})
 
 
-def _notes(sizes: TensorSizes, tally: Tally, used: set[str]) -> Iterator[str]:
-    graph = sizes.analysis.graph
+def _notes(counted: Estimate, used: set[str]) -> Iterator[str]:
+    """What most limits the figures comes first, since the screen shows only a few."""
+    sizes, tally, graph = counted.sizes, counted.tally, counted.analysis.graph
     yield from (f"The model is broken: {fault.message}" for fault in graph.faults[:1])
-    for name, size in sizes.pinned.items():
-        yield f"{name} is taken as {size}, the only size that works."
-    yield from tally.assumptions
-    for name, symbol in sizes.analysis.symbols.items():
-        if name in used and symbol.origin != "input":
-            why = "depends on values" if symbol.origin == "data" else "could not be inferred"
-            yield f"{name} is axis {symbol.axis} of {symbol.tensor!r}, which {why}."
     unknown = [node for node, cost in tally.nodes.items() if UNKNOWN.symbols <= symbols_of(*cost)]
     if unknown:
         names = join_words((f"{node.op_type} {node.label!r}" for node in unknown), most=3)
         yield f"unknown stands for what could not be counted, at {names}."
+    yield from tally.branch_notes
+    if sizes.analysis.clashes and not counted.analysis.clashes:
+        label = graph.node(sizes.analysis.clashes[0].node).label
+        yield f"The branches that are counted cannot run at these sizes: {label!r} would fail."
+    yield from tally.notes
+    for name, symbol in sizes.analysis.symbols.items():
+        if name in used and symbol.origin != "input":
+            why = "depends on values" if symbol.origin == "data" else "could not be inferred"
+            yield f"{name} is axis {symbol.axis} of {symbol.tensor!r}, which {why}."
+    if any(node in TREE_OPS for node in tally.nodes):
+        yield "A tree has no multiply-adds. Its parameters are its thresholds and leaf values."
     types = (sizes.facts(id) for id, t in graph.all_tensors.items() if t.stored is None)
     if any(f.dtype == "string" or "map" in (f.kind, f.element and f.element.kind) for f in types):
         yield "Text and maps have no fixed size, and are not among the activation bytes."

@@ -1,6 +1,6 @@
 """The shapes that costs are counted from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from onnxscope.costs.amounts import UNKNOWN
 from onnxscope.graph import element_type, numpy_dtype
@@ -14,13 +14,10 @@ class UnknownSizeError(Exception):
 
 
 class TensorSizes:
-    """Tensors' shapes and bytes. A dim that only one size can satisfy is `pinned` to that size."""
+    """Tensors' shapes and bytes. The symbols that are `pinned` have those sizes."""
 
-    def __init__(self, analysis: Analysis) -> None:
-        self.analysis = analysis
-        self.pinned = {
-            name: limits.min for name, limits in analysis.limits.items() if limits.min == limits.max
-        }
+    def __init__(self, analysis: Analysis, pinned: Mapping[str, int]) -> None:
+        self.analysis, self.pinned = analysis, pinned
         self._dims: dict[Dim, Dim] = {}
 
     def facts(self, id: str) -> Facts:

@@ -1,11 +1,12 @@
 """An Info on one screen."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from onnxscope.costs.amounts import Figure
+from onnxscope.costs.amounts import UNKNOWN, Figure
 from onnxscope.display import (
     Block,
     Fields,
@@ -15,7 +16,6 @@ from onnxscope.display import (
     Table,
     Text,
     count,
-    join_words,
     shell_word,
     size_text,
 )
@@ -24,16 +24,19 @@ from onnxscope.graph import ValueType
 if TYPE_CHECKING:
     from onnxscope.costs.result import Cost, Info
 
-_MOST_MODULES, _MOST_LINES, _MOST_NOTES = 14, 5, 4
-_WIDEST_CELL, _WIDEST_LINE = 36, 200
-_NUMBER = re.compile(r"\d+")
+_MOST_MODULES, _MOST_LINES, _MOST_NOTES = 14, 6, 4
+_WIDEST_CELL, _WIDEST_LINE = 28, 72
+_LONGEST_DIM = 6
+_NUMBER, _WORD = re.compile(r"\d+"), re.compile(r"\w+")
+_AND_UNKNOWN = f" + {UNKNOWN}"
 Row = tuple[str, Text]
 
 
 def describe(info: "Info") -> list[Block]:
-    graph = info.graph
+    graph, figures = info.graph, _Figures(info.unbound_dims)
     opsets = ", ".join(f"{domain or 'ai.onnx'} {n}" for domain, n in graph.opsets.items())
     metadata = [_cut(f"{key} = {value}", 80) for key, value in info.metadata.items()]
+    bound = ", ".join(f"{name}={size}" for name, size in info.dims.items())
     about: list[Row] = [
         ("made by", graph.exporter or "not recorded"),
         ("opsets", f"{opsets}; IR version {graph.ir_version}"),
@@ -44,10 +47,10 @@ def describe(info: "Info") -> list[Block]:
     blocks: list[Block] = [
         Heading([Span(graph.name, "name"), f": {count(len(graph.all_nodes), 'node')}"]),
         Fields(about),
-        Heading("Cost of one run"),
-        Fields(list(_totals(info))),
+        Heading(f"Cost of one run, at {bound}" if bound else "Cost of one run"),
+        Fields(list(_totals(info, figures))),
     ]
-    if modules := _module_rows(info.modules):
+    if modules := _module_rows(info.modules, figures):
         titles = ("module", "parameters", "weights", "multiply-adds", "activations")
         blocks += [Heading("By module"), Table(titles, modules, numeric=(1, 2, 3, 4))]
     notes = list(info.notes[:_MOST_NOTES])
@@ -60,28 +63,63 @@ def describe(info: "Info") -> list[Block]:
     return blocks + [block for finding in info.findings[:3] for block in finding.describe()]
 
 
-def _totals(info: "Info") -> Iterator[Row]:
-    def exact(figure: Figure) -> str:
-        if isinstance(figure, int) and figure >= 1000:
-            return f"{_count_text(figure)}  ({figure:,})"
-        return _text(figure, str, _WIDEST_LINE)
+class _Figures:
+    """Spells figures for one screen. In expressions, a dim with a long name gets a letter."""
 
-    def size(figure: Figure) -> str:
-        return _text(figure, size_text, _WIDEST_LINE) + " bytes" * isinstance(figure, str)
+    def __init__(self, dims: Sequence[str]) -> None:
+        self.letters: dict[str, str] = {}
+        for name in (name for name in dims if len(name) > _LONGEST_DIM):
+            taken, letter = {*dims, *self.letters.values()}, name.lstrip("_0123456789")[:1] or "d"
+            free = (
+                f"{letter}{number if number > 1 else ''}" for number in range(1, len(taken) + 2)
+            )
+            self.letters[name] = next(short for short in free if short not in taken)
 
-    yield "parameters", exact(info.parameters)
-    yield "weights", size(info.weight_bytes)
-    yield "multiply-adds", exact(info.macs)
-    yield "other ops", f"{_text(info.other_elements, _count_text, _WIDEST_LINE)} elements computed"
-    yield "activations", f"{size(info.activation_bytes)} in all"
-    yield "peak live", size(info.peak_activation_bytes)
-    if info.peak_nodes:
-        places = join_words(info.peak_nodes, most=3, last="or")
-        yield "", ["at ", Span(places, "name"), "" if info.peak_node else ", as the dims decide"]
-    if isinstance(peak := info.peak_activation_bytes, int):
-        yield "weights + peak", size(info.weight_bytes + peak)
+    def text(
+        self, figure: Figure, as_number: Callable[[int], str], width: int = _WIDEST_LINE
+    ) -> str:
+        if isinstance(figure, int):
+            return as_number(figure)
+        known = figure.removesuffix(_AND_UNKNOWN)
+        if known.isdigit():
+            return as_number(int(known)) + _AND_UNKNOWN
+        text = _WORD.sub(lambda word: self.letters.get(word[0], word[0]), known).replace(" * ", "*")
+        if len(text) > width:  # The terms of the highest degree come first.
+            text = (
+                f"{text[:width].rpartition(' + ')[0]} + ..."
+                if " + " in text[:width]
+                else _cut(text, width)
+            )
+        return text + figure[len(known) :]
+
+    def size(self, figure: Figure) -> str:
+        text = self.text(figure, size_text)
+        return text if str(figure).removesuffix(_AND_UNKNOWN).isdigit() else f"{text} bytes"
+
+    def exact(self, figure: Figure) -> str:
+        is_large = isinstance(figure, int) and figure >= 1000
+        return self.text(figure, _count_text) + (f"  ({figure:,})" if is_large else "")
+
+
+def _totals(info: "Info", figures: _Figures) -> Iterator[Row]:
+    yield "parameters", figures.exact(info.parameters)
+    yield "weights", size_text(info.weight_bytes)
+    yield "multiply-adds", figures.exact(info.macs)
+    yield "other ops", f"{figures.text(info.other_elements, _count_text)} elements computed"
+    yield "activations", f"{figures.size(info.activation_bytes)} in all"
+    for id, live in list(info.peaks.items())[:1]:
+        least = "" if info.peak_node else "at least "
+        yield "peak live", [f"{least}{figures.size(live)}, at ", Span(id, "name")]
+    if len(info.peaks) > 1:
+        yield "", f"{count(len(info.peaks) - 1, 'other node')} may need more, as the dims decide"
+    if isinstance(peak := info.peak_activation_bytes, int) and isinstance(info.input_bytes, int):
+        # The caller holds on to the inputs after their last reader, and a cache is a large input.
+        total = size_text(info.weight_bytes + info.input_bytes + peak)
+        yield "memory", f"{total} for the weights, the inputs and that peak"
     if info.cache_bytes_per_token is not None:
-        yield "cache", f"{size(info.cache_bytes_per_token)} for each token of each sequence"
+        yield "cache", f"{figures.size(info.cache_bytes_per_token)} for each token of each sequence"
+    if figures.letters:
+        yield "where", ", ".join(f"{letter} = {name}" for name, letter in figures.letters.items())
 
 
 def _labeled(label: str, lines: list[Text]) -> list[Row]:
@@ -101,29 +139,32 @@ def _tensor_lines(types: Mapping[str, ValueType]) -> list[Text]:
     ]
 
 
-def _module_rows(modules: Mapping[str, "Cost"]) -> list[list[Text]]:
-    """As many levels as fit. Numbered modules that cost the same share a row."""
+def _module_rows(modules: Mapping[str, "Cost"], figures: _Figures) -> list[list[Text]]:
+    """As many levels as fit. Numbered modules whose figures read the same share a row."""
     children: dict[str, list[str]] = {}
     for path, cost in modules.items():
         if cost.parameters or cost.macs:
             children.setdefault(path.rpartition("/")[0], []).append(path)
 
-    def alike(path: str) -> object:
+    @cache
+    def cells(path: str) -> tuple[str, ...]:
         cost = modules[path]
-        return _NUMBER.sub("#", path), cost.parameters, cost.macs
+        return (
+            _NUMBER.sub("#", path),
+            _count_text(cost.parameters),
+            size_text(cost.weight_bytes),
+            figures.text(cost.macs, _count_text, _WIDEST_CELL),
+            figures.text(cost.activation_bytes, size_text, _WIDEST_CELL),
+        )
 
     def rows(parent: str, depth: int, deepest: int) -> Iterator[list[Text]]:
-        for _, group in groupby(children.get(parent, ()), alike):
-            first, *others = group
-            cost, name = modules[first], "  " * depth + first.rpartition("/")[2]
-            yield [
-                [Span(name, "name"), f" and {len(others)} like it" if others else ""],
-                _count_text(cost.parameters),
-                size_text(cost.weight_bytes),
-                _text(cost.macs, _count_text, _WIDEST_CELL),
-                _text(cost.activation_bytes, size_text, _WIDEST_CELL),
-            ]
-            if depth < deepest:
+        groups = [list(group) for _, group in groupby(children.get(parent, ()), cells)]
+        repeated = {cells(group[0])[0] for group in groups if len(group) > 1}
+        for first, *others in groups:
+            name, (pattern, *numbers) = "  " * depth + first.rpartition("/")[2], cells(first)
+            yield [[Span(name, "name"), f" and {len(others)} like it" if others else ""], *numbers]
+            # A first or last layer differs a little from the rest, which are the ones to open.
+            if depth < deepest and (others or pattern not in repeated):
                 yield from rows(first, depth + 1, deepest)
 
     shown = list(rows("", 0, 0))
@@ -134,10 +175,6 @@ def _module_rows(modules: Mapping[str, "Cost"]) -> list[list[Text]]:
     if len(shown) > _MOST_MODULES:
         shown[_MOST_MODULES - 1 :] = [[f"and {len(shown) - _MOST_MODULES + 1} more", *[""] * 4]]
     return shown
-
-
-def _text(figure: Figure, as_number: Callable[[int], str], width: int) -> str:
-    return as_number(figure) if isinstance(figure, int) else _cut(figure, width)
 
 
 def _cut(text: str, width: int) -> str:

@@ -1,4 +1,5 @@
 from .analysis import Analysis as Analysis
+from .binding import InputDims as InputDims
 from .binding import Settings as Settings
 from .constraints import Constraint as Constraint
 from .constraints import Side as Side

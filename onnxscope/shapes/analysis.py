@@ -21,9 +21,18 @@ _MOST_LEFT_ALONE = 3
 
 
 class Analysis:
-    """`facts` has each tensor's symbolic dims, by id, at every depth."""
+    """`facts` has each tensor's symbolic dims, by id, at every depth.
 
-    def __init__(self, graph: Graph, settings: Settings | None = None) -> None:
+    `branches` names, by node id, the branch to assume for an If that the shapes do not decide.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        settings: Settings | None = None,
+        *,
+        branches: Mapping[str, str] | None = None,
+    ) -> None:
         self.graph = graph
         self.inputs = InputDims(graph)
         self.binding: Binding = self.inputs.bind({} if settings is None else settings)
@@ -33,6 +42,7 @@ class Analysis:
             name: min(s.least for s in d.symbols) for name, d in self.inputs.symbols.dims.items()
         }
         self.inference = Inference(graph, self.inputs.symbols)
+        self.inference.assumed_branches.update(branches or {})
         self.inference.walk(graph, given)
         self.facts, self.constraints = self.inference.facts, self.inference.constraints
         self.symbols = self.inference.symbols.entries

@@ -37,6 +37,7 @@ class Inference:
         self.constraints: list[Constraint] = []
         self.gaps: dict[str, str] = {}
         self.branches: dict[str, str] = {}
+        self.assumed_branches: dict[str, str] = {}
         self.is_certain = True
         self.dependence = SizeOrigins(graph, self.facts)
         self._born: dict[object, Expr] = {}

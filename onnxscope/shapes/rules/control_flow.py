@@ -97,6 +97,9 @@ def call(step: Step) -> list[Facts]:
 def _if(step: Step) -> list[Facts]:
     inference, bodies, condition = step.inference, step.node.bodies, step.scalar(0)
     leaving = _Exit(step)
+    assumed = inference.assumed_branches.get(step.node.id)
+    if assumed and not isinstance(condition, int):
+        condition = int(assumed == "then_branch")
     if isinstance(condition, int):
         taken, idle = ("then_branch", "else_branch")[:: 1 if condition else -1]
         recorded = len(inference.constraints)
