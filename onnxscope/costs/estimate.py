@@ -30,14 +30,19 @@ class Estimate:
     typical: Mapping[str, int]
 
 
-def estimate(graph: Graph, dims: Settings | None) -> Estimate:
-    """Raises OnnxscopeError for a dim that the model does not have, or an impossible size."""
+def estimate(
+    graph: Graph, dims: Settings | None, taken: Mapping[str, str] | None = None
+) -> Estimate:
+    """`taken` are the branches that Ifs are known to take, by node id.
+
+    Raises OnnxscopeError for a dim that the model does not have, or an impossible size.
+    """
     inner = _inner_sizes(graph, dims) if isinstance(dims, Mapping) else {}
     of_inputs = {k: v for k, v in dims.items() if k not in inner} if dims and inner else dims
     analysis = Analysis(graph, of_inputs)
     only = {name: each.min for name, each in analysis.limits.items() if each.min == each.max}
     sizes = TensorSizes(analysis, only | inner)
-    branches, notes = _decoding_step(sizes)
+    branches, notes = (taken, []) if taken else _decoding_step(sizes)
     if not branches:
         counter = CostCounter(sizes)
         tally = counter.count(graph)

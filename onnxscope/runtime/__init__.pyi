@@ -23,6 +23,7 @@ from .options import parse_size as parse_size
 from .ort.executor import open_model as open_model
 from .ort.executor import run_untouched as run_untouched
 from .profile import Profile as Profile
+from .profile import best_profile as best_profile
 from .randomness import may_be_random as may_be_random
 from .result import Run as Run
 from .store.slots import Slot as Slot

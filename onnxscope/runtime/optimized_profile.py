@@ -54,6 +54,7 @@ class OptimizedProfile(Profile):
     onnxruntime could not write the optimized graph out; kernels are then matched by name alone.
     """
 
+    is_optimized = True
     optimization: str
     runs: int
     kernels: tuple[Kernel, ...]

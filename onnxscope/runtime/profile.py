@@ -4,11 +4,13 @@ import copy
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from onnxscope.display import Block, Displayable, Heading, ProgressBar, Span, Table, count
+from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import SCHEMA
 from onnxscope.graph import Graph
 from onnxscope.graph.analysis import module_of
@@ -17,6 +19,9 @@ from onnxscope.runtime.capture.segments import Segment, input_type
 from onnxscope.runtime.options import Options
 from onnxscope.runtime.store.replay import CapturedSlot, Recipe
 from onnxscope.runtime.store.slots import Slot
+
+if TYPE_CHECKING:
+    from onnxscope.runtime.result import Run
 
 MOST_ROWS = 15
 _MOST_GROUPS = 5
@@ -32,6 +37,7 @@ class Profile(Displayable):
     graph: Graph
     seconds: Mapping[str, float]
     calls: Mapping[str, int]
+    is_optimized: ClassVar[bool] = False
 
     def __repr__(self) -> str:
         return f"<Profile: {time_text(self.total)} in {count(len(self.seconds), 'node')}>"
@@ -99,6 +105,13 @@ class Profile(Displayable):
         for group, id in members:
             sums[group] = sums.get(group, 0.0) + self.seconds[id]
         return dict(sorted(sums.items(), key=lambda item: -item[1]))
+
+
+def best_profile(run: "Run") -> Profile:
+    """That of the optimized session, which production runs; or of each node, if it has none."""
+    with suppress(OnnxscopeError):
+        return run.profile(optimized=True)
+    return run.profile()
 
 
 def measure(graph: Graph, slots: Iterable[Slot], options: Options) -> Profile:

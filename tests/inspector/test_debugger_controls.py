@@ -122,8 +122,14 @@ def test_time_is_measured_on_request_and_sums_over_modules(open_live):
 
     screen.root.get_by_label("Colour by").select_option("time")
 
-    seconds = run.profile().seconds
-    expect(screen(".time-table tbody tr").first).to_contain_text(max(seconds, key=seconds.get))
+    expect(screen(".totals-notes")).to_contain_text("optimized session")
+    expect(screen(".totals-notes")).to_contain_text("Not fused: attention")
+    seconds = run.profile(optimized=True).seconds
+    expect(screen(".totals-table tbody tr").first).to_contain_text(max(seconds, key=seconds.get))
+
+    screen.root.get_by_label("Session").select_option("Node by node")
+
+    expect(screen(".totals-notes")).to_contain_text("unoptimized")
     number, unit = screen.item("model/layers.1/").locator(".mark").text_content().split()
     shown = float(number) * {"µs": 1e-6, "ms": 1e-3, "s": 1}[unit]
     assert shown == pytest.approx(run.profile().by_module()["model/layers.1"], rel=0.01)

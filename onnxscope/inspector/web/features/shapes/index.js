@@ -58,6 +58,7 @@ export default function shapes(app, feature) {
       problem.textContent = "";
       if (app.state.run) showsObserved = false; // The sizes of the run would hide the change.
       show(reply);
+      app.emit("dims", dims);
       requestAnimationFrame(() => focused?.focus());
     } catch (error) {
       if (turn === newest) problem.textContent = error.message;
