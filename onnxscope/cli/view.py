@@ -19,7 +19,7 @@ from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Finding, has_error
 from onnxscope.graph.io import temporary_space, user_path
 from onnxscope.inspector import Naming, Subject, write_page
-from onnxscope.runtime import resolve
+from onnxscope.runtime import best_profile, resolve
 
 _MOST_SHOWN = 3
 
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX model, or a snapshot")
     add_input_arguments(parser, "inputs to run it on")
     parser.add_argument("--output", metavar="FILE", help="write the page here, and open no browser")
-    parser.add_argument("--profile", action="store_true", help="also time each node")
+    parser.add_argument("--profile", action="store_true", help="also time the optimized session")
     live = parser.add_argument_group("serving")
     live.add_argument(
         "--live",
@@ -118,7 +118,7 @@ def _results(arguments: argparse.Namespace) -> list[object]:
     from onnxscope.diagnosis import diagnose  # Viewing alone loads no onnxruntime.
 
     report = diagnose(resolve(arguments.model).runnable(), inputs, **run_options(arguments))
-    return [report, report.run.profile()] if arguments.profile else [report]
+    return [report, best_profile(report.run)] if arguments.profile else [report]
 
 
 def _temporary_page(model: str) -> Path:

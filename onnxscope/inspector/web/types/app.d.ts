@@ -11,6 +11,7 @@ type AppEvent =
   | "cell"
   | "close"
   | "details"
+  | "dims"
   | "labels"
   | "lit"
   | "modules"
