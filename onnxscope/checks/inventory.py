@@ -9,7 +9,7 @@ from typing import Any
 
 from onnxscope.display import Block, Displayable, Fields, Heading, Table, count, join_words
 from onnxscope.graph import Node
-from onnxscope.graph.analysis import module_tree, weights_of
+from onnxscope.graph.analysis import module_by_node, weights_of, with_outer_modules
 from onnxscope.shapes import Analysis
 
 ONNX_DOMAIN = "ai.onnx"
@@ -117,10 +117,11 @@ def inventory_of(analysis: Analysis) -> Inventory:
         groups.setdefault((node.domain, node.op_type), []).append(node)
     uses = [_use(nodes, dtypes) for nodes in groups.values()]
     modules: Counter[tuple[str, ...]] = Counter()
+    scopes = module_by_node(graph)
     for weight in weights_of(graph):
-        scope = weight.module
+        scope = scopes[weight.reader] if weight.reader else ()
         modules.update({scope[:depth]: weight.parameters for depth in range(len(scope) + 1)})
-    as_tree = module_tree(modules)
+    as_tree = with_outer_modules(modules)
     return Inventory(
         operators=tuple(sorted(uses, key=lambda use: (-use.count, use.name))),
         opsets=MappingProxyType({d or ONNX_DOMAIN: version for d, version in graph.opsets.items()}),

@@ -16,7 +16,14 @@ from onnxscope.costs.peaks import highest
 from onnxscope.display import Block, Displayable, count, join_words
 from onnxscope.findings import SCHEMA, Finding, errors_first, has_error
 from onnxscope.graph import Graph, Node, ValueType
-from onnxscope.graph.analysis import TREE_OPS, Scope, Weight, module_of, module_tree, weights_of
+from onnxscope.graph.analysis import (
+    TREE_OPS,
+    Scope,
+    Weight,
+    module_by_node,
+    weights_of,
+    with_outer_modules,
+)
 from onnxscope.incomplete import collect_incomplete
 from onnxscope.runtime import ModelLike, load
 from onnxscope.shapes import Settings, clash_findings
@@ -92,7 +99,7 @@ class Info(Displayable):
     def modules(self) -> Mapping[str, Cost]:
         """By path, such as `encoder/layer.0`, each with the modules inside it."""
         members: dict[Scope, list[_Entry]] = {
-            s: [] for s in module_tree(e.module for e in self._entries)
+            s: [] for s in with_outer_modules(e.module for e in self._entries)
         }
         for entry in self._entries:
             for depth in range(len(entry.module)):
@@ -191,17 +198,19 @@ class _Entry:
 
 
 def _entries(graph: Graph, tally: Tally, weights: Sequence[Weight]) -> list[_Entry]:
-    """In running order. A node outside every module is in that of its weight, if it has one."""
+    """In running order."""
+    modules = module_by_node(graph)
     by_reader: dict[Node | None, list[_Entry]] = defaultdict(list)
-    for w in weights:
-        by_reader[w.reader].append(_Entry(w.reader, w.module, w.parameters, w.bytes))
+    for weight in weights:
+        module = modules[weight.reader] if weight.reader else ()
+        by_reader[weight.reader].append(
+            _Entry(weight.reader, module, weight.parameters, weight.bytes)
+        )
     entries = []
     for node in graph.walk():
-        own = by_reader.get(node, [])
-        entries += own
+        entries += by_reader.get(node, [])
         if node in tally.nodes:
-            module = module_of(node) or next((e.module for e in own if e.parameters), ())
-            entries.append(_Entry(node, module, 0, 0, *tally.nodes[node]))
+            entries.append(_Entry(node, modules[node], 0, 0, *tally.nodes[node]))
     return entries + by_reader[None]
 
 

@@ -5,9 +5,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TypeVar
 
 from onnxscope.graph import Node
-from onnxscope.graph.analysis import reachable
+from onnxscope.graph.analysis import Scope, reachable
 
-Scope = tuple[str, ...]
 Member = TypeVar("Member", bound=Hashable)
 
 _LATER_CALL = re.compile(r"(.+)_([1-9]\d{0,5})")

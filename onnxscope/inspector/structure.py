@@ -116,7 +116,7 @@ class _Writer:
         """A subgraph's inputs and outputs also touch its owner's, so that edges lead through."""
         wiring = wiring_of(graph) if graph.owner else None
         self._add_terminals("input", parent, graph.inputs, wiring.passed if wiring else ())
-        for box in grouped(module_tree(graph, self.arithmetic), self.arithmetic):
+        for box in grouped(module_tree(graph), self.arithmetic):
             self._add_box(box, parent, prefix)
         self._add_terminals("output", parent, graph.outputs, wiring.results if wiring else ())
 

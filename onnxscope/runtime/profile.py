@@ -13,7 +13,7 @@ from onnxscope.display import Block, Displayable, Heading, ProgressBar, Span, Ta
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import SCHEMA
 from onnxscope.graph import Graph
-from onnxscope.graph.analysis import module_of
+from onnxscope.graph.analysis import module_by_node
 from onnxscope.inputs import Value, type_of
 from onnxscope.runtime.capture.segments import Segment, input_type
 from onnxscope.runtime.options import Options
@@ -57,7 +57,8 @@ class Profile(Displayable):
 
     def by_module(self) -> dict[str, float]:
         """Seconds by module, each with the modules inside it, the slowest first."""
-        scopes = {id: module_of(self.graph.node(id)) for id in self.seconds}
+        modules = module_by_node(self.graph)
+        scopes = {id: modules[self.graph.node(id)] for id in self.seconds}
         return self._summed(
             ("/".join(scope[: depth + 1]), id)
             for id, scope in scopes.items()

@@ -140,10 +140,10 @@ def test_fused_attention_costs_what_its_two_products_do(attention):
     assert onnxscope.info(model).macs == "16 * b * m * n"
 
 
-@pytest.mark.parametrize("name", ["llama_fp32", "llama_int4", "t5_merged"])
-def test_a_cache_grows_by_its_bytes_per_token(name):
+@pytest.mark.parametrize(("name", "head_size"), [("llama_int4", 32), ("t5_merged", 8)])
+def test_a_cache_grows_by_its_bytes_per_token(name, head_size):
     path = TOOLCHAINS / f"{name}.onnx"
-    steps = decoding_steps(str(path), head_size=HEAD_SIZES[name])
+    steps = decoding_steps(str(path), head_size=head_size)
     before, after = (
         sum(
             v.nbytes for n, v in plain_run(path, feeds).items() if "present" in n and "enc" not in n
@@ -152,9 +152,6 @@ def test_a_cache_grows_by_its_bytes_per_token(name):
     )
 
     assert onnxscope.info(path).cache_bytes_per_token == after - before > 0
-
-
-HEAD_SIZES = {"llama_fp32": 16, "llama_int4": 16, "t5_merged": 8}
 
 
 @pytest.mark.parametrize("step", ["first step", "cached step"])

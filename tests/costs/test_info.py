@@ -6,6 +6,7 @@ import pytest
 
 import onnxscope
 from onnxscope.cli.entry import main
+from onnxscope.inspector.outline import module_tree
 from tests.support.commands import onnxscope_json
 from tests.support.models import CASES, EXPORTS, FIXTURES, case_files, export_path, parse
 from tests.support.toolchains import table_pipeline
@@ -140,3 +141,22 @@ def test_a_broken_model_still_gets_an_answer():
 
         assert "multiply-adds" in str(result)
         assert all(finding.kind != "incomplete" for finding in result.findings)
+
+
+@pytest.mark.parametrize("has_scopes", [True, False])
+def test_info_check_and_the_inspector_put_a_node_in_the_same_module(has_scopes):
+    model = onnx.load(export_path("gpt2"))
+    for at, node in enumerate(() if has_scopes else model.graph.node):
+        node.name = f"{node.op_type}_{at}"
+        del node.metadata_props[:]
+    graph = onnxscope.load(model)
+    result, boxes = onnxscope.info(graph, dims={"input_ids": (1, 4)}), module_tree(graph)
+    for box in boxes:
+        boxes += box.children
+    layers = [box for box in boxes if box.scope and box.scope[-1] in ("h.0", "h.1")]
+
+    assert len(layers) == 2
+    for box in layers:
+        path, drawn = "/".join(box.scope), [n.id for n in box.nodes() if n.id in result.nodes]
+        assert result.modules[path].macs == sum(result.nodes[id].macs for id in drawn) > 0
+        assert result.modules[path].parameters == onnxscope.check(graph).inventory.modules[path]

@@ -7,12 +7,13 @@ from .dependence import Dependence as Dependence
 from .dependence import constant_ids as constant_ids
 from .dependence import dependence_of as dependence_of
 from .dependence import depends_on_values as depends_on_values
+from .folded_quantizers import Fold as Fold
 from .images import ImageLayout as ImageLayout
 from .images import image_inputs as image_inputs
 from .images import image_layout as image_layout
-from .modules import Scope as Scope
-from .modules import module_of as module_of
-from .modules import module_tree as module_tree
+from .modules import module_by_node as module_by_node
+from .modules import modules_of as modules_of
+from .modules import with_outer_modules as with_outer_modules
 from .ops import ANY_CONV_OPS as ANY_CONV_OPS
 from .ops import ANY_MATMUL_OPS as ANY_MATMUL_OPS
 from .ops import ARITHMETIC_OPS as ARITHMETIC_OPS
@@ -50,6 +51,7 @@ from .ops import operands as operands
 from .parameters import Weight as Weight
 from .parameters import elements_per_item as elements_per_item
 from .parameters import weights_of as weights_of
+from .recovered_scopes import Scope as Scope
 from .roles import Lookup as Lookup
 from .roles import belongs_to as belongs_to
 from .roles import lookup_of as lookup_of

@@ -10,13 +10,15 @@ from dataclasses import dataclass
 
 import onnx
 
-from onnxscope.graph.analysis.modules import Scope, module_of, module_of_weight
 from onnxscope.graph.analysis.ops import (
     CAST_OPS,
+    CONVERSION_OPS,
     LAYOUT_OPS,
     MICROSOFT,
     ML,
     PACKED_MATMUL_OPS,
+    QUANTIZE_OPS,
+    RECURRENT_OPS,
     op_set,
     operand_role,
 )
@@ -30,7 +32,10 @@ from onnxscope.graph.value_types import is_float
 _MOST_INLINE_INTEGERS = 64
 # Tensors of these dtypes are sizes, positions, masks and labels. Nobody trains them.
 _NEVER_LEARNED = ("int64", "bool", "string")
-_KEEPS_ELEMENTS = LAYOUT_OPS | CAST_OPS
+_KEEPS_ELEMENTS = LAYOUT_OPS | CAST_OPS | op_set("Expand Slice")
+_PREPARES = LAYOUT_OPS | CONVERSION_OPS | op_set("QuantizeLinear")
+# A recurrent op's first states. Tracing writes them as Constants of zeros.
+_INITIAL_STATES = (5, 6)
 # The positions of the cosines and sines of rotary embeddings, which are computed, not learned.
 _ROTARY_TABLES = {
     ("", "RotaryEmbedding"): (1, 2),
@@ -52,11 +57,10 @@ _LEARNED_ATTRIBUTES = frozenset(
 class Weight:
     """A stored tensor, or the attributes of a classical model's node.
 
-    `reader` is the first node that uses it, so a shared weight counts once.
+    `reader` is the first node that computes with it, so a shared weight counts once.
     """
 
     reader: Node | None
-    module: Scope
     parameters: int
     bytes: int
 
@@ -67,10 +71,10 @@ def weights_of(graph: Graph) -> list[Weight]:
     graphs = [graph, *(body for node in order for body in node.bodies.values())]
     found = []
     for tensor in (t for inner in graphs for t in inner.tensors.values() if _is_weight(t)):
-        readers = (node for node in tensor.consumers if node in order)
-        first = min(readers, key=lambda node: (not node.scope, order[node]), default=None)
-        module = module_of_weight(tensor, first)
-        found.append(Weight(first, module, _parameters(tensor), tensor.stored_bytes))
+        users = [node for node, _ in final_uses(tensor.graph, tensor.id, _prepares_weight)]
+        readers = filter(order.__contains__, users or tensor.consumers)
+        first = min(readers, key=order.__getitem__, default=None)
+        found.append(Weight(first, _parameters(tensor), tensor.stored_bytes))
     found += [_in_attributes(node) for node in order if node.op[0] == ML]
     return sorted(found, key=lambda weight: order[weight.reader] if weight.reader else len(order))
 
@@ -90,6 +94,16 @@ def _is_weight(tensor: Tensor) -> bool:
     return size > (1 if declared and is_float(declared.dtype) else _MOST_INLINE_INTEGERS)
 
 
+def _prepares_weight(node: Node, position: int) -> bool:
+    """Whether a node only converts or lays out a weight. Such a node's scale is part of the weight."""
+    if node not in _PREPARES or not node.input(0):
+        return False
+    source = node.graph.tensor(node.inputs[0])
+    if source.producer in QUANTIZE_OPS and source.producer and source.producer.input(0):
+        source = node.graph.tensor(source.producer.inputs[0])
+    return position == 0 or source.stored is not None
+
+
 def _parameters(tensor: Tensor) -> int:
     size, declared = math.prod(tensor.stored_shape or ()), tensor.declared
     dtype = declared.dtype if declared else None
@@ -98,6 +112,8 @@ def _parameters(tensor: Tensor) -> int:
 
     def as_used(node: Node, position: int) -> int:
         if operand_role(node, position) != "data" or _is_derived(node, position):
+            return 0
+        if node in RECURRENT_OPS and position in _INITIAL_STATES and tensor.kind != "initializer":
             return 0
         if node in PACKED_MATMUL_OPS and position == 1:  # The last block of a row may be padded.
             sizes = node.attribute("K"), node.attribute("N")
@@ -127,7 +143,7 @@ def _in_attributes(node: Node) -> Weight:
                 yield len(attribute.strings) - attribute.strings[:].count(b"LEAF")
 
     size = sum(stored_bytes(a.t) if _is_tensor(a) else a.ByteSize() for a in node.proto.attribute)
-    return Weight(node, module_of(node), sum(parameters()), size)
+    return Weight(node, sum(parameters()), size)
 
 
 def _is_tensor(attribute: onnx.AttributeProto) -> bool:

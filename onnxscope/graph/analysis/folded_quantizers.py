@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph, Node
-from onnxscope.graph.analysis import DEQUANTIZE_OPS, QUANTIZE_OPS
+from onnxscope.graph.analysis.ops import DEQUANTIZE_OPS, QUANTIZE_OPS
 
 _LAYOUT = {"axis": 1, "block_size": 0}  # With their defaults.
 

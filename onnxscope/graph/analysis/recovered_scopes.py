@@ -1,6 +1,6 @@
 """Modules for nodes whose names have no scopes: from their weights' names, and from prefixes.
 
-These only arrange the drawing. A finding names a module only where the exporter recorded one.
+These only arrange the drawing and the costs. A finding names a module only where the exporter recorded one.
 """
 
 import math
@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from onnxscope.graph import Node
-from onnxscope.graph.analysis import (
+from onnxscope.graph.analysis.ops import (
     CAST_OPS,
     CONVERSION_OPS,
     LAYOUT_OPS,
@@ -18,8 +18,8 @@ from onnxscope.graph.analysis import (
     UNARY_OPS,
     op_set,
 )
-from onnxscope.inspector.calls import Scope
 
+Scope = tuple[str, ...]
 _PATH = re.compile(r"[A-Za-z_]\w*(\.\w+)+|[\w.-]+(/[\w.:-]+)+")
 # `block_3` in `block_3_expand`, `conv2` and `conv2_block1` in `conv2_block1_out`, and `res2a`.
 _PREFIX_END = re.compile(r"(?:(?<=[A-Za-z])|(?<=[A-Za-z]_))\d+[a-z]?(?=_.*[A-Za-z])")
