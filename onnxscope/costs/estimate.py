@@ -58,7 +58,8 @@ def estimate(
     tally.notes[:0] = [
         f"{n} is taken as {size}, the only size that works." for n, size in only.items()
     ]
-    bound = {**analysis.binding.sizes, **analysis.binding.shapes, **inner}
+    bound: dict[str, int | tuple[int, ...]] = {**analysis.binding.sizes, **inner}
+    bound.update(analysis.binding.shapes)
     return Estimate(analysis, sizes, tally, bound, counter.typical)
 
 

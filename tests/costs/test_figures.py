@@ -1,7 +1,6 @@
 """The figures of `info`, held against shapes from real runs and against PyTorch's own counter."""
 
 import io
-import math
 
 import onnx
 import onnxruntime as ort
@@ -11,6 +10,7 @@ from onnxruntime.quantization import quantize_dynamic
 from torch.utils.flop_counter import FlopCounterMode
 
 import onnxscope
+from tests.support.costs import observed_macs
 from tests.support.models import FIXTURES, export_inputs, export_path, parse, plain_run
 from tests.support.toolchains import decoding_steps, in_four_bit_qdq, in_static_qdq, optimized_bert
 
@@ -19,19 +19,6 @@ TOOLCHAINS = FIXTURES / "toolchains"
 
 def info_at(model, feeds):
     return onnxscope.info(model, dims={name: value.shape for name, value in feeds.items()})
-
-
-def observed_macs(run):
-    """From the shapes that each product had in a run, in every iteration."""
-    total = 0
-    for node in run.graph.walk():
-        if node.op_type in ("MatMul", "Gemm", "Conv") and run.status(node) == "ran":
-            for at in run.iterations(node.outputs[0]) or [()]:
-                result = run[onnxscope.Address(node.outputs[0], at)]
-                left, right = (run[onnxscope.Address(id, at)].shape for id in node.inputs[:2])
-                each = math.prod(right[1:]) if node.op_type == "Conv" else left[-1]
-                total += result.size * each
-    return total
 
 
 @pytest.mark.parametrize("name", ["bert_unbound_dim", "decoder_with_past", "llama_dynamo", "swin"])
