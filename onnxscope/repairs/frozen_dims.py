@@ -1,5 +1,6 @@
 """Frees the dims that an export froze in constants, and checks the result at other sizes."""
 
+from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,7 @@ from onnxscope.findings import Finding
 from onnxscope.graph import Graph, has_non_finite
 from onnxscope.inputs import shapes_of
 from onnxscope.repairs.export_edits import GraphChange, Oracle
-from onnxscope.shapes import Analysis, Sizes, generate_inputs
+from onnxscope.shapes import Analysis, Sizes, by_symbol, generate_inputs
 from onnxscope.shapes.frozen_dims import (
     FreedSizes,
     free_sizes,
@@ -45,7 +46,7 @@ def free_dims(analysis: Analysis, feeds: Feeds | None) -> FreedDim | None:
     fed = fed_sizes(analysis, feeds or {})
     if (working := traced_sizes(analysis, fed)) is None:
         return None
-    frozen = [name for name in working if _is_frozen(analysis, working, name)]
+    frozen = list(_frozen(analysis, working))
     if not frozen:  # A baked crop or pad leaves a dim more than one size, but not the one fed.
         frozen = [name for name in fed if fed[name] != working[name]]
         found = free_sizes(analysis, working, {**working, **fed})
@@ -88,8 +89,8 @@ def verify_freed_dims(
     held = {name: working[name] for name in freed_dim.frozen if name not in freed_dim.freed}
     if any(held.get(name, size) != size for name, size in fed_sizes(analysis, given).items()):
         raise Unverified(f"it still needs {_sizes_text(analysis, held)}")
-    for name in working:
-        if name not in freed_dim.frozen and _is_frozen(analysis, working, name):
+    for name in _frozen(analysis, working):
+        if name not in freed_dim.frozen:
             raise Unverified(f"{_name(analysis, name)} is no longer dynamic")
     feeds = generate_inputs(analysis, working)
     outputs = oracle.run(mended, feeds)
@@ -129,11 +130,15 @@ def _cautions(analysis: Analysis, held: Sizes, unchecked: Sizes) -> Iterator[str
         )
 
 
-def _is_frozen(analysis: Analysis, working: Sizes, name: str) -> bool:
-    size = working[name]
-    others = {size + 1, 2 * size, 3 * size, size - 1, size // 2} - {0, size}
-    nearest = (analysis.misfits({**working, name: other}) for other in sorted(others))
-    return all(nearest)
+def _frozen(analysis: Analysis, working: Sizes) -> Iterator[str]:
+    """The dims that fit at no size nearby, while the others stay."""
+    about, broken = by_symbol(analysis.meant_constraints), analysis.misfits(working)
+    for name, size in working.items():
+        others = {size + 1, 2 * size, 3 * size, size - 1, size // 2} - {0, size}
+        nearby = (ChainMap({name: other}, working) for other in others)  # type: ignore[arg-type]
+        deciding = [*broken, *about[name]]
+        if all(any(c.holds(sizes) is False for c in deciding) for sizes in nearby):
+            yield name
 
 
 def _other_sizes(working: Sizes, names: Sequence[str], fed: Sizes) -> Iterator[tuple[Sizes, ...]]:

@@ -3,6 +3,7 @@ from .binding import InputDims as InputDims
 from .binding import Settings as Settings
 from .constraints import Constraint as Constraint
 from .constraints import Side as Side
+from .constraints import by_symbol as by_symbol
 from .declarations import contradictions as contradictions
 from .declarations import has_own_shape as has_own_shape
 from .facts import MOST_VALUES as MOST_VALUES

@@ -8,7 +8,7 @@ from functools import cached_property
 from onnxscope.graph import Graph, ValueType
 from onnxscope.shapes.algebra import Dim, Symbol, complexity, evaluate, of_atom, substitute
 from onnxscope.shapes.binding import Binding, InputDims, InputShapes, Settings
-from onnxscope.shapes.constraints import Constraint
+from onnxscope.shapes.constraints import Constraint, by_symbol
 from onnxscope.shapes.facts import Facts
 from onnxscope.shapes.inference import Inference
 from onnxscope.shapes.limits import Limits, distinct, limits_of, sizes_near
@@ -139,7 +139,8 @@ class Analysis:
         return {n: 2 if self.symbols[n].axis == 0 else _EXAMPLE_SIZE for n in self._least}
 
     def _limits(self, constraints: list[Constraint]) -> dict[str, Limits]:
-        return {name: limits_of(name, least, constraints) for name, least in self._least.items()}
+        about = by_symbol(constraints)
+        return {name: limits_of(name, least, about[name]) for name, least in self._least.items()}
 
 
 def _shortest(dim: Dim, within: Mapping[str, Dim]) -> Dim:

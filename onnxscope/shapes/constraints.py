@@ -1,6 +1,7 @@
 """What a node needs of the sizes that reach it."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -92,6 +93,15 @@ class Constraint:
             case "multiple_of":
                 return (right != 0) & (left % (right + (right == 0)) == 0)
         return left == right
+
+
+def by_symbol(constraints: Iterable[Constraint]) -> defaultdict[str, list[Constraint]]:
+    """The constraints that mention each symbol, by its name. A model may have hundreds of both."""
+    found = defaultdict[str, list[Constraint]](list)
+    for constraint in constraints:
+        for name in {symbol.name for symbol in constraint.symbols}:
+            found[name].append(constraint)
+    return found
 
 
 def decide(relation: Relation, left: Dim, right: Dim) -> bool | None:

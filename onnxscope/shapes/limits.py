@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from onnxscope.shapes.algebra import (
     lower,
     of_atom,
 )
-from onnxscope.shapes.constraints import Constraint
+from onnxscope.shapes.constraints import Constraint, by_symbol
 
 _FEWEST_TRIED, _MOST_TRIED = 4096, 1 << 20
 _BEYOND_ANY_LIMIT = 1 << 40
@@ -169,16 +169,15 @@ def sizes_near(
     The constraints may use only the symbols in `wanted`. Those in `fixed` are not changed.
     """
     held = {name: wanted[name] for name in fixed}
-    options = {}
+    options, about = {}, by_symbol(constraints)
     for name, size in wanted.items():
-        reach = 0 if name in held else _MOST_TRIED // 16
-        sizes = np.arange(max(size - reach, min(size, 1)), size + reach + 1)
-        for constraint in constraints:
-            if name in (names := {s.name for s in constraint.symbols}) and names <= {name, *held}:
+        sizes = np.array([size]) if name in held else _nearest_first(size)
+        for constraint in about[name]:
+            if all(symbol.name == name or symbol.name in held for symbol in constraint.symbols):
                 sizes = sizes[constraint.holds_for_each({**held, name: sizes})]
         if not len(sizes):
             return None
-        options[name] = sizes[np.argsort(np.abs(sizes - size - 0.25), kind="stable")]
+        options[name] = sizes
     nearest = {name: int(sizes[0]) for name, sizes in options.items()}
     for _ in range(len(constraints) + 1):
         broken = next((c for c in constraints if c.holds(nearest) is False), None)
@@ -190,6 +189,13 @@ def sizes_near(
             return None
         nearest |= changed
     return None
+
+
+@lru_cache(maxsize=8)
+def _nearest_first(size: int) -> Any:
+    reach = _MOST_TRIED // 16
+    sizes = np.arange(max(size - reach, min(size, 1)), size + reach + 1)
+    return sizes[np.argsort(np.abs(sizes - size - 0.25), kind="stable")]
 
 
 def _joint_change(
