@@ -7,6 +7,10 @@ from onnxscope.graph import Graph
 from onnxscope.runtime.capture.segment_planning import Planner
 from onnxscope.runtime.randomness import is_repeatable
 
+# The first pass through a body cuts often, to learn its sizes. A loop that gets this far is cut
+# again by what was learned, since each segment costs every later iteration a call.
+_PASSES_BEFORE_NEW_CUTS = 4
+
 
 class Layout:
     """Where a graph must be cut, and until where each of its values is needed."""
@@ -27,9 +31,17 @@ class Layout:
         ]
         self._alone.append(len(nodes))
         self._ends: dict[int, int] = {}
+        self._passes = 0
+
+    def begin_pass(self) -> bool:
+        """Whether the segments of the earlier passes are given up."""
+        self._passes += 1
+        if is_cut_anew := self._passes == _PASSES_BEFORE_NEW_CUTS + 1:
+            self._ends.clear()
+        return is_cut_anew
 
     def end_of_segment(self, start: int, planner: Planner) -> int:
-        """The same in every iteration, so that sessions can be used again."""
+        """The same from one iteration to the next, so that sessions can be used again."""
         if start not in self._ends:
             stop = self._alone[bisect_left(self._alone, start)]
             self._ends[start] = (

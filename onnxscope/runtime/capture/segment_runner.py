@@ -92,10 +92,11 @@ class SegmentRunner:
             return error
         return None
 
-    def close(self) -> None:
-        for segment in self._open:
+    def close(self, body: Graph | None = None) -> None:
+        """Drop the open sessions: all, or those of one body."""
+        for segment in [s for s in self._open if body is None or s.nodes[0].graph is body]:
+            del self._open[segment]
             segment.close()
-        self._open.clear()
 
     def _expected_bytes(self, segment: Segment, made: int) -> float:
         """What the whole run will make, if its other nodes are like those so far."""

@@ -91,6 +91,8 @@ class Walk:
         if graph not in self._layouts:
             self._layouts[graph] = Layout(graph, self._faults.keys() - {None}, self._overridden)  # type: ignore[arg-type]
         layout, start = self._layouts[graph], 0
+        if layout.begin_pass():
+            self._runner.close(graph)
         if self._overridden:
             for tensor in graph.initializers:
                 if (
