@@ -50,7 +50,7 @@ def medians(commands: Mapping[str, Sequence[object]], repeats: int) -> dict[str,
 
 
 def measure_tree(command: Sequence[object], *, cap: int | None = None) -> Figures:
-    """A command's seconds, exit status, and the peak MB of all its processes together.
+    """A command's seconds and exit status, and the CPU time and peak MB of all its processes.
 
     Resident sizes are added up every 5 ms, so shared libraries count once for each process. With
     a `cap`, no process can allocate more than that many bytes. Needs Linux.
@@ -60,7 +60,10 @@ def measure_tree(command: Sequence[object], *, cap: int | None = None) -> Figure
         if cap:
             resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
 
-    start, peak, tree = time.perf_counter(), 0, []
+    def cpu_seconds() -> float:
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    start, cpu_before, peak, tree = time.perf_counter(), cpu_seconds(), 0, []
     with psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, preexec_fn=limit) as root:
         for sample in itertools.count():
             if root.poll() is not None:
@@ -72,6 +75,7 @@ def measure_tree(command: Sequence[object], *, cap: int | None = None) -> Figure
             time.sleep(0.005)
     return {
         "seconds": time.perf_counter() - start,
+        "cpu": cpu_seconds() - cpu_before,
         "status": root.returncode,
         "peak_mb": peak / 1e6,
     }

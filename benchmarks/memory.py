@@ -28,9 +28,10 @@ _CAPTURE = """import sys, onnxscope
 assert not onnxscope.run(sys.argv[1], sys.argv[2], memory=sys.argv[3]).failure"""
 _TIMED = """import json, sys, time, onnxscope
 job = getattr(onnxscope, sys.argv[1])
-start = time.perf_counter()
+start = time.process_time()
 job(*sys.argv[2:])
-print(json.dumps({"seconds": time.perf_counter() - start}))"""
+print(json.dumps({"cpu": time.process_time() - start}))"""
+_COLUMNS = {"seconds": "{:8.2f} s", "cpu": "{:8.2f} s of CPU", "peak_mb": "{:8,.0f} MB"}
 
 Command = Sequence[object]
 
@@ -62,16 +63,23 @@ class Bench:
         """Print each command's median figures, and their ratios to the first one's."""
         rounds = [{name: how(c) for name, c in commands.items()} for _ in range(self.repeats)]
         print(f"\n{title}")
-        base = None
-        for name in commands:
-            row = [statistics.median(r[name][key] for r in rounds) for key in ("seconds", "peak_mb")]
-            base = base or row
-            statuses = {int(r[name].get("status", 0)) for r in rounds}
-            print(
-                f"{name:28}{row[0]:8.2f} s ({row[0] / base[0]:5.2f}x)"
-                f"{row[1]:8,.0f} MB ({row[1] / base[1]:5.2f}x)  exit {max(statuses, key=abs)}",
-                flush=True,
-            )
+        rows = {
+            name: {key: statistics.median(r[name][key] for r in rounds) for key in figures}
+            for name, figures in rounds[0].items()
+        }
+        base = next(iter(rows.values()))
+        for name, row in rows.items():
+            cells = [
+                f"{form.format(row[key])} ({row[key] / base[key]:5.2f}x)"
+                for key, form in _COLUMNS.items()
+                if key in row
+            ]
+            status = max((r[name].get("status", 0) for r in rounds), key=abs)
+            print(f"{name:24}{''.join(cells)}{f'  exit {status}' if status else ''}", flush=True)
+
+
+def cpu_time(command: Command) -> Figures:
+    return {"cpu": measure(command)["cpu"]}
 
 
 def plain(model: Path, inputs: Path) -> dict[str, Command]:
@@ -108,30 +116,32 @@ def whisper(bench: Bench) -> None:
 
 
 def extract(bench: Bench) -> None:
-    files = synthetic.failing_on_large_tensor(bench.folder, 1e8)
-
     def in_a_new_folder(command: Command) -> Figures:
         with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
             return measure_tree([*command, "--output", Path(folder, "repro")])
 
-    bench.show("A failure on a 100 MB tensor", bench.command("extract", *files), in_a_new_folder)
+    for computed, what in ((False, "an input"), (True, "a tensor made from an input, both")):
+        files = synthetic.failing_on_large_tensor(bench.folder, 1e8, computed=computed)
+        bench.show(
+            f"A failure on {what} of 100 MB", bench.command("extract", *files), in_a_new_folder
+        )
 
 
 def trees(bench: Bench) -> None:
     commands: dict[str, Command] = {}
-    for count in (800, 950, 3800):
+    for count in (920, 1100, 4400):
         model = synthetic.forest(bench.folder, count)
         label = f"{model.stat().st_size / 1e6:.1f} MB"
         commands |= bench.each_version(label, "-c", _TIMED, "load", model)
-    bench.show("Loading a tree ensemble, without the imports", commands, measure)
+    bench.show("Loading a tree ensemble, without the imports", commands, cpu_time)
 
 
 def inputs(bench: Bench) -> None:
     commands: dict[str, Command] = {}
     for count in (60, 240, 960):
-        files = synthetic.many_inputs(bench.folder, count)
-        commands |= bench.each_version(f"{count} inputs", "-c", _TIMED, "fix", *files)
-    bench.show("`fix` on a healthy model, without the imports", commands, measure)
+        model, _ = synthetic.many_inputs(bench.folder, count)
+        commands |= bench.each_version(f"{count} inputs", "-c", _TIMED, "fix", model)
+    bench.show("`fix` on a healthy model, without the imports", commands, cpu_time)
 
 
 def loop(bench: Bench) -> None:

@@ -32,13 +32,11 @@ def heavy(folder: Path, size: float) -> tuple[Path, Path]:
     return path, _inputs(path, t0=random.standard_normal((8, WIDTH), np.float32))
 
 
-def failing_on_large_tensor(folder: Path, size: float) -> tuple[Path, Path]:
-    """A Reshape that fails on a tensor of `size` bytes."""
+def failing_on_large_tensor(folder: Path, size: float, *, computed: bool) -> tuple[Path, Path]:
+    """A Reshape that fails on an input of `size` bytes, or on a tensor `computed` from it."""
     path = folder / "large_tensor.onnx"
-    nodes = [
-        helper.make_node("Relu", ["x"], ["a"]),
-        helper.make_node("Reshape", ["a", "shape"], ["y"]),
-    ]
+    nodes = [helper.make_node("Relu", ["x"], ["a"])] if computed else []
+    nodes.append(helper.make_node("Reshape", ["a" if computed else "x", "shape"], ["y"]))
     shape = numpy_helper.from_array(np.array([7, 1000]), "shape")
     ends = [_floats("x", "n", 1000)], [_floats("y", 7, 1000)]
     _save(helper.make_graph(nodes, "large_tensor", *ends, [shape]), path)
@@ -76,12 +74,12 @@ def forest(folder: Path, trees: int) -> Path:
 
 
 def many_inputs(folder: Path, count: int) -> tuple[Path, Path]:
-    """A healthy model that joins `count` columns, as one for a table does."""
+    """A healthy model that joins `count` columns, as one for a table does. No dim has a name."""
     path, names = folder / f"columns{count}.onnx", [f"x{i}" for i in range(count)]
     nodes = [helper.make_node("Relu", [name], [f"r{name}"]) for name in names]
     nodes.append(helper.make_node("Concat", [f"r{name}" for name in names], ["y"], axis=1))
-    inputs = [_floats(name, "batch", 1) for name in names]
-    _save(helper.make_graph(nodes, "columns", inputs, [_floats("y", "batch", count)]), path)
+    inputs = [_floats(name, None, 1) for name in names]
+    _save(helper.make_graph(nodes, "columns", inputs, [_floats("y", None, count)]), path)
     return path, _inputs(path, **{name: np.ones((3, 1), np.float32) for name in names})
 
 
@@ -105,7 +103,7 @@ def long_loop(folder: Path, iterations: int) -> tuple[Path, Path]:
     return path, _inputs(path, n=np.array(iterations), x=np.ones((1, 16), np.float32))
 
 
-def _floats(name: str, *shape: int | str) -> onnx.ValueInfoProto:
+def _floats(name: str, *shape: int | str | None) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
 
 
