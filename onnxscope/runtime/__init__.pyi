@@ -13,6 +13,7 @@ from .debugger import Debugger as Debugger
 from .evaluator import evaluate as evaluate
 from .failure import ExecutionError as ExecutionError
 from .failure import Failure as Failure
+from .memory import are_large as are_large
 from .memory import is_heavy as is_heavy
 from .optimized_profile import OptimizedProfile as OptimizedProfile
 from .options import CPU as CPU

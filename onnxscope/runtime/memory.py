@@ -1,5 +1,6 @@
 """How much memory there is, and whether a model's weights fit in it."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,6 +10,9 @@ from onnxscope.graph import Graph
 
 # Weights up to this size cost about what the interpreter and the libraries do, so they get no care.
 LIGHT_WEIGHTS_BYTES = 256_000_000
+# A session keeps what its last run allocated, which is several times its inputs. Inputs of this
+# size take longer to send to the worker than a light model takes to load again.
+_LARGE_INPUTS_BYTES = 32_000_000
 # A plain session peaks at 1.1 times its weights. The rest is for its activations.
 _SESSION_BYTES_PER_WEIGHT_BYTE = 1.25
 # A container's limit, its use, and the entry of memory.stat that counts what it can reclaim.
@@ -52,6 +56,10 @@ def _room_in_cgroups() -> list[int]:
 
 def is_heavy(graph: Graph) -> bool:
     return graph.stored_bytes > LIGHT_WEIGHTS_BYTES
+
+
+def are_large(inputs: Iterable[object]) -> bool:
+    return sum(getattr(value, "nbytes", 0) for value in inputs) > _LARGE_INPUTS_BYTES
 
 
 def weights_fit(size: int, budget: int | None = None) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from onnxscope.findings import UNPROVEN, Edit, Fix
 from onnxscope.graph import Graph, is_float
-from onnxscope.runtime import ExecutionError, Options, is_heavy, open_model
+from onnxscope.runtime import ExecutionError, Options, are_large, is_heavy, open_model
 from onnxscope.transforms import Feeds, apply_edits, data_lost
 from onnxscope.verification.equivalence import Agreement, Outputs, compare_outputs
 
@@ -128,8 +128,8 @@ class Trials:
 
     @property
     def _session(self) -> CachedSession:
-        """A heavy model is loaded for each trial, so that two copies are never in memory."""
+        """With heavy weights or large inputs, each trial loads anew: two sessions never pile up."""
         session = self._kept or CachedSession(self.graph, self.options)
-        if session.refusal or not is_heavy(self.graph):
+        if session.refusal or not (is_heavy(self.graph) or are_large(self.feeds.values())):
             self._kept = session
         return session

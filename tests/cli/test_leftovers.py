@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from onnxscope.cli import main
-from onnxscope.runtime.ort import isolation
+from onnxscope.runtime.ort import stop_worker
 from tests.support.models import parse
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it sends POSIX signals")
@@ -90,7 +90,7 @@ def test_the_workers_of_a_sweep_end_with_it(tmp_path, ending):
 @pytest.mark.parametrize("command", ["debug", "view"])
 def test_no_room_for_temporary_files_is_a_clear_error(tmp_path, monkeypatch, capsys, command):
     onnx.save(TINY, tmp_path / "m.onnx")
-    isolation.stop_worker()
+    stop_worker()
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
 
     assert main([command, str(tmp_path / "m.onnx")]) == 2

@@ -14,7 +14,7 @@ import onnxscope
 from onnxscope.errors import ModelError
 from onnxscope.runtime import ExecutionError, Options, memory, open_model, run_untouched
 from onnxscope.runtime.capture.segments import Segment
-from onnxscope.runtime.ort import isolation
+from onnxscope.runtime.ort import start_worker
 from onnxscope.transforms import runnable_model
 from tests.support.models import parse
 
@@ -133,7 +133,7 @@ def test_a_dropped_session_lets_go_of_its_file_at_once(tmp_path):
     model = layers("Add(t12, wide)", wide=RANDOM.standard_normal((64, 1, WIDTH), np.float32))
     graph = onnxscope.load(saved(model, tmp_path / "m.onnx", external=True))
     session = open_model(graph, ISOLATED)
-    worker = psutil.Process(isolation.start_worker()._process.pid)
+    worker = psutil.Process(start_worker().pid)
 
     def is_mapped():
         return any(str(tmp_path) in area.path for area in worker.memory_maps())

@@ -93,7 +93,7 @@ def test_a_worker_that_is_killed_for_memory_names_the_node(monkeypatch):
     def killed_in_div(self, key, action, argument=None):
         if action == "open" and b"Div" in argument.runnable.model:
             ask(self, key, "renew_arena")  # Wait until it has started.
-            psutil.Process(self._process.pid).kill()  # As the kernel does.
+            psutil.Process(self.process.pid).kill()  # As the kernel does.
         return ask(self, key, action, argument)
 
     monkeypatch.setattr(isolation._Worker, "ask", killed_in_div)

@@ -12,6 +12,7 @@ from onnxscope.graph.io.weights import EXTERNAL, Weights
 from onnxscope.graph.io.wire import raw_data_header
 from onnxscope.graph.value_types import ValueType
 
+_EXTENSION = 2  # What `dtype.isbuiltin` says of ml_dtypes, whose 4-bit values ONNX packs.
 _CONTAINERS: dict[str, Any] = {
     "sequence": onnx.SequenceProto,
     "map": onnx.MapProto,
@@ -50,7 +51,7 @@ def value_of(proto: Any) -> Any:
 def write_value(path: Path, name: str, value: Any, type: ValueType) -> None:
     """Write a TensorProto, SequenceProto, MapProto or OptionalProto, as `type.kind` says."""
     is_array = type.kind == "tensor" and isinstance(value, np.ndarray)
-    is_plain = is_array and value.dtype.kind in "fiub" and value.dtype.isbuiltin == 1
+    is_plain = is_array and value.dtype.kind in "fiub" and value.dtype.isbuiltin != _EXTENSION
     with path.open("wb") as file:
         if not is_plain:
             file.write(_serialized(name, value, type))

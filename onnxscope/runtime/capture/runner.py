@@ -15,7 +15,8 @@ from onnxscope.runtime.capture.walk_state import Record
 from onnxscope.runtime.failure import ExecutionError, Failure
 from onnxscope.runtime.options import Options, RunOptions
 from onnxscope.runtime.ort.executor import fits_in_one_session, run_untouched
-from onnxscope.runtime.ort.isolation import release_worker_memory, start_worker
+from onnxscope.runtime.ort.isolation import release_worker_memory
+from onnxscope.runtime.ort.worker_process import start_worker
 from onnxscope.runtime.randomness import may_be_random
 from onnxscope.runtime.result import Run
 from onnxscope.runtime.store.replay import keep_value

@@ -2,7 +2,6 @@ from .environment import environment_of as environment_of
 from .environment import options_like as options_like
 from .executor import fits_in_one_session as fits_in_one_session
 from .float16_converter import to_float16 as to_float16
-from .isolation import start_worker as start_worker
 from .kernels import VERSION as VERSION
 from .kernels import defines as defines
 from .kernels import kernels_for as kernels_for
@@ -15,3 +14,5 @@ from .optimizers import optimized_graph as optimized_graph
 from .ort_values import is_exotic as is_exotic
 from .reasons import Reason as Reason
 from .reasons import parse_reason as parse_reason
+from .worker_process import start_worker as start_worker
+from .worker_process import stop_worker as stop_worker

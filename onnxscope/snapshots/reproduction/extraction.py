@@ -15,9 +15,9 @@ from onnxscope.findings import SCHEMA, Finding
 from onnxscope.graph import Address, Node
 from onnxscope.graph.io import is_left_out, refuse_to_overwrite, user_path
 from onnxscope.inputs import InputsLike, read_inputs
-from onnxscope.runtime import Options, Run, RunOptions, require_weights
+from onnxscope.runtime import Options, Run, RunOptions, are_large, require_weights
 from onnxscope.runtime.capture import capture
-from onnxscope.runtime.ort import clean
+from onnxscope.runtime.ort import clean, stop_worker
 from onnxscope.snapshots.gathering import gather
 from onnxscope.snapshots.reproduction import folder as files
 from onnxscope.snapshots.reproduction.candidates import Candidate, candidates
@@ -122,6 +122,8 @@ def extract(
     candidate = _smallest(target)
     for tensor in filter(is_left_out, candidate.graph.all_tensors.values()):
         raise OnnxscopeError(f"The snapshot lacks {tensor.name!r}, which this needs.")
+    if are_large(value for value, _ in candidate.feeds.values()):
+        stop_worker()  # The script needs the room.
     with files.replacing_folder(folder) as new:
         files.write_candidate(new, candidate, script_for(target, candidate))
         verified, printed = run_script(target, new)
