@@ -11,7 +11,6 @@ import argparse
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -26,13 +25,14 @@ from playwright.sync_api import Error, Page, sync_playwright
 
 from benchmarks.models import model_path
 from tests.inspector.browsers import CHROMIUM_FLAGS, OUTSIDE
+from tests.inspector.servers import free_port, is_listening
 
-OURS, NETRON, EXPLORER = "onnxscope", "Netron", "Model Explorer"
+LIVE, PAGE, NETRON, EXPLORER = "onnxscope MODEL", "onnxscope view", "Netron", "Model Explorer"
 DRAWN = "the graph is drawn"
 
 # For each viewer, a script to run before its page's own, and an expression that says "drawn".
 SIGNS = {
-    OURS: ("", "document.querySelector('.onnxscope .item')"),
+    **dict.fromkeys([LIVE, PAGE], ("", "document.querySelector('.onnxscope .item')")),
     NETRON: (
         "document.cookie = 'consent=1'",
         "document.body?.classList.contains('default') && document.querySelector('#canvas .node')",
@@ -93,22 +93,28 @@ def started(viewer: str, model: Path, peer_python: str) -> Iterator[str]:
     """Start a viewer, and yield its page's address as soon as that can be opened."""
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "env": environment}
-    if viewer == OURS:
+    if viewer == PAGE:
         page = model.with_suffix(".html")
         command = [sys.executable, "-m", "onnxscope", "view", model, "--output", page]
         subprocess.run(command, check=True, **quiet)
         yield page.as_uri()
         return
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    if viewer == LIVE:
+        command = [sys.executable, "-m", "onnxscope", model, "--no-browser"]
+        with subprocess.Popen(command, **quiet | {"stdout": subprocess.PIPE}, text=True) as server:
+            try:
+                yield next(line for line in server.stdout if line.startswith("http://")).strip()
+            finally:
+                server.kill()
+        return
+    port = free_port()
     words, query = [model, "--host", "127.0.0.1", "--port", str(port)], ""
     if viewer == EXPLORER:
         words += ["--extensions=model_explorer_onnx", "--no_open_in_browser"]
         query = "?data=" + quote(json.dumps({"models": [{"url": str(model)}]}))
     server = subprocess.Popen([peer_python, "-c", STAY_LOCAL + SERVERS[viewer], *words], **quiet)
     try:
-        while not _is_listening(port):
+        while not is_listening(port):
             if server.poll() is not None:
                 raise SystemExit(f"{viewer} did not start. Is it installed for --peer-python?")
             time.sleep(0.02)
@@ -116,11 +122,6 @@ def started(viewer: str, model: Path, peer_python: str) -> Iterator[str]:
     finally:
         server.kill()
         server.wait()
-
-
-def _is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def seconds_to_draw(viewer: str, model: Path, peer_python: str, limit: float) -> float | None:
@@ -164,8 +165,8 @@ def main() -> None:
         medians = {v: None if None in seen else median(seen) for v, seen in times.items()}
         for viewer, seconds in medians.items():
             result = f"{seconds:5.1f} s" if seconds else f"nothing in {arguments.limit:g} s"
-            if viewer != OURS and seconds and medians[OURS]:
-                result += f"   onnxscope takes {medians[OURS] / seconds:.2f}x"
+            for ours in (LIVE, PAGE) if viewer in SERVERS and seconds else ():
+                result += f"   {ours} takes {medians[ours] / seconds:.2f}x" if medians[ours] else ""
             print(f"{name:10} {viewer:16} {result}", flush=True)
 
 

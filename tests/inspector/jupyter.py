@@ -1,18 +1,15 @@
 """A real JupyterLab and Notebook 7, on the loopback address, with temporary settings."""
 
 import json
-import os
 import secrets
-import socket
-import subprocess
 import sys
 import time
 from contextlib import contextmanager
 
 import nbformat
-import psutil
 
 from tests.inspector.browsers import PATIENCE_MS, Screen
+from tests.inspector.servers import free_port, running_server
 
 _SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false"},
@@ -82,9 +79,7 @@ class Lab:
 @contextmanager
 def jupyter_server(folder):
     """Yield its address and token."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     for name, values in _SETTINGS.items():
         file = folder / "settings" / f"{name}.jupyterlab-settings"
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -106,24 +101,5 @@ def jupyter_server(folder):
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LanguageServerManager.autodetect=False",
     ]
-    environment = os.environ | {name: str(folder / home) for name, home in homes.items()}
-    with (folder / "server.log").open("w") as log:
-        server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
-    try:
-        _wait_for_port(port, server, folder / "server.log")
+    with running_server(command, port, folder, {n: folder / home for n, home in homes.items()}):
         yield f"http://127.0.0.1:{port}", token
-    finally:
-        kernels = psutil.Process(server.pid).children() if server.poll() is None else []
-        for process in (*kernels, server):
-            process.kill()
-        server.wait()
-
-
-def _wait_for_port(port, server, log):
-    deadline = time.monotonic() + PATIENCE_MS / 1000
-    while server.poll() is None and time.monotonic() < deadline:
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
-                return
-        time.sleep(0.1)
-    raise RuntimeError(f"JupyterLab did not start:\n{log.read_text()}")

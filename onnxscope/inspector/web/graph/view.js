@@ -43,7 +43,7 @@ export class GraphView {
     this.scene = new Scene(app.model, (tensors) => labelRoom(app, tensors));
     this.viewport = new Viewport(this.#surface, {
       onMove: () => this.#moved(),
-      ownsWheel: () => app.host.ownsWindow || document.fullscreenElement === app.element,
+      ownsWheel: () => app.host.ownsWindow || app.element.matches(":fullscreen"),
       onWheelPassed: () => this.#hint.animate({ opacity: [1, 1, 0] }, 1400),
     });
     this.minimap = new Minimap(this.viewport);

@@ -1,9 +1,10 @@
 // Follows the host's light or dark theme.
 
 function hostIsDark(media) {
-  const { jpThemeLight, vscodeThemeKind } = document.body.dataset;
+  const { jpThemeLight, vscodeThemeKind, theme: marimo } = document.body.dataset;
   if (jpThemeLight) return jpThemeLight === "false";
   if (vscodeThemeKind) return !vscodeThemeKind.includes("light");
+  if (marimo === "dark" || marimo === "light") return marimo === "dark";
   const colab = document.documentElement.getAttribute("theme");
   return colab ? colab === "dark" : media.matches;
 }
@@ -25,7 +26,7 @@ export function followTheme(app) {
   const follow = () => setTheme(app, hostIsDark(media));
   const observer = new MutationObserver(follow);
   observer.observe(document.body, {
-    attributeFilter: ["data-jp-theme-light", "data-vscode-theme-kind"],
+    attributeFilter: ["data-jp-theme-light", "data-vscode-theme-kind", "data-theme"],
   });
   observer.observe(document.documentElement, { attributeFilter: ["theme"] });
   media.addEventListener("change", follow);
