@@ -125,7 +125,7 @@ def test_the_panel_shows_descriptions_metadata_and_source_as_text(open_live, sou
 
     screen.click("log")
     expect(screen(".excerpt")).to_contain_text("# <b>before</b>")
-    expect(screen(".excerpt [aria-current]")).to_have_text("7    return x.log()")
+    expect(screen(".excerpt [aria-current]")).to_have_text("7return x.log()")
     expect(screen(".callers")).to_contain_text("run.py:3, in main")
     expect(screen('[data-section="Metadata"] .model-note')).to_have_text(["ownervision"])
     assert structure_of(onnxscope.load(model), hide_weights=True)["notes"] == []

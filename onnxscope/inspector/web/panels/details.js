@@ -240,6 +240,7 @@ function noteList(notes) {
     const summary = h(
       "summary",
       {},
+      icon("chevron"),
       label,
       h("span.note-start", {}, text.slice(0, LONGEST_OPEN_NOTE)),
     );

@@ -1,6 +1,6 @@
 // A node's Python source: its line, the lines around it, and the calls that led there.
 
-import { h, replace } from "../../dom.js";
+import { h, icon, replace } from "../../dom.js";
 
 /**
  * @param {App} app
@@ -23,10 +23,11 @@ export default function sources(app, feature) {
       );
     }
     const callers = line.callers.map((frame) => [placeOf(frame), codeOf(frame)]);
+    const summary = h("summary", {}, icon("chevron"), "Called from");
     return [
       element,
       placeOf(line),
-      callers.length > 0 && h("details.callers", {}, h("summary", {}, "Called from"), callers),
+      callers.length > 0 && h("details.callers", {}, summary, callers),
     ];
   };
   app.details.add({ id: "source", title: "Source", order: 45, render });
@@ -51,7 +52,7 @@ function codeOf(frame, excerpt) {
       "div",
       { "aria-current": first + at === frame.line && "true" },
       h("span.muted", {}, first + at),
-      h("span", {}, text.slice(indent)),
+      h("span", { style: `--indent: ${Math.max(0, text.search(/\S/) - indent)}` }, text.trim()),
     ),
   );
   return h("div.code.excerpt", {}, rows);
