@@ -1,26 +1,35 @@
-"""Gives generated inputs the categories that a model's one-hot encoders know."""
+"""Gives generated inputs the categories that a model's encoders know."""
 
 import numpy as np
 
+from onnxscope.diagnosis.explainers.unknown_categories import (
+    categories_of,
+    encoders_by_input,
+    unknown_positions,
+)
 from onnxscope.findings import Edit
 from onnxscope.graph.analysis import op_set
 from onnxscope.provenance import trace
 from onnxscope.runtime import Run
 
-_ENCODERS = op_set(ml="OneHotEncoder")
+_REFUSING = op_set(ml="OneHotEncoder")
 
 
 def edits_to_known_categories(run: Run) -> list[Edit]:
-    """For each encoder that refused its operand, a known category in each fed element behind it."""
+    """A known category for each fed element that an encoder refused, or did not know."""
+    failed = (f.node for f in run.failures if f.stage == "run" and not f.iterations)
+    refusing = [node for node in failed if node and node in _REFUSING]
+    reading = (node for nodes in encoders_by_input(run.graph).values() for node in nodes)
     edits = []
-    for failure in run.failures:
-        node = failure.node
-        if node is None or node not in _ENCODERS or failure.stage != "run" or failure.iterations:
+    for node in dict.fromkeys([*refusing, *reading]):
+        id = node.inputs[0]
+        if id not in run or any(run.iterations(id)):
             continue
-        known = node.attribute("cats_strings") or node.attribute("cats_int64s")
-        for number, index in enumerate(np.ndindex(run[node.inputs[0]].shape) if known else ()):
-            source = trace(run, node.inputs[0], index).source
+        values = run[id]
+        known = categories_of(node, values.dtype.kind in "OU", fewest=1 if node in refusing else 2)
+        for at in unknown_positions(values.ravel().tolist(), set(known)) if known else ():
+            source = trace(run, id, tuple(map(int, np.unravel_index(at, values.shape)))).source
             if source and source.kind == "input" and source.index is not None:
-                setting = {"indices": [source.index], "value": known[number % len(known)]}
+                setting = {"indices": [source.index], "value": known[at % len(known)]}
                 edits.append(Edit("set_elements", source.name, setting))
     return edits

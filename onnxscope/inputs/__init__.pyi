@@ -7,6 +7,9 @@ from .files import SUFFIXES as SUFFIXES
 from .files import holds_tensors as holds_tensors
 from .images import is_image as is_image
 from .json_text import json_document as json_document
+from .preprocessing import PRESETS as PRESETS
+from .preprocessing import Preprocessing as Preprocessing
+from .preprocessing import find_preprocessing as find_preprocessing
 from .reading import InputFiles as InputFiles
 from .reading import InputsLike as InputsLike
 from .reading import read_inputs as read_inputs

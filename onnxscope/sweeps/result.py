@@ -74,7 +74,8 @@ class Group(Displayable):
 class Sweep(Displayable):
     """How many samples were run (`total`), and the `groups` of those that failed, largest first.
 
-    With a reference, `accuracy` has each output's figures over all the samples.
+    With a reference, `accuracy` has each output's figures over all the samples. `warnings` tell of
+    wrong preprocessing in samples that passed.
     """
 
     graph: Graph
@@ -83,6 +84,7 @@ class Sweep(Displayable):
     interrupted: bool = False
     notes: tuple[str, ...] = ()
     accuracy: Mapping[str, Accuracy] = field(default_factory=dict)
+    warnings: tuple[Finding, ...] = ()
 
     def __repr__(self) -> str:
         return f"<Sweep of {self.graph.name!r}: {self._summary()}>"
@@ -102,7 +104,7 @@ class Sweep(Displayable):
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        return tuple(group.finding for group in self.groups)
+        return (*(group.finding for group in self.groups), *self.warnings)
 
     @property
     def run(self) -> Run | None:
@@ -114,8 +116,9 @@ class Sweep(Displayable):
         if hidden := self.groups[_MOST_SHOWN:]:
             more = count(len(hidden), "more cause")
             blocks.append(Heading(f"and {more}, in `.groups` or with --json"))
+        blocks += (block for found in self.warnings[:_MOST_SHOWN] for block in found.describe())
         blocks += describe_accuracy(self.accuracy)
-        summary = Span(self._summary(), "good" if self.ok else "plain")
+        summary = Span(self._summary(), "good" if self.ok and not self.warnings else "plain")
         notes = (Paragraph(Span(note, "muted")) for note in self.notes)
         return [*blocks, Heading([Span(self.graph.name, "name"), ": ", summary]), *notes]
 
@@ -137,4 +140,5 @@ class Sweep(Displayable):
         samples, causes = count(self.total, "sample"), count(len(self.groups), "cause")
         text = f"{self.failed:,} of {samples} failed, with {causes}"
         text = text if self.groups else f"{samples} passed"
+        text += f"; {count(len(self.warnings), 'warning')}" if self.warnings else ""
         return f"interrupted; so far {text}" if self.interrupted else text

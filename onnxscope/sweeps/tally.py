@@ -2,17 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from onnxscope.diagnosis import PreprocessingWatch
 from onnxscope.display import ProgressBar, count
-from onnxscope.errors import InputError
+from onnxscope.errors import InputError, OnnxscopeError
 from onnxscope.findings import Finding
 from onnxscope.inputs import read_inputs
 from onnxscope.phrases import without_values
 from onnxscope.sweeps.accuracy import AccuracyTally
 from onnxscope.sweeps.plan import Feeds, Plan
 from onnxscope.sweeps.result import Group, Sweep
-from onnxscope.sweeps.verdicts import Assessment, Verdict
+from onnxscope.sweeps.verdicts import Assessment, Verdict, diagnosing
 
 
 @dataclass(slots=True)
@@ -34,6 +35,8 @@ class Tally:
         self._causes: dict[Hashable, _Cause] = {}
         self._undiagnosed = 0
         self._accuracy: dict[str, AccuracyTally] = defaultdict(AccuracyTally)
+        self._watch = PreprocessingWatch(plan.graph, plan.options)
+        self._warnings: list[Finding] = []
 
     def count(self, at: int, name: str | None, feeds: Feeds, assessment: Assessment) -> None:
         verdict, scores = assessment
@@ -43,6 +46,17 @@ class Tally:
             self.failed(at, name, feeds, verdict)
         else:
             self.bar.done += 1
+            if not self._watch.is_done:
+                self._look_at_preprocessing(name or f"#{at}", feeds)
+
+    def _look_at_preprocessing(self, name: str, feeds: Feeds) -> None:
+        try:
+            with diagnosing:
+                found = self._watch.warnings(feeds)
+        except OnnxscopeError as error:  # One sample must not end the sweep.
+            self.notes[f"The preprocessing was not checked: {error}"] = None
+            return
+        self._warnings += (replace(f, details=(("sample", name), *f.details)) for f in found)
 
     def unreadable(self, at: int, name: str | None, error: InputError) -> None:
         finding = Finding(kind="bad_feed", severity="error", message=str(error))
@@ -75,7 +89,8 @@ class Tally:
                 "same outputs differ as in its example, and by about as much."
             )
         accuracy = {output: tally.result() for output, tally in self._accuracy.items()}
-        return Sweep(self.plan.graph, total, groups, interrupted, (*self.notes, *stop), accuracy)
+        notes, warnings = (*self.notes, *stop), tuple(self._warnings)
+        return Sweep(self.plan.graph, total, groups, interrupted, notes, accuracy, warnings)
 
     def _group(self, cause: _Cause) -> Group:
         order = tuple(sorted(cause.names))

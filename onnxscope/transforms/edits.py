@@ -114,6 +114,19 @@ def extend_mask(array: Array, before: int = 0, after: int = 0) -> Array:
 
 
 @on_array
+def reinterpret(array: Array, shape: Sequence[int], order: Sequence[int]) -> Array:
+    """Undo a reshape from `shape`, and make the transposition that it stood for."""
+    return array.reshape(shape).transpose(order)
+
+
+@on_array
+def rescale(array: Array, scale: Sequence[float], offset: Sequence[float], axis: int) -> Array:
+    """Multiply and add, with one number for each position on the axis, or one for all."""
+    along = (-1, *[1] * (array.ndim - axis - 1))
+    return (array * np.reshape(scale, along) + np.reshape(offset, along)).astype(array.dtype)
+
+
+@on_array
 def replace_non_finite(array: Array, value: float) -> Array:
     return np.where(np.isfinite(array), array, array.dtype.type(value))
 

@@ -41,7 +41,7 @@ def loss_of(*actions: str) -> Callable[[Loss], Loss]:
     return register
 
 
-@loss_of("extend_mask", "rename_input", "swap_inputs", "transpose")
+@loss_of("extend_mask", "reinterpret", "rename_input", "rescale", "swap_inputs", "transpose")
 def _nothing(edit: Edit, before: Any, after: Any) -> None:
     return None
 
