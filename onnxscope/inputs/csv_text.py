@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from onnxscope.display import count
 from onnxscope.inputs.json_text import decoded
 from onnxscope.inputs.naming import Side
 from onnxscope.inputs.tables import Column
@@ -40,7 +41,7 @@ def csv_columns(data: bytes, side: Side) -> list[Column]:
     for line, cells in rows:
         if len(cells) < width or any(cells[width:]):
             raise ValueError(
-                f"line {line} has {len(cells)} cells, and line {rows[0][0]} has {width}. "
+                f"line {line} has {count(len(cells), 'cell')}, and line {rows[0][0]} has {width}. "
                 "Quote a cell that holds the separator, and remove any remarks or totals"
             )
     used = [at for at in range(width) if any(cells[at] for _, cells in rows)]

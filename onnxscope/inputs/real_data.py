@@ -1,6 +1,7 @@
 """Turns what is not yet a tensor into inputs: images, text, audio, tables and raw bytes."""
 
 import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -46,8 +47,8 @@ def real_samples(
     if starts_as_audio(head):
         return [audio_feeds(file, side, name)]
     if suffix == ".txt":
-        text = decoded(file.read()).replace("\r\n", "\n").strip()
-        texts = [line.strip() for line in text.splitlines()] if side.by_lines else [text]
+        text = re.sub(r"\r\n?", "\n", decoded(file.read())).strip()
+        texts = [line.strip() for line in text.split("\n")] if side.by_lines else [text]
         return [text_feeds(text, side, name) for text in filter(None, texts)]
     return None
 

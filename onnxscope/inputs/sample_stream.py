@@ -170,6 +170,8 @@ def read_samples(given: InputsLike | SamplesLike, graph: Graph) -> list[Mapping[
         if isinstance(feeds, InputError):
             if not (samples or are_feeds or are_files or is_named or name):
                 raise refusal
+            if name and repr(name) in str(feeds):
+                raise feeds
             raise InputError(f"Sample {name or number} cannot be read: {feeds}")
         samples.append(owned(feeds, side))
     if not samples:

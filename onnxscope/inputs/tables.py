@@ -12,6 +12,7 @@ from onnxscope.display import count, join_words
 from onnxscope.errors import InputError
 from onnxscope.graph import element_type, is_float, numpy_dtype
 from onnxscope.inputs.naming import Side
+from onnxscope.inputs.texts import TEXT_KEYS, takes_tokens
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +57,8 @@ def table_feeds(columns: Sequence[Column], side: Side, name: str | None = None) 
             if input in named:
                 raise InputError(f"The table has two columns for {input!r}.")
             named[input] = column
+    if not (name or named) and (texts := _texts(columns, side)):
+        return texts
     matrix = name or side.only_one_left(())
     if matrix and not (matrix in named and _width(side, matrix) in (1, None)):
         return {matrix: _matrix(columns, matrix, side)}
@@ -68,6 +71,15 @@ def table_feeds(columns: Sequence[Column], side: Side, name: str | None = None) 
     return {
         input: _shaped(_cast(c, input, side)[:, None], input, side) for input, c in named.items()
     }
+
+
+def _texts(columns: Sequence[Column], side: Side) -> dict[str, list[str]]:
+    """A data set's column of text, for a model that takes tokens. It is tokenized later."""
+    found = (column for column in columns if column.name.lower() in TEXT_KEYS and column.fault)
+    if side.word != "input" or not takes_tokens(side) or (column := next(found, None)) is None:
+        return {}
+    side.note(f"The text is the table's column {column.name!r}.")
+    return {column.name.lower(): [str(cell) for cell in column.cells]}
 
 
 def _is_number(cell: object) -> bool:

@@ -39,6 +39,10 @@ def has_token_ids(names: Container[str], side: Side) -> bool:
     return _by_role(side).get("token", "") in names
 
 
+def takes_tokens(side: Side) -> bool:
+    return "token" in _by_role(side)
+
+
 def takes_text(side: Side) -> bool:
     has_tokenizer = side.request.tokenizer is not None or file_beside(side.graph, TOKENIZER_FILE)
     return bool(_string_input(side) or (has_tokenizer and _by_role(side).get("token")))

@@ -149,6 +149,15 @@ def test_text_is_tokenized_whole_by_the_tokenizer_beside_the_model(tokenizer, tm
         fed(onnx.load(model), "a cat")
 
 
+def test_a_tables_column_of_text_is_tokenized_row_by_row(tokenizer, tmp_path):
+    text = "(int64[B,S] input_ids) => (int64[B,S] y) { y = Gather(table, input_ids) }"
+    model = saved(parse(text, table=np.arange(4)), tmp_path)
+    (tmp_path / "t.csv").write_text("label,Text\n1,cat\n0,a cat sat\n")
+    assert fed(model, tmp_path / "t.csv")["input_ids"].tolist() == [[3, 1, 1], [2, 3, 4]]
+    for table in (tmp_path / "t.csv", pd.read_csv(tmp_path / "t.csv")):
+        assert [group.samples for group in onnxscope.sweep(model, table).groups] == [(1,)]
+
+
 def test_fill_gives_a_decoder_empty_caches(tokenizer):
     model = export_path("decoder_with_past")
     report = onnxscope.diagnose(model, Inputs("a cat sat", tokenizer=tokenizer, fill=True))

@@ -1,6 +1,7 @@
 """suspicious_value: a fed category that an encoder does not know, and silently gives its default."""
 
 import difflib
+import unicodedata
 from collections.abc import Container, Iterator
 from typing import Any
 
@@ -98,6 +99,10 @@ def _unknown_to(context: Context, step: Step) -> Finding | None:
 def _nearest(value: Any, known: list[Any]) -> str | None:
     if not isinstance(value, str):
         return None
-    plain = {key.strip().casefold(): key for key in known}
-    near = difflib.get_close_matches(value.strip().casefold(), plain, n=1, cutoff=0.8)
+    plain = {_plain(key): key for key in known}
+    near = difflib.get_close_matches(_plain(value), plain, n=1, cutoff=0.8)
     return plain[near[0]] if near else None
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).strip().casefold()

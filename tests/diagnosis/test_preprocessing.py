@@ -1,0 +1,197 @@
+"""Wrong preprocessing is a warning, and right preprocessing is none, whatever a model takes."""
+
+import json
+from functools import cache
+
+import numpy as np
+import onnx
+import pytest
+import skimage.data
+from PIL import Image
+from sklearn.datasets import load_digits
+from sklearn.neural_network import MLPClassifier
+
+import onnxscope
+from onnxscope.phrases import without_values
+from onnxscope.transforms import apply_edits
+from tests.support.findings import only_finding
+from tests.support.models import parse, plain_run
+from tests.support.toolchains import in_static_qdq
+
+MEAN, STD = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+SCALINGS = {
+    "raw": lambda pixels: pixels,
+    "unit": lambda pixels: pixels / 255,
+    "signed": lambda pixels: pixels / 127.5 - 1,
+    "imagenet": lambda pixels: (pixels / 255 - MEAN) / STD,
+}
+KERNELS = np.random.default_rng(0).normal(0, 0.3, (32, 3, 3, 3)).astype(np.float32)
+CONV = "(float[N,3,H,W] x) => (float[N,32,?,?] y) { y = Conv(x, w) }"
+
+
+@cache
+def photos():
+    """Raw pixels, as NCHW."""
+    found = [getattr(skimage.data, name)() for name in ("astronaut", "chelsea", "coffee", "camera")]
+    small = [Image.fromarray(photo).convert("RGB").resize((48, 48)) for photo in found]
+    return np.ascontiguousarray(np.float32(small).transpose(0, 3, 1, 2))
+
+
+def fed(scaling, which=slice(1)):
+    return {"x": SCALINGS[scaling](photos()[which])}
+
+
+def with_statistics(scaling):
+    """A Conv and a BatchNormalization that has seen the photos, and their negatives, so scaled."""
+    seen = SCALINGS[scaling](np.concatenate([photos(), (229 - photos()).clip(0)]))
+    made = plain_run(parse(CONV, w=KERNELS), {"x": seen})["y"]
+    return parse(
+        CONV.replace("y = Conv(x, w)", "c = Conv(x, w) y = BatchNormalization(c, g, b, m, v)"),
+        w=KERNELS,
+        g=np.ones(32, np.float32),
+        b=np.zeros(32, np.float32),
+        m=made.mean(axis=(0, 2, 3)),
+        v=made.var(axis=(0, 2, 3)),
+    )
+
+
+def keras_style():
+    """It takes raw pixels with the channels last, and scales them itself."""
+    text = """(float[N,48,48,3] x) => (float[N,32,?,?] y) {
+        s = Mul(x, scale)  t = Transpose<perm=[0,3,1,2]>(s)  y = Conv(t, w) }"""
+    return parse(text, scale=np.float32(1 / 255), w=KERNELS)
+
+
+def corrected(model, feeds, finding):
+    return apply_edits(onnxscope.load(model), feeds, finding.fix.edits)[1]
+
+
+@pytest.mark.parametrize("scaling", SCALINGS)
+def test_photos_scaled_as_in_training_and_noise_are_no_fault(scaling):
+    model, rng = with_statistics(scaling), np.random.default_rng(0)
+    noise = rng.random((1, 3, 48, 48)), rng.normal(size=(1, 3, 48, 48))
+    levels = rng.integers(0, 256, (1, 3, 48, 48)) / 255
+    for x in (*fed(scaling, slice(None))["x"][:, None], *noise, levels):
+        assert not onnxscope.diagnose(model, {"x": np.float32(x)}).findings
+    assert not onnxscope.diagnose(model).findings
+
+
+@pytest.mark.parametrize(
+    ("trained", "given"),
+    [
+        ("imagenet", "raw"),
+        ("imagenet", "unit"),
+        ("unit", "raw"),
+        ("unit", "imagenet"),
+        ("raw", "unit"),
+    ],
+)
+def test_a_batch_normalization_shows_the_scale_of_its_training(trained, given):
+    model = with_statistics(trained)
+    finding = only_finding(model, fed(given))
+    assert (finding.kind, finding.severity) == ("suspicious_value", "warning")
+    assert finding.sources[0].name == "x" and "z-score" in dict(finding.details)
+    np.testing.assert_allclose(
+        corrected(model, fed(given), finding)["x"], fed(trained)["x"], atol=1e-3
+    )
+
+
+def test_a_model_that_scales_its_input_takes_raw_pixels():
+    raw, unit = ({"x": fed(how)["x"].transpose(0, 2, 3, 1)} for how in ("raw", "unit"))
+    assert not onnxscope.diagnose(keras_style(), raw).findings
+    finding = only_finding(keras_style(), unit)
+    assert "divides it by about 255" in dict(finding.details)["evidence"]
+    np.testing.assert_allclose(corrected(keras_style(), unit, finding)["x"], raw["x"], atol=1e-3)
+
+
+def test_a_quantizers_range_shows_the_scale():
+    model = in_static_qdq(parse(CONV, w=KERNELS), fed("imagenet", slice(None)))
+    assert not onnxscope.diagnose(model, fed("imagenet")).findings
+    for given in ("raw", "unit"):
+        finding = only_finding(model, fed(given))
+        assert "quantizer" in dict(finding.details)["evidence"] and finding.fix.kind == "workaround"
+
+
+@pytest.mark.parametrize(("mean", "std"), [(0.5, 0.5), (0.45, 0.38), (0.5, 1.0)])
+def test_the_preprocessor_config_beside_a_model_shows_the_scale(tmp_path, mean, std):
+    onnx.save(parse(CONV, w=KERNELS), model := tmp_path / "model.onnx")
+    config = {"image_mean": [mean] * 3, "image_std": [std] * 3}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(config))
+    right = (fed("unit")["x"] - mean) / std
+    for x in (right, (right + np.roll(right, 1, axis=3) * 0.7) / 1.7):  # Resized after scaling.
+        assert not onnxscope.diagnose(model, {"x": x}).findings
+    for given in ("raw", "unit", "imagenet"):
+        finding = only_finding(model, fed(given))
+        np.testing.assert_allclose(corrected(model, fed(given), finding)["x"], right, atol=1e-4)
+
+
+@pytest.mark.parametrize("divisor", [1, 255])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_saturated_logits_are_a_fault_only_if_scaled_pixels_decide_too(divisor):
+    digits, labels = load_digits(return_X_y=True)
+    pixels = np.kron(digits.reshape(-1, 8, 8) * 15, np.ones((3, 3))).reshape(len(digits), -1)
+    pixels = np.float32(pixels)
+    net = MLPClassifier((64,), max_iter=10, random_state=0).fit(pixels / divisor, labels)
+    text = """(float[N,576] x) => (float[N,10] y) {
+        h = Gemm(x, w, a)  r = Relu(h)  z = Gemm(r, v, b)  y = Softmax(z) }"""
+    model = parse(text, **dict(zip("wvab", net.coefs_ + net.intercepts_, strict=True)))
+    for rows in (1, 5):
+        assert not onnxscope.diagnose(model, {"x": pixels[:rows] / divisor}).findings
+    if divisor == 255:
+        assert only_finding(model, {"x": pixels[:1]}).fix.text == "divide it by 255"
+
+
+@pytest.mark.parametrize(
+    "which", [slice(1), slice(3, 4), slice(None)], ids=["color", "gray", "batch"]
+)
+def test_an_image_that_was_reshaped_is_restored(which):
+    first = fed("raw", which)["x"]
+    last = first.transpose(0, 2, 3, 1)
+    for model, right, other in (
+        (with_statistics("raw"), first, last),
+        (keras_style(), last, first),
+    ):
+        feeds = {"x": other.reshape(right.shape)}
+        finding = only_finding(model, feeds)
+        assert "reshaped" in finding.message and finding.fix.kind == "repair"
+        assert (corrected(model, feeds, finding)["x"] == right).all()
+
+
+def test_a_sweep_warns_once_of_wrong_preprocessing():
+    model = with_statistics("imagenet")
+    results = onnxscope.sweep(model, [{"x": x[None]} for x in photos()])
+    assert (results.ok, results.passed, len(results.warnings)) == (True, 4, 1)
+    assert "0 to 255" in results.to_dict()["findings"][0]["message"] and "1 warning" in str(results)
+    assert not onnxscope.sweep(model, [fed("imagenet")]).findings
+
+
+def encoder(call):
+    text = f"(string[N,1] city) => (float[?] y) {{ e = ai.onnx.ml.{call}(city) c = Cast<to=1>(e)"
+    return parse(text + " y = Reshape(c, flat) }", domains=["ai.onnx.ml"], flat=[-1])
+
+
+ENCODERS = [
+    encoder('OneHotEncoder<cats_strings=["Paris", "Köln"], zeros=1>'),
+    encoder('LabelEncoder<keys_strings=["Paris", "Köln"], values_int64s=[0, 1]>'),
+    encoder('CategoryMapper<cats_strings=["Paris", "Köln"], cats_int64s=[0, 1]>'),
+]
+
+
+@pytest.mark.parametrize("model", ENCODERS)
+def test_an_unknown_category_is_a_warning(model):
+    assert not onnxscope.diagnose(model, {"city": [["Paris"], [""]]}).findings
+    assert not onnxscope.diagnose(model).findings
+    for wrong, right in (("paris", "Paris"), ("Ko\u0308ln", "Köln")):
+        finding = only_finding(model, {"city": [["Köln"], [wrong]]})
+        assert (finding.severity, finding.sources[0].index) == ("warning", (1, 0))
+        assert finding.fix.verified and finding.fix.edits[0].arguments["value"] == right
+        assert wrong not in without_values(finding.message)
+    assert only_finding(model, {"city": [["Oslo"]]}).fix.kind == "advice"
+
+
+def test_a_sweep_warns_of_each_unknown_category_in_any_row(tmp_path):
+    cities = ["Paris"] * 20 + ["paris", "Köln", "paris", "Oslo"]
+    (tmp_path / "t.csv").write_text("\n".join(["city", *cities]), encoding="utf-8")
+    results = onnxscope.sweep(ENCODERS[0], tmp_path / "t.csv")
+    assert results.passed == 24
+    assert [dict(found.details)["sample"][-3:] for found in results.warnings] == ["#20", "#23"]
