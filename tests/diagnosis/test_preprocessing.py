@@ -43,7 +43,7 @@ def fed(scaling, which=slice(1)):
 
 def with_statistics(scaling):
     """A Conv and a BatchNormalization that has seen the photos, and their negatives, so scaled."""
-    seen = SCALINGS[scaling](np.concatenate([photos(), (229 - photos()).clip(0)]))
+    seen = SCALINGS[scaling](np.concatenate([photos(), 510 * MEAN - photos()]))
     made = plain_run(parse(CONV, w=KERNELS), {"x": seen})["y"]
     return parse(
         CONV.replace("y = Conv(x, w)", "c = Conv(x, w) y = BatchNormalization(c, g, b, m, v)"),
@@ -106,9 +106,14 @@ def test_a_model_that_scales_its_input_takes_raw_pixels():
 
 def test_a_quantizers_range_shows_the_scale():
     model = in_static_qdq(parse(CONV, w=KERNELS), fed("imagenet", slice(None)))
-    assert not onnxscope.diagnose(model, fed("imagenet")).findings
+
+    def suspicious(given):  # On some processors, the integer Conv also overflows.
+        findings = onnxscope.diagnose(model, fed(given)).findings
+        return [finding for finding in findings if finding.kind == "suspicious_value"]
+
+    assert not suspicious("imagenet")
     for given in ("raw", "unit"):
-        finding = only_finding(model, fed(given))
+        (finding,) = suspicious(given)
         assert "quantizer" in dict(finding.details)["evidence"] and finding.fix.kind == "workaround"
 
 
@@ -167,7 +172,9 @@ def test_a_sweep_warns_once_of_wrong_preprocessing():
 
 def encoder(call):
     text = f"(string[N,1] city) => (float[?] y) {{ e = ai.onnx.ml.{call}(city) c = Cast<to=1>(e)"
-    return parse(text + " y = Reshape(c, flat) }", domains=["ai.onnx.ml"], flat=[-1])
+    model = parse(text + " y = Reshape(c, flat) }", domains=["ai.onnx.ml"], flat=[-1])
+    model.opset_import[1].version = 2
+    return model
 
 
 ENCODERS = [

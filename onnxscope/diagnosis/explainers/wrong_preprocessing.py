@@ -139,7 +139,7 @@ def _departs(seen: str, images: Array, expected: scale.Expected) -> bool:
     if (seen == "raw") != (high > LARGE):
         return True
     if seen in ("raw", "unit"):
-        return seen == "unit" and low < -0.5
+        return seen == "unit" and low < -0.3
     if low > -0.1:
         return bool(images.min() < -0.1)
     # Both are centered. Statistics cannot tell those apart, but a file or a quantizer can.
