@@ -11,6 +11,7 @@ from onnxscope.diagnosis.explainers import (
     load_errors,
     plain_failure,
     shape_mismatch,
+    unknown_categories,
     whole_model_run,
 )
 from onnxscope.findings import Finding
@@ -60,6 +61,7 @@ def _explain(context: Context, failure: Failure) -> list[Finding]:
     elif failure.stage in ("load", "run", "crash"):
         step = context.step(failure.node, failure.iterations)
         finding = load_errors.explain_node(context, failure) if failure.stage == "load" else None
+        finding = finding or unknown_categories.explain_failure(context, failure)
         if finding is None and (finding := index_bounds.explain(context, step)):
             finding = frozen_tables.reblame(context, step, finding)
         if finding is None and failure.stage != "crash":

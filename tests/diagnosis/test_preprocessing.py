@@ -14,9 +14,9 @@ from sklearn.neural_network import MLPClassifier
 import onnxscope
 from onnxscope.phrases import without_values
 from onnxscope.transforms import apply_edits
-from tests.support.findings import only_finding
+from tests.support.findings import blamed, only_finding
 from tests.support.models import parse, plain_run
-from tests.support.toolchains import in_static_qdq
+from tests.support.toolchains import in_static_qdq, table_pipeline
 
 MEAN, STD = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
 SCALINGS = {
@@ -194,6 +194,15 @@ def test_an_unknown_category_is_a_warning(model):
         assert finding.fix.verified and finding.fix.edits[0].arguments["value"] == right
         assert wrong not in without_values(finding.message)
     assert only_finding(model, {"city": [["Oslo"]]}).fix.kind == "advice"
+
+
+def test_a_category_that_a_pipeline_refuses_is_named():
+    model, columns = table_pipeline()
+    columns["city"][3] = "lyon"
+    finding = only_finding(model, columns)
+    assert (finding.kind, finding.severity) == ("runtime_error", "error")
+    assert blamed(finding) == ("input", "city", (3, 0)) and "'Lyon'" in finding.fix.text
+    assert finding.fix.verified and "Unknown Category" in dict(finding.details)["onnxruntime"]
 
 
 def test_a_sweep_warns_of_each_unknown_category_in_any_row(tmp_path):

@@ -214,7 +214,9 @@ def _by_statistics(run: Run, id: str, conv: Node) -> Expected | None:
     ):
         # MNIST's mean pixel is 0.13 of the range, so near 0 only a close fit tells centered pixels.
         if abs(pixel - middle) + 3 * error < (0.5 * middle or 0.06):
-            evidence = phrase("its statistics show a mean training pixel of {mean:.2f}", mean=pixel)
-            doubt = phrase("the mean and std of its training may be others than ImageNet's")
+            evidence = phrase(
+                "its statistics show a mean training pixel of {mean:.2f}", mean=abs(pixel)
+            )
+            doubt = phrase("the mean and std of its training may differ from ImageNet's")
             return Expected(PRESETS[name], evidence, norm, None if middle else doubt)
     return None

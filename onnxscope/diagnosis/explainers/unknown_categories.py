@@ -1,21 +1,25 @@
-"""suspicious_value: a fed category that an encoder does not know, and silently gives its default."""
+"""A fed category that an encoder does not know. It silently gives its default, or else fails."""
 
 import difflib
 import unicodedata
 from collections.abc import Container, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx
 
 from onnxscope.diagnosis.context import Context
+from onnxscope.diagnosis.explainers import plain_failure
 from onnxscope.findings import Edit, Finding, Fix
 from onnxscope.graph import Graph, Node
 from onnxscope.graph.analysis import CAST_OPS, MOVE_OPS, final_uses, op_set
 from onnxscope.phrases import join_phrases, phrase, public
 from onnxscope.provenance import Step
+from onnxscope.runtime import Failure
 
 _ENCODERS = op_set(ml="CategoryMapper LabelEncoder OneHotEncoder")
+REFUSING_ENCODERS = op_set(ml="OneHotEncoder")
 _KEEP_VALUES = MOVE_OPS | CAST_OPS | op_set("Where", ml="ArrayFeatureExtractor")
 _KEYS = ("keys_strings", "keys_int64s", "keys_floats", "keys_tensor", "cats_strings", "cats_int64s")
 _MISSING = ("", "nan")
@@ -54,16 +58,36 @@ def explain(context: Context) -> Iterator[Finding | None]:
         yield next(filter(None, findings), None)
 
 
-def unknown_positions(values: list[Any], known: Container[Any]) -> list[int]:
-    """Where the values are that are neither known nor missing."""
-    return [at for at, v in enumerate(values) if v not in known and str(v) not in _MISSING]
+def explain_failure(context: Context, failure: Failure) -> Finding | None:
+    """A OneHotEncoder without `zeros` refuses an unknown category, and does not say which."""
+    if failure.node is None or failure.node not in REFUSING_ENCODERS or failure.stage != "run":
+        return None
+    step = context.step(failure.node, failure.iterations)
+    if (finding := _unknown_to(context, step, has_failed=True)) is None:
+        return None
+    plain = plain_failure.describe(failure)
+    return replace(
+        finding,
+        kind=plain.kind,
+        severity="error",
+        cause=phrase("the encoder was exported to refuse a category that it has not seen"),
+        details=(*finding.details, ("onnxruntime", plain.message)),
+    )
 
 
-def _unknown_to(context: Context, step: Step) -> Finding | None:
+def unknown_positions(
+    values: list[Any], known: Container[Any], *, missing_too: bool = False
+) -> list[int]:
+    """Where the values are that are not known. A missing one is rightly given the default."""
+    unknown = (at for at, value in enumerate(values) if value not in known)
+    return [at for at in unknown if missing_too or str(values[at]) not in _MISSING]
+
+
+def _unknown_to(context: Context, step: Step, *, has_failed: bool = False) -> Finding | None:
     node, values = step.node, step.data.array.ravel().tolist()
-    known = categories_of(node, step.data.array.dtype.kind in "OU")
-    unknown = unknown_positions(values, set(known))
-    if not 0 < len(known) <= _MOST_CATEGORIES or not unknown:
+    known = categories_of(node, step.data.array.dtype.kind in "OU", 1 if has_failed else 2)
+    unknown = unknown_positions(values, set(known), missing_too=has_failed)
+    if not (known and unknown) or (len(known) > _MOST_CATEGORIES and not has_failed):
         return None
     misspelled = (at for at in unknown[:_MOST_TRACED] if _nearest(values[at], known))
     value = values[next(misspelled, unknown[0])]

@@ -98,7 +98,7 @@ def _misscaled_image(context: Context, name: str, layout: ImageLayout) -> Findin
         needs_gain = seen == "raw" or (expected.node is norm and expected.how.name != "raw")
         if not now < _PLAUSIBLE or (needs_gain and not is_better):
             return None
-        details.append(("z-score", _z_text(norm, was)))
+        details.append(("z-score", _z_text(was)))
         outcome = phrase("the z-score is then {z:.2g}", z=public(now))
     low, high = (public(float(f"{end + 0.0:.3g}")) for end in expected.how.range)
     evidence = Evidence(True, None, (change.edit,), context.feeds)
@@ -107,7 +107,7 @@ def _misscaled_image(context: Context, name: str, layout: ImageLayout) -> Findin
         severity="warning",
         **(expected.node.place() if expected.node else {}),
         message=phrase(
-            "{name} looks like {seen}, but the model takes {low:g} to {high:g}",
+            "{name} seems to hold {seen}, but the model takes {low:g} to {high:g}",
             name=public(name),
             seen=_SEEN[seen],
             low=low,
@@ -203,7 +203,7 @@ def _far_from_statistics(
         return None
     outcome = phrase("the z-score is then {z:.2g}", z=public(best[0]))
     is_image = name in image_inputs(context.graph) and bool(changes)
-    details = [("z-score", _z_text(norm, z))]
+    details = [("z-score", _z_text(z))]
     return _unscaled(context, name, norm, details, best[1], outcome, is_image=is_image)
 
 
@@ -223,7 +223,7 @@ def _unscaled(
         kind="suspicious_value",
         severity="warning",
         **node.place(),
-        message=phrase("{name} looks like {seen}", name=public(name), seen=seen),
+        message=phrase("{name} seems to hold {seen}", name=public(name), seen=seen),
         cause=phrase(
             "the model seems to be trained on normalized values, and does not scale its input"
         ),
@@ -294,9 +294,7 @@ def _range_text(array: Array) -> Phrase:
     return phrase("{low:.3g} to {high:.3g}", low=float(array.min()), high=float(array.max()))
 
 
-def _z_text(norm: Node, z: float) -> Phrase:
+def _z_text(z: float) -> Phrase:
     return phrase(
-        "{z:.2g} at {norm}, the first BatchNormalization; its training data gave 1",
-        z=public(z),
-        norm=public(norm.name),
+        "{z:.2g} at the first BatchNormalization, where its training data gave 1", z=public(z)
     )
