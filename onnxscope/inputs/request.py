@@ -8,6 +8,8 @@ from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from onnxscope.display import printable
+
 _collected: ContextVar[dict[str, None] | None] = ContextVar("input_notes", default=None)
 
 
@@ -48,6 +50,6 @@ def collect_input_notes(notes: dict[str, None] | None = None) -> Iterator[dict[s
 def note(text: str) -> None:
     """Say what was done to the user's data. Where no report collects it, it is logged."""
     if (notes := _collected.get()) is None:
-        logging.getLogger("onnxscope").warning(text)
+        logging.getLogger("onnxscope").warning(printable(text))
     else:
         notes[text] = None

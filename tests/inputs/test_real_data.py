@@ -233,6 +233,12 @@ def test_a_cell_in_doubt_is_named(tmp_path, text, cause):
         fed(COLUMNS, tmp_path / "t.csv")
 
 
+def test_a_note_never_carries_a_files_control_characters(tmp_path, caplog):
+    (tmp_path / "t.csv").write_text(TABLE.replace("label", "\x1b[2J"), encoding="utf-8")
+    fed(COLUMNS, tmp_path / "t.csv")
+    assert "left out" in caplog.messages[0] and "\x1b" not in caplog.messages[0]
+
+
 def test_a_tables_columns_go_in_order_into_one_matrix(tmp_path):
     frame = pd.DataFrame({"b": [1.5, 2.5, 3.5], "a": [4, 5, 6]})
     frame.to_csv(tmp_path / "indexed.csv")

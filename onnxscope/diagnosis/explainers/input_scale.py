@@ -173,7 +173,9 @@ def _by_config(graph: Graph) -> Expected | None:
         how = find_preprocessing(graph)
     except InputError:  # The inputs were given as arrays, so a damaged file is no obstacle.
         return None
-    return how and Expected(how, phrase("the {file} beside it says so", file=public(how.name)))
+    if how is None:
+        return None
+    return Expected(how, phrase("the {file} beside it says so", file=public(how.name)))
 
 
 def _by_quantizer(run: Run, node: Node) -> Expected | None:
