@@ -1,5 +1,6 @@
 """`diagnose`, which takes a model, an exception, a call or a recording."""
 
+from dataclasses import replace
 from typing import Unpack, overload
 
 from onnxscope.diagnosis.calls_report import CallsReport, calls_report_of
@@ -8,7 +9,7 @@ from onnxscope.diagnosis.recorded_calls import diagnose_calls
 from onnxscope.diagnosis.report import Report
 from onnxscope.diagnosis.single_call import diagnose_call
 from onnxscope.errors import OnnxscopeError
-from onnxscope.inputs import InputsLike
+from onnxscope.inputs import InputsLike, collect_input_notes
 from onnxscope.runtime import ModelLike, Options, RunOptions, resolve
 from onnxscope.runtime.calls import Call, CallSequence
 
@@ -53,4 +54,6 @@ def diagnose(
         return diagnose_call(given.source, options)
     if inputs is None and (saved := calls_report_of(given.source)):
         return saved
-    return diagnose_model(given, inputs, options)
+    with collect_input_notes() as done:
+        report = diagnose_model(given, inputs, options)
+    return replace(report, notes=(*done, *report.notes)) if done else report
