@@ -99,7 +99,7 @@ def _misscaled_image(context: Context, name: str, layout: ImageLayout) -> Findin
         if not now < _PLAUSIBLE or (needs_gain and not is_better):
             return None
         details.append(("z-score", _z_text(was)))
-        outcome = phrase("the z-score is then {z:.2g}", z=public(now))
+        outcome = phrase("the z-score is then {z:.2f}", z=public(now))
     low, high = (public(float(f"{end + 0.0:.3g}")) for end in expected.how.range)
     evidence = Evidence(True, None, (change.edit,), context.feeds)
     return Finding(
@@ -201,7 +201,7 @@ def _far_from_statistics(
     best = min(scores, key=lambda pair: _distance(pair[0]), default=None)
     if best is None or best[0] > _PLAUSIBLE:
         return None
-    outcome = phrase("the z-score is then {z:.2g}", z=public(best[0]))
+    outcome = phrase("the z-score is then {z:.2f}", z=public(best[0]))
     is_image = name in image_inputs(context.graph) and bool(changes)
     details = [("z-score", _z_text(z))]
     return _unscaled(context, name, norm, details, best[1], outcome, is_image=is_image)
@@ -296,5 +296,5 @@ def _range_text(array: Array) -> Phrase:
 
 def _z_text(z: float) -> Phrase:
     return phrase(
-        "{z:.2g} at the first BatchNormalization, where its training data gave 1", z=public(z)
+        "{z:.2f} at the first BatchNormalization, where its training data gave 1", z=public(z)
     )
