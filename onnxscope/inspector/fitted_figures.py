@@ -252,7 +252,9 @@ def _top(shown: _Shown) -> tuple[Figure, str]:
     if shown.meaning["top"]["startsAtEnd"] and last:
         start[-2] = shape[-2] - 1
     index = shown.index([last], None if DIFFERENCE in shown.sides else start)
-    names, _ = shown.subject.meanings.class_names(shown.key, shown.value)
+    names, why = shown.subject.meanings.class_names(shown.key, shown.value)
+    if why and shown.subject.meanings.has_given_labels:
+        raise OnnxscopeError(f"Cannot name the classes of {shown.key!r}: {why}.")
     ranking = top_classes([grid.array[tuple(index[:-1])] for grid in shown.values.values()], names)
     places, figure = list(range(len(ranking["classes"]))), Figure()
     for color, name, side in zip(_COLORS, shown.values, ranking["sides"], strict=False):

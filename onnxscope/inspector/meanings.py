@@ -30,6 +30,7 @@ Meaning = dict[str, Any]
 MOST_TOKENS = 16_384
 _FEWEST_FOR_A_LINE = 17  # A table shows fewer at a glance.
 _MOST_PADDING = 0.05  # Vocabularies are padded to a round size: T5's by 0.1%, Phi-2's by 1.8%.
+_BLANKS = str.maketrans(" \n\r\t", "▁↵␍⇥")
 _BEST_FIRST = ("trees", "tokens", "top", "image", "grid", "line")
 
 
@@ -51,6 +52,10 @@ class Meanings:
         # What was given is read now, so that a wrong path is refused at once.
         self._given_labels = None if labels is None else find_labels(graph, labels)
         self._given_tokenizer = None if tokenizer is None else find_tokenizer(graph, tokenizer)
+
+    @property
+    def has_given_labels(self) -> bool:
+        return self._given_labels is not None
 
     @cached_property
     def labels(self) -> tuple[str, ...] | None:
@@ -96,10 +101,10 @@ class Meanings:
             size = array.shape[-1]
             is_vocabulary = self._is_vocabulary(id, size)
             # A language model's last position is the one that predicts something new.
-            found["top"] = {"startsAtEnd": is_vocabulary}
             is_named = grid.labels or len(self.labels or ()) == size
-            if is_named or is_vocabulary or (self._scores[id] and array.ndim < 4):
-                best.add("top")
+            if is_named or is_vocabulary or array.ndim < 4:  # Pictures and audio have four axes.
+                found["top"] = {"startsAtEnd": is_vocabulary}
+                best |= {"top"} if is_named or self._scores[id] else set()
         is_ids = array.dtype.kind in "iu" and array.size <= MOST_TOKENS
         if is_ids and id in self.token_tensors and self.tokenizer:
             found["tokens"] = True
@@ -126,8 +131,8 @@ class Meanings:
         return None, f"the {len(self.labels):,} labels do not fit {size:,} scores"
 
     def token_text(self, id: int) -> str:
-        """A token as the tokenizer spells it; or nothing, for an id that it does not have."""
-        return (self.tokenizer.id_to_token(id) if 0 <= id < 2**32 else None) or ""
+        """The token of an id; or nothing, if the tokenizer does not have it."""
+        return self._readable((self.tokenizer.id_to_token(id) if 0 <= id < 2**32 else None) or "")
 
     @cached_property
     def token_tensors(self) -> set[str]:
@@ -137,6 +142,13 @@ class Meanings:
     @property
     def ranked_tensors(self) -> list[str]:
         return list(self._scores)
+
+    def _readable(self, token: str) -> str:
+        """GPT-2 and its heirs spell " é" as "ĠÃ©". A part of a character stays as it is spelled."""
+        decoder = self.tokenizer.decoder
+        if type(decoder).__name__ != "ByteLevel" or "\ufffd" in (text := decoder.decode([token])):
+            return token
+        return str(text).translate(_BLANKS)
 
     def _is_vocabulary(self, id: str, size: int) -> bool:
         if not (self._scores.get(id) and self._fed_by and self.tokenizer):
@@ -196,7 +208,7 @@ class Meanings:
         numbers = self.tokenizer.get_vocab()
         tokens = [""] * (max(numbers.values(), default=-1) + 1)
         for token, at in numbers.items():
-            tokens[at] = token
+            tokens[at] = self._readable(token)
         return tokens
 
     @cached_property

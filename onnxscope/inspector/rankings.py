@@ -9,6 +9,7 @@ from onnxscope.graph import is_float
 from onnxscope.inspector import arrays
 
 TOP = 10
+_ROUNDING = 0.01  # A forest's votes add up to a little over 1, and int8 has steps of 0.004.
 
 
 def top_classes(rows: Sequence[arrays.Array], names: Sequence[str] | None) -> dict[str, Any]:
@@ -41,7 +42,7 @@ def top_classes(rows: Sequence[arrays.Array], names: Sequence[str] | None) -> di
 def _are_logits(row: arrays.Array, given: arrays.Array) -> bool:
     """Scores from 0 to 1 are taken for probabilities. A masked logit may be -Inf."""
     is_usable = is_float(given.dtype) and bool(np.isfinite(row.max()))
-    return is_usable and (row.min() < 0 or row.max() > 1)
+    return is_usable and (row.min() < -_ROUNDING or row.max() > 1 + _ROUNDING)
 
 
 def _softmax(row: arrays.Array) -> arrays.Array:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope.display import count, number_text
+from onnxscope.display import count
 from onnxscope.errors import NotFoundError
 from onnxscope.graph import Node
 from onnxscope.graph.analysis import TREE_OPS, Forest, Split
@@ -79,19 +79,17 @@ class TreePaths:
 
 
 def _step(split: Split, turn: bool, row: arrays.Array) -> dict[str, Any]:
-    value, sign = row[split.feature], _SIGNS[split.mode][not turn]
+    value, sign = float(row[split.feature]), _SIGNS[split.mode][not turn]
+    shown, limit = f"{value:.6g}", f"{split.threshold:.6g}"
     if split.mode == "BRANCH_MEMBER":
-        limit = f"{{{', '.join(map(number_text, sorted(split.members)))}}}"
-    else:
-        # Enough digits that the two never look alike unless they are.
-        is_close = number_text(float(value)) == number_text(split.threshold)
-        limit = repr(split.threshold) if is_close else number_text(split.threshold)
-    shown = repr(float(value)) if limit == repr(split.threshold) else number_text(float(value))
+        limit = f"{{{', '.join(f'{member:.9g}' for member in sorted(split.members))}}}"
+    elif shown == limit and value != split.threshold:  # They must look alike only if they are.
+        shown, limit = repr(value), repr(split.threshold)
     test = f"as if {sign} {limit}" if np.isnan(value) else f"{sign} {limit}"
     return {"feature": split.feature, "value": shown, "test": test, "turn": turn}
 
 
 def _leaf_text(votes: list[tuple[str, float]]) -> str:
     largest = sorted((v for v in votes if v[1] or len(votes) == 1), key=lambda v: -abs(v[1]))
-    texts = [f"{name}: " * bool(name) + number_text(weight) for name, weight in largest]
+    texts = [f"{name}: " * bool(name) + f"{weight:.6g}" for name, weight in largest]
     return ", ".join(texts[:_MOST_VOTES] + ["…"] * (len(texts) > _MOST_VOTES)) or "0"

@@ -92,7 +92,7 @@ def attention_tensors(graph: Graph) -> dict[str, Attention]:
 
 
 def score_tensors(graph: Graph) -> dict[str, bool]:
-    """The outputs and what they are plainly made from, each with whether it holds class scores."""
+    """The outputs that may hold class scores, and their plain sources; True where they do."""
     found: dict[str, bool] = {}
     through = _data_of(_AROUND_SCORES)
     for output in graph.outputs:
@@ -102,7 +102,9 @@ def score_tensors(graph: Graph) -> dict[str, bool]:
             maker in SOFTMAX_OPS | _CLASSIFIERS for maker in makers
         )
         # An export ends a classifier's head in a Gemm, and a token's projection in a MatMul.
-        if not is_scores and not _NAMED_AS_FEATURES.search(output.name):
+        if not is_scores:
+            if _NAMED_AS_FEATURES.search(output.name):
+                continue
             is_scores = makers[-1] in op_set("Gemm", microsoft="FusedGemm QGemm")
         found |= {id: is_scores or found.get(id, False) for id in ids}
     return found

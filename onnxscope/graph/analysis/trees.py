@@ -146,6 +146,6 @@ class Forest:
         is_named = len(set(targets)) > 1
         votes: dict[tuple[int, int], list[tuple[str, float]]] = {}
         for *leaf, target, weight in zip(trees, leaves, targets, weights, strict=True):
-            name = str(labels[target] if target < len(labels) else target) if is_named else ""
-            votes.setdefault((leaf[0], leaf[1]), []).append((name, float(weight)))
+            name = f"class {labels[target]}" if target < len(labels) else f"target {target}"
+            votes.setdefault((leaf[0], leaf[1]), []).append((name * is_named, float(weight)))
         return votes

@@ -61,7 +61,7 @@ export async function top(element, view, sides = [{ source: "value" }]) {
       h("th"),
     ]),
   );
-  const before = (await axisNames(view))[1]?.[index[1]];
+  const before = index.length === 3 && (await axisNames(view))[1]?.[index[1]];
   const notes = [
     `the highest of ${summary.shape.at(-1).toLocaleString("en")}`,
     before && `at the token ${before}`,
