@@ -92,8 +92,8 @@ def test_ids_and_the_axes_of_attention_are_tokens(show):
     expect(screen(".token b")).to_have_text(words)
     open_values(screen, "weights", "Grid")
     screen.button("head 1").click()
-    expect(screen(".xtick")).to_have_text(words)
-    expect(screen(".ytick")).to_have_text(words)
+    expect(screen(".xtick text")).to_have_text(words)
+    expect(screen(".ytick text")).to_have_text(words)
     open_values(screen, "logits", "Top 10")
     expect(screen(".class-name").first).to_have_text(WORDS[run["logits"][0, -1].argmax()])
 

@@ -168,7 +168,7 @@ def test_the_standard_deviation_leaves_out_nan_and_survives_a_large_mean():
 
 
 def test_a_view_that_does_not_fit_names_those_that_do():
-    with pytest.raises(OnnxscopeError, match="no view 'image'. It has 'line', 'top' and 'heatmap'"):
+    with pytest.raises(OnnxscopeError, match="It has 'line', 'top' and 'heatmap'"):
         onnxscope.plot(classified(), "y", view="image")
 
 

@@ -31,7 +31,7 @@ export default function quantization(app, feature) {
     });
     app.valueViews.add({
       id: "channels",
-      label: "Channels",
+      label: "Clipping",
       order: 35,
       isWhole: true,
       applies: ({ tensor }) => byKey.has(tensor.id) && (app.live || byKey.get(tensor.id).recorded),
