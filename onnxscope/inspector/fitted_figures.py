@@ -10,6 +10,7 @@ import numpy as np
 from plotly import graph_objects
 from plotly.graph_objects import Figure
 from plotly.subplots import make_subplots
+from plotly.utils import image_array_to_data_uri
 
 from onnxscope.display import join_words, number_text, shape_text
 from onnxscope.errors import OnnxscopeError
@@ -153,7 +154,9 @@ def _image(shown: _Shown) -> tuple[Figure, str]:
             pixels = np.moveaxis(cube[order].astype(np.float64), 0, -1)
             colors = 255 * (pixels - black) / (white - black)
             colors[~np.isfinite(pixels).all(axis=-1)] = _MAGENTA
-            trace = graph_objects.Image(z=colors.round().astype(np.uint8), name=name)
+            # plotly draws a PNG at once, and an array one pixel at a time.
+            png = image_array_to_data_uri(colors.round().astype(np.uint8))
+            trace = graph_objects.Image(source=png, name=name)
         figure.add_trace(trace, row=1, col=column)
     return _with_square_pixels(figure, len(cubes)), _slice_text(axes, index)
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
@@ -23,13 +23,14 @@ from onnxscope.graph import (
     own_frames,
     recorded_excerpt,
 )
-from onnxscope.graph.analysis import edges_into, shape_arithmetic_nodes, wiring_of
+from onnxscope.graph.analysis import TREE_OPS, Forest, edges_into, shape_arithmetic_nodes, wiring_of
 from onnxscope.inspector.grouping import grouped
 from onnxscope.inspector.outline import Box, module_tree
 
 Json = dict[str, Any]
 ABSENT = -1
 _MOST_INLINE_ELEMENTS = 6
+_TREE_ARRAYS = ("nodes_", "class_", "target_", "leaf_", "tree_roots", "membership_values")
 _MOST_ATTRIBUTE_ITEMS = 32
 _LONGEST_TEXT = 400
 _MOST_TERMINALS = 6
@@ -181,7 +182,7 @@ class _Writer:
 
     def _op(self, node: Node) -> int:
         try:
-            attributes = tuple((name, self._text(v)) for name, v in node.attributes.items())
+            attributes = tuple((name, self._text(v)) for name, v in _attributes(node).items())
         except OnnxscopeError as error:
             attributes = (("unreadable", str(error)),)
         sizes = len(node.inputs), len(node.outputs)
@@ -235,6 +236,15 @@ class _Writer:
 def _source(frames: Sequence[SourceLine], excerpt: Excerpt | None) -> Json:
     own, *callers = map(asdict, frames)
     return {**own, "callers": callers, "excerpt": excerpt and asdict(excerpt)}
+
+
+def _attributes(node: Node) -> Mapping[str, Any]:
+    """A tree ensemble's size stands for its arrays, unless they are damaged or were left out."""
+    if node in TREE_OPS:
+        with suppress(LookupError, StopIteration, TypeError, ValueError):
+            rest = {k: v for k, v in node.attributes.items() if not k.startswith(_TREE_ARRAYS)}
+            return Forest(node).size() | rest
+    return node.attributes
 
 
 def _inline_text(array: np.ndarray[Any, Any]) -> str:

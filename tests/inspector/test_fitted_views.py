@@ -102,6 +102,9 @@ def test_trees_show_where_a_row_parts_from_its_path_in_the_reference(show):
     rows = {"x": np.array([[0, 9], [1, 3]], np.float32)}
     screen = show(onnxscope.compare(models.two_trees(), models.two_trees(1.5), rows))
 
+    screen.click("forest")
+    expect(screen(".details-panel")).to_contain_text("trees2depth2splits3leaves5")
+    expect(screen(".details-panel")).not_to_contain_text("nodes_treeids")
     open_values(screen, "y", "Compare")
 
     expect(screen(".map-note")).to_contain_text("row 1, through 2 trees")

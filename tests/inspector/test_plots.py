@@ -1,11 +1,14 @@
 """`plot`, and the choice of a view that the values panel shares with it."""
 
+import base64
+import io
 import json
 
 import numpy as np
 import onnx
 import pytest
 import tokenizers
+from PIL import Image
 from skl2onnx import to_onnx
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
 
@@ -33,10 +36,13 @@ def test_an_image_keeps_its_colors_in_either_layout(channels_last):
     run = onnxscope.run(models.classifier(channels_last=channels_last), {"x": pixels})
     expected = 255 * models.photo(channels_last=True)[0]
 
-    np.testing.assert_allclose(onnxscope.plot(run, "x").data[0].z, expected, atol=0.51)
-    swapped = onnxscope.plot(run, "x", bgr=True).data[0].z
-    np.testing.assert_allclose(swapped, expected[..., ::-1], atol=0.51)
-    np.testing.assert_allclose(onnxscope.plot(pixels).data[0].z, expected, atol=0.51)
+    def colors(*arguments, **options):
+        png = onnxscope.plot(*arguments, **options).data[0].source.partition(",")[2]
+        return np.array(Image.open(io.BytesIO(base64.b64decode(png))))
+
+    np.testing.assert_allclose(colors(run, "x"), expected, atol=0.51)
+    np.testing.assert_allclose(colors(run, "x", bgr=True), expected[..., ::-1], atol=0.51)
+    np.testing.assert_allclose(colors(pixels), expected, atol=0.51)
 
 
 def test_a_grid_sorts_its_channels_by_index_energy_or_error():
