@@ -1,7 +1,9 @@
 """The flags of every command that runs a model."""
 
 import argparse
+from collections.abc import Sequence
 
+from onnxscope.errors import OnnxscopeError
 from onnxscope.runtime import LEVELS, RunOptions
 
 
@@ -13,6 +15,14 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         metavar="NAME",
         help="an execution provider, such as cuda; repeat for several",
+    )
+    group.add_argument(
+        "--provider-option",
+        action="append",
+        dest="provider",
+        type=_provider_option,
+        metavar="KEY=VALUE",
+        help="an option of the provider before it; library=PATH loads a plugin provider",
     )
     group.add_argument(
         "--optimization", metavar="LEVEL", help=f"one of {', '.join(LEVELS)} (default: none)"
@@ -29,10 +39,30 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 def run_options(arguments: argparse.Namespace) -> RunOptions:
     """Commands always isolate, so that a native crash is a finding."""
     return RunOptions(
-        providers=[name for given in arguments.provider or () for name in given.split(",")],
+        providers=_providers(arguments.provider or ()),
         optimization=arguments.optimization,
         memory=arguments.memory,
         custom_ops=arguments.custom_ops,
         threads=arguments.threads,
         isolate=True,
     )
+
+
+def _provider_option(text: str) -> dict[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
+    return {key: value}
+
+
+def _providers(given: Sequence[str | dict[str, str]]) -> list[tuple[str, dict[str, str]]]:
+    """Names and options come in the order of the command line."""
+    providers: list[tuple[str, dict[str, str]]] = []
+    for item in given:
+        if isinstance(item, str):
+            providers += [(name, {}) for name in item.split(",")]
+        elif providers:
+            providers[-1][1].update(item)
+        else:
+            raise OnnxscopeError("--provider-option follows the --provider that it is for.")
+    return providers

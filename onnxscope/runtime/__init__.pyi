@@ -17,14 +17,17 @@ from .memory import are_large as are_large
 from .memory import is_heavy as is_heavy
 from .optimized_profile import OptimizedProfile as OptimizedProfile
 from .options import CPU as CPU
+from .options import LEVEL_NAMES as LEVEL_NAMES
 from .options import LEVELS as LEVELS
 from .options import Options as Options
 from .options import RunOptions as RunOptions
 from .options import parse_size as parse_size
+from .options import provider_pairs as provider_pairs
 from .ort.executor import open_model as open_model
 from .ort.executor import run_untouched as run_untouched
 from .profile import Profile as Profile
 from .profile import best_profile as best_profile
 from .randomness import may_be_random as may_be_random
 from .result import Run as Run
+from .signals import signal_text as signal_text
 from .store.slots import Slot as Slot

@@ -11,7 +11,28 @@ from onnxscope.errors import OnnxscopeError, did_you_mean
 from onnxscope.runtime.memory import free_memory
 
 CPU = "CPUExecutionProvider"
-LEVELS = ("none", "basic", "extended", "layout", "all")
+LEVEL_NAMES = {
+    "none": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "layout": "ORT_ENABLE_LAYOUT",
+    "all": "ORT_ENABLE_ALL",
+}
+LEVELS = tuple(LEVEL_NAMES)
+LIBRARY = "library"  # The option that makes a provider a plugin, by naming its file.
+# These run a kernel for each node. The others compile a graph, anew for each segment of a capture.
+_KERNEL_PROVIDERS = {
+    "CPU",
+    "CUDA",
+    "ROCM",
+    "Dml",
+    "Xnnpack",
+    "WebGpu",
+    "Js",
+    "Azure",
+    "ACL",
+    "CANN",
+}
 DEFAULT_SHARE_OF_FREE_MEMORY = 0.25
 # Past this, touching fresh pages costs about as much as replaying does. Weights count against it.
 _MOST_DEFAULT_BYTES, _LEAST_DEFAULT_BYTES = 1_000_000_000, 256_000_000
@@ -76,6 +97,12 @@ class Options:
     def provider_names(self) -> tuple[str, ...]:
         return tuple(name for name, _ in self.providers)
 
+    @property
+    def compiles(self) -> bool:
+        """Whether a provider compiles the graph, so that no tensor inside it can be seen."""
+        names = {name.removesuffix("ExecutionProvider") for name in self.provider_names}
+        return not names <= _KERNEL_PROVIDERS
+
     def budget(self, weights: int = 0) -> int:
         """The bytes for captured values and the running segment, in a model with these `weights`."""
         if self.memory is not None:
@@ -101,17 +128,33 @@ def _level(level: Any) -> str:
     return name
 
 
+def provider_pairs(given: Any) -> list[tuple[str, dict[str, Any]]]:
+    """Each provider's name as it was given, with its options."""
+    is_pair = isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], Mapping)
+    listed = [given] if isinstance(given, str) or is_pair else given
+    pairs = [(item, {}) if isinstance(item, str) else (item[0], dict(item[1])) for item in listed]
+    for _, settings in pairs:
+        if LIBRARY in settings:
+            settings[LIBRARY] = str(Path(settings[LIBRARY]).expanduser().absolute())
+    return pairs
+
+
 def _providers(given: Any) -> tuple[tuple[str, Mapping[str, Any]], ...]:
     if not given:
         return ((CPU, {}),)
-    import onnxruntime
+    # It imports onnxruntime, and this module too.
+    from onnxscope.runtime.ort.providers import (
+        available_providers,
+        plugin_libraries,
+        register_plugin,
+    )
 
-    is_pair = isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], Mapping)
-    available = onnxruntime.get_available_providers()
-    spellings = {name.lower(): name for name in available}
     chosen = []
-    for provider in [given] if isinstance(given, str) or is_pair else given:
-        name, settings = (provider, {}) if isinstance(provider, str) else provider
+    for name, settings in provider_pairs(given):
+        if LIBRARY in settings:
+            register_plugin(settings[LIBRARY])
+        available = available_providers()
+        spellings = {known.lower(): known for known in available}
         full = spellings.get(name.lower()) or spellings.get(f"{name.lower()}executionprovider")
         if full is None:
             gpu = " Install onnxruntime-gpu in its place." if "cuda" in name.lower() else ""
@@ -119,7 +162,9 @@ def _providers(given: Any) -> tuple[tuple[str, Mapping[str, Any]], ...]:
                 f"The provider {name!r} is not available. "
                 f"This onnxruntime has {', '.join(available)}.{gpu}"
             )
-        chosen.append((full, dict(settings)))
+        # A plugin that the user has loaded must be loaded again in a worker.
+        library = plugin_libraries().get(full) if full != CPU else None
+        chosen.append((full, {LIBRARY: library, **settings} if library else settings))
     return tuple(chosen)
 
 

@@ -194,6 +194,8 @@ def origin_rows(snapshot: Snapshot) -> list[tuple[str, str]]:
     rows.append(("made with", f"{', '.join(libraries)}, on {found.get('platform')}"))
     if providers:
         rows.append(("run on", f"{', '.join(providers)}, optimization {found.get('optimization')}"))
+        for own in found.get("provider_options", {}).values():
+            rows.append(("", ", ".join(f"{key}={value}" for key, value in own.items())))
     if (run := snapshot.run) is not None:
         rows += [("" if at else "overridden", key) for at, key in enumerate(run.overridden)]
         rows += [("paused at", run.paused_at)] if run.paused_at else []

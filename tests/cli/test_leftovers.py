@@ -30,7 +30,7 @@ ENDLESS = parse(
 STALLED_WRITE = """
 import pathlib, time
 from onnxscope.graph.io import replacing
-from onnxscope.snapshots.reproduction.folder import replacing_folder
+from onnxscope.graph.io import replacing_folder
 with replacing(pathlib.Path("kept")) as file, replacing_folder(pathlib.Path("repro")) as folder:
     file.write(b"new")
     (folder / "model.onnx").write_bytes(b"new")

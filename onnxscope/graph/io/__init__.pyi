@@ -11,6 +11,8 @@ from .files import ByteSource as ByteSource
 from .files import FileArray as FileArray
 from .files import WatchedFile as WatchedFile
 from .files import user_path as user_path
+from .folders import LITTER as LITTER
+from .folders import replacing_folder as replacing_folder
 from .leftovers import removed_afterward as removed_afterward
 from .leftovers import temporary_folder as temporary_folder
 from .leftovers import temporary_space as temporary_space

@@ -14,16 +14,8 @@ from onnxscope.inputs import Value
 from onnxscope.runtime.failure import ExecutionError
 from onnxscope.runtime.ort.channel import receive, send
 from onnxscope.runtime.ort.session import Job
+from onnxscope.runtime.signals import signal_text
 from onnxscope.runtime.ort.worker_process import WorkerProcess, start_worker, worker_lock
-
-_MEANINGS = {
-    "SIGFPE": "an arithmetic trap, such as the smallest integer divided by -1",
-    "SIGKILL": "most likely because memory ran out",
-    "SIGSEGV": "an invalid memory access",
-    "SIGBUS": "an invalid memory access",
-    "SIGABRT": "native code aborted",
-    "SIGILL": "an instruction that this processor lacks",
-}
 
 
 class _Worker:
@@ -67,9 +59,7 @@ class _Worker:
             return OnnxscopeError(f"The worker process for isolation did not start: {last_words}")
         if status is None or status >= 0:
             return ExecutionError("crash", f"the process exited with status {status}. {last_words}")
-        name = next((s.name for s in signal.Signals if s == -status), f"signal {-status}")
-        meaning = f": {_MEANINGS[name]}" if name in _MEANINGS else ""
-        return ExecutionError("crash", f"the process was killed by {name}{meaning}")
+        return ExecutionError("crash", signal_text(-status))
 
 
 _keys = itertools.count()

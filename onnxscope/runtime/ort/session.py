@@ -17,18 +17,12 @@ from onnxscope.graph import ValueType
 from onnxscope.graph.io import FileArray, temporary_space
 from onnxscope.inputs import Value
 from onnxscope.runtime.failure import ExecutionError
-from onnxscope.runtime.options import CPU, Options
+from onnxscope.runtime.options import CPU, LEVEL_NAMES, Options
 from onnxscope.runtime.ort import ort_values
 from onnxscope.runtime.ort.messages import clean
+from onnxscope.runtime.ort.providers import new_session, require_providers
 from onnxscope.transforms import PLACEHOLDER, Runnable
 
-_LEVELS = {
-    "none": "ORT_DISABLE_ALL",
-    "basic": "ORT_ENABLE_BASIC",
-    "extended": "ORT_ENABLE_EXTENDED",
-    "layout": "ORT_ENABLE_LAYOUT",
-    "all": "ORT_ENABLE_ALL",
-}
 FATAL_ONLY = 4
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 _arena_is_registered = False
@@ -57,19 +51,17 @@ class Session:
         with temporary_space():
             self._profile_folder = tempfile.TemporaryDirectory() if job.profile else None
         settings = self._settings(job)
-        names, provider_options = zip(*job.options.providers, strict=True)
+        require_providers(job.options.providers)
         try:
-            self._session = ort.InferenceSession(
+            self._session = new_session(
                 job.runnable.model,
                 settings,
-                list(names),
-                list(provider_options),
-                enable_fallback=0,  # A retry would print to standard output.
+                job.options.providers,
                 disabled_optimizers=set(job.options.disabled_optimizers),
             )
         except Exception as error:  # onnxruntime's exceptions share no other base.
             raise ExecutionError("load", str(error)) from None
-        for name in set(names) - set(self._session.get_providers()):
+        for name in set(job.options.provider_names) - set(self._session.get_providers()):
             raise OnnxscopeError(f"The provider {name!r} is installed, but could not be started.")
         outputs = self._session.get_outputs()
         self.names: list[str] = [output.name for output in outputs]
@@ -122,7 +114,7 @@ class Session:
         settings.log_severity_level = FATAL_ONLY
         settings.intra_op_num_threads = options.threads
         settings.graph_optimization_level = getattr(
-            ort.GraphOptimizationLevel, _LEVELS[options.optimization]
+            ort.GraphOptimizationLevel, LEVEL_NAMES[options.optimization]
         )
         if job.segment:
             settings.enable_mem_pattern = False

@@ -13,7 +13,7 @@ from onnxscope.display import Block, Displayable, Fields, Heading, Span, Text, c
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import SCHEMA, Finding
 from onnxscope.graph import Address, Node
-from onnxscope.graph.io import is_left_out, refuse_to_overwrite, user_path
+from onnxscope.graph.io import is_left_out, refuse_to_overwrite, replacing_folder, user_path
 from onnxscope.inputs import InputsLike, read_inputs
 from onnxscope.runtime import Options, Run, RunOptions, are_large, require_weights
 from onnxscope.runtime.capture import capture
@@ -124,7 +124,7 @@ def extract(
         raise OnnxscopeError(f"The snapshot lacks {tensor.name!r}, which this needs.")
     if are_large(value for value, _ in candidate.feeds.values()):
         stop_worker()  # The script needs the room.
-    with files.replacing_folder(folder) as new:
+    with replacing_folder(folder) as new:
         files.write_candidate(new, candidate, script_for(target, candidate))
         verified, printed = run_script(target, new)
         report = report_for(

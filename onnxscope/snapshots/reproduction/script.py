@@ -1,20 +1,15 @@
 """Writes repro.py. No text from the model enters it: names are read from the files beside it."""
 
+import json
 import re
 
 from onnxscope.graph import ValueType
-from onnxscope.runtime.ort import is_exotic
+from onnxscope.runtime import LEVEL_NAMES
+from onnxscope.runtime.ort import environment_of, is_exotic
 from onnxscope.snapshots.reproduction.candidates import Candidate
 from onnxscope.snapshots.reproduction.targets import Goal
 from onnxscope.verification import FLOAT32, coarsest, precision_of
 
-_LEVELS = {
-    "none": "ORT_DISABLE_ALL",
-    "basic": "ORT_ENABLE_BASIC",
-    "extended": "ORT_ENABLE_EXTENDED",
-    "layout": "ORT_ENABLE_LAYOUT",
-    "all": "ORT_ENABLE_ALL",
-}
 NON_FINITE, MISMATCH = "Not finite", "Not equal to the expected"
 
 _HEAD = '''"""{purpose}
@@ -127,7 +122,11 @@ def script_for(target: Goal, candidate: Candidate) -> str:
         return str(len(types)) if is_plain else f"[{', '.join(kinds)}]"
 
     settings = f"options.intra_op_num_threads = {options.threads:d}\n" if options.threads else ""
-    providers = [name for name in options.provider_names if re.fullmatch(r"\w+", name, re.ASCII)]
+    kept = environment_of(options)["provider_options"]
+    names = (name for name in options.provider_names if re.fullmatch(r"\w+", name, re.ASCII))
+    providers = [
+        f"({json.dumps(n)}, {json.dumps(kept[n])})" if n in kept else json.dumps(n) for n in names
+    ]
     imports = "import ctypes\n" * is_raw + "import sys\n" * bool(options.custom_ops)
     usage = " Give it the custom op libraries." * bool(options.custom_ops)
     rtol, atol = target.tolerance or _tolerance(declared)
@@ -143,9 +142,9 @@ def script_for(target: Goal, candidate: Candidate) -> str:
         _COMPARE.format(rtol=_finite(rtol), atol=_finite(atol)) if outputs else "",
         _SESSION.format(
             inputs=listed(inputs),
-            level=_LEVELS[options.optimization],
+            level=LEVEL_NAMES[options.optimization],
             settings=settings + _LIBRARIES * bool(options.custom_ops),
-            providers=str(providers).replace("'", '"'),
+            providers=f"[{', '.join(providers)}]",
             call="run(session, feeds)" if is_raw else "session.run(None, feeds)",
         ),
         ending,
