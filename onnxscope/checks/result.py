@@ -9,10 +9,23 @@ from onnxscope.checks.blockers import Blocker
 from onnxscope.checks.importers.cleared_blockers import Dims, Preparation
 from onnxscope.checks.importers.profiles import Target
 from onnxscope.checks.inventory import Inventory
-from onnxscope.display import Block, Displayable, Fields, Heading, Span, Text, count, join_words
+from onnxscope.display import (
+    Block,
+    Displayable,
+    Fields,
+    Heading,
+    Span,
+    Text,
+    count,
+    join_words,
+    shell_word,
+)
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import SCHEMA, Finding, errors_first, has_error
 from onnxscope.graph import Graph
+
+# The targets that are predicted from a list, and that `crosscheck` has an adapter for.
+_CROSSCHECKED = ("tract",)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
@@ -121,6 +134,10 @@ class Check(Displayable):
             if examples := self.preparation.examples:
                 yield "", Span(f"choose your own size for {join_words(examples)}", "muted")
             yield from (("new", message) for message in self.preparation.new)
+        if self.target and self.target.name in _CROSSCHECKED:
+            model = shell_word(str(self.graph.path or "model.onnx"))
+            command = Span(f"onnxscope crosscheck {model} --runtime {self.target.name}", "name")
+            yield "confirm", [command, f" asks {self.target.name} itself"]
         notes = {text for blocker in self.blockers for _, text in blocker.finding.details}
         said = {f"{use.name}: {note}" for use in self.inventory.operators for note in notes}
         unsaid = [caveat for caveat in self.caveats if caveat not in said]

@@ -25,6 +25,7 @@ COMMANDS = {
     "info": "say what a model is and what it costs, without running it",
     "shapes": "infer every shape, or say why a dim is unresolved",
     "compare": "find where a model first departs from a reference",
+    "crosscheck": "find the nodes that another runtime refuses or gets wrong",
     "check": "list what would block a model, without running it",
     "fix": "write a mended, verified model",
     "extract": "write the smallest model that shows a failure",

@@ -1,9 +1,11 @@
 from .blame import Blame as Blame
 from .comparing import compare as compare
+from .own_errors import blame_against as blame_against
 from .quantization import Dequantized as Dequantized
 from .quantization import real_slot as real_slot
 from .quantized_ranges import QuantizedTensor as QuantizedTensor
 from .result import Comparison as Comparison
 from .tensor_differences import Difference as Difference
+from .value_patterns import pattern_of as pattern_of
 from .wording import decibel_text as decibel_text
 from .wording import extent_text as extent_text

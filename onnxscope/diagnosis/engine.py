@@ -30,7 +30,7 @@ from onnxscope.findings import Finding, errors_first, has_error
 from onnxscope.graph.analysis import unused_inputs
 from onnxscope.incomplete import collect_incomplete, guarded
 from onnxscope.inputs import InputsLike
-from onnxscope.runtime import Options, Resolved, Run, RunOptions, run
+from onnxscope.runtime import Options, Resolved, Run, RunOptions, resolve, run
 from onnxscope.transforms import lacks_weights
 
 # To add an explainer of a run's values, add its topic and its function here. With True, it is
@@ -57,6 +57,12 @@ def diagnose_model(given: Resolved, inputs: InputsLike | None, options: RunOptio
         return _with_idle_branches(examine(held))
     options = given.options(options)
     chosen = Options.of(**options)
+    if chosen.compiles:
+        from onnxscope.diagnosis.compiling_providers import with_provider_checked
+
+        on_the_cpu = diagnose_model(resolve(graph), inputs, {**options, "providers": None})
+        if checked := with_provider_checked(on_the_cpu, options):
+            return checked
     if inputs is not None:
         return _with_idle_branches(examine(run(graph, inputs, **options)))
     return explore(graph, chosen, examine)

@@ -4,6 +4,7 @@ from .computed_operands import LEAST_COMPUTING_OPSET as LEAST_COMPUTING_OPSET
 from .computed_operands import SIZE_ACTIONS as SIZE_ACTIONS
 from .computed_operands import Formula as Formula
 from .dead_code import without_leftovers as without_leftovers
+from .definitions import definition_of as definition_of
 from .duplicate_names import find_duplicates as find_duplicates
 from .duplicate_names import with_unique_names as with_unique_names
 from .edits import INPUT_ACTIONS as INPUT_ACTIONS
@@ -29,6 +30,10 @@ from .opset_forms import can_convert as can_convert
 from .opset_forms import changes_meaning as changes_meaning
 from .opset_forms import is_only_a_stamp as is_only_a_stamp
 from .opset_forms import misfit_at as misfit_at
+from .probing import identity_model as identity_model
+from .probing import one_node_model as one_node_model
+from .probing import with_inputs_stored as with_inputs_stored
+from .probing import with_noise as with_noise
 from .reshape_targets import ReshapeTarget as ReshapeTarget
 from .reshape_targets import with_reshape_targets as with_reshape_targets
 from .retyping import can_retype as can_retype

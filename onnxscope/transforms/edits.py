@@ -20,6 +20,7 @@ from onnxscope.graph import Graph, ValueType
 from onnxscope.graph.io import copy_proto
 from onnxscope.inputs import Value
 from onnxscope.transforms.computed_operands import drop_declarations_after, with_computed_operands
+from onnxscope.transforms.definitions import expand_node
 from onnxscope.transforms.duplicate_names import with_unique_names
 from onnxscope.transforms.names import rename_reads
 from onnxscope.transforms.node_rewrites import with_nodes_rewritten
@@ -173,6 +174,15 @@ def swap_inputs(feeds: dict[str, Value], target: str, other: str, evidence: str 
 
 
 @on_model
+def add_output(model: onnx.ModelProto, graph: Graph, id: str, type: dict[str, Any]) -> None:
+    """Make a tensor of the main graph an output too, after the others."""
+    name = graph.tensor(id).name
+    if all(info.name != name for info in model.graph.output):
+        model.graph.output.add(name=name, type=ValueType.from_dict(type).to_proto())
+        remove_where(model.graph.value_info, lambda info: info.name == name)
+
+
+@on_model
 def declare(model: onnx.ModelProto, graph: Graph, id: str, type: dict[str, Any] | None) -> None:
     """Declare a tensor's type anew. None leaves it open."""
     tensor = graph.tensor(id)
@@ -273,6 +283,7 @@ def rename_duplicates(graph: Graph, edits: Sequence[Edit]) -> Graph:
 on_graph(cast_around)
 on_graph(convert_node)
 on_graph(convert_opset)
+on_graph(expand_node)
 on_graph(set_dtype)
 
 

@@ -39,6 +39,7 @@ from .ops import QUANTIZE_OPS as QUANTIZE_OPS
 from .ops import RANDOM_OPS as RANDOM_OPS
 from .ops import RANKING_OPS as RANKING_OPS
 from .ops import RECURRENT_OPS as RECURRENT_OPS
+from .ops import REDUCE_OPS as REDUCE_OPS
 from .ops import REPEAT_OPS as REPEAT_OPS
 from .ops import SCATTER_OPS as SCATTER_OPS
 from .ops import SHAPE_OPS as SHAPE_OPS

@@ -2,7 +2,6 @@
 
 import _thread
 import itertools
-import signal
 import weakref
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -14,8 +13,8 @@ from onnxscope.inputs import Value
 from onnxscope.runtime.failure import ExecutionError
 from onnxscope.runtime.ort.channel import receive, send
 from onnxscope.runtime.ort.session import Job
-from onnxscope.runtime.signals import signal_text
 from onnxscope.runtime.ort.worker_process import WorkerProcess, start_worker, worker_lock
+from onnxscope.runtime.signals import signal_text
 
 
 class _Worker:
