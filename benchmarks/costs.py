@@ -65,7 +65,7 @@ def main() -> None:
                 f"{key} {row[key]:.3f} s ({row[key] / rows['onnx-tool'][key]:.2f}x)"
                 for key in ("work", "process")
             )
-            print(f"  {who:10} {row['macs']:>15,}  {', '.join(times)}, {row['peak_mb']:.0f} MB")
+            print(f"  {who:10} {row['macs']:>15,}  {', '.join(times)}")
 
 
 if __name__ == "__main__":
