@@ -15,12 +15,15 @@ from onnxscope.graph.analysis import (
     Dependence,
     dependence_of,
     needed_nodes,
+    op_set,
     reachable,
 )
 
 # What optimizers add to the name of the node or tensor that they replace.
 _SUFFIX = re.compile(r"(_token_\d+|(_bn|_mul)?_nchwc|_quant|/\w+(Fusion|Transformer)\w*/?)$")
 _ADAPTERS = LAYOUT_OPS | CAST_OPS
+# The optimizer drops these. No kernel does their work.
+_IDLE_OPS = op_set("Dropout Identity")
 # The operand of a blocked Conv that is added to its result.
 _RESIDUAL = 3
 
@@ -60,7 +63,8 @@ def kernel_origins(graph: Graph, optimized: Graph) -> dict[Node, tuple[Node, ...
                 for node in needed_nodes(graph, ends[kernel], given)
                 if any(dependence[id] == Dependence.VALUES for id in node.outputs if id)
             )
-        origins[kernel] = tuple(sorted(nodes - taken, key=order.__getitem__))
+        working = {node for node in nodes if node not in _IDLE_OPS or node.op == kernel.op}
+        origins[kernel] = tuple(sorted(working - taken, key=order.__getitem__))
         taken |= nodes
     return origins
 

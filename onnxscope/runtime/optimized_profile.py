@@ -49,7 +49,7 @@ class Unfused:
 class OptimizedProfile(Profile):
     """The median of `runs` runs of the graph that onnxruntime makes at the `optimization` level.
 
-    A fused kernel's time goes to its matrix products or convolution, or else to its last node.
+    A fused kernel's time goes to its matrix products or convolution, or else to one of its nodes.
     `removed` are the nodes that no kernel stands for. `removed` and `unfused` are None if
     onnxruntime could not write the optimized graph out; kernels are then matched by name alone.
     """
@@ -109,7 +109,8 @@ class OptimizedProfile(Profile):
     def _label(self, kernel: Kernel) -> Text:
         if not kernel.nodes:
             return [Span(kernel.name, "name"), " (inserted)"]
-        first, others = _charged(list(map(self.graph.node, kernel.nodes)))[0], len(kernel.nodes) - 1
+        nodes = list(map(self.graph.node, kernel.nodes))
+        first, others = _charged(kernel.op_type, nodes)[0], len(nodes) - 1
         return [Span(first.id, "name"), f" and {others} more" if others else ""]
 
     def _changes(self) -> list[tuple[str, Text]]:
@@ -163,14 +164,18 @@ def measure_optimized(
     kept.update(
         n for call in list(kept) if call.is_call for b in call.bodies.values() for n in b.walk()
     )
-    places = ((p, nearest_origins(p.node, origins)) for p in fusable_patterns(optimized))
-    return _profile(
-        graph,
-        timed,
-        level,
-        removed=_ids([n for n in graph.walk() if not (n in kept or n.is_constant or n.bodies)]),
-        unfused=tuple(Unfused(p.kind, _heart(p.node, nodes).id) for p, nodes in places if nodes),
+    # A branch that was not taken has no part in the profile.
+    ran = {graph, *(node.graph for _, nodes in timed for node in nodes)}
+    gone = (
+        n for n in graph.walk() if n.graph in ran and not (n in kept or n.is_constant or n.bodies)
     )
+    unfused = (
+        Unfused(pattern.kind, node.id)
+        for pattern in fusable_patterns(optimized)
+        if pattern.node.name in times
+        for node in _namesake(pattern.node.op_type, nearest_origins(pattern.node, origins))
+    )
+    return _profile(graph, timed, level, removed=_ids(list(gone)), unfused=tuple(unfused))
 
 
 def _median_times(
@@ -221,7 +226,7 @@ def _profile(
     seconds: dict[str, float] = {}
     calls: dict[str, int] = {}
     for kernel, nodes in timed:
-        charged = _charged(nodes)
+        charged = _charged(kernel.op_type, nodes)
         for node in charged:
             seconds[node.id] = seconds.get(node.id, 0.0) + kernel.seconds / len(charged)
             calls[node.id] = max(calls.get(node.id, 0), kernel.calls)
@@ -236,13 +241,14 @@ def _profile(
     )
 
 
-def _charged(nodes: Sequence[Node]) -> Sequence[Node]:
+def _charged(op_type: str, nodes: Sequence[Node]) -> Sequence[Node]:
     """Those of a kernel's nodes that get its time."""
-    return [node for node in nodes if node in _PRODUCTS] or nodes[-1:]
+    return [node for node in nodes if node in _PRODUCTS] or _namesake(op_type, nodes)
 
 
-def _heart(kernel: Node, nodes: Sequence[Node]) -> Node:
-    return next((node for node in nodes if kernel.op_type.endswith(node.op_type)), nodes[-1])
+def _namesake(op_type: str, nodes: Sequence[Node]) -> Sequence[Node]:
+    """The node whose op a kernel is named after, as QLinearAdd is after Add; or else the last."""
+    return [node for node in nodes if op_type.endswith(node.op_type)][-1:] or nodes[-1:]
 
 
 def _ids(nodes: Sequence[Node]) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import onnxscope
+from onnxscope.runtime import ExecutionError
 from tests.support.commands import onnxscope_json
 from tests.support.models import FIXTURES, case_files, export_inputs, export_path, parse
 from tests.support.toolchains import decoding_steps, in_static_qdq
@@ -54,9 +55,9 @@ def test_work_that_the_optimizer_removes_has_no_time():
     profile = run.profile(optimized=True)
 
     [kernel] = profile.kernels
-    assert (kernel.op_type, kernel.nodes[-3:]) == ("FusedGemm", ("product", "bias", "relu"))
+    assert (kernel.op_type, kernel.nodes) == ("FusedGemm", ("product", "bias", "relu"))
     assert list(profile.seconds) == ["product"]
-    assert "folded" in profile.removed
+    assert profile.removed == ("copy", "folded")
     assert "optimized session (level all), median of 5 runs" in str(profile)
     assert "unoptimized" in str(run.profile())
 
@@ -109,7 +110,30 @@ def test_a_loop_and_a_branch_are_timed_from_inside():
 
     assert (looped.calls["/cell/Gemm"], looped.calls["/head/Gemm"]) == (7, 1)
     assert_accounted_for(merged)
-    assert merged.seconds and not any("else_branch" in id for id in merged.seconds)
+    mentioned = [*merged.seconds, *merged.removed, *(left.node for left in merged.unfused)]
+    assert merged.unfused
+    assert not any("else_branch" in id for id in mentioned)
+
+
+def test_a_forest_keeps_its_time_when_the_identity_after_it_goes():
+    profile = profile_of("sklearn_zipmap")
+
+    assert "TreeEnsembleClassifier" in profile.by_op()
+    assert not profile.fused
+
+
+def test_kernels_are_matched_by_name_where_the_optimized_graph_cannot_be_saved(monkeypatch):
+    def refuse(graph, options):  # As onnxruntime does for over 2 GB, or for compiled nodes.
+        raise ExecutionError("graph", "Unable to serialize model")
+
+    whole = profile_of("unet")
+    monkeypatch.setattr("onnxscope.runtime.optimized_profile.optimized_graph", refuse)
+    by_name = profile_of("unet")
+
+    assert (by_name.removed, by_name.unfused) == (None, None)
+    assert len(by_name.kernels) == len(whole.kernels)
+    assert by_name.by_module().keys() & whole.by_module().keys()
+    assert "could not write the optimized graph" in str(by_name)
 
 
 def test_the_command_falls_back_to_each_node_where_the_run_fails():
