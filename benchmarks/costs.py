@@ -59,7 +59,10 @@ def main() -> None:
             "onnx-tool": [options.peer_python, "-c", PEER, model, shapes],
         }
         rows = medians(commands, options.repeats)
-        print(f"{name} at {shapes}: {observed_macs(onnxscope.run(model, feeds)):,} in a real run")
+        print(
+            f"{name} at {shapes}: {observed_macs(onnxscope.run(model, feeds)):,} in a real run",
+            flush=True,
+        )
         for who, row in rows.items():
             times = (
                 f"{key} {row[key]:.3f} s ({row[key] / rows['onnx-tool'][key]:.2f}x)"

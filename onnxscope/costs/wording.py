@@ -44,13 +44,14 @@ def describe(info: "Info") -> list[Block]:
         *_labeled("inputs", _tensor_lines(info.inputs)),
         *_labeled("outputs", _tensor_lines(info.outputs)),
     ]
+    modules = _module_rows(info.modules, figures)  # Before the totals, which explain its letters.
     blocks: list[Block] = [
         Heading([Span(graph.name, "name"), f": {count(len(graph.all_nodes), 'node')}"]),
         Fields(about),
         Heading(f"Cost of one run, at {bound}" if bound else "Cost of one run"),
         Fields(list(_totals(info, figures))),
     ]
-    if modules := _module_rows(info.modules, figures):
+    if modules:
         titles = ("module", "parameters", "weights", "multiply-adds", "activations")
         blocks += [Heading("By module"), Table(titles, modules, numeric=(1, 2, 3, 4))]
     notes = list(info.notes[:_MOST_NOTES])
@@ -68,6 +69,7 @@ class _Figures:
 
     def __init__(self, dims: Sequence[str]) -> None:
         self.letters: dict[str, str] = {}
+        self.shown: set[str] = set()
         for name in (name for name in dims if len(name) > _LONGEST_DIM):
             taken, letter = {*dims, *self.letters.values()}, name.lstrip("_0123456789")[:1] or "d"
             free = (
@@ -84,12 +86,8 @@ class _Figures:
         if known.isdigit():
             return as_number(int(known)) + _AND_UNKNOWN
         text = _WORD.sub(lambda word: self.letters.get(word[0], word[0]), known).replace(" * ", "*")
-        if len(text) > width:  # The terms of the highest degree come first.
-            text = (
-                f"{text[:width].rpartition(' + ')[0]} + ..."
-                if " + " in text[:width]
-                else _cut(text, width)
-            )
+        text = _leading_terms(text, width)
+        self.shown.update(_WORD.findall(text))
         return text + figure[len(known) :]
 
     def size(self, figure: Figure) -> str:
@@ -118,8 +116,8 @@ def _totals(info: "Info", figures: _Figures) -> Iterator[Row]:
         yield "memory", f"{total} for the weights, the inputs and that peak"
     if info.cache_bytes_per_token is not None:
         yield "cache", f"{figures.size(info.cache_bytes_per_token)} for each token of each sequence"
-    if figures.letters:
-        yield "where", ", ".join(f"{letter} = {name}" for name, letter in figures.letters.items())
+    if letters := [f"{c} = {name}" for name, c in figures.letters.items() if c in figures.shown]:
+        yield "where", ", ".join(letters)
 
 
 def _labeled(label: str, lines: list[Text]) -> list[Row]:
@@ -175,6 +173,16 @@ def _module_rows(modules: Mapping[str, "Cost"], figures: _Figures) -> list[list[
     if len(shown) > _MOST_MODULES:
         shown[_MOST_MODULES - 1 :] = [[f"and {len(shown) - _MOST_MODULES + 1} more", *[""] * 4]]
     return shown
+
+
+def _leading_terms(text: str, width: int) -> str:
+    """The terms of a sum that fit, and at least one. Those of the highest degree come first."""
+    if len(text) <= width:
+        return text
+    signs = (sign.start() for sign in re.finditer(r" \+ ", text[:_WIDEST_LINE]))
+    ends = [at for at in signs if text.count("(", 0, at) == text.count(")", 0, at)]
+    end = max((at for at in ends if at <= width), default=min(ends, default=0))
+    return f"{text[:end]} + ..." if end else _cut(text, _WIDEST_LINE)
 
 
 def _cut(text: str, width: int) -> str:

@@ -68,9 +68,8 @@ class Weight:
 def weights_of(graph: Graph) -> list[Weight]:
     """The weights of a graph and of its subgraphs and functions, in the order of their readers."""
     order = {node: at for at, node in enumerate(graph.walk())}
-    graphs = [graph, *(body for node in order for body in node.bodies.values())]
     found = []
-    for tensor in (t for inner in graphs for t in inner.tensors.values() if _is_weight(t)):
+    for tensor in _stored_weights(graph):
         users = [node for node, _ in final_uses(tensor.graph, tensor.id, _prepares_weight)]
         readers = filter(order.__contains__, users or tensor.consumers)
         first = min(readers, key=order.__getitem__, default=None)
@@ -79,11 +78,23 @@ def weights_of(graph: Graph) -> list[Weight]:
     return sorted(found, key=lambda weight: order[weight.reader] if weight.reader else len(order))
 
 
+def parameters_by_id(graph: Graph) -> dict[str, int]:
+    """The same parameters, by the id of each stored tensor, or of each classical model's node."""
+    nodes = (node for node in graph.walk() if node.op[0] == ML)
+    counts = {tensor.id: _parameters(tensor) for tensor in _stored_weights(graph)}
+    return counts | {node.id: _in_attributes(node).parameters for node in nodes}
+
+
 def elements_per_item(node: Node, dtype: str | None) -> int:
     """How many elements a node unpacks from each item of a weight of this dtype."""
     name = _BITS.get(node.op)  # type: ignore[arg-type]
     bits = node.attribute(name, 4) if name and dtype == "uint8" else 8
     return 8 // bits if bits in (1, 2, 4) else 1
+
+
+def _stored_weights(graph: Graph) -> Iterator[Tensor]:
+    graphs = [graph, *(body for node in graph.walk() for body in node.bodies.values())]
+    return (tensor for inner in graphs for tensor in inner.tensors.values() if _is_weight(tensor))
 
 
 def _is_weight(tensor: Tensor) -> bool:
