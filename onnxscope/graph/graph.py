@@ -234,9 +234,9 @@ class Graph(Displayable):
     @property
     def parameter_count(self) -> int:
         """The learned numbers in this graph and its subgraphs, however they are packed."""
-        from onnxscope.graph.analysis.parameters import weights_of  # It reads Graphs.
+        from onnxscope.graph.analysis.parameters import parameters_of  # It reads Graphs.
 
-        return sum(weight.parameters for weight in weights_of(self))
+        return sum(parameters_of(self).values())
 
     def describe(self) -> Sequence[Block]:
         ops = Counter(node.op_type for node in self.nodes).most_common()

@@ -23,7 +23,14 @@ from onnxscope.graph import (
     own_frames,
     recorded_excerpt,
 )
-from onnxscope.graph.analysis import TREE_OPS, Forest, edges_into, shape_arithmetic_nodes, wiring_of
+from onnxscope.graph.analysis import (
+    TREE_OPS,
+    Forest,
+    edges_into,
+    parameters_of,
+    shape_arithmetic_nodes,
+    wiring_of,
+)
 from onnxscope.inspector.grouping import grouped
 from onnxscope.inspector.outline import Box, module_tree
 
@@ -63,7 +70,7 @@ class _Writer:
     def __init__(self, graph: Graph, hide_weights: bool) -> None:
         self.graph, self.hide_weights = graph, hide_weights
         self.tensors = {id: number for number, id in enumerate(graph.all_tensors)} | {"": ABSENT}
-        self.arithmetic = shape_arithmetic_nodes(graph)
+        self.arithmetic, self.parameters = shape_arithmetic_nodes(graph), parameters_of(graph)
         self.types, self.lines, self.op_numbers = Table(), Table(), Table()
         self.ops: list[Json] = []
         self.items: list[Json] = []
@@ -164,6 +171,8 @@ class _Writer:
         fields: Json = {"op": self._op(node), "reads": reads, "writes": writes}
         if label:
             fields["label"] = label
+        if parameters := self.parameters.get(node):
+            fields["parameters"] = parameters
         if node in self.arithmetic:
             fields["isShapeArithmetic"] = True
         if frames := own_frames(node.stack_trace)[: 1 + _MOST_CALLERS]:
@@ -218,6 +227,8 @@ class _Writer:
         declared: ValueType | None = tensor.declared
         if declared:
             entry["type"] = self.types.number(declared)
+        if parameters := self.parameters.get(tensor):
+            entry["parameters"] = parameters
         if tensor.kind == "constant" and tensor.producer:
             entry["constantNode"] = tensor.producer.id
         if tensor.producer.bodies if tensor.producer else tensor.graph.owner:

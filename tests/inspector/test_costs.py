@@ -65,3 +65,11 @@ def test_a_run_gives_the_branch_and_the_sizes_that_values_decide():
     assert {cached.status(id) for id in numbers_in_run(cached).macs} == {"ran"}
     assert numbers_in_run(run).activation_bytes[kept.id] == run[kept.outputs[0]].nbytes
     assert numbers_by_node(run.graph, None).activation_bytes[kept.id] is None
+
+
+@pytest.mark.parametrize("path", ["toolchains/llama_int4.onnx", "models/sklearn_zipmap.onnx"])
+def test_packed_weights_and_trees_have_the_parameters_that_info_counts(open_page, path):
+    counted = onnxscope.info(FIXTURES / path).parameters
+    shown = f"{counted / 1000:.3g}K" if counted >= 1000 else counted
+
+    expect(open_page(FIXTURES / path).root).to_contain_text(f"nodes · {shown} params")

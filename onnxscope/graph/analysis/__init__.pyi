@@ -51,6 +51,7 @@ from .ops import operand_role as operand_role
 from .ops import operands as operands
 from .parameters import Weight as Weight
 from .parameters import elements_per_item as elements_per_item
+from .parameters import parameters_of as parameters_of
 from .parameters import weights_of as weights_of
 from .recovered_scopes import Scope as Scope
 from .roles import Lookup as Lookup

@@ -78,11 +78,11 @@ def weights_of(graph: Graph) -> list[Weight]:
     return sorted(found, key=lambda weight: order[weight.reader] if weight.reader else len(order))
 
 
-def parameters_by_id(graph: Graph) -> dict[str, int]:
-    """The same parameters, by the id of each stored tensor, or of each classical model's node."""
+def parameters_of(graph: Graph) -> dict[Tensor | Node, int]:
+    """The same parameters, by the stored tensor or the classical model's node that holds them."""
     nodes = (node for node in graph.walk() if node.op[0] == ML)
-    counts = {tensor.id: _parameters(tensor) for tensor in _stored_weights(graph)}
-    return counts | {node.id: _in_attributes(node).parameters for node in nodes}
+    counts: dict[Tensor | Node, int] = {t: _parameters(t) for t in _stored_weights(graph)}
+    return counts | {node: _in_attributes(node).parameters for node in nodes}
 
 
 def elements_per_item(node: Node, dtype: str | None) -> int:

@@ -1,7 +1,5 @@
 // The model's structure, indexed. An item is a node, an input, an output or a box around others.
 
-import { product } from "./format.js";
-
 export class Model {
   constructor(structure) {
     this.name = structure.name;
@@ -85,13 +83,8 @@ export class Model {
 
   /** @param {Item} item */
   parameterCount(item) {
-    const weights = new Set();
-    for (const inner of this.within(item)) {
-      // A quantizer's scale and zero point are not parameters of the original model.
-      const reads = inner.fold ? inner.reads.slice(0, 1) : inner.reads;
-      for (const tensor of reads) if (tensor?.kind === "initializer") weights.add(tensor);
-    }
-    return [...weights].reduce((sum, tensor) => sum + product(tensor.declared?.shape ?? []), 0);
+    const holders = new Set(this.within(item).flatMap((inner) => [inner, ...inner.reads]));
+    return [...holders].reduce((sum, holder) => sum + (holder?.parameters ?? 0), 0);
   }
 }
 

@@ -20,6 +20,8 @@ interface Tensor {
   /** The value of a very small constant. */
   text?: string;
   constantNode?: string;
+  /** The learned numbers that it stands for, however they are packed. */
+  parameters?: number;
   writers: Item[];
   readers: Item[];
   /** At the border of a subgraph: the tensors that it is made from, and those made from it. */
@@ -82,6 +84,8 @@ interface Item {
   /** Set for a quantizer that is drawn as a row in its readers, or as a mark on an edge. */
   fold?: "weight" | "pair";
   isShapeArithmetic?: boolean;
+  /** The learned numbers in its attributes, as of a tree ensemble. */
+  parameters?: number;
   /** These two are worked out when its card is first drawn. */
   caption?: string;
   shares?: Array<[family: string, share: number]>;
