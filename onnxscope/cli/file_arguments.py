@@ -5,7 +5,10 @@ from pathlib import Path
 
 from onnxscope.graph.io import refuse_to_overwrite, user_path
 
-_READ = ("model", "reference", "inputs", "samples", "map", "target", "custom_ops")
+_READ = (
+    *("model", "reference", "first_step", "inputs", "samples"),
+    *("map", "target", "custom_ops"),
+)
 _WRITTEN = ("output", "save", "plot")
 
 

@@ -22,6 +22,7 @@ from .sample_stream import read_samples as read_samples
 from .sample_stream import stream as stream
 from .tables import is_table as is_table
 from .tokenizer_files import find_tokenizer as find_tokenizer
+from .tokenizer_files import require_tokenizer as require_tokenizer
 from .values import Value as Value
 from .values import from_torch as from_torch
 from .values import own_copy as own_copy

@@ -67,7 +67,7 @@ class Decoder:
 
     @property
     def growing(self) -> tuple[Cache, ...]:
-        """The caches of self-attention. There is at least one."""
+        """The caches of self-attention. `decoder_of` finds at least one."""
         return tuple(cache for cache in self.caches if cache.grows)
 
     @property
@@ -90,10 +90,18 @@ def decoder_of(graph: Graph) -> Decoder | None:
     >>> decoder = decoder_of(graph)
     >>> feeds = {cache.past: outputs[cache.present] for cache in decoder.growing}
     """
+    caches = caches_of(graph)
+    return decoder_around(graph, caches) if any(cache.grows for cache in caches) else None
+
+
+def caches_of(graph: Graph) -> tuple[Cache, ...]:
+    """The inputs that the graph extends or that are named as a past, whatever else it takes."""
+    return tuple(filter(None, (_cache(graph, tensor) for tensor in graph.inputs)))
+
+
+def decoder_around(graph: Graph, caches: tuple[Cache, ...]) -> Decoder | None:
+    """The roles of the inputs other than these caches, of which there may be none."""
     inputs = [tensor for tensor in graph.inputs if _shape(tensor)]
-    caches = tuple(filter(None, (_cache(graph, tensor) for tensor in inputs)))
-    if not any(cache.grows for cache in caches):
-        return None
     cached = {cache.past for cache in caches}
     others = [tensor for tensor in inputs if tensor.id not in cached]
     own = [tensor for tensor in others if not _CROSS.search(tensor.name)]
@@ -103,7 +111,7 @@ def decoder_of(graph: Graph) -> Decoder | None:
         return None
     fused = next((node for node in graph.walk() if node in GROUP_QUERY_ATTENTION), None)
     rows = [tensor for tensor in own if len(_shape(tensor)) == 2 and tensor is not tokens]
-    masks = (t for t in rows if role_of(t.name) == "mask" and not _is_encoders(t, others, tokens))
+    masks = (t for t in rows if role_of(t.name) == "mask" and not _covers_encoder(t, others, tokens))
     return Decoder(
         tokens=tokens.id,
         caches=caches,
@@ -114,6 +122,11 @@ def decoder_of(graph: Graph) -> Decoder | None:
         total_length=_fed_operand(graph, fused, TOTAL_LENGTH),
         has_buffer=fused is not None,
     )
+
+
+def is_encoders(name: str) -> bool:
+    """Whether the name of an input or an output says that it belongs to cross-attention."""
+    return bool(_CROSS.search(name))
 
 
 def counted_only(graph: Graph, mask: str) -> bool:
@@ -190,7 +203,7 @@ def _tokens(graph: Graph, inputs: Sequence[Tensor]) -> Tensor | None:
     return likeliest[0] if likeliest else vectors[0] if len(vectors) == 1 else None
 
 
-def _is_encoders(mask: Tensor, inputs: Sequence[Tensor], tokens: Tensor) -> bool:
+def _covers_encoder(mask: Tensor, inputs: Sequence[Tensor], tokens: Tensor) -> bool:
     """Whether a mask may cover an encoder's states, rather than the decoder's own tokens."""
     states = [
         t for t in inputs if t is not tokens and len(_shape(t)) == 3 and _CROSS.search(t.name)

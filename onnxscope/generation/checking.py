@@ -1,0 +1,189 @@
+"""Holds the steps of a loop against uncached runs, and against a reference."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+import numpy as np
+
+from onnxscope.diagnosis import examine
+from onnxscope.errors import OnnxscopeError
+from onnxscope.findings import Finding
+from onnxscope.generation.cached_steps import BadStep
+from onnxscope.generation.causality import find_leak, leak_finding
+from onnxscope.generation.distance import (
+    distance,
+    first_jump,
+    float_precision,
+    is_quantized,
+    own_precision,
+)
+from onnxscope.generation.loop import Expected, Loop, Turn
+from onnxscope.generation.references import Reference, reference_finding
+from onnxscope.phrases import phrase, public
+from onnxscope.runtime import Run
+from onnxscope.transforms import with_float_activations
+from onnxscope.verification import Array, Precision, Task, TaskFigures, task_figures
+
+
+@dataclass(frozen=True, slots=True)
+class Decoded:
+    """The steps that ran. `rows` has the last logits of each, and `tokens` all that they were fed."""
+
+    loop: Loop
+    tokens: list[int]
+    prompt: int
+    first: Turn
+    rows: Sequence[Array]
+
+    def turn(self, step: int) -> Turn:
+        """Run up to a step again. Keeping every step's caches would take quadratic memory."""
+        turns = self.loop.turns(self.tokens, self.prompt)
+        return next(islice(turns, step, None)) if step else self.first
+
+
+@dataclass(slots=True)
+class Verdict:
+    """What one check gives: errors by step, and its finding with the run of that step."""
+
+    errors: dict[int, float] = field(default_factory=dict)
+    figures: dict[int, TaskFigures | None] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    run: Run | None = None
+    checks: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def check_against_itself(decoded: Decoded) -> Verdict:
+    loop = decoded.loop
+    if loop.takes_one_token:
+        message = phrase("the model takes one token at a time, so no uncached run can check it")
+        return Verdict(findings=[Finding(kind="incomplete", severity="warning", message=message)])
+    graphs = loop.model.graph, loop.first.graph
+    exact = float_precision(*graphs)
+    verdict, bad, leaks = _scan(decoded, exact)
+    judged, precision = decoded, exact
+    if (bad is not None or leaks) and own_precision(*graphs) != exact:
+        # Rounding to a level turns a last bit into a visible error, which a fault could hide in.
+        judged = _without_rounding(decoded)
+        precision = own_precision(judged.loop.model.graph, judged.loop.first.graph)
+        _, bad, leaks = _scan(judged, precision)
+        verdict.notes.append(
+            "The model rounds its activations, so its errors against an uncached run hold drift. "
+            + (
+                "The steps were judged with the activations left in float."
+                if precision == exact
+                else f"Only an error above {precision.rtol} counts as a fault."
+            )
+        )
+    verdict.checks = ["no position depends on a later token"]
+    if loop.has_cache:
+        verdict.checks.append(f"each cached step against an uncached run, within {precision.rtol:g}")
+    if bad is not None or leaks:
+        verdict.findings, verdict.run = _explain(judged, 0 if leaks else bad or 0, precision)
+        if judged is not decoded:  # What is shown is the user's model, whose names are the same.
+            verdict.run = decoded.turn(verdict.findings[0].step or 0).capture()
+    return verdict
+
+
+def _scan(decoded: Decoded, precision: Precision) -> tuple[Verdict, int | None, bool]:
+    """The errors, the first step beyond the tolerance, and whether the prompt sees its future."""
+    loop, prompt, verdict, bad = decoded.loop, decoded.prompt, Verdict(), None
+    leaks = find_leak(loop, decoded.tokens[:prompt], precision, decoded.first) is not None
+    expected = Expected(loop, decoded.tokens)
+    for step, row in islice(enumerate(decoded.rows), 1, None):
+        wanted = expected.after(prompt + step)
+        if bad is None and wanted is not None and distance(row, wanted) > precision.rtol:
+            # A longer run may differ by right, as where the rotary base changes with the length.
+            wanted = expected.exactly(prompt + step)
+            if wanted is not None and distance(row, wanted) > precision.rtol:
+                bad = step
+            elif not loop.has_cache:
+                tokens = decoded.tokens[: prompt + step + 1]
+                bad = step + 1 if find_leak(loop, tokens, precision) else None
+        if wanted is None:
+            verdict.findings = [_unchecked(step, phrase("an uncached run"))]
+            break
+        if loop.has_cache:
+            verdict.errors[step] = distance(row, wanted)
+    return verdict, bad, leaks
+
+
+def _without_rounding(decoded: Decoded) -> Decoded:
+    own = dict.fromkeys((decoded.loop.model, decoded.loop.first))
+    models = [model.on(with_float_activations(model.graph)) for model in own]
+    if models == list(own):
+        return decoded
+    loop = Loop(*models)
+    turns = loop.turns(decoded.tokens, decoded.prompt)
+    first = next(turns)
+    rows = [turn.logits[-1].copy() for turn in turns if turn.ok]
+    if not first.ok or len(rows) + 1 < len(decoded.rows):
+        return decoded
+    return replace(decoded, loop=loop, first=first, rows=[first.logits[-1], *rows])
+
+
+def _explain(decoded: Decoded, step: int, precision: Precision) -> tuple[list[Finding], Run]:
+    loop, tokens = decoded.loop, decoded.tokens[: decoded.prompt + step]
+    uncached = loop.uncached(tokens)
+    if distance(uncached.again({}).logits[-1], uncached.logits[-1]) > precision.rtol:
+        run = decoded.first.capture()
+        random = [f for f in examine(run).findings if f.kind == "nondeterministic"]
+        message = phrase("two runs of the same tokens give different logits")
+        plain = Finding(kind="nondeterministic", severity="error", message=message)
+        return [replace((random or [plain])[0], severity="error", step=0)], run
+    if leak := find_leak(loop, tokens, precision, uncached):
+        finding, run = leak_finding(leak, step)
+        return [finding], decoded.turn(step).capture() if step and loop.has_cache else run
+    bad = BadStep(decoded.turn(step), uncached, precision)
+    return [bad.finding(step)], bad.run
+
+
+def check_against_reference(decoded: Decoded, reference: Reference, before: int | None) -> Verdict:
+    """A departure from step `before` on is not looked into, since that step is known to be bad."""
+    graphs, prompt, verdict = (decoded.loop.model.graph, *reference.graphs), decoded.prompt, Verdict()
+    limit, drifts = float_precision(*graphs).rtol, any(map(is_quantized, graphs))
+    bad = None
+    for step, row in enumerate(decoded.rows):
+        wanted = reference.after(prompt + step)
+        if wanted is not None and wanted.shape != row.shape:
+            raise OnnxscopeError(
+                f"The model has logits for {row.size:,} tokens, and the reference for "
+                f"{wanted.size:,}. They must share a vocabulary."
+            )
+        if not drifts and bad is None and wanted is not None and distance(row, wanted) > limit:
+            wanted = reference.exactly(prompt + step)
+            bad = step if wanted is not None and distance(row, wanted) > limit else None
+        if wanted is None:
+            verdict.findings.append(_unchecked(step, phrase("the reference")))
+            break
+        verdict.errors[step] = distance(row, wanted)
+        verdict.figures[step] = task_figures(row[None], np.asarray(wanted)[None], Task("logits"))
+    errors = list(verdict.errors.values())
+    if drifts:
+        earlier = ((row, reference.after(n)) for n, row in enumerate(decoded.first.logits[:-1], 1))
+        drift = [distance(row, wanted) for row, wanted in earlier if wanted is not None]
+        bad = first_jump(errors, drift, limit)
+        if bad is None and max(errors, default=0) > limit:
+            verdict.notes.append(
+                "The difference from the reference has no jump, so it counts as the drift of "
+                "quantization. A fault that is smaller than this drift would not show."
+            )
+    within = "for a jump above the drift" if drifts else f"within {limit:g}"
+    verdict.checks.append(f"each step against {reference.name}, {within}")
+    if bad is not None and (before is None or bad < before):
+        turn = decoded.turn(bad)
+        comparison = reference.compare(decoded.loop, turn, prompt + bad)
+        symptom = phrase(
+            "the logits depart from those of {reference}, by {error:.2g} of their spread",
+            reference=public(reference.name),
+            error=public(errors[bad]),
+        )
+        verdict.findings.insert(0, reference_finding(comparison, symptom, bad))
+        verdict.run = turn.capture()
+    return verdict
+
+
+def _unchecked(step: int, what: str) -> Finding:
+    message = phrase("{what} fails at this length, so later steps are not held against it", what=what)
+    return Finding(kind="incomplete", severity="warning", message=message, step=step)

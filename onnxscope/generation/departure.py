@@ -1,0 +1,90 @@
+"""Finds the first node at which a cached step departs from an uncached run of the same tokens."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxscope.graph import Node, is_float
+from onnxscope.graph.analysis import SHAPE_OPS, Dependence, dependence_of, downstream
+from onnxscope.runtime import Run
+from onnxscope.verification import Array, Precision, measure
+
+
+@dataclass(frozen=True, slots=True)
+class Departure:
+    """A tensor of the cached step, with the part of the uncached run's that it should equal."""
+
+    tensor: str
+    node: Node
+    value: Array
+    expected: Array
+
+
+def made_from(run: Run, id: str) -> set[str]:
+    """The tensors that a tensor's values reach, and not only its shape."""
+    return set(downstream(run.graph, [id], lambda node, _: node not in SHAPE_OPS))
+
+
+def computed(run: Run) -> Iterator[tuple[str, Node]]:
+    """Each tensor that a plain node made outside any loop, in running order."""
+    for address in run.slots:
+        node = run.graph.producers.get(address.id)
+        if node and not node.bodies and not address.iterations:
+            yield address.id, node
+
+
+class StepPair:
+    """A cached step of one token, and an uncached run that ends in that token.
+
+    Tensors are paired by name, which the branches of a merged decoder and optimum's two files share.
+    """
+
+    def __init__(self, cached: Run, uncached: Run, length: int, precision: Precision) -> None:
+        self.cached, self.uncached = cached, uncached
+        self._length, self._precision = length, precision
+        self._theirs = {
+            (uncached.graph.tensor(id).name, node.op_type): id for id, node in computed(uncached)
+        }
+
+    def first_departure(self, tokens: str) -> Departure | None:
+        """Sizes and counters differ by right, so start at the first activation that differs.
+
+        From there, go back through operands that differ too, as far as they are no such counters.
+        """
+        activations = made_from(self.cached, tokens)
+        floats = (
+            id
+            for id, _ in computed(self.cached)
+            if id in activations and is_float(self.cached.type(id).dtype)
+        )
+        found = next(filter(None, map(self.departure, floats)), None)
+        levels = dependence_of(self.cached.graph)
+        while found:
+            earlier = next(filter(None, map(self.departure, found.node.inputs)), None)
+            is_counter = found.value.dtype.kind in "iu"
+            if earlier is None or (is_counter and levels[earlier.tensor] < Dependence.VALUES):
+                break
+            found = earlier
+        return found
+
+    def departure(self, id: str) -> Departure | None:
+        """None if the tensor agrees, or has no counterpart."""
+        node = self.cached.graph.producers.get(id)
+        if node is None or id not in self.cached or node in SHAPE_OPS:
+            return None
+        if (other := self._theirs.get((self.cached.graph.tensor(id).name, node.op_type))) is None:
+            return None
+        value, whole = self.cached[id], self.uncached[other]
+        if not (isinstance(value, np.ndarray) and value.size and value.ndim == np.ndim(whole)):
+            return None
+        sizes = list(zip(value.shape, whole.shape, strict=True))
+        if any(ours != theirs and (ours, theirs) != (1, self._length) for ours, theirs in sizes):
+            return None
+        expected = whole[tuple(slice(theirs - ours, None) for ours, theirs in sizes)]
+        found = measure(value, expected, precision=self._precision, masks=True)
+        # Single elements of a large sum may be off by more than the tolerance; the norm is not.
+        is_small = (found.relative or 0) <= self._precision.rtol and not found.non_finite
+        if found.match or (is_float(value.dtype.name) and is_small and found.relative is not None):
+            return None
+        return Departure(id, node, value, np.asarray(expected))

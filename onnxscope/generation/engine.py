@@ -1,0 +1,170 @@
+"""`generate`: runs a decoder's loop, and checks each step."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, Unpack
+
+from onnxscope.comparison.references import is_function
+from onnxscope.display import ProgressBar, count
+from onnxscope.errors import OnnxscopeError
+from onnxscope.findings import errors_first
+from onnxscope.generation.arguments import (
+    first_step_of,
+    further_inputs,
+    open_loop,
+    read_prompt,
+    wiring_for,
+)
+from onnxscope.generation.checking import (
+    Decoded,
+    Verdict,
+    check_against_itself,
+    check_against_reference,
+)
+from onnxscope.generation.failed_steps import failure_findings
+from onnxscope.generation.loop import Loop, Turn
+from onnxscope.generation.references import CalledReference, OnnxReference, Reference
+from onnxscope.generation.result import Generation, Step
+from onnxscope.incomplete import collect_incomplete, guarded
+from onnxscope.inputs import InputsLike, Value
+from onnxscope.runtime import ModelLike, Options, RunOptions, resolve
+from onnxscope.runtime.calls import CalledModel, CallSequence
+
+
+def generate(
+    model: ModelLike,
+    prompt: Any,
+    steps: int = 32,
+    reference: Any = None,
+    *,
+    inputs: InputsLike | None = None,
+    wiring: Mapping[str, str] | None = None,
+    tokenizer: Any = None,
+    first_step: ModelLike | None = None,
+    buffer: int | None = None,
+    **options: Unpack[RunOptions],
+) -> Generation:
+    """Run a decoder's loop greedily, and find the first step at which the export is wrong.
+
+    A cached step must agree with an uncached run of the same tokens, and no position may depend
+    on a later token. Only a bad step has its tensors captured.
+
+    Args:
+        model: The decoder.
+        prompt: Token ids, or text.
+        steps: How many calls to make. The prompt is step 0, and each step gives one token.
+        reference: An ONNX decoder, a torch module, or a function from ids to logits. It is fed
+            the tokens that the model chose.
+        inputs: Inputs that stay the same in every step, such as an encoder's outputs.
+        wiring: For an input, the output that it takes from the step before, or its role, such as
+            "tokens" or "mask". The key "logits" names that output. The rest is worked out.
+        tokenizer: A tokenizer.json or a fast tokenizer. By default, the one beside the model.
+        first_step: The model that takes the prompt, if `model` is a "with past" export.
+        buffer: For GroupQueryAttention, feed caches of this fixed length, as a shared buffer is.
+        **options: Those of `run`.
+
+    Returns:
+        The steps, with `first_bad_step`, `tokens` and `findings`.
+
+    >>> steps = onnxscope.generate("model.onnx", "The capital of France is")
+    >>> steps.first_bad_step, steps.text
+    """
+    for name, number in (("steps", steps), ("buffer", 1 if buffer is None else buffer)):
+        if not isinstance(number, Integral) or number < 1:
+            raise OnnxscopeError(f"{name} must be a positive number, not {number!r}.")
+    if not isinstance(wiring := wiring or {}, Mapping):
+        raise OnnxscopeError(f"The wiring is a dict of names, not a {type(wiring).__name__}.")
+    given = resolve(model)
+    graph, options = given.runnable(), given.options(options)
+    first = first_step_of(graph, first_step)
+    further = further_inputs(inputs, graph, first)
+    loop = open_loop(graph, first, further, wiring, Options.of(**options), buffer)
+    ids, tokenizer = read_prompt(prompt, loop, tokenizer)
+    if reference is not None and not is_function(reference):
+        reference = _reference_loop(reference, loop, further, wiring)
+    notes = []
+    if (room := loop.model.feeder.capacity) and len(ids) + steps - 1 > room:
+        if len(ids) > room:
+            raise OnnxscopeError(f"The prompt has {len(ids):,} tokens, and only {room:,} fit.")
+        steps = room - len(ids) + 1
+        notes.append(f"The loop stopped after {count(steps, 'step')}: only {room:,} tokens fit.")
+    if any(state.paired_by == "order" for state in loop.model.wiring.states):
+        notes.append("Names do not pair the caches, so they were wired by order and shape.")
+
+    sequence = CallSequence(options.get("memory"))
+    decoded, last = _decode(loop, ids, steps, sequence, options)
+    own, theirs, failed = Verdict(), Verdict(), Verdict()
+    with collect_incomplete() as incomplete:
+        if decoded.rows:
+            with guarded("the cached steps"):
+                own = check_against_itself(decoded)
+        if decoded.rows and reference is not None:
+            reference = _reference(reference, decoded)
+            known = min((f.step or 0 for f in own.findings if f.severity == "error"), default=None)
+            with guarded("the reference"):
+                theirs = check_against_reference(decoded, reference, known)
+        if not last.ok:
+            at = len(decoded.rows)
+            failed.findings, failed.run = failure_findings(last, at, len(ids) + at)
+    verdicts = (theirs, own, failed)  # Each reports only a step before those of the later ones.
+    tokens = [int(row.argmax()) for row in decoded.rows]
+    made = [
+        Step(
+            step=step,
+            token=token,
+            text=_text(tokenizer, [token]),
+            error=own.errors.get(step),
+            reference_error=theirs.errors.get(step),
+            figures=theirs.figures.get(step),
+        )
+        for step, token in enumerate(tokens)
+    ]
+    return Generation(
+        graph=graph,
+        prompt=tuple(ids),
+        steps=(*made, *([] if last.ok else [Step(step=len(made), token=None)])),
+        findings=errors_first([*(f for v in verdicts for f in v.findings), *incomplete]),
+        sequence=sequence,
+        run=next((verdict.run for verdict in verdicts if verdict.run is not None), None),
+        text=_text(tokenizer, tokens),
+        reference=reference.name if isinstance(reference, Reference) else None,
+        wiring=loop.model.wiring.to_dict(),
+        checks=(*own.checks, *theirs.checks),
+        notes=(*notes, *own.notes, *theirs.notes, *sequence.notes),
+    )
+
+
+def _decode(
+    loop: Loop, prompt: list[int], steps: int, sequence: CallSequence, options: RunOptions
+) -> tuple[Decoded, Turn]:
+    """The steps that ran, and the last call, which may have failed."""
+    called = {model: CalledModel.of(model.graph, options) for model in (loop.first, loop.model)}
+    tokens, rows, first = list(prompt), [], None
+    with ProgressBar("Generating", steps, enabled=options.get("progress")) as bar:
+        for bar.done, turn in enumerate(loop.turns(tokens, len(prompt)), 1):
+            first = first or turn
+            sequence.add(called[turn.model], turn.feeds, turn.outputs, error=turn.error)
+            if turn.ok:
+                rows.append(turn.logits[-1].copy())
+                tokens += [int(rows[-1].argmax())] if len(rows) < steps else []
+    assert first
+    return Decoded(loop, tokens[: len(prompt) + len(rows) - 1], len(prompt), first, rows), turn
+
+
+def _reference_loop(
+    reference: ModelLike, ours: Loop, further: Mapping[str, Value], wiring: Mapping[str, str]
+) -> Loop:
+    graph, options = resolve(reference).runnable(), ours.model.options
+    first = first_step_of(graph, None)
+    ours.model.graph.weights.files_read |= graph.weights.files_read
+    return open_loop(graph, first, further, wiring_for(graph, wiring), options)
+
+
+def _reference(reference: Any, decoded: Decoded) -> Reference:
+    if isinstance(reference, Loop):
+        return OnnxReference(reference, decoded.tokens)
+    return CalledReference(reference, decoded.loop, decoded.tokens, decoded.rows[0].size)
+
+
+def _text(tokenizer: Any, tokens: list[int]) -> str | None:
+    return None if tokenizer is None else tokenizer.decode(tokens, skip_special_tokens=False)

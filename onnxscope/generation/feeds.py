@@ -1,0 +1,175 @@
+"""Makes the inputs of one step: the tokens, masks, positions, flags and empty caches."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from onnxscope.errors import OnnxscopeError
+from onnxscope.generation.wiring import State, Wiring, dtype_of, shape_of
+from onnxscope.graph import Graph, Node, Tensor, is_float
+from onnxscope.graph.analysis import (
+    ATTENTION_OPS,
+    CONVERSION_OPS,
+    GROUP_QUERY_ATTENTION,
+    MOVE_OPS,
+    final_uses,
+)
+from onnxscope.inputs import Value
+from onnxscope.runtime import Options
+from onnxscope.runtime.capture import capture
+from onnxscope.verification import Array
+
+Feeds = dict[str, Value]
+
+
+class Feeder:
+    """`further` are the user's own inputs. With `buffer`, each cache has that fixed length."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        wiring: Wiring,
+        further: Mapping[str, Value],
+        options: Options,
+        buffer: int | None = None,
+    ) -> None:
+        self.graph, self.wiring, self.buffer, self._options = graph, wiring, buffer, options
+        own = {tensor.id for tensor in (*graph.inputs, *graph.defaults)}
+        self.further = {name: value for name, value in further.items() if name in own}
+        self._sizes: dict[str | None, int] = {}  # By dim, for those that no rule gives.
+        shape = shape_of(graph.tensor(wiring.tokens))
+        self._is_time_first = len(shape) == 2 and "batch" in str(shape[1]).lower()
+        length = shape[0 if self._is_time_first else -1] if shape else 1
+        self.fixed_length = length if isinstance(length, int) else None
+        self._batch_dim = shape[self._is_time_first] if len(shape) == 2 else None
+        if isinstance(self._batch_dim, int) and self._batch_dim != 1:
+            raise OnnxscopeError(
+                f"{wiring.tokens!r} has a fixed batch of {self._batch_dim}, and generate decodes "
+                "one sequence. Export with a dynamic batch, or one of 1."
+            )
+
+    @cached_property
+    def capacity(self) -> int | None:
+        """The tokens that fit a buffer, or a mask of fixed length."""
+        graph, wiring = self.graph, self.wiring
+        sizes = [self.buffer, *(shape_of(graph.tensor(id))[-1] for id in wiring.named("mask"))]
+        if any(node in GROUP_QUERY_ATTENTION for node in graph.walk()):
+            sizes += [shape_of(graph.tensor(s.past))[-2] for s in wiring.carried if s.axis is None]
+        sizes += [] if wiring.carried else [self.fixed_length]
+        return min((size for size in sizes if isinstance(size, int) and size > 1), default=None)
+
+    def feeds(
+        self, tokens: Sequence[int], start: int = 0, pasts: Mapping[str, Value] | None = None
+    ) -> Feeds:
+        """The inputs for `tokens`, of which the first is at position `start`."""
+        pasts = self._empty_states if pasts is None else pasts
+        return self._feeds(tokens, start, pasts)
+
+    def held(self, pasts: Mapping[str, Value], start: int) -> int:
+        """How many tokens the caches hold. A sliding window holds fewer than were seen."""
+        lengths = [pasts[s.past].shape[s.axis] for s in self.wiring.carried if s.axis is not None]
+        return min(start, max(lengths, default=start))
+
+    def _feeds(self, tokens: Sequence[int], start: int, pasts: Mapping[str, Value]) -> Feeds:
+        made = {
+            id: self._value(self.graph.tensor(id), role, tokens, start, self.held(pasts, start))
+            for id, role in self.wiring.roles.items()
+        }
+        return {**made, **self.further, **pasts}
+
+    def _value(
+        self, tensor: Tensor, role: str, tokens: Sequence[int], start: int, held: int
+    ) -> Array:
+        shape, dtype, new = shape_of(tensor), dtype_of(tensor), len(tokens)
+        if role == "mask":
+            return self._mask(tensor, held, new)
+        if role == "ones":  # The mask of an encoder's states, which has their batch and length.
+            lengths = (v.shape[1] for v in self.further.values() if np.ndim(v) == 3)
+            return np.ones((1, next(lengths, 1)), dtype)
+        rows = {"tokens": tokens, "positions": range(start, start + new), "zeros": [0] * new}
+        if role not in rows:
+            total = start + new
+            numbers = {"past_length": start, "last_position": total - 1, "total_length": total}
+            return np.full([1] * len(shape), numbers.get(role, start > 0), dtype)
+        row = np.pad(np.array(rows[role], dtype), (0, max((self.fixed_length or 0) - new, 0)))
+        if len(shape) == 2 and self._is_time_first:
+            return row[:, None]
+        leading = [dim if isinstance(dim, int) else 1 for dim in shape[:-1]]
+        return np.tile(row, [*leading, 1]) if shape or row.size > 1 else row.reshape(())
+
+    def _mask(self, tensor: Tensor, held: int, new: int) -> Array:
+        shape, dtype = shape_of(tensor), dtype_of(tensor)
+        width = shape[-1] if shape and isinstance(shape[-1], int) else held + new
+        if len(shape) < 3:
+            return (np.arange(width) < held + new).astype(dtype).reshape([1] * (len(shape) - 1) + [-1])
+        seen = np.arange(width) <= np.arange(held, held + (self.fixed_length or new))[:, None]
+        seen = seen[-1:] if shape[-2] == 1 else seen
+        if is_float(dtype) and self._is_added(tensor):
+            seen = np.where(seen, 0, np.finfo(dtype).min)
+        return seen.astype(dtype).reshape([1] * (len(shape) - 2) + list(seen.shape))
+
+    def _is_added(self, mask: Tensor) -> bool:
+        uses = final_uses(self.graph, mask.id, lambda n, at: n in MOVE_OPS | CONVERSION_OPS)
+        return any(node.standard_op == "Add" or node in ATTENTION_OPS for node, _ in uses)
+
+    @cached_property
+    def _empty_states(self) -> Feeds:
+        states = self.wiring.states
+        for state in states:
+            self._sizes |= self._declared_head_size(state)
+        if any(self._size(s, axis) is None for s in states for axis in self._axes(s)):
+            self._sizes |= self._observed_sizes()
+        return {state.past: self._empty(state) for state in states}
+
+    def _axes(self, state: State) -> range:
+        return range(len(shape_of(self.graph.tensor(state.past))))
+
+    def _size(self, state: State, axis: int) -> int | None:
+        dim = shape_of(self.graph.tensor(state.past))[axis]
+        if isinstance(dim, int):
+            return dim
+        if axis == state.axis:
+            return 0 if state.is_constant else self.buffer or 0
+        return 1 if dim and dim == self._batch_dim else self._sizes.get(dim or f"axis {axis}")
+
+    def _empty(self, state: State) -> Array:
+        sizes = (self._size(state, axis) for axis in self._axes(state))
+        shape = [1 if size is None else size for size in sizes]
+        return np.zeros(shape, dtype_of(self.graph.tensor(state.past)))
+
+    def _declared_head_size(self, state: State) -> dict[str | None, int]:
+        """onnxruntime-genai leaves it open in the caches, but declares the width of the queries."""
+        past = self.graph.tensor(state.past)
+        for node in past.consumers:
+            query = shape_of(self.graph.tensor(node.inputs[0]))
+            if node in GROUP_QUERY_ATTENTION and query and isinstance(query[-1], int):
+                return {shape_of(past)[-1] or "axis 3": query[-1] // _heads_in_query(node)}  # type: ignore[dict-item]
+        return {}
+
+    def _observed_sizes(self) -> dict[str | None, int]:
+        """Try each open dim as 1, and read its size from what the failing node was to append."""
+        pasts = {state.past: self._empty(state) for state in self.wiring.states}
+        run = capture(self.graph, self._feeds([0], 0, pasts), self._options)
+        sizes: dict[str | None, int] = {}
+        for failure in run.failures:
+            node = failure.node
+            for state in self.wiring.states:
+                uses = final_uses(self.graph, state.past, lambda n, _: n in CONVERSION_OPS)
+                if node is None or all(node is not user for user, _ in uses):
+                    continue
+                shape = shape_of(self.graph.tensor(state.past))
+                found = run.type(node.inputs[0 if node in ATTENTION_OPS else -1]).shape or ()
+                if node in ATTENTION_OPS:
+                    width, heads = found[-1], node.attribute("kv_num_heads", node.attribute("num_heads"))
+                    found = (1, heads, 0, width // _heads_in_query(node)) if heads else found  # type: ignore[operator]
+                for axis, (dim, size) in enumerate(zip(shape, found, strict=False)):
+                    if self._size(state, axis) is None and isinstance(size, int):
+                        sizes[dim or f"axis {axis}"] = size  # type: ignore[index]
+        return sizes
+
+
+def _heads_in_query(node: Node) -> int:
+    """Without an operand of keys, the first one holds queries, keys and values side by side."""
+    heads = node.attribute("num_heads", node.attribute("q_num_heads", 1))
+    return int(heads if node.input(1) else heads + 2 * node.attribute("kv_num_heads", heads))

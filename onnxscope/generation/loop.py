@@ -1,0 +1,170 @@
+"""The decoding loop, and the uncached runs that it is held against. It captures nothing."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from onnxscope.errors import OnnxscopeError
+from onnxscope.generation.feeds import Feeder, Feeds
+from onnxscope.generation.wiring import State, shape_of, wire
+from onnxscope.graph import Graph
+from onnxscope.inputs import Value
+from onnxscope.runtime import ExecutionError, Options, Run
+from onnxscope.runtime.capture import capture
+from onnxscope.verification import Array, CachedSession, Outputs
+
+
+class Model:
+    """One file of a decoder, with its wiring and an open session."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        further: Mapping[str, Value],
+        by_user: Mapping[str, str],
+        options: Options,
+        buffer: int | None = None,
+    ) -> None:
+        self.graph, self.options = graph, options
+        self.wiring = wire(graph, further, by_user)
+        self.feeder = Feeder(graph, self.wiring, further, options, buffer)
+        self._given = further, by_user
+
+    @cached_property
+    def session(self) -> CachedSession:
+        return CachedSession(self.graph, self.options)
+
+    def on(self, graph: Graph) -> "Model":
+        """The same for an edited graph."""
+        if graph is self.graph:
+            return self
+        return Model(graph, *self._given, self.options, self.feeder.buffer)
+
+    def call(self, feeds: Feeds, new: int) -> "Turn":
+        try:
+            return Turn(self, feeds, new, self.session.run(feeds))
+        except ExecutionError as error:
+            return Turn(self, feeds, new, error=error)
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """One call, with `new` tokens."""
+
+    model: Model
+    feeds: Feeds
+    new: int
+    outputs: Outputs = field(default_factory=dict)
+    error: ExecutionError | None = None
+
+    @property
+    def logits(self) -> Array:
+        """A row for each new token; or only one, if the model keeps only the last."""
+        logits = np.asarray(self.outputs[self.model.wiring.logits])
+        return logits.reshape(-1, logits.shape[-1])[: self.new]
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None and bool(np.isfinite(self.logits.max(1).astype(float)).all())
+
+    def capture(self) -> Run:
+        return capture(self.model.graph, self.feeds, self.model.options)
+
+    def again(self, changed: Mapping[str, Value]) -> "Turn":
+        return self.model.call({**self.feeds, **changed}, self.new)
+
+
+class Loop:
+    """A decoder. `first` takes the prompt, and is another file beside a "with past" export."""
+
+    def __init__(self, model: Model, first: Model | None = None) -> None:
+        self.model, self.first = model, first or model
+        self.has_cache = bool(model.wiring.carried)
+        # Such an export takes its prompt a token at a time, and no run of it is uncached.
+        self.takes_one_token = self.has_cache and self.first.feeder.fixed_length is not None
+        if self.takes_one_token and self.first.feeder.fixed_length != 1:
+            raise OnnxscopeError(
+                f"{model.wiring.tokens!r} takes exactly {self.first.feeder.fixed_length} tokens, "
+                "so the model cannot decode one at a time. Export it with a dynamic length."
+            )
+        made = {tensor.id for tensor in self.first.graph.outputs}
+        for state in model.wiring.states:
+            if self._source(state) not in made:
+                raise OnnxscopeError(
+                    f"No output of {self.first.graph.name!r} fills {state.past!r}. Name the model "
+                    "that takes the prompt with --first-step (`first_step=` in Python), or give "
+                    "that input's value."
+                )
+
+    def uncached(self, tokens: Sequence[int]) -> Turn:
+        """All of these tokens in one call."""
+        return self.first.call(self.first.feeder.feeds(tokens), len(tokens))
+
+    def turns(self, tokens: list[int], prompt: int) -> Iterator[Turn]:
+        """The steps, from the first `prompt` tokens. The caller may append to `tokens` as it goes."""
+        start = 1 if self.takes_one_token else prompt
+        turn, pasts = self.uncached(tokens[:start]), dict[str, Value]()
+        while True:
+            if start >= prompt or not turn.ok:
+                yield turn
+            if not turn.ok or start >= len(tokens):
+                return
+            if self.has_cache:
+                pasts = {s.past: self._next(s, turn, pasts) for s in self.model.wiring.states}
+                feeds = self.model.feeder.feeds(tokens[start : start + 1], start, pasts)
+                turn = self.model.call(feeds, 1)
+            else:
+                turn = self.uncached(tokens[: start + 1])
+            start += 1
+
+    def _source(self, state: State) -> str:
+        return state.present or state.past.replace("past_key_values", "present")
+
+    def _next(self, state: State, turn: Turn, pasts: Mapping[str, Value]) -> Value:
+        if state.is_constant and pasts:  # After the first step, a merged decoder returns dummies.
+            return pasts[state.past]
+        present = turn.outputs[self._source(state)]
+        if pasts and self._holds_only_new(state):
+            return np.concatenate([pasts[state.past], present], state.axis)
+        return present
+
+    def _holds_only_new(self, state: State) -> bool:
+        """Some exports leave it to the caller to append, and declare the tokens' own dim."""
+        graph = self.model.graph
+        if state.axis is None or state.present is None:
+            return False
+        dims = shape_of(graph.tensor(state.present))[state.axis : state.axis + 1]
+        is_new = bool(dims) and dims == shape_of(graph.tensor(self.model.wiring.tokens))[-1:]
+        return is_new and dims[0] not in (None, shape_of(graph.tensor(state.past))[state.axis])
+
+
+class Expected:
+    """The logits after each prefix of `tokens`, from as few uncached runs as will do."""
+
+    def __init__(self, loop: Loop, tokens: Sequence[int]) -> None:
+        self._loop, self._tokens = loop, list(tokens)
+        self._exact: dict[int, Array | None] = {}
+
+    @cached_property
+    def _rows(self) -> Mapping[int, Array]:
+        """By the length of the prefix."""
+        if self._loop.takes_one_token:
+            turns = self._loop.turns(self._tokens, 1)
+            return {length: turn.logits[-1] for length, turn in enumerate(turns, 1) if turn.ok}
+        turn = self._loop.uncached(self._tokens[: self._loop.first.feeder.capacity])
+        return dict(enumerate(turn.logits, 1)) if turn.ok and len(turn.logits) == turn.new else {}
+
+    def after(self, length: int) -> Array | None:
+        """From one run of all tokens, which is right if no position sees a later one."""
+        return self._rows[length] if length in self._rows else self.exactly(length)
+
+    def exactly(self, length: int) -> Array | None:
+        """From a run of this prefix alone. None if that fails."""
+        if self._loop.takes_one_token:
+            return self._rows.get(length)
+        if length not in self._exact:
+            turn = self._loop.uncached(self._tokens[:length])
+            self._exact[length] = turn.logits[-1].copy() if turn.ok else None
+        return self._exact[length]

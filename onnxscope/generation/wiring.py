@@ -1,0 +1,275 @@
+"""Wiring: what each input of a decoder is fed, and which output holds the logits."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from onnxscope.display import join_words
+from onnxscope.errors import OnnxscopeError, did_you_mean
+from onnxscope.graph import Dim, Graph, Node, Tensor, is_float
+from onnxscope.graph.analysis import (
+    CONVERSION_OPS,
+    MOVE_OPS,
+    SCATTER_OPS,
+    Cache,
+    caches_of,
+    decoder_around,
+    downstream,
+    is_encoders,
+    lookups_by,
+    operand_role,
+    role_of,
+)
+
+ROLES = (
+    *("tokens", "mask", "positions", "cache_flag"),
+    *("past_length", "last_position", "total_length", "zeros", "ones"),
+)
+LOGITS = "logits"
+PairedBy = Literal["map", "name", "graph", "order"]
+_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+# The words in which the name of a past differs from that of its present.
+_TENSES = {
+    *("past", "present", "in", "out", "input", "output", "new", "old"),
+    *("next", "prev", "previous", "updated", "cache", "caches"),
+}
+_KEY_VALUES = re.compile(r"key_?values", re.IGNORECASE)
+_LENGTH = re.compile(r"past|seq|len|time|token|cache(?!_dim)", re.IGNORECASE)
+_MOST_NAMED = 6
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    """An input that takes an output of the step before.
+
+    `axis` holds the tokens. It is None for a state of fixed shape, such as a buffer or an RNN's.
+    The cache of cross-attention `is_constant`: it is made once, by the first step.
+    """
+
+    past: str
+    present: str | None
+    axis: int | None
+    paired_by: PairedBy
+    is_constant: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Wiring:
+    """`roles` has one of ROLES for each input that the loop makes. The user gives the rest."""
+
+    roles: Mapping[str, str]
+    states: tuple[State, ...]
+    logits: str
+
+    def named(self, role: str) -> list[str]:
+        return [name for name, own in self.roles.items() if own == role]
+
+    @property
+    def tokens(self) -> str:
+        return self.named("tokens")[0]
+
+    @property
+    def carried(self) -> list[State]:
+        return [state for state in self.states if not state.is_constant]
+
+    def to_dict(self) -> dict[str, str | None]:
+        """In the form that `wiring=` takes."""
+        return {**self.roles, **{s.past: s.present for s in self.states}, LOGITS: self.logits}
+
+
+def shape_of(tensor: Tensor) -> tuple[Dim, ...]:
+    return (tensor.declared and tensor.declared.shape) or ()
+
+
+def dtype_of(tensor: Tensor) -> str:
+    return (tensor.declared and tensor.declared.dtype) or "float32"
+
+
+def wire(graph: Graph, given: Collection[str], by_user: Mapping[str, str]) -> Wiring:
+    """The wiring of every input that is not `given`. Raises if one is left over."""
+    roles, pairs, named_logits = _read_map(graph, by_user)
+    free = [t for t in graph.inputs if t.id not in roles and (t.id in pairs or t.id not in given)]
+    states = _states(graph, free, pairs, named_logits)
+    taken = {state.past for state in states}
+    roles |= _roles(graph, [t for t in free if t.id not in taken], states, roles)
+    if left := [t for t in free if t.id not in taken and t.id not in roles]:
+        raise OnnxscopeError(_cannot_feed(graph, left))
+    if "tokens" not in roles.values():
+        raise OnnxscopeError(
+            f"{graph.name!r} has no input of token ids that can be told. If it has one, name it "
+            "with --map INPUT=tokens, or in Python with `wiring=`."
+        )
+    return Wiring(roles, tuple(states), named_logits or _logits(graph, states))
+
+
+def _read_map(
+    graph: Graph, by_user: Mapping[str, str]
+) -> tuple[dict[str, str], dict[str, str], str | None]:
+    inputs, outputs = [t.id for t in graph.inputs], [t.id for t in graph.outputs]
+    roles, pairs, logits = {}, {}, None
+    for key, value in by_user.items():
+        if not (isinstance(key, str) and isinstance(value, str)):
+            raise OnnxscopeError(f"The wiring maps names to names, not {key!r} to {value!r}.")
+        name, source = (value, key) if value in inputs and key not in inputs else (key, value)
+        if name == LOGITS and source in outputs:
+            logits = source
+        elif name not in inputs and name != LOGITS:
+            raise OnnxscopeError(f"The model has no input {name!r}.{did_you_mean(name, inputs)}")
+        elif source in outputs:
+            pairs[name] = source
+        elif source in ROLES and name != LOGITS:
+            roles[name] = source
+        else:
+            raise OnnxscopeError(
+                f"{source!r} is no output of the model, and none of {join_words(ROLES)}."
+                f"{did_you_mean(source, [*outputs, *ROLES])}"
+            )
+    return roles, pairs, logits
+
+
+def _states(
+    graph: Graph, free: Sequence[Tensor], by_user: Mapping[str, str], logits: str | None
+) -> list[State]:
+    """Names decide before the graph does, since they are what a user's own loop goes by."""
+    caches = {cache.past: cache for cache in caches_of(graph)}
+    pairs: dict[str, tuple[str, PairedBy]] = {n: (o, "map") for n, o in by_user.items()}
+    pasts = [t for t in free if t.id in caches or t.id in pairs or is_float(dtype_of(t))]
+
+    def fitting(past: Tensor) -> list[str]:
+        taken = {logits, *(present for present, _ in pairs.values())}
+        others = (t for t in graph.outputs if t.id not in taken and LOGITS not in t.name.lower())
+        return [output.id for output in others if _may_follow(past, output)]
+
+    for past in (t for t in pasts if t.id not in pairs):
+        if len(named := [id for id in fitting(past) if _stem(id) == _stem(past.id)]) == 1:
+            pairs[past.id] = named[0], "name"
+    pasts = [t for t in pasts if t.id in caches or t.id in pairs or not _is_further(t)]
+    for past in (t for t in pasts if t.id not in pairs):
+        extended = caches[past.id].present if past.id in caches else None
+        copies = {extended} if extended else set(downstream(graph, [past.id], _copies))
+        if len(made := [id for id in fitting(past) if id in copies]) == 1:
+            pairs[past.id] = made[0], "graph"
+    for past in (t for t in pasts if t.id not in pairs and not is_encoders(t.id)):
+        rivals = [t for t in pasts if t.id not in pairs and fitting(t) == fitting(past)]
+        if len(rivals) == len(fitting(past)):
+            pairs[past.id] = fitting(past)[0], "order"
+    states = []
+    for past in (t for t in pasts if t.id in pairs or t.id in caches):
+        present, paired_by = pairs.get(past.id, (None, "name"))
+        cache = caches.get(past.id)
+        is_constant = not cache.grows if cache else is_encoders(past.id)
+        if present or is_constant:
+            axis = _token_axis(graph, past, present, cache)
+            states.append(State(past.id, present, axis, paired_by, is_constant))
+    return states
+
+
+def _is_further(tensor: Tensor) -> bool:
+    return role_of(tensor.name) == "mask" or is_encoders(tensor.name) or "embed" in tensor.name
+
+
+def _copies(node: Node, position: int) -> bool:
+    moves = node in MOVE_OPS | SCATTER_OPS | CONVERSION_OPS
+    return moves and operand_role(node, position) == "data"
+
+
+def _stem(name: str) -> tuple[str, ...]:
+    words = map(str.lower, _WORDS.findall(_KEY_VALUES.sub("_", name)))
+    return tuple(word for word in words if word not in _TENSES)
+
+
+def _may_follow(past: Tensor, output: Tensor) -> bool:
+    ours, theirs = shape_of(past), shape_of(output)
+    if dtype_of(past) != dtype_of(output) or (theirs and len(ours) != len(theirs)):
+        return False
+    sizes = zip(ours, theirs, strict=False)
+    return all(a == b for a, b in sizes if isinstance(a, int) and isinstance(b, int))
+
+
+def _token_axis(graph: Graph, past: Tensor, present: str | None, cache: Cache | None) -> int | None:
+    shape = shape_of(past)
+    free = [
+        axis
+        for axis, dim in enumerate(shape)
+        if not isinstance(dim, int) and "batch" not in str(dim).lower()
+    ]
+    if named := [axis for axis in free if _LENGTH.search(str(shape[axis]))]:
+        return cache.axis if cache and cache.axis in named else named[-1]
+    if cache and cache.axis in free:
+        return cache.axis
+    # A dim that the token ids have too is the batch, and so is one that the present keeps.
+    ids = {dim for t in graph.inputs if len(shape_of(t)) == 2 for dim in shape_of(t)[:1]}
+    after = shape_of(graph.tensor(present)) if present else ()
+    changing = [a for a in free if shape[a] not in ids and after[a : a + 1] != shape[a : a + 1]]
+    return changing[-1] if changing else None
+
+
+def _roles(
+    graph: Graph, inputs: Sequence[Tensor], states: Sequence[State], by_user: Mapping[str, str]
+) -> dict[str, str]:
+    caches = tuple(Cache(s.past, s.present, s.axis or 0, not s.is_constant) for s in states)
+    decoder = decoder_around(graph, caches)
+    known = {}
+    if decoder:
+        known = {
+            decoder.mask: "mask",
+            decoder.cache_flag: "cache_flag",
+            decoder.last_positions: "last_position",
+            decoder.total_length: "total_length",
+        }
+    roles = {t.id: role for t in inputs if (role := known.get(t.id) or _role_by_name(t, known))}
+    ids = [t for t in inputs if t.id not in roles and "int" in dtype_of(t)]
+    rows = {t.id: max((found.rows for found in lookups_by(graph, t.id)), default=0) for t in ids}
+    if "tokens" not in by_user.values():
+        words = {dim for t in graph.outputs for dim in shape_of(t)[-1:]}
+        likeliest = [
+            *(t.id for t in ids if role_of(t.name) == "token"),
+            *(id for id, number in rows.items() if number in words),
+            *(id for id in rows if len(rows) == 1 or (decoder and id == decoder.tokens)),
+        ]
+        roles |= dict.fromkeys(likeliest[:1], "tokens")
+    # The one other input that picks a row of a table for each token holds their positions.
+    others = [id for id, number in rows.items() if number > 2 and id not in roles]
+    if len(others) == 1 and "positions" not in (*roles.values(), *by_user.values()):
+        shapes = {shape_of(graph.tensor(id)) for id, r in (roles | by_user).items() if r == "tokens"}  # type: ignore[operator]
+        if shape_of(graph.tensor(others[0])) in shapes and not role_of(others[0]):
+            roles[others[0]] = "positions"
+    return roles
+
+
+def _role_by_name(tensor: Tensor, known: Mapping[str | None, str]) -> str | None:
+    role, name = role_of(tensor.name), tensor.name.lower()
+    if role == "mask":
+        has_own = any(id and own == "mask" for id, own in known.items())
+        is_other = is_encoders(name) or (has_own and len(shape_of(tensor)) == 2)
+        return "ones" if is_other else "mask"
+    if "int" not in dtype_of(tensor):
+        return None
+    if re.search(r"(past|cache).*len|offset|start_pos|n_past", name):
+        return "past_length"
+    return {"position": "positions", "type": "zeros"}.get(role or "")
+
+
+def _logits(graph: Graph, states: Sequence[State]) -> str:
+    presents = {state.present for state in states}
+    others = [t for t in graph.outputs if t.id not in presents and is_float(dtype_of(t))]
+    others = [t for t in others if len(shape_of(t)) <= 3]
+    named = [t for t in others if re.search("logit|prob|score", t.name, re.IGNORECASE)]
+    if chosen := named or (others if len(others) == 1 else []):
+        return chosen[0].id
+    raise OnnxscopeError(
+        f"Cannot tell which output of {graph.name!r} holds the logits. "
+        "Name it with --map logits=OUTPUT, or in Python with `wiring=`."
+    )
+
+
+def _cannot_feed(graph: Graph, left: Sequence[Tensor]) -> str:
+    names = [f"{tensor.name!r} ({tensor.declared})" for tensor in left[:_MOST_NAMED]]
+    names += [f"{len(left) - _MOST_NAMED} more"] if len(left) > _MOST_NAMED else []
+    return (
+        f"Cannot tell the wiring of {graph.name!r}: nothing feeds {join_words(names)}. "
+        "Give an input that stays the same, such as an encoder's output, after the prompt "
+        "(`inputs=` in Python). For any other, give --map INPUT=OUTPUT or --map INPUT=ROLE "
+        f"(`wiring=`), with a role among {join_words(ROLES)}."
+    )
