@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from onnxscope.findings import Finding, Fix, Source
-from onnxscope.generation.cached_steps import stored_offsets
 from onnxscope.generation.departure import computed, made_from
 from onnxscope.generation.distance import distance
 from onnxscope.generation.loop import Loop, Turn
+from onnxscope.generation.position_faults import stored_offsets
 from onnxscope.graph import Node
 from onnxscope.graph.analysis import ATTENTION_OPS, SOFTMAX_OPS
+from onnxscope.inputs import Value
 from onnxscope.phrases import phrase, public
 from onnxscope.runtime import Run
-from onnxscope.inputs import Value
 from onnxscope.verification import Precision
 
 _MOST_TRIED = 4
@@ -29,7 +29,9 @@ class Leak:
     precision: Precision
 
 
-def find_leak(loop: Loop, tokens: Sequence[int], precision: Precision, turn: Turn | None = None) -> Leak | None:
+def find_leak(
+    loop: Loop, tokens: Sequence[int], precision: Precision, turn: Turn | None = None
+) -> Leak | None:
     """`turn` is the uncached run of these tokens, if it has been made."""
     if len(tokens) < 2 or loop.takes_one_token:
         return None
@@ -60,7 +62,8 @@ def leak_finding(leak: Leak, step: int) -> tuple[Finding, Run]:
     id, node = next(leaking, ("", None))
     who = phrase("the prompt") if step == 0 else phrase("an uncached run")
     evidence = phrase(
-        "changing the last of {length:,} tokens changes the earlier positions", length=public(length)
+        "changing the last of {length:,} tokens changes the earlier positions",
+        length=public(length),
     )
     finding = Finding(
         kind="mismatch",
@@ -78,7 +81,9 @@ def leak_finding(leak: Leak, step: int) -> tuple[Finding, Run]:
                 name = run.graph.tensor(constant).name
                 return replace(
                     finding,
-                    message=phrase("the mask's offset is a constant, so {who} sees its future", who=who),
+                    message=phrase(
+                        "the mask's offset is a constant, so {who} sees its future", who=who
+                    ),
                     cause=phrase(
                         "the export stored {value} where the length of the past belongs. With "
                         "{meant} there, this node no longer lets a later token through",
@@ -94,7 +99,9 @@ def leak_finding(leak: Leak, step: int) -> tuple[Finding, Run]:
 def _plain_cause(node: Node) -> str:
     for flag in ("unidirectional", "is_causal") if node in ATTENTION_OPS else ():
         if node.attribute(flag) == 0:
-            return phrase("this attention has {flag}=0, and no mask hides later tokens", flag=public(flag))
+            return phrase(
+                "this attention has {flag}=0, and no mask hides later tokens", flag=public(flag)
+            )
     if node in SOFTMAX_OPS | ATTENTION_OPS:
         return phrase("no causal mask hides the later tokens from this attention")
     return phrase("this node is the first to mix a later position into an earlier one")
@@ -105,9 +112,11 @@ def _is_mended(leak: Leak, runs: tuple[Run, Run], id: str, values: dict[str, Val
     if id not in one or id not in other:
         return False
     weights, length = one[id], leak.turn.new
-    if weights.shape[-2:] == (length, length):  # A mask that hides everything leaks nothing either.
-        if np.triu(weights, 1).any() or not weights.diagonal(0, -2, -1).any(-1).all():
-            return False
+    # A mask that hides everything leaks nothing either.
+    if weights.shape[-2:] == (length, length) and (
+        np.triu(weights, 1).any() or not weights.diagonal(0, -2, -1).any(-1).all()
+    ):
+        return False
     return not _reaches_back(weights, other[id], length, leak.precision)
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from onnxscope.diagnosis import examine
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Finding
-from onnxscope.generation.cached_steps import BadStep
+from onnxscope.generation.bad_step import BadStep
+from onnxscope.generation.cached_steps import cached_step_finding
 from onnxscope.generation.causality import find_leak, leak_finding
 from onnxscope.generation.distance import (
     distance,
@@ -19,7 +20,8 @@ from onnxscope.generation.distance import (
     own_precision,
 )
 from onnxscope.generation.loop import Expected, Loop, Turn
-from onnxscope.generation.references import Reference, reference_finding
+from onnxscope.generation.reference_faults import blamed, extra_node, reference_finding
+from onnxscope.generation.references import Reference
 from onnxscope.phrases import phrase, public
 from onnxscope.runtime import Run
 from onnxscope.transforms import with_float_activations
@@ -57,8 +59,7 @@ class Verdict:
 def check_against_itself(decoded: Decoded) -> Verdict:
     loop = decoded.loop
     if loop.takes_one_token:
-        message = phrase("the model takes one token at a time, so no uncached run can check it")
-        return Verdict(findings=[Finding(kind="incomplete", severity="warning", message=message)])
+        return Verdict(notes=["The model takes one token at a time, so it has no uncached run."])
     graphs = loop.model.graph, loop.first.graph
     exact = float_precision(*graphs)
     verdict, bad, leaks = _scan(decoded, exact)
@@ -78,7 +79,9 @@ def check_against_itself(decoded: Decoded) -> Verdict:
         )
     verdict.checks = ["no position depends on a later token"]
     if loop.has_cache:
-        verdict.checks.append(f"each cached step against an uncached run, within {precision.rtol:g}")
+        verdict.checks.append(
+            f"each cached step against an uncached run, within {precision.rtol:g}"
+        )
     if bad is not None or leaks:
         verdict.findings, verdict.run = _explain(judged, 0 if leaks else bad or 0, precision)
         if judged is not decoded:  # What is shown is the user's model, whose names are the same.
@@ -90,7 +93,7 @@ def _scan(decoded: Decoded, precision: Precision) -> tuple[Verdict, int | None, 
     """The errors, the first step beyond the tolerance, and whether the prompt sees its future."""
     loop, prompt, verdict, bad = decoded.loop, decoded.prompt, Verdict(), None
     leaks = find_leak(loop, decoded.tokens[:prompt], precision, decoded.first) is not None
-    expected = Expected(loop, decoded.tokens)
+    expected, may_leak = Expected(loop, decoded.tokens), True
     for step, row in islice(enumerate(decoded.rows), 1, None):
         wanted = expected.after(prompt + step)
         if bad is None and wanted is not None and distance(row, wanted) > precision.rtol:
@@ -98,15 +101,22 @@ def _scan(decoded: Decoded, precision: Precision) -> tuple[Verdict, int | None, 
             wanted = expected.exactly(prompt + step)
             if wanted is not None and distance(row, wanted) > precision.rtol:
                 bad = step
-            elif not loop.has_cache:
-                tokens = decoded.tokens[: prompt + step + 1]
-                bad = step + 1 if find_leak(loop, tokens, precision) else None
+            elif may_leak:  # The step is right, and yet a later token changed its position.
+                may_leak = False
+                bad = _first_leaking_step(decoded, step + 1, precision)
         if wanted is None:
             verdict.findings = [_unchecked(step, phrase("an uncached run"))]
             break
         if loop.has_cache:
             verdict.errors[step] = distance(row, wanted)
     return verdict, bad, leaks
+
+
+def _first_leaking_step(decoded: Decoded, start: int, precision: Precision) -> int | None:
+    for step in range(start, len(decoded.rows)):
+        if find_leak(decoded.loop, decoded.tokens[: decoded.prompt + step], precision):
+            return step
+    return None
 
 
 def _without_rounding(decoded: Decoded) -> Decoded:
@@ -136,12 +146,16 @@ def _explain(decoded: Decoded, step: int, precision: Precision) -> tuple[list[Fi
         finding, run = leak_finding(leak, step)
         return [finding], decoded.turn(step).capture() if step and loop.has_cache else run
     bad = BadStep(decoded.turn(step), uncached, precision)
-    return [bad.finding(step)], bad.run
+    return [cached_step_finding(bad, step)], bad.run
 
 
 def check_against_reference(decoded: Decoded, reference: Reference, before: int | None) -> Verdict:
     """A departure from step `before` on is not looked into, since that step is known to be bad."""
-    graphs, prompt, verdict = (decoded.loop.model.graph, *reference.graphs), decoded.prompt, Verdict()
+    graphs, prompt, verdict = (
+        (decoded.loop.model.graph, *reference.graphs),
+        decoded.prompt,
+        Verdict(),
+    )
     limit, drifts = float_precision(*graphs).rtol, any(map(is_quantized, graphs))
     bad = None
     for step, row in enumerate(decoded.rows):
@@ -173,17 +187,21 @@ def check_against_reference(decoded: Decoded, reference: Reference, before: int 
     verdict.checks.append(f"each step against {reference.name}, {within}")
     if bad is not None and (before is None or bad < before):
         turn = decoded.turn(bad)
-        comparison = reference.compare(decoded.loop, turn, prompt + bad)
         symptom = phrase(
             "the logits depart from those of {reference}, by {error:.2g} of their spread",
             reference=public(reference.name),
             error=public(errors[bad]),
         )
-        verdict.findings.insert(0, reference_finding(comparison, symptom, bad))
-        verdict.run = turn.capture()
+        verdict.run, wanted = turn.capture(), reference.exactly(prompt + bad)
+        drift = max(errors[:bad], default=0) if drifts else 0
+        found = None if wanted is None else extra_node(turn, verdict.run, wanted, max(limit, drift))
+        found = found or blamed(reference.compare(decoded.loop, turn, prompt + bad))
+        verdict.findings.insert(0, reference_finding(found, symptom, bad))
     return verdict
 
 
 def _unchecked(step: int, what: str) -> Finding:
-    message = phrase("{what} fails at this length, so later steps are not held against it", what=what)
+    message = phrase(
+        "{what} fails at this length, so later steps are not held against it", what=what
+    )
     return Finding(kind="incomplete", severity="warning", message=message, step=step)

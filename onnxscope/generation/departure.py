@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxscope.graph import Node, is_float
-from onnxscope.graph.analysis import SHAPE_OPS, Dependence, dependence_of, downstream
+from onnxscope.graph.analysis import SHAPE_OPS, SOFTMAX_OPS, Dependence, dependence_of, downstream
 from onnxscope.runtime import Run
 from onnxscope.verification import Array, Precision, measure
 
@@ -47,10 +47,11 @@ class StepPair:
             (uncached.graph.tensor(id).name, node.op_type): id for id, node in computed(uncached)
         }
 
-    def first_departure(self, tokens: str) -> Departure | None:
+    def departures(self, tokens: str) -> list[Departure]:
         """Sizes and counters differ by right, so start at the first activation that differs.
 
         From there, go back through operands that differ too, as far as they are no such counters.
+        The earliest comes first.
         """
         activations = made_from(self.cached, tokens)
         floats = (
@@ -59,14 +60,20 @@ class StepPair:
             if id in activations and is_float(self.cached.type(id).dtype)
         )
         found = next(filter(None, map(self.departure, floats)), None)
-        levels = dependence_of(self.cached.graph)
+        levels, chain = dependence_of(self.cached.graph), []
         while found:
-            earlier = next(filter(None, map(self.departure, found.node.inputs)), None)
+            chain.append(found)
             is_counter = found.value.dtype.kind in "iu"
-            if earlier is None or (is_counter and levels[earlier.tensor] < Dependence.VALUES):
+            found = next(filter(None, map(self.departure, found.node.inputs)), None)
+            if found and is_counter and levels[found.tensor] < Dependence.VALUES:
                 break
-            found = earlier
-        return found
+        return chain[::-1]
+
+    def ignores_first(self, number: int) -> bool:
+        """Whether the uncached run's attention shows that its last token skips the first few."""
+        weights = [self.uncached[id] for id, node in computed(self.uncached) if node in SOFTMAX_OPS]
+        square = [w for w in weights if w.shape[-2:] == (self._length, self._length)]
+        return bool(square) and not any(w[..., -1, :number].any() for w in square)
 
     def departure(self, id: str) -> Departure | None:
         """None if the tensor agrees, or has no counterpart."""

@@ -75,10 +75,10 @@ def first_jump(errors: Sequence[float], prompt: Sequence[float], floor: float) -
     """
     for step in range(len(errors)):
         before, after = sorted([*prompt, *errors[:step]]), errors[step : step + _IN_A_ROW]
-        if len(before) >= _LEAST_BEFORE and len(after) == _IN_A_ROW:
-            if min(after) > max(_JUMP * before[-2], floor):
-                return step
-        if errors[step] > _BEYOND_DRIFT and median(errors[step:]) > _BEYOND_DRIFT:
-            if len(after) == min(_IN_A_ROW, len(errors)):
-                return step
+        is_judged = len(before) >= _LEAST_BEFORE and len(after) == _IN_A_ROW
+        if is_judged and min(after) > max(_JUMP * before[-2], floor):
+            return step
+        is_lasting = len(after) == min(_IN_A_ROW, len(errors))
+        if is_lasting and min(errors[step], median(errors[step:])) > _BEYOND_DRIFT:
+            return step
     return None

@@ -82,17 +82,17 @@ def generate(
     ids, tokenizer = read_prompt(prompt, loop, tokenizer)
     if reference is not None and not is_function(reference):
         reference = _reference_loop(reference, loop, further, wiring)
-    notes = []
+    notes = loop.model.wiring.remarks(graph)
     if (room := loop.model.feeder.capacity) and len(ids) + steps - 1 > room:
         if len(ids) > room:
             raise OnnxscopeError(f"The prompt has {len(ids):,} tokens, and only {room:,} fit.")
         steps = room - len(ids) + 1
         notes.append(f"The loop stopped after {count(steps, 'step')}: only {room:,} tokens fit.")
-    if any(state.paired_by == "order" for state in loop.model.wiring.states):
-        notes.append("Names do not pair the caches, so they were wired by order and shape.")
 
     sequence = CallSequence(options.get("memory"))
     decoded, last = _decode(loop, ids, steps, sequence, options)
+    if loop.appended:
+        notes.append("The model returns only the new keys and values, so the loop appended them.")
     own, theirs, failed = Verdict(), Verdict(), Verdict()
     with collect_incomplete() as incomplete:
         if decoded.rows:

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from onnxscope.errors import OnnxscopeError
-from onnxscope.generation.wiring import State, Wiring, dtype_of, shape_of
+from onnxscope.generation.input_uses import dtype_of, shape_of
+from onnxscope.generation.wiring import State, Wiring
 from onnxscope.graph import Graph, Node, Tensor, is_float
 from onnxscope.graph.analysis import (
     ATTENTION_OPS,
@@ -39,8 +40,9 @@ class Feeder:
         self.further = {name: value for name, value in further.items() if name in own}
         self._sizes: dict[str | None, int] = {}  # By dim, for those that no rule gives.
         shape = shape_of(graph.tensor(wiring.tokens))
-        self._is_time_first = len(shape) == 2 and "batch" in str(shape[1]).lower()
+        self._is_time_first = len(shape) == 2 and _is_time_first(graph, wiring)
         length = shape[0 if self._is_time_first else -1] if shape else 1
+        self.length_dim = length
         self.fixed_length = length if isinstance(length, int) else None
         self._batch_dim = shape[self._is_time_first] if len(shape) == 2 else None
         if isinstance(self._batch_dim, int) and self._batch_dim != 1:
@@ -102,7 +104,9 @@ class Feeder:
         shape, dtype = shape_of(tensor), dtype_of(tensor)
         width = shape[-1] if shape and isinstance(shape[-1], int) else held + new
         if len(shape) < 3:
-            return (np.arange(width) < held + new).astype(dtype).reshape([1] * (len(shape) - 1) + [-1])
+            return (
+                (np.arange(width) < held + new).astype(dtype).reshape([1] * (len(shape) - 1) + [-1])
+            )
         seen = np.arange(width) <= np.arange(held, held + (self.fixed_length or new))[:, None]
         seen = seen[-1:] if shape[-2] == 1 else seen
         if is_float(dtype) and self._is_added(tensor):
@@ -161,12 +165,28 @@ class Feeder:
                 shape = shape_of(self.graph.tensor(state.past))
                 found = run.type(node.inputs[0 if node in ATTENTION_OPS else -1]).shape or ()
                 if node in ATTENTION_OPS:
-                    width, heads = found[-1], node.attribute("kv_num_heads", node.attribute("num_heads"))
+                    width, heads = (
+                        found[-1],
+                        node.attribute("kv_num_heads", node.attribute("num_heads")),
+                    )
                     found = (1, heads, 0, width // _heads_in_query(node)) if heads else found  # type: ignore[operator]
                 for axis, (dim, size) in enumerate(zip(shape, found, strict=False)):
                     if self._size(state, axis) is None and isinstance(size, int):
                         sizes[dim or f"axis {axis}"] = size  # type: ignore[index]
         return sizes
+
+
+def _is_time_first(graph: Graph, wiring: Wiring) -> bool:
+    """The batch is the dim that is named so, or else the one that the caches share with the ids."""
+    first, second = shape_of(graph.tensor(wiring.tokens))
+    if not isinstance(first, str) or "batch" in first.lower() or "batch" in str(second).lower():
+        return "batch" in str(second).lower()
+    shapes = [shape_of(graph.tensor(state.past)) for state in wiring.carried]
+    if not shapes or any(first in shape for shape in shapes):
+        return False
+    if second == 1:  # Then no cache may have an open dim beside that of its tokens.
+        return all(sum(not isinstance(dim, int) for dim in shape) <= 1 for shape in shapes)
+    return isinstance(second, str) and all(second in shape for shape in shapes)
 
 
 def _heads_in_query(node: Node) -> int:

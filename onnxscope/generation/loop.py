@@ -1,5 +1,6 @@
 """The decoding loop, and the uncached runs that it is held against. It captures nothing."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,12 +9,15 @@ import numpy as np
 
 from onnxscope.errors import OnnxscopeError
 from onnxscope.generation.feeds import Feeder, Feeds
-from onnxscope.generation.wiring import State, shape_of, wire
+from onnxscope.generation.input_uses import shape_of
+from onnxscope.generation.wiring import State, wire
 from onnxscope.graph import Graph
 from onnxscope.inputs import Value
 from onnxscope.runtime import ExecutionError, Options, Run
 from onnxscope.runtime.capture import capture
 from onnxscope.verification import Array, CachedSession, Outputs
+
+_PROMISES_ALL = re.compile(r"present|past|total|\+", re.IGNORECASE)
 
 
 class Model:
@@ -81,6 +85,7 @@ class Loop:
 
     def __init__(self, model: Model, first: Model | None = None) -> None:
         self.model, self.first = model, first or model
+        self.appended = False
         self.has_cache = bool(model.wiring.carried)
         # Such an export takes its prompt a token at a time, and no run of it is uncached.
         self.takes_one_token = self.has_cache and self.first.feeder.fixed_length is not None
@@ -126,18 +131,20 @@ class Loop:
         if state.is_constant and pasts:  # After the first step, a merged decoder returns dummies.
             return pasts[state.past]
         present = turn.outputs[self._source(state)]
-        if pasts and self._holds_only_new(state):
+        if pasts and self._holds_only_new(state, present):
+            self.appended = True
             return np.concatenate([pasts[state.past], present], state.axis)
         return present
 
-    def _holds_only_new(self, state: State) -> bool:
-        """Some exports leave it to the caller to append, and declare the tokens' own dim."""
+    def _holds_only_new(self, state: State, present: Value) -> bool:
+        """Some exports leave it to the caller to append. One that promises more has a fault."""
         graph = self.model.graph
-        if state.axis is None or state.present is None:
+        if state.axis is None or state.present is None or present.shape[state.axis] != 1:
             return False
         dims = shape_of(graph.tensor(state.present))[state.axis : state.axis + 1]
-        is_new = bool(dims) and dims == shape_of(graph.tensor(self.model.wiring.tokens))[-1:]
-        return is_new and dims[0] not in (None, shape_of(graph.tensor(state.past))[state.axis])
+        if dims and dims[0] in (1, self.model.feeder.length_dim or 1):
+            return True
+        return not _PROMISES_ALL.search(f"{state.present} {dims}")
 
 
 class Expected:

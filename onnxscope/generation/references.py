@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -11,11 +10,9 @@ import numpy as np
 from onnxscope.comparison import Comparison, compare
 from onnxscope.comparison.references import arguments_for, function_name, is_module, module_outputs
 from onnxscope.errors import OnnxscopeError
-from onnxscope.findings import Finding
 from onnxscope.generation.loop import Expected, Loop, Turn
 from onnxscope.graph import Graph
 from onnxscope.inputs import Value, from_torch
-from onnxscope.phrases import Phrase
 from onnxscope.runtime import Run
 from onnxscope.verification import Array
 
@@ -33,9 +30,11 @@ class OnnxReference:
     def compare(self, ours: Loop, turn: Turn, length: int) -> Comparison | None:
         """The step itself if the reference takes the same inputs, and else both uncached."""
         for theirs in (self._loop.model, self._loop.first):
-            if theirs.wiring == turn.model.wiring:
-                if (same := theirs.call(turn.feeds, turn.new)).ok:
-                    return compare(turn.capture(), same.capture())
+            if (
+                theirs.wiring == turn.model.wiring
+                and (same := theirs.call(turn.feeds, turn.new)).ok
+            ):
+                return compare(turn.capture(), same.capture())
         if ours.takes_one_token or self._loop.takes_one_token:
             return None
         runs = [loop.uncached(self._tokens[:length]) for loop in (ours, self._loop)]
@@ -99,14 +98,6 @@ class CalledReference:
 
 
 Reference = OnnxReference | CalledReference
-
-
-def reference_finding(comparison: Comparison | None, symptom: Phrase, step: int) -> Finding:
-    """What the comparison of that step blames, or else only the symptom."""
-    errors = [f for f in comparison.findings if f.severity == "error"] if comparison else []
-    if not errors:
-        return Finding(kind="mismatch", severity="error", message=symptom, step=step)
-    return replace(errors[0], step=step, details=(("symptom", symptom), *errors[0].details))
 
 
 def _arrays_in(result: Any) -> list[Value]:

@@ -64,7 +64,9 @@ class Step:
     def from_dict(cls, data: Mapping[str, Any]) -> "Step":
         errors = {n: data[n] and float(data[n]) for n in ("error", "reference_error")}
         figures = data["figures"] and TaskFigures.from_dict(data["figures"])
-        return cls(step=data["step"], token=data["token"], text=data["text"], figures=figures, **errors)
+        return cls(
+            step=data["step"], token=data["token"], text=data["text"], figures=figures, **errors
+        )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -174,7 +176,11 @@ class Generation(Displayable):
         if self.first_bad_step is not None:
             return f"step {self.first_bad_step:,} is the first bad one of {len(self.steps):,}"
         steps = count(len(self.steps), "step")
-        return f"no fault found in {steps}" if self.ok else f"{steps} were not fully checked"
+        if not self.ok:
+            return f"{steps} could not be fully checked"
+        if not self.checks:
+            return f"{steps} ran, but only a reference can check them"
+        return f"no fault found in {steps}"
 
     def _table(self) -> Table:
         bad = self.first_bad_step

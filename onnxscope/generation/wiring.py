@@ -7,15 +7,18 @@ from typing import Literal
 
 from onnxscope.display import join_words
 from onnxscope.errors import OnnxscopeError, did_you_mean
-from onnxscope.graph import Dim, Graph, Node, Tensor, is_float
+from onnxscope.generation.input_uses import dtype_of, role_by_use, shape_of
+from onnxscope.graph import Graph, Node, Tensor, is_float
 from onnxscope.graph.analysis import (
     CONVERSION_OPS,
     MOVE_OPS,
     SCATTER_OPS,
+    SHAPE_OPS,
     Cache,
     caches_of,
     decoder_around,
     downstream,
+    extensions_of,
     is_encoders,
     lookups_by,
     operand_role,
@@ -73,17 +76,25 @@ class Wiring:
     def carried(self) -> list[State]:
         return [state for state in self.states if not state.is_constant]
 
+    def remarks(self, graph: Graph) -> list[str]:
+        """Where names did not decide, and the user's own loop may go another way."""
+        if any(state.paired_by == "order" for state in self.carried):
+            return ["Names do not pair the caches, so they were wired by order and shape."]
+        order = [tensor.id for tensor in graph.outputs]
+        unnamed = [state for state in self.carried if state.paired_by == "graph"]
+        for state, other in zip(
+            unnamed, sorted(unnamed, key=lambda s: order.index(s.present)), strict=True
+        ):
+            if state is not other:
+                return [
+                    "The caches come out in another order than they go in: the graph continues "
+                    f"{state.past!r} as {state.present!r}. A loop that pairs them by order is wrong."
+                ]
+        return []
+
     def to_dict(self) -> dict[str, str | None]:
         """In the form that `wiring=` takes."""
         return {**self.roles, **{s.past: s.present for s in self.states}, LOGITS: self.logits}
-
-
-def shape_of(tensor: Tensor) -> tuple[Dim, ...]:
-    return (tensor.declared and tensor.declared.shape) or ()
-
-
-def dtype_of(tensor: Tensor) -> str:
-    return (tensor.declared and tensor.declared.dtype) or "float32"
 
 
 def wire(graph: Graph, given: Collection[str], by_user: Mapping[str, str]) -> Wiring:
@@ -146,23 +157,42 @@ def _states(
             pairs[past.id] = named[0], "name"
     pasts = [t for t in pasts if t.id in caches or t.id in pairs or not _is_further(t)]
     for past in (t for t in pasts if t.id not in pairs):
-        extended = caches[past.id].present if past.id in caches else None
-        copies = {extended} if extended else set(downstream(graph, [past.id], _copies))
-        if len(made := [id for id in fitting(past) if id in copies]) == 1:
-            pairs[past.id] = made[0], "graph"
+        if made := continuations(graph, [past.id], fitting(past)):
+            pairs[past.id] = made[past.id], "graph"
     for past in (t for t in pasts if t.id not in pairs and not is_encoders(t.id)):
         rivals = [t for t in pasts if t.id not in pairs and fitting(t) == fitting(past)]
         if len(rivals) == len(fitting(past)):
             pairs[past.id] = fitting(past)[0], "order"
-    states = []
+    ids = [tensor.id for tensor in graph.inputs if "int" in dtype_of(tensor)]
+    states, from_ids = [], set(downstream(graph, ids, _reads_values))
     for past in (t for t in pasts if t.id in pairs or t.id in caches):
         present, paired_by = pairs.get(past.id, (None, "name"))
         cache = caches.get(past.id)
         is_constant = not cache.grows if cache else is_encoders(past.id)
+        is_constant &= present not in from_ids  # "memory" also names a model's own past.
         if present or is_constant:
             axis = _token_axis(graph, past, present, cache)
             states.append(State(past.id, present, axis, paired_by, is_constant))
     return states
+
+
+def continuations(graph: Graph, pasts: Sequence[str], outputs: Sequence[str]) -> dict[str, str]:
+    """For each past, the one among these outputs that the graph extends it to, if there is one."""
+    found = {}
+    for past in pasts:
+        reached = copies_from(graph, past) | extensions_of(graph, past)
+        if len(made := [id for id in outputs if id in reached]) == 1:
+            found[past] = made[0]
+    return found
+
+
+def copies_from(graph: Graph, id: str) -> set[str]:
+    """A tensor, and those that hold its values moved, converted or extended."""
+    return {id, *downstream(graph, [id], _copies)}
+
+
+def _reads_values(node: Node, position: int) -> bool:
+    return node not in SHAPE_OPS
 
 
 def _is_further(tensor: Tensor) -> bool:
@@ -229,12 +259,13 @@ def _roles(
             *(id for id in rows if len(rows) == 1 or (decoder and id == decoder.tokens)),
         ]
         roles |= dict.fromkeys(likeliest[:1], "tokens")
-    # The one other input that picks a row of a table for each token holds their positions.
-    others = [id for id, number in rows.items() if number > 2 and id not in roles]
-    if len(others) == 1 and "positions" not in (*roles.values(), *by_user.values()):
-        shapes = {shape_of(graph.tensor(id)) for id, r in (roles | by_user).items() if r == "tokens"}  # type: ignore[operator]
-        if shape_of(graph.tensor(others[0])) in shapes and not role_of(others[0]):
-            roles[others[0]] = "positions"
+    taken = {**roles, **by_user}
+    for tokens in (graph.tensor(id) for id, role in taken.items() if role == "tokens"):
+        unnamed = [t for t in inputs if t.id not in taken and not role_of(t.name)]
+        by_use = {t.id: role_by_use(graph, t, tokens) for t in unnamed if not _is_further(t)}
+        for id, role in by_use.items():  # Of two that are used alike, either may be meant.
+            if role and [*by_use.values(), *taken.values()].count(role) == 1:
+                roles[id] = role
     return roles
 
 

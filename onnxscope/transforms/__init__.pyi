@@ -51,6 +51,8 @@ from .strip_weights import lacks_weights as lacks_weights
 from .strip_weights import without_weights as without_weights
 from .switches import Switch as Switch
 from .switches import with_switches as with_switches
+from .unrounded import rounds_activations as rounds_activations
+from .unrounded import with_float_activations as with_float_activations
 from .validity import breach_of_definition as breach_of_definition
 from .validity import full_check as full_check
 from .validity import is_in_running_order as is_in_running_order

@@ -16,8 +16,7 @@ _INT8_ACTIVATIONS = 4  # MatMulNBits' `accuracy_level`.
 def rounds_activations(graph: Graph) -> bool:
     """Whether the model quantizes computed values, so that a last bit can become a whole level."""
     return any(
-        _has_int8_activations(node)
-        or (node in QUANTIZE_OPS | DYNAMIC_SCALE_OPS and _is_read(node))
+        _has_int8_activations(node) or (node in QUANTIZE_OPS | DYNAMIC_SCALE_OPS and _is_read(node))
         for node in graph.walk()
     )
 

@@ -1,8 +1,12 @@
 from .decoders import GROUP_QUERY_ATTENTION as GROUP_QUERY_ATTENTION
 from .decoders import Cache as Cache
 from .decoders import Decoder as Decoder
+from .decoders import caches_of as caches_of
 from .decoders import counted_only as counted_only
+from .decoders import decoder_around as decoder_around
 from .decoders import decoder_of as decoder_of
+from .decoders import extensions_of as extensions_of
+from .decoders import is_encoders as is_encoders
 from .dependence import Dependence as Dependence
 from .dependence import constant_ids as constant_ids
 from .dependence import dependence_of as dependence_of

@@ -111,7 +111,9 @@ def decoder_around(graph: Graph, caches: tuple[Cache, ...]) -> Decoder | None:
         return None
     fused = next((node for node in graph.walk() if node in GROUP_QUERY_ATTENTION), None)
     rows = [tensor for tensor in own if len(_shape(tensor)) == 2 and tensor is not tokens]
-    masks = (t for t in rows if role_of(t.name) == "mask" and not _covers_encoder(t, others, tokens))
+    masks = (
+        t for t in rows if role_of(t.name) == "mask" and not _covers_encoder(t, others, tokens)
+    )
     return Decoder(
         tokens=tokens.id,
         caches=caches,
@@ -122,6 +124,12 @@ def decoder_around(graph: Graph, caches: tuple[Cache, ...]) -> Decoder | None:
         total_length=_fed_operand(graph, fused, TOTAL_LENGTH),
         has_buffer=fused is not None,
     )
+
+
+def extensions_of(graph: Graph, id: str) -> set[str]:
+    """The tensors that are this cache with new tokens behind it, at most converted."""
+    extended = [made for made, _ in _extensions(graph, graph.tensor(id))]
+    return set(downstream(graph, extended, _converts))
 
 
 def is_encoders(name: str) -> bool:
