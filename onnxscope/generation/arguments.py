@@ -72,7 +72,9 @@ def open_loop(
     if buffer and not any(node in GROUP_QUERY_ATTENTION for node in graph.walk()):
         raise OnnxscopeError("Only a model with GroupQueryAttention fills a buffer in place.")
     model = Model(graph, further, wiring, options, buffer)
-    return Loop(model, first and Model(first, further, wiring_for(first, wiring), options))
+    if first is None:
+        return Loop(model)
+    return Loop(model, Model(first, further, wiring_for(first, wiring), options))
 
 
 def wiring_for(graph: Graph, wiring: Mapping[str, str]) -> dict[str, str]:

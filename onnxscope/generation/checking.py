@@ -193,8 +193,8 @@ def check_against_reference(decoded: Decoded, reference: Reference, before: int 
             error=public(errors[bad]),
         )
         verdict.run, wanted = turn.capture(), reference.exactly(prompt + bad)
-        drift = max(errors[:bad], default=0) if drifts else 0
-        found = None if wanted is None else extra_node(turn, verdict.run, wanted, max(limit, drift))
+        limit = max([limit, *errors[:bad]])
+        found = None if wanted is None else extra_node(turn, verdict.run, wanted, limit)
         found = found or blamed(reference.compare(decoded.loop, turn, prompt + bad))
         verdict.findings.insert(0, reference_finding(found, symptom, bad))
     return verdict

@@ -168,7 +168,9 @@ class Generation(Displayable):
             run=run,
             steps=tuple(map(Step.from_dict, data["steps"])),
             findings=tuple(map(Finding.from_dict, data["findings"])),
-            **{name: tuple(data[name]) for name in ("prompt", "checks", "notes")},
+            prompt=tuple(map(int, data["prompt"])),
+            checks=tuple(data["checks"]),
+            notes=tuple(data["notes"]),
             **{name: data[name] for name in ("text", "reference", "wiring")},
         )
 

@@ -39,6 +39,7 @@ _TENSES = {
 }
 _KEY_VALUES = re.compile(r"key_?values", re.IGNORECASE)
 _LENGTH = re.compile(r"past|seq|len|time|token|cache(?!_dim)", re.IGNORECASE)
+_UNPAIRED: tuple[None, PairedBy] = (None, "name")
 _MOST_NAMED = 6
 
 
@@ -80,7 +81,7 @@ class Wiring:
         """Where names did not decide, and the user's own loop may go another way."""
         if any(state.paired_by == "order" for state in self.carried):
             return ["Names do not pair the caches, so they were wired by order and shape."]
-        order = [tensor.id for tensor in graph.outputs]
+        order: list[str | None] = [tensor.id for tensor in graph.outputs]
         unnamed = [state for state in self.carried if state.paired_by == "graph"]
         for state, other in zip(
             unnamed, sorted(unnamed, key=lambda s: order.index(s.present)), strict=True
@@ -166,7 +167,7 @@ def _states(
     ids = [tensor.id for tensor in graph.inputs if "int" in dtype_of(tensor)]
     states, from_ids = [], set(downstream(graph, ids, _reads_values))
     for past in (t for t in pasts if t.id in pairs or t.id in caches):
-        present, paired_by = pairs.get(past.id, (None, "name"))
+        present, paired_by = pairs.get(past.id, _UNPAIRED)
         cache = caches.get(past.id)
         is_constant = not cache.grows if cache else is_encoders(past.id)
         is_constant &= present not in from_ids  # "memory" also names a model's own past.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from onnx import NodeProto, TensorProto, helper
+from onnx import GraphProto, NodeProto, TensorProto, helper
 
 from onnxscope.graph import Graph, Node
 from onnxscope.graph.analysis import DYNAMIC_SCALE_OPS, MICROSOFT, QUANTIZE_OPS
@@ -38,8 +38,12 @@ def with_float_activations(graph: Graph) -> Graph:
         at = next(at for at, other in enumerate(holder.node) if other.output == product.output)
         for operand in reversed(list(_float_operands(node, product, names))):
             holder.node.insert(at, operand)
-        remove_where(holder.value_info, lambda info, made=product.output: info.name in made)
+        _undeclare(holder, product.output[0])
     return reindexed(graph, model)
+
+
+def _undeclare(graph: GraphProto, name: str) -> None:
+    remove_where(graph.value_info, lambda info: info.name == name)
 
 
 def _has_int8_activations(node: Node) -> bool:

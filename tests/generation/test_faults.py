@@ -1,0 +1,139 @@
+"""Each fault of an export is found at its first step, with its node and its cause."""
+
+import numpy as np
+import onnx
+import pytest
+
+import onnxscope
+from tests.generation import exports
+from tests.generation.exports import PROMPT, Transformer, exported, wrapped
+from tests.support import planted
+from tests.support.models import FIXTURES
+
+
+def generated(fault=None, interface=exports.optimum, steps=14, **options):
+    return onnxscope.generate(exported(fault, interface), PROMPT, steps, **options)
+
+
+def toolchain(name, plant=None, *arguments):
+    model = onnx.load(FIXTURES / "toolchains" / f"{name}.onnx")
+    if plant:
+        plant(model, *arguments)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("fault", "interface", "step", "op", "words"),
+    [
+        ("baked_positions", exports.optimum, 1, "Add", "position_ids has no effect"),
+        ("baked_positions", exports.one_cache, 1, "Unsqueeze", "positions do not advance"),
+        ("baked_mask_offset", exports.optimum, 0, "Softmax", "offset is a constant"),
+        ("baked_mask_offset", exports.one_cache, 0, "Softmax", "offset is a constant"),
+        ("no_mask", exports.no_cache, 0, "Softmax", "the prompt sees its future"),
+        ("no_mask_offset", exports.optimum, 1, "Sub", "mask is wrong for 5 of the 6 tokens"),
+        ("short_table", exports.optimum, 12, "Gather", "the rotary table has 16 rows"),
+        ("short_cache", exports.optimum, 5, "MatMul", "present.0.key holds 8 of 9 tokens"),
+        ("swapped_layers", exports.optimum, 1, "Concat", "0.key needs present.1.key"),
+        ("swapped_caches", exports.stacked_by_layer, 1, "Concat", "present_1 is not in the order"),
+        ("swapped_caches", exports.static_cache, 1, "ScatterElements", "caches are swapped"),
+        ("unrotated_keys", exports.optimum, 1, "Concat", "present.0.key is not what"),
+    ],
+)
+def test_a_fault_is_found_without_a_reference(fault, interface, step, op, words):
+    made = generated(fault, interface)
+    [finding] = made.findings
+    assert (made.first_bad_step, finding.step, finding.op_type) == (step, step, op)
+    assert words in finding.message and finding.cause and not made.ok
+    assert all(earlier.error < 1e-4 for earlier in made.steps[1:step])
+    assert made.run.inputs.keys() == made.calls[step].inputs.keys()
+
+
+def test_the_baked_offset_is_named_with_its_value():
+    [source] = generated("baked_mask_offset").findings[0].sources
+    assert (source.kind, source.value) == ("constant", exports.OLD)
+
+
+def test_a_prompt_of_one_token_shows_a_missing_mask_in_the_next_step():
+    made = onnxscope.generate(exported("no_mask"), [3], 6)
+    assert made.first_bad_step == 1 and "sees its future" in made.findings[0].message
+
+
+@pytest.mark.parametrize(("fault", "op"), [("clamped_positions", "Clip"), ("wrapped_positions", "Mod")])
+@pytest.mark.parametrize(
+    "reference",
+    [exported, lambda: exported(None, exports.one_cache), Transformer, wrapped],
+    ids=["onnx", "another interface", "module", "exported module"],
+)
+def test_a_limit_that_both_runs_share_needs_a_reference(fault, op, reference):
+    assert generated(fault).ok
+    made = generated(fault, reference=reference())
+    assert (made.first_bad_step, made.findings[0].op_type) == (12, op)
+    assert made.steps[11].kl < 1e-8 < 1e-3 < made.steps[12].kl
+
+
+def test_a_changed_weight_is_blamed_on_its_module():
+    module = Transformer()
+    module.layers[1].o.weight.data *= 1.5
+    made = generated(reference=module)
+    assert (made.first_bad_step, made.findings[0].node) == (0, "/layers.1/o/MatMul")
+
+
+def test_a_function_is_a_reference_too():
+    import torch
+
+    module = Transformer()
+    made = generated("clamped_positions", reference=lambda ids: module(torch.tensor(ids)))
+    assert made.first_bad_step == 12
+
+
+def test_a_reference_that_ends_early_is_no_fault_of_the_model():
+    made = generated(reference=exported("short_table"))
+    assert made.ok and [(f.kind, f.step) for f in made.findings] == [("incomplete", 12)]
+
+
+@pytest.mark.parametrize("name", ["llama_fp32", "llama_int4"])
+@pytest.mark.parametrize("buffer", [None, 24])
+def test_group_query_attention(name, buffer):
+    def generate(*planting):
+        return onnxscope.generate(toolchain(name, *planting), PROMPT, 14, buffer=buffer)
+
+    assert not generate().findings
+    [swapped] = generate(planted.swap_caches, 0).findings
+    assert (swapped.step, swapped.op_type) == (1, "GroupQueryAttention")
+    assert "swapped" in swapped.message
+    assert generate(planted.shorten_rotary_tables, 16).first_bad_step == 12
+
+
+def test_a_merged_decoder_with_an_encoders_output():
+    states = np.random.default_rng(0).normal(size=(1, 7, 16)).astype(np.float32)
+
+    def generate(*planting):
+        model = toolchain("t5_merged", *planting)
+        return onnxscope.generate(model, [0], 8, inputs={"last_hidden_state": states})
+
+    healthy = generate()
+    assert not healthy.findings
+    assert [call.inputs["use_cache_branch"].item() for call in healthy.calls[:2]] == [False, True]
+    assert healthy.calls[5].inputs["past_key_values.0.encoder.key"].shape == (1, 2, 7, 8)
+    [swapped] = generate(planted.swap_caches, 0).findings
+    assert swapped.step == 1 and "swapped" in swapped.message
+
+
+def quantized(fault, folder):
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(exported(fault), folder / "int8.onnx", op_types_to_quantize=["MatMul"])
+    return folder / "int8.onnx"
+
+
+def test_drift_is_no_fault(tmp_path):
+    made = onnxscope.generate(quantized(None, tmp_path), PROMPT, 24, exported())
+    assert not made.findings and "drift" in " ".join(made.notes)
+    assert all(step.kl > 0 and step.agrees is not None for step in made.steps)
+    assert made.figures.positions == 24 and made.figures.top1 > 0.8
+
+
+@pytest.mark.parametrize(("fault", "step"), [("baked_positions", 1), ("clamped_positions", 12)])
+def test_a_fault_is_told_from_drift(fault, step, tmp_path):
+    made = onnxscope.generate(quantized(fault, tmp_path), PROMPT, 24, exported())
+    assert made.first_bad_step == step
