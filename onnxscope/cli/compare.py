@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxscope.cli.input_options import add_input_arguments, given_inputs
+from onnxscope.cli.map_options import read_map
 from onnxscope.cli.outcome import Outcome
 from onnxscope.cli.run_options import add_run_options, run_options
 from onnxscope.cli.save_options import add_save_options, save_options, saved
@@ -70,7 +71,7 @@ def execute(arguments: argparse.Namespace) -> Outcome:
         inputs,
         rtol=arguments.rtol,
         atol=arguments.atol,
-        mapping={ours: theirs for given in arguments.map for ours, theirs in _pairs(given).items()},
+        mapping=read_map(arguments.map, "OURS=THEIRS"),
         outputs_only=arguments.outputs_only,
         blame=not arguments.no_blame,
         effects=arguments.effects,
@@ -88,19 +89,3 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
     return int(text)
-
-
-def _pairs(given: str) -> dict[str, str]:
-    ours, equals, theirs = given.partition("=")
-    if equals and not given.endswith(".json"):
-        return {ours: theirs}
-    try:
-        pairs = json_document(Path(given).read_bytes())
-    except (OSError, ValueError) as error:
-        why = error.strerror if isinstance(error, OSError) else error
-        raise OnnxscopeError(
-            f"--map takes OURS=THEIRS or a JSON file. Cannot read {given!r}: {why}."
-        ) from None
-    if not isinstance(pairs, dict) or not all(isinstance(name, str) for name in pairs.values()):
-        raise OnnxscopeError(f"{given!r} must hold one object, from tensor names to tensor names.")
-    return pairs

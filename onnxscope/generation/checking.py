@@ -93,6 +93,8 @@ def _scan(decoded: Decoded, precision: Precision) -> tuple[Verdict, int | None, 
     """The errors, the first step beyond the tolerance, and whether the prompt sees its future."""
     loop, prompt, verdict, bad = decoded.loop, decoded.prompt, Verdict(), None
     leaks = find_leak(loop, decoded.tokens[:prompt], precision, decoded.first) is not None
+    if prompt == 1 and find_leak(loop, decoded.tokens[:2], precision):
+        bad = 1  # A prompt of one token has no future to see.
     expected, may_leak = Expected(loop, decoded.tokens), True
     for step, row in islice(enumerate(decoded.rows), 1, None):
         wanted = expected.after(prompt + step)
@@ -193,7 +195,7 @@ def check_against_reference(decoded: Decoded, reference: Reference, before: int 
             error=public(errors[bad]),
         )
         verdict.run, wanted = turn.capture(), reference.exactly(prompt + bad)
-        limit = max([limit, *errors[:bad]])
+        limit = max([limit, *errors[:bad], errors[bad] / 2]) if drifts else limit
         found = None if wanted is None else extra_node(turn, verdict.run, wanted, limit)
         found = found or blamed(reference.compare(decoded.loop, turn, prompt + bad))
         verdict.findings.insert(0, reference_finding(found, symptom, bad))

@@ -25,7 +25,8 @@ _QUANTIZED_OPS = (DEQUANTIZE_OPS | DYNAMIC_SCALE_OPS) | op_set(
     microsoft="GatherBlockQuantized MatMulBnb4 MatMulIntegerToFloat MatMulNBits QAttention QMoE",
 )
 # Quantization moves each step by about as much as the others. A fault lifts all steps from its own
-# on, so it is a jump when this many in a row are this far above every earlier one but the worst.
+# on, so it is a jump when this many in a row are this far above every earlier one but the worst,
+# and so are most of the rest.
 _JUMP, _IN_A_ROW, _LEAST_BEFORE = 2.0, 3, 3
 # Unrelated logits are 1.4 apart. Rounding SmolLM2-135M to 4 bits leaves a median of about 0.4.
 _BEYOND_DRIFT = 0.8
@@ -75,10 +76,9 @@ def first_jump(errors: Sequence[float], prompt: Sequence[float], floor: float) -
     """
     for step in range(len(errors)):
         before, after = sorted([*prompt, *errors[:step]]), errors[step : step + _IN_A_ROW]
-        is_judged = len(before) >= _LEAST_BEFORE and len(after) == _IN_A_ROW
-        if is_judged and min(after) > max(_JUMP * before[-2], floor):
-            return step
-        is_lasting = len(after) == min(_IN_A_ROW, len(errors))
-        if is_lasting and min(errors[step], median(errors[step:])) > _BEYOND_DRIFT:
+        if len(after) < min(_IN_A_ROW, len(errors)):
+            break
+        drift = _JUMP * before[-2] if len(before) >= _LEAST_BEFORE else math.inf
+        if min(*after, median(errors[step:])) > max(min(drift, _BEYOND_DRIFT), floor):
             return step
     return None

@@ -83,14 +83,14 @@ def generate(
     if reference is not None and not is_function(reference):
         reference = _reference_loop(reference, loop, further, wiring)
     notes = loop.model.wiring.remarks(graph)
-    if (room := loop.model.feeder.capacity) and len(ids) + steps - 1 > room:
-        if len(ids) > room:
-            raise OnnxscopeError(f"The prompt has {len(ids):,} tokens, and only {room:,} fit.")
-        steps = room - len(ids) + 1
-        notes.append(f"The loop stopped after {count(steps, 'step')}: only {room:,} tokens fit.")
+    if loop.room and len(ids) > loop.room:
+        raise OnnxscopeError(f"The prompt has {len(ids):,} tokens, and only {loop.room:,} fit.")
 
     sequence = CallSequence(options.get("memory"))
     decoded, last = _decode(loop, ids, steps, sequence, options)
+    if last.ok and len(decoded.rows) < steps:
+        done = count(len(decoded.rows), "step")
+        notes.append(f"The loop stopped after {done}: only {loop.room:,} tokens fit.")
     if loop.appended:
         notes.append("The model returns only the new keys and values, so the loop appended them.")
     own, theirs, failed = Verdict(), Verdict(), Verdict()

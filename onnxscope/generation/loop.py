@@ -86,6 +86,7 @@ class Loop:
     def __init__(self, model: Model, first: Model | None = None) -> None:
         self.model, self.first = model, first or model
         self.appended = False
+        self.room = model.feeder.capacity  # The most tokens that fit, where there is a limit.
         self.has_cache = bool(model.wiring.carried)
         # Such an export takes its prompt a token at a time, and no run of it is uncached.
         self.takes_one_token = self.has_cache and self.first.feeder.fixed_length is not None
@@ -114,12 +115,13 @@ class Loop:
         while True:
             if start >= prompt or not turn.ok:
                 yield turn
-            if not turn.ok or start >= len(tokens):
+            if not turn.ok or start >= min(len(tokens), self.room or len(tokens)):
                 return
             if self.has_cache:
                 pasts = {s.past: self._next(s, turn, pasts) for s in self.model.wiring.states}
                 feeds = self.model.feeder.feeds(tokens[start : start + 1], start, pasts)
                 turn = self.model.call(feeds, 1)
+                self.room = self.room or _room_in(turn, start)
             else:
                 turn = self.uncached(tokens[: start + 1])
             start += 1
@@ -145,6 +147,19 @@ class Loop:
         if dims and dims[0] in (1, self.model.feeder.length_dim or 1):
             return True
         return not _PROMISES_ALL.search(f"{state.present} {dims}")
+
+
+def _room_in(turn: Turn, position: int) -> int | None:
+    """The length of a static cache, which shows in the one slot that a step writes."""
+    if not position or not turn.ok:
+        return None
+    for state in turn.model.wiring.carried:
+        past, present = turn.feeds[state.past], turn.outputs[state.present or ""]
+        if state.axis is None and past.shape == present.shape:
+            for axis, written in enumerate(np.nonzero(past != present)):
+                if written.size and (written == position).all():
+                    return past.shape[axis]
+    return None
 
 
 class Expected:
