@@ -1,10 +1,10 @@
 """The --map flag: pairs of names, given one by one or in a JSON file."""
 
-import json
 from collections.abc import Iterable
 from pathlib import Path
 
 from onnxscope.errors import OnnxscopeError
+from onnxscope.inputs import json_document
 
 
 def read_map(words: Iterable[str], form: str) -> dict[str, str]:
@@ -17,9 +17,12 @@ def _pairs(given: str, form: str) -> dict[str, str]:
     if equals and not given.endswith(".json"):
         return {key: value}
     try:
-        pairs = json.loads(Path(given).read_bytes())
+        pairs = json_document(Path(given).read_bytes())
     except (OSError, ValueError) as error:
-        raise OnnxscopeError(f"--map takes {form} or a JSON file: {error}") from None
+        why = error.strerror if isinstance(error, OSError) else error
+        raise OnnxscopeError(
+            f"--map takes {form} or a JSON file. Cannot read {given!r}: {why}."
+        ) from None
     if not isinstance(pairs, dict) or not all(isinstance(name, str) for name in pairs.values()):
         raise OnnxscopeError(f"{given!r} must hold one object, from tensor names to tensor names.")
     return pairs
