@@ -69,7 +69,12 @@ CASES = [
     Case("whisper.decoder", "in two files", file="decoder_with_past_model.onnx"),
     Case("whisper.decoder", "against torch", reference="openai/whisper-tiny"),
     Case("whisper.decoder", "swapped caches", 1, _swap),
-    Case("whisper.decoder", "stuck positions", 1, partial(change_positions, op="Mul", number=0, branch=1)),
+    Case(
+        "whisper.decoder",
+        "stuck positions",
+        1,
+        partial(change_positions, op="Mul", number=0, branch=1),
+    ),
     Case("t5.decoder", "merged"),
     Case("t5.decoder", "in two files", file="decoder_with_past_model.onnx"),
     Case("t5.decoder", "against torch", reference="google-t5/t5-small"),
@@ -106,7 +111,9 @@ def is_right(case: Case, optimum_python: str) -> bool:
         case.plant(model := onnx.load(path))
     reference: Any = case.reference
     if reference:
-        reference = module_of(reference) if "/" in reference else built(reference, optimum_python)[0]
+        reference = (
+            module_of(reference) if "/" in reference else built(reference, optimum_python)[0]
+        )
     made = onnxscope.generate(
         model,
         PROMPTS[case.model],
@@ -118,7 +125,12 @@ def is_right(case: Case, optimum_python: str) -> bool:
     )
     right = made.first_bad_step == case.step and (case.step is not None or not made.findings)
     said = [f"step {f.step}, {f.node}: {f.message}" for f in made.findings]
-    print("ok   " if right else "WRONG", f"{case.model}, {case.title}:", *said or ["nothing"], flush=True)
+    print(
+        "ok   " if right else "WRONG",
+        f"{case.model}, {case.title}:",
+        *said or ["nothing"],
+        flush=True,
+    )
     return right
 
 

@@ -4,7 +4,6 @@ Exits with 1 on a mismatch.
 """
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 from onnxscope.cli.input_options import add_input_arguments, given_inputs
@@ -14,8 +13,7 @@ from onnxscope.cli.run_options import add_run_options, run_options
 from onnxscope.cli.save_options import add_save_options, save_options, saved
 from onnxscope.comparison import compare
 from onnxscope.display import Block, Paragraph, Span
-from onnxscope.errors import OnnxscopeError
-from onnxscope.inputs import holds_tensors, json_document
+from onnxscope.inputs import holds_tensors
 from onnxscope.runtime import is_snapshot_path, resolve
 
 

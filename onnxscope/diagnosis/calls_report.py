@@ -1,6 +1,6 @@
 """CallsReport: the findings about several calls, each with the call that it shows in."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -28,6 +28,7 @@ class CallsReport(Displayable):
         options: Run options, over those of each call's session.
         focus_index: The `index` of another call to focus on.
         known: The focus's Report, if it has been made. A Run is large, so no other is kept.
+        generation: If `generate` made the calls, its JSON. A step is the call with that `index`.
 
     >>> report = onnxscope.diagnose(recording)
     >>> report.call_of(report.findings[0]).location
@@ -39,6 +40,7 @@ class CallsReport(Displayable):
     options: RunOptions = field(default_factory=RunOptions)
     focus_index: int | None = None
     known: Report | None = None
+    generation: Mapping[str, Any] | None = None
 
     def __repr__(self) -> str:
         return f"<CallsReport on {self.recording.summary}: {tally_of(self.findings)}>"

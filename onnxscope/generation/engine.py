@@ -1,6 +1,7 @@
 """`generate`: runs a decoder's loop, and checks each step."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Unpack
 
@@ -119,13 +120,17 @@ def generate(
         )
         for step, token in enumerate(tokens)
     ]
+    findings = errors_first([*(f for v in verdicts for f in v.findings), *incomplete])
+    run = next((verdict.run for verdict in verdicts if verdict.run is not None), None)
+    if run is not None and sequence.at(bad := findings[0].step or 0) is None:
+        sequence = _with_step(sequence, bad, decoded.turn(bad))
     return Generation(
-        graph=graph,
+        graph=graph if run is None else run.graph,
         prompt=tuple(ids),
         steps=(*made, *([] if last.ok else [Step(step=len(made), token=None)])),
-        findings=errors_first([*(f for v in verdicts for f in v.findings), *incomplete]),
+        findings=findings,
         sequence=sequence,
-        run=next((verdict.run for verdict in verdicts if verdict.run is not None), None),
+        run=run,
         text=_text(tokenizer, tokens),
         reference=reference.name if isinstance(reference, Reference) else None,
         wiring=loop.model.wiring.to_dict(),
@@ -149,6 +154,15 @@ def _decode(
                 tokens += [int(rows[-1].argmax())] if len(rows) < steps else []
     assert first
     return Decoded(loop, tokens[: len(prompt) + len(rows) - 1], len(prompt), first, rows), turn
+
+
+def _with_step(sequence: CallSequence, step: int, turn: Turn) -> CallSequence:
+    """A step is known to be bad only after the loop, which may have dropped it to save memory."""
+    model = sequence.models[-1 if step else 0]
+    call = CallSequence().add(model, turn.feeds, turn.outputs, error=turn.error)
+    call = replace(call, index=step, step=max(step - len(sequence.models) + 1, 0))
+    calls = sorted([*sequence.calls, call], key=lambda call: call.index)
+    return CallSequence.of(calls, sequence.tallies, sequence.budget)
 
 
 def _reference_loop(

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from onnxscope.diagnosis import CallsReport, Report
 from onnxscope.display import (
     Block,
     Displayable,
@@ -125,6 +127,25 @@ class Generation(Displayable):
         """Agreement and KL against the reference, over all steps."""
         return merged_figures((None, step.figures) for step in self.steps if step.figures)
 
+    @cached_property
+    def calls_report(self) -> CallsReport:
+        """The steps as the calls of a recording, which is how they are shown and saved."""
+        kept = [call.index for call in self.calls]
+        at: dict[int | None, int] = {index: index for index in kept}
+        return CallsReport(
+            self.sequence,
+            tuple((at.get(finding.step, kept[0]), finding) for finding in self.findings),
+            tuple(note for note in self.notes if note not in self.sequence.notes),
+            focus_index=at.get(self.first_bad_step, kept[0]),
+            known=None if self.run is None else Report((), self.run),
+            generation=self.to_dict(),
+        )
+
+    @property
+    def parts(self) -> tuple[object, ...]:
+        """What shows the first bad step, or else the prompt's."""
+        return self.calls_report.parts
+
     def describe(self) -> Sequence[Block]:
         rows: list[tuple[str, Text]] = [("text", repr(self.text))] if self.text else []
         rows += [("" if at else "checked", line) for at, line in enumerate(self.checks)]
@@ -159,13 +180,16 @@ class Generation(Displayable):
         }
 
     @classmethod
-    def from_dict(
-        cls, data: Mapping[str, Any], graph: Graph, sequence: CallSequence, run: Run | None
-    ) -> "Generation":
+    def from_calls(cls, report: CallsReport) -> "Generation | None":
+        """The generation whose `calls_report` this is, or None for other calls."""
+        if (data := report.generation) is None:
+            return None
         return cls(
-            graph=graph,
-            sequence=sequence,
-            run=run,
+            graph=report.graph,
+            sequence=report.recording,
+            run=report.known.run
+            if report.known and report.focus.index == data["first_bad_step"]
+            else None,
             steps=tuple(map(Step.from_dict, data["steps"])),
             findings=tuple(map(Finding.from_dict, data["findings"])),
             prompt=tuple(map(int, data["prompt"])),

@@ -21,8 +21,12 @@ from onnxscope.graph.analysis import (
     extensions_of,
     is_encoders,
     lookups_by,
+    may_have_same_type,
     operand_role,
+    output_by_name,
+    recurrent_outputs,
     role_of,
+    words_of,
 )
 
 ROLES = (
@@ -31,7 +35,6 @@ ROLES = (
 )
 LOGITS = "logits"
 PairedBy = Literal["map", "name", "graph", "order"]
-_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 # The words in which the name of a past differs from that of its present.
 _TENSES = {
     *("past", "present", "in", "out", "input", "output", "new", "old"),
@@ -151,11 +154,13 @@ def _states(
     def fitting(past: Tensor) -> list[str]:
         taken = {logits, *(present for present, _ in pairs.values())}
         others = (t for t in graph.outputs if t.id not in taken and LOGITS not in t.name.lower())
-        return [output.id for output in others if _may_follow(past, output)]
+        return [output.id for output in others if may_have_same_type(past, output)]
 
     for past in (t for t in pasts if t.id not in pairs):
         if len(named := [id for id in fitting(past) if _stem(id) == _stem(past.id)]) == 1:
             pairs[past.id] = named[0], "name"
+        elif (output := output_by_name(graph, past)) and output in fitting(past):
+            pairs[past.id] = output, "name"
     pasts = [t for t in pasts if t.id in caches or t.id in pairs or not _is_further(t)]
     for past in (t for t in pasts if t.id not in pairs):
         if made := continuations(graph, [past.id], fitting(past)):
@@ -182,6 +187,7 @@ def continuations(graph: Graph, pasts: Sequence[str], outputs: Sequence[str]) ->
     found = {}
     for past in pasts:
         reached = copies_from(graph, past) | extensions_of(graph, past)
+        reached.update(recurrent_outputs(graph, graph.tensor(past)))
         if len(made := [id for id in outputs if id in reached]) == 1:
             found[past] = made[0]
     return found
@@ -206,16 +212,8 @@ def _copies(node: Node, position: int) -> bool:
 
 
 def _stem(name: str) -> tuple[str, ...]:
-    words = map(str.lower, _WORDS.findall(_KEY_VALUES.sub("_", name)))
+    words = words_of(_KEY_VALUES.sub("_", name))
     return tuple(word for word in words if word not in _TENSES)
-
-
-def _may_follow(past: Tensor, output: Tensor) -> bool:
-    ours, theirs = shape_of(past), shape_of(output)
-    if dtype_of(past) != dtype_of(output) or (theirs and len(ours) != len(theirs)):
-        return False
-    sizes = zip(ours, theirs, strict=False)
-    return all(a == b for a, b in sizes if isinstance(a, int) and isinstance(b, int))
 
 
 def _token_axis(graph: Graph, past: Tensor, present: str | None, cache: Cache | None) -> int | None:

@@ -46,6 +46,7 @@ def calls_document(
         "memory": recording.budget,
         "recording_notes": list(recording.remarks),
         "notes": list(report.remarks),
+        "generation": report.generation,
     }
 
 
@@ -92,6 +93,7 @@ def read_calls(
         tuple(map(str, document["notes"])),
         focus_index=int(document["focus"]),
         known=report if document["has_run"] else None,
+        generation=document.get("generation"),
     )
     for call in (result.focus, *map(result.call_of, result.findings)):
         str(call)  # A wrong index or field must show now, and not in whatever prints it later.

@@ -49,6 +49,7 @@ def load_snapshot(path: str | os.PathLike[str]) -> Snapshot:
             snapshot.shapes,
             snapshot.comparison,
             snapshot.calls_report,
+            snapshot.generation,
         )
         for described in (snapshot, *parts, *snapshot.findings):
             str(described)

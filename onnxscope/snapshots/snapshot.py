@@ -11,6 +11,7 @@ from onnxscope.comparison import Comparison
 from onnxscope.diagnosis import CallsReport, Report
 from onnxscope.display import Block, Displayable, Fields, Heading, Span, Text, count, join_words
 from onnxscope.findings import SCHEMA, Finding, errors_first
+from onnxscope.generation import Generation
 from onnxscope.graph import Address, Graph
 from onnxscope.graph.io import is_left_out
 from onnxscope.runtime import Run, Slot
@@ -59,6 +60,11 @@ class Snapshot(Displayable):
         results = (self.calls_report, self.report, self.comparison, self.shapes)
         found = [f for result in results if result is not None for f in result.findings]
         return errors_first({repr(f.to_dict()): f for f in (*found, *self.other_findings)}.values())
+
+    @cached_property
+    def generation(self) -> Generation | None:
+        """What `generate` returned, if that was saved."""
+        return self.calls_report and Generation.from_calls(self.calls_report)
 
     @property
     def recording(self) -> CallSequence | None:

@@ -114,7 +114,9 @@ def caches(names, shape=(1, HEADS, OLD, HEAD), dims=("batch_size", None, "past_s
 
 
 def each_cache(pattern):
-    return [pattern.format(layer=at, part=part) for at in range(LAYERS) for part in ("key", "value")]
+    return [
+        pattern.format(layer=at, part=part) for at in range(LAYERS) for part in ("key", "value")
+    ]
 
 
 LOGITS = {"logits": ("batch_size", "sequence_length")}
@@ -230,7 +232,9 @@ def static_cache(net, length=NEW):
 
     def call(x, places, *past):
         mask = torch.where(torch.arange(ROOM)[None] <= places[:, None], 0.0, HIDDEN)
-        return net.masked(x, past, places[None], mask, lambda old, new: old.index_copy(2, places, new))
+        return net.masked(
+            x, past, places[None], mask, lambda old, new: old.index_copy(2, places, new)
+        )
 
     dim = None if length == 1 else "n"
     return Interface(

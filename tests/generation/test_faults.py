@@ -36,6 +36,7 @@ def toolchain(name, plant=None, *arguments):
         ("swapped_layers", exports.optimum, 1, "Concat", "0.key needs present.1.key"),
         ("swapped_caches", exports.stacked_by_layer, 1, "Concat", "present_1 is not in the order"),
         ("swapped_caches", exports.static_cache, 1, "ScatterElements", "caches are swapped"),
+        ("swapped_caches", exports.recurrent, 1, "LSTM", "h0 needs cn"),
         ("unrotated_keys", exports.optimum, 1, "Concat", "present.0.key is not what"),
     ],
 )
@@ -58,7 +59,9 @@ def test_a_prompt_of_one_token_shows_a_missing_mask_in_the_next_step():
     assert made.first_bad_step == 1 and "sees its future" in made.findings[0].message
 
 
-@pytest.mark.parametrize(("fault", "op"), [("clamped_positions", "Clip"), ("wrapped_positions", "Mod")])
+@pytest.mark.parametrize(
+    ("fault", "op"), [("clamped_positions", "Clip"), ("wrapped_positions", "Mod")]
+)
 @pytest.mark.parametrize(
     "reference",
     [exported, lambda: exported(None, exports.one_cache), Transformer, wrapped],
@@ -122,7 +125,9 @@ def test_a_merged_decoder_with_an_encoders_output():
 def quantized(fault, folder):
     from onnxruntime.quantization import quantize_dynamic
 
-    quantize_dynamic(exported(fault), folder / "int8.onnx", op_types_to_quantize=["MatMul"])
+    # With a reduced range, no processor saturates.
+    options = {"op_types_to_quantize": ["MatMul"], "reduce_range": True}
+    quantize_dynamic(exported(fault), folder / "int8.onnx", **options)
     return folder / "int8.onnx"
 
 

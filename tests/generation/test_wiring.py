@@ -109,7 +109,9 @@ def test_text_is_read_with_the_tokenizer_beside_the_model(tmp_path, tokens):
 def test_the_command(tmp_path, tokens):
     for name in (None, "clamped_positions"):
         onnx.save(exported(name), tmp_path / f"{name}.onnx")
-    status, report = onnxscope_json("generate", "None.onnx", *PROMPT, "--steps", STEPS, cwd=tmp_path)
+    status, report = onnxscope_json(
+        "generate", "None.onnx", *PROMPT, "--steps", STEPS, cwd=tmp_path
+    )
     assert (status, report["first_bad_step"], report["tokens"]) == (0, None, tokens)
     words = "clamped_positions.onnx", "3,9,27,17,51", "--reference", "None.onnx"
     status, report = onnxscope_json("generate", *words, cwd=tmp_path)

@@ -63,9 +63,12 @@ from .roles import belongs_to as belongs_to
 from .roles import lookup_of as lookup_of
 from .roles import lookups_by as lookups_by
 from .roles import role_of as role_of
+from .roles import words_of as words_of
 from .shape_arithmetic import shape_arithmetic_nodes as shape_arithmetic_nodes
 from .states import STATEFUL_OPS as STATEFUL_OPS
+from .states import may_have_same_type as may_have_same_type
 from .states import output_by_name as output_by_name
+from .states import recurrent_outputs as recurrent_outputs
 from .states import states_of as states_of
 from .stored_patterns import candidate_pattern as candidate_pattern
 from .stored_patterns import is_counting as is_counting

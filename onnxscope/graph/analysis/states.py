@@ -39,7 +39,7 @@ def states_of(graph: Graph) -> dict[str, str]:
     """
     pairs = {}
     for tensor in graph.inputs:
-        found = next(_through_recurrent_op(graph, tensor), None) or output_by_name(graph, tensor)
+        found = next(recurrent_outputs(graph, tensor), None) or output_by_name(graph, tensor)
         if found:
             pairs[tensor.id] = found
     return pairs
@@ -59,7 +59,8 @@ def _keeps_values(node: Node, position: int) -> bool:
     return node in _KEEP_VALUES and operand_role(node, position) == "data"
 
 
-def _through_recurrent_op(graph: Graph, tensor: Tensor) -> Iterator[str]:
+def recurrent_outputs(graph: Graph, tensor: Tensor) -> Iterator[str]:
+    """The outputs that hold the final state of a recurrent op which starts from this input."""
     outputs = {output.id: output for output in graph.outputs}
     for node, position in final_uses(graph, tensor.id, _keeps_values):
         if node in STATEFUL_OPS and position in _FINAL_STATES:

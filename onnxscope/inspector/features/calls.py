@@ -61,15 +61,17 @@ class Calls(Feature):
     @request
     def open(self, index: int) -> None:
         """Make the call again, and show its graph and values in place of those on the screen."""
-        from onnxscope.diagnosis import CallsReport, calls_report_of
+        if self.report is not None:
+            show_call(self.subject, self.report.focused_on(index))
 
-        if self.report is None:
-            return
-        chosen = self.report.focused_on(index)
-        chosen.run  # noqa: B018  If the call cannot be made again, the screen stays as it is.
-        results = self.subject.results
-        holders = (r for r in results if calls_report_of(r) and not isinstance(r, CallsReport))
-        self.subject.show([chosen], beside=list(holders))
+
+def show_call(subject: Subject, chosen: "CallsReport", *results: object) -> None:
+    """Put a report's focus on the screen, with further results about it."""
+    from onnxscope.diagnosis import CallsReport, calls_report_of
+
+    chosen.run  # noqa: B018  If the call cannot be made again, the screen stays as it is.
+    holders = (r for r in subject.results if calls_report_of(r) and not isinstance(r, CallsReport))
+    subject.show([chosen, *results], beside=list(holders))
 
 
 def shown_calls(subject: Subject) -> "CallsReport | None":

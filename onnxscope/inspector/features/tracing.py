@@ -6,6 +6,7 @@ from typing import Any
 from onnxscope.display import jsonable
 from onnxscope.errors import OnnxscopeError
 from onnxscope.inspector.feature import Feature, request
+from onnxscope.inspector.features.calls import show_call, shown_calls
 from onnxscope.provenance import Trace, trace
 
 
@@ -21,15 +22,35 @@ class Tracing(Feature):
 
     def state(self) -> Any:
         given = None if self.subject.hide_values else self.subject.first(Trace)
-        return given and _as_json(given)
+        calls = shown_calls(self.subject)
+        return {"given": given and self._as_json(given), "call": calls and calls.focus.index}
 
     @request
     def trace(self, key: str, index: Sequence[int]) -> dict[str, Any]:
         if self.subject.run is None or self.subject.hide_values:
             raise OnnxscopeError("Tracing needs the values of a run.")
-        return _as_json(trace(self.subject.run, key, tuple(index)))
+        return self._as_json(trace(self.subject.run, key, tuple(index)))
 
+    @request
+    def cross(self, call: int, key: str, index: Sequence[int]) -> None:
+        """Open an earlier call, with the trace of an element that it returned."""
+        if (calls := shown_calls(self.subject)) is not None:
+            chosen = calls.focused_on(call)
+            show_call(self.subject, chosen, trace(chosen.run, key, tuple(index)))
 
-def _as_json(found: Trace) -> dict[str, Any]:
-    hops = [{**hop.to_dict(), "text": str(hop)} for hop in found.hops]
-    return jsonable({"source": str(found.source), "hops": hops})
+    def _as_json(self, found: Trace) -> dict[str, Any]:
+        hops = [{**hop.to_dict(), "text": str(hop)} for hop in found.hops]
+        return jsonable({"source": str(found.source), "hops": hops, "before": self._before(found)})
+
+    def _before(self, found: Trace) -> dict[str, Any] | None:
+        """Where a trace goes on, if it ends in an input that an earlier call returned."""
+        calls, first = shown_calls(self.subject), found.hops[0]
+        if calls is None or first.index is None:
+            return None
+        link = calls.recording.maker_of(calls.focus, first.tensor, first.index)
+        if link is None or (maker := calls.recording.at(link.call)) is None:
+            return None
+        label = f"step {maker.index if calls.generation else maker.step}"
+        if not calls.generation and maker.called is not calls.focus.called:
+            label += f" of {maker.called.name}"
+        return {"call": link.call, "key": link.output, "index": first.index, "label": label}

@@ -7,6 +7,3 @@ from .recording import record as record
 from .retention import fault_kind as fault_kind
 from .sequence import CallSequence as CallSequence
 from .sequence import Tally as Tally
-from .recording import Recording as Recording
-from .recording import record as record
-from .sequence import CallSequence as CallSequence

@@ -4,6 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import lt
 from typing import Any, cast
 
 import numpy as np
@@ -163,6 +164,21 @@ class CallSequence(Displayable):
     def at(self, index: int) -> Call | None:
         """The call with this index, or None if it was dropped."""
         return self._kept.get(index)
+
+    def maker_of(self, call: Call, input: str, index: tuple[int, ...]) -> Link | None:
+        """The output in which an element of a call's input was made, if a kept call returned it.
+
+        A cache hands an element on unchanged, so this passes over the calls that were fed it too.
+        """
+        found = None
+        while (link := call.links.get(input)) and (earlier := self.at(link.call)):
+            found, value = link, call.given[input].read()[index]
+            before = earlier.given[input].read() if input in earlier.given else np.empty(0)
+            is_inside = before.ndim == len(index) and all(map(lt, index, before.shape))
+            if not (is_inside and before[index].tobytes() == value.tobytes()):
+                break
+            call = earlier
+        return found
 
     def calls_of(self, model: CalledModel) -> tuple[Call, ...]:
         return tuple(call for call in self.calls if call.called is model)

@@ -49,12 +49,17 @@ export default function tracing(app, feature) {
     show(null);
     app.light(null);
   };
+  const crossing = ({ label, ...element }) => {
+    const cross = () => app.notices.during("Tracing…", feature.request("cross", element));
+    return h("button.primary", { onclick: () => app.attempt(cross) }, `Follow into ${label}`);
+  };
   const render = () =>
     shown && [
       h("p.trace-source", {}, h("span.muted", {}, "Comes from "), wrapping(shown.source)),
       h(
         "div.actions",
         {},
+        app.live && shown.before && crossing(shown.before),
         h("button.plain", { onclick: light }, `Light ${count(shown.hops.length, "hop")}`),
         h("button.plain", { onclick: forget }, "Clear"),
       ),
@@ -62,7 +67,14 @@ export default function tracing(app, feature) {
     ];
 
   app.sidebar.add({ id: "trace", title: "Trace", order: 5, render });
-  if (feature.state) show(feature.state);
+  if (feature.state.given) show(feature.state.given);
+  let { call } = feature.state;
+  app.on("state", () => {
+    if (call === feature.state.call) return;
+    call = feature.state.call;
+    newest++;
+    show(feature.state.given); // The earlier trace was of another call's values.
+  });
   if (!app.live || !app.state.run) return;
   app.cellHint = "Click a cell to trace it";
   app.on("cell", async ({ key, index }) => {
