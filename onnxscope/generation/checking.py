@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
+from statistics import median
 
 import numpy as np
 
@@ -179,7 +181,7 @@ def check_against_reference(decoded: Decoded, reference: Reference, before: int 
     if drifts:
         earlier = ((row, reference.after(n)) for n, row in enumerate(decoded.first.logits[:-1], 1))
         drift = [distance(row, wanted) for row, wanted in earlier if wanted is not None]
-        bad = first_jump(errors, drift, limit)
+        bad = first_jump(errors, drift, limit, partial(_error_afresh, decoded, reference))
         if bad is None and max(errors, default=0) > limit:
             verdict.notes.append(
                 "The difference from the reference has no jump, so it counts as the drift of "
@@ -200,6 +202,17 @@ def check_against_reference(decoded: Decoded, reference: Reference, before: int 
         found = found or blamed(reference.compare(decoded.loop, turn, prompt + bad))
         verdict.findings.insert(0, reference_finding(found, symptom, bad))
     return verdict
+
+
+def _error_afresh(decoded: Decoded, reference: Reference, step: int) -> float | None:
+    """The median error of the last tokens, fed as a sequence as long as that before `step`."""
+    tokens = decoded.tokens[-max(decoded.prompt + step - 1, 1) :]
+    ours, theirs = Expected(decoded.loop, tokens), reference.on(tokens)
+    rows = [(ours.after(n), theirs.after(n)) for n in range(1, len(tokens) + 1)]
+    errors = [
+        distance(row, wanted) for row, wanted in rows if row is not None and wanted is not None
+    ]
+    return median(errors) if errors else None
 
 
 def _unchecked(step: int, what: str) -> Finding:

@@ -1,7 +1,7 @@
 """How far apart two rows of logits are, and how far rounding can put them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import median
 
 import numpy as np
@@ -25,9 +25,8 @@ _QUANTIZED_OPS = (DEQUANTIZE_OPS | DYNAMIC_SCALE_OPS) | op_set(
     microsoft="GatherBlockQuantized MatMulBnb4 MatMulIntegerToFloat MatMulNBits QAttention QMoE",
 )
 # Quantization moves each step by about as much as the others. A fault lifts all steps from its own
-# on, so it is a jump when this many in a row are this far above every earlier one but the worst,
-# and so are most of the rest.
-_JUMP, _IN_A_ROW, _LEAST_BEFORE = 2.0, 3, 3
+# on. A window of 16 tokens in SmolLM2-135M at 4 bits lifts the median by a factor of 1.9.
+_JUMP, _IN_A_ROW, _LEAST_BEFORE = 1.5, 3, 3
 # Unrelated logits are 1.4 apart. Rounding SmolLM2-135M to 4 bits leaves a median of about 0.4.
 _BEYOND_DRIFT = 0.8
 
@@ -66,19 +65,29 @@ def is_quantized(graph: Graph) -> bool:
     return any(node in _QUANTIZED_OPS for node in graph.walk())
 
 
-def first_jump(errors: Sequence[float], prompt: Sequence[float], floor: float) -> int | None:
+def first_jump(
+    errors: Sequence[float],
+    prompt: Sequence[float],
+    floor: float,
+    afresh: Callable[[int], float | None],
+) -> int | None:
     """The step from which a quantized model is further from its reference than drift explains.
 
     Args:
         errors: The `distance` at each step.
         prompt: That at the prompt's earlier positions, which shows the drift before step 0.
         floor: What float rounding alone explains.
+        afresh: Given a step, the typical distance when the last tokens are fed as a sequence that
+            ends before that step. Some text drifts more than other, and would do so there too.
     """
-    for step in range(len(errors)):
-        before, after = sorted([*prompt, *errors[:step]]), errors[step : step + _IN_A_ROW]
-        if len(after) < min(_IN_A_ROW, len(errors)):
-            break
-        drift = _JUMP * before[-2] if len(before) >= _LEAST_BEFORE else math.inf
-        if min(*after, median(errors[step:])) > max(min(drift, _BEYOND_DRIFT), floor):
+    for step in range(len(errors) - min(_IN_A_ROW, len(errors)) + 1):
+        before, least = sorted([*prompt, *errors[:step]]), min(errors[step : step + _IN_A_ROW])
+        later = median(errors[step:])
+        if min(least, later) > _BEYOND_DRIFT:
+            return step
+        if len(before) < _LEAST_BEFORE or later <= max(_JUMP * median(before), floor):
+            continue
+        halfway = math.sqrt(median(before) * later)
+        if least > max(halfway, before[-2], floor) and (afresh(step) or 0) < max(halfway, floor):
             return step
     return None

@@ -27,6 +27,9 @@ class OnnxReference:
         expected = Expected(loop, tokens)
         self.after, self.exactly = expected.after, expected.exactly
 
+    def on(self, tokens: Sequence[int]) -> "OnnxReference":
+        return OnnxReference(self._loop, tokens)
+
     def compare(self, ours: Loop, turn: Turn, length: int) -> Comparison | None:
         """The step itself if the reference takes the same inputs, and else both uncached."""
         for theirs in (self._loop.model, self._loop.first):
@@ -51,6 +54,9 @@ class CalledReference:
         self._function, self._ours, self._tokens, self._words = function, ours, tokens, words
         self.name = function_name(function)
         self._rows = cache(self._call)
+
+    def on(self, tokens: Sequence[int]) -> "CalledReference":
+        return CalledReference(self._function, self._ours, tokens, self._words)
 
     def after(self, length: int) -> Array | None:
         rows = self._rows(len(self._tokens))

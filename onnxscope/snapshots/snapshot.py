@@ -64,7 +64,7 @@ class Snapshot(Displayable):
     @cached_property
     def generation(self) -> Generation | None:
         """What `generate` returned, if that was saved."""
-        return self.calls_report and Generation.from_calls(self.calls_report)
+        return Generation.from_calls(self.calls_report) if self.calls_report else None
 
     @property
     def recording(self) -> CallSequence | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from onnx import GraphProto, NodeProto, TensorProto, helper
+from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, helper
 
 from onnxscope.graph import Graph, Node
 from onnxscope.graph.analysis import DYNAMIC_SCALE_OPS, MICROSOFT, QUANTIZE_OPS
@@ -42,7 +42,7 @@ def with_float_activations(graph: Graph) -> Graph:
     return reindexed(graph, model)
 
 
-def _undeclare(graph: GraphProto, name: str) -> None:
+def _undeclare(graph: GraphProto | FunctionProto, name: str) -> None:
     remove_where(graph.value_info, lambda info: info.name == name)
 
 
