@@ -29,6 +29,7 @@ COMMANDS = {
     "check": "list what would block a model, without running it",
     "fix": "write a mended, verified model",
     "extract": "write the smallest model that shows a failure",
+    "generate": "run a decoder's loop, and find its first bad step",
     "sweep": "run many samples, and group the failures by cause",
 }
 COULD_NOT_RUN, INTERRUPTED = 2, 130

@@ -19,6 +19,7 @@ class Departure:
     node: Node
     value: Array
     expected: Array
+    counterpart: str
 
 
 def made_from(run: Run, id: str) -> set[str]:
@@ -64,7 +65,7 @@ class StepPair:
         while found:
             chain.append(found)
             is_counter = found.value.dtype.kind in "iu"
-            found = next(filter(None, map(self.departure, found.node.inputs)), None)
+            found = next(filter(None, self._operands(found)), None)
             if found and is_counter and levels[found.tensor] < Dependence.VALUES:
                 break
         return chain[::-1]
@@ -75,12 +76,20 @@ class StepPair:
         square = [w for w in weights if w.shape[-2:] == (self._length, self._length)]
         return bool(square) and not any(w[..., -1, :number].any() for w in square)
 
-    def departure(self, id: str) -> Departure | None:
-        """None if the tensor agrees, or has no counterpart."""
+    def _operands(self, found: Departure) -> Iterator[Departure | None]:
+        """Two exports number their nodes differently, so like nodes pair their operands by place."""
+        theirs = self.uncached.graph.producers.get(found.counterpart)
+        others = theirs.inputs if theirs and theirs.op == found.node.op else ()
+        for at, id in enumerate(found.node.inputs):
+            yield self.departure(id, others[at] if len(others) == len(found.node.inputs) else None)
+
+    def departure(self, id: str, other: str | None = None) -> Departure | None:
+        """None if the tensor agrees, or has no counterpart. `other` is that, where it is known."""
         node = self.cached.graph.producers.get(id)
         if node is None or id not in self.cached or node in SHAPE_OPS:
             return None
-        if (other := self._theirs.get((self.cached.graph.tensor(id).name, node.op_type))) is None:
+        other = other or self._theirs.get((self.cached.graph.tensor(id).name, node.op_type))
+        if other is None or other not in self.uncached:
             return None
         value, whole = self.cached[id], self.uncached[other]
         if not (isinstance(value, np.ndarray) and value.size and value.ndim == np.ndim(whole)):
@@ -94,4 +103,4 @@ class StepPair:
         is_small = (found.relative or 0) <= self._precision.rtol and not found.non_finite
         if found.match or (is_float(value.dtype.name) and is_small and found.relative is not None):
             return None
-        return Departure(id, node, value, np.asarray(expected))
+        return Departure(id, node, value, np.asarray(expected), other)
