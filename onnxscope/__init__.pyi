@@ -9,8 +9,6 @@ from .diagnosis import Report as Report
 from .diagnosis import diagnose as diagnose
 from .errors import OnnxscopeError as OnnxscopeError
 from .findings import Finding as Finding
-from .generation import Generation as Generation
-from .generation import generate as generate
 from .graph import Address as Address
 from .graph import Graph as Graph
 from .graph import Node as Node
