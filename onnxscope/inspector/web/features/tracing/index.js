@@ -49,8 +49,9 @@ export default function tracing(app, feature) {
     show(null);
     app.light(null);
   };
-  const crossing = ({ label, ...element }) => {
-    const cross = () => app.notices.during("Tracing…", feature.request("cross", element));
+  const crossing = ({ label, call, key, index }) => {
+    const cross = () =>
+      app.notices.during("Tracing…", feature.request("cross", { call, key, index }));
     return h("button.primary", { onclick: () => app.attempt(cross) }, `Follow into ${label}`);
   };
   const render = () =>
