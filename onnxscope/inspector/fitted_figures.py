@@ -186,12 +186,14 @@ def _grid(shown: _Shown) -> tuple[Figure, str]:
     order = np.arange(count) if sort == "index" else order
     wide = 2 if len(found) == 1 else 1
     across = min(count, math.ceil(math.sqrt(wide * count * height / width)))
-    down = -(-count // across)
+    down, gap = -(-count // across), max(1, width // 12)
 
     def tiled(cube: arrays.Array) -> arrays.Array:
-        padding = ((0, down * across - count), (0, 1), (0, 1))
-        tiles = np.pad(cube, padding, constant_values=np.nan).reshape(down, across, height + 1, -1)
-        return tiles.transpose(0, 2, 1, 3).reshape(down * (height + 1), -1)
+        padding = ((0, down * across - count), (0, gap), (0, gap))
+        tiles = np.pad(cube, padding, constant_values=np.nan).reshape(
+            down, across, height + gap, -1
+        )
+        return tiles.transpose(0, 2, 1, 3).reshape(down * (height + gap), -1)
 
     numbers = tiled(np.broadcast_to(order[:, None, None], (count, height, width)).astype("f4"))
     for column, (name, cubes) in enumerate(found.items(), start=1):
@@ -207,8 +209,9 @@ def _grid(shown: _Shown) -> tuple[Figure, str]:
             col=column,
         )
         if (spoiled := np.flatnonzero(~np.isfinite(cubes["energy"][order]))).size:
-            x, y = (spoiled % across + 0.5) * (width + 1), (spoiled // across + 0.5) * (height + 1)
-            figure.add_trace(_bad_markers(x - 1, y - 1), row=1, col=column)
+            x = spoiled % across * (width + gap) + (width - 1) / 2
+            y = spoiled // across * (height + gap) + (height - 1) / 2
+            figure.add_trace(_bad_markers(x, y), row=1, col=column)
     figure.update_layout(
         coloraxis={"colorscale": "Viridis", "colorbar": {"x": -0.08, "thickness": 10}},
         coloraxis2={"colorscale": "PuOr_r", "cmid": 0, "colorbar": {"thickness": 10}},
@@ -260,13 +263,19 @@ def _top(shown: _Shown) -> tuple[Figure, str]:
         raise OnnxscopeError(f"Cannot name the classes of {shown.key!r}: {why}.")
     ranking = top_classes([grid.array[tuple(index[:-1])] for grid in shown.values.values()], names)
     places, figure = list(range(len(ranking["classes"]))), Figure()
+    # Bars of negative logits would be longest for the least likely class.
+    has_shares = all(side["shares"] is not None for side in ranking["sides"])
     for color, name, side in zip(_COLORS, shown.values, ranking["sides"], strict=False):
-        scores, shares = side["scores"], side["shares"]
-        texts = [f"{score:.4g}" for score in scores]
-        if shares is not None:
-            texts = [f"{text} ({share:.1%})" for text, share in zip(texts, shares, strict=True)]
-        figure.add_bar(x=scores, y=places, text=texts, orientation="h", name=name)
-        figure.data[-1].marker.color = color
+        figure.add_bar(
+            x=side["shares" if has_shares else "scores"],
+            y=places,
+            text=[f"{score:.4g}" for score in side["scores"]],
+            orientation="h",
+            name=name,
+            marker_color=color,
+        )
+    if has_shares:
+        figure.update_xaxes(title="softmax", tickformat=".0%")
     labels = zip(ranking["names"] or [""] * len(places), ranking["classes"], strict=True)
     ticks = [_text(f"{name} ({at})" if name else at) for name, at in labels]
     figure.update_yaxes(tickvals=places, ticktext=ticks, autorange="reversed")

@@ -89,7 +89,8 @@ def test_scores_are_ranked_with_the_labels_of_a_file(name, content, tmp_path):
 
     figure = onnxscope.plot(run, "y", labels=tmp_path / name)
 
-    np.testing.assert_array_equal(figure.data[0].x, np.sort(run["y"][0])[::-1][:10])
+    powers = np.exp(np.sort(run["y"][0])[::-1])
+    np.testing.assert_allclose(figure.data[0].x, powers[:10] / powers.sum(), rtol=1e-5)
     assert figure.layout.yaxis.ticktext[0] == "&lt;b&gt;cat&lt;/b&gt; (19)"
 
 
@@ -214,7 +215,7 @@ def test_a_forests_probabilities_get_no_softmax_though_rounding_passes_one():
     model = parse("(float[1, 3] x) => (float[1, 3] probabilities) { probabilities = Identity(x) }")
     run = onnxscope.run(model, {"x": np.array([[0, 1.0000004, 0]], np.float32)})
 
-    assert list(onnxscope.plot(run, "probabilities").data[0].text) == ["1", "0", "0"]
+    assert list(onnxscope.plot(run, "probabilities").data[0].x)[1:] == [0, 0]
 
 
 def test_byte_level_tokens_are_spelled_as_text():
