@@ -21,6 +21,7 @@ class Outcome:
     data: Callable[[], dict[str, Any]]
     found_error: bool = False
     interrupted: bool = False  # By Ctrl-C; the results are those so far.
+    unfinished: bool = False  # It found no error, but had only part of its job to look at.
     # For a command that stays, such as a server. It is given the function that prints the rest.
     stay: Callable[[Callable[[], None]], None] | None = None
 
