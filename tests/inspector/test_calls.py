@@ -47,7 +47,7 @@ def test_it_opens_on_the_fault_and_a_click_opens_any_other_call(open_live, recor
     np.testing.assert_array_equal(screen.widget.subject.read("position_ids"), [[4]])
 
     screen.app("app.select(argument)", PASTS[0])
-    screen(".details .call-link").first.click()
+    screen(".details-panel .call-link").first.click()
     expect(screen.button("Step 1 of lm.onnx: ran")).to_have_attribute("aria-pressed", "true")
     assert screen.app("app.selection.id") == PASTS[0]
 
