@@ -45,6 +45,10 @@ def stale_caches(feeds, before):
     return {name: before[name] for name in (*PASTS, "attention_mask")}
 
 
+def only_the_token_moves_on(feeds, before):
+    return before | {"input_ids": feeds["input_ids"]} if before[PASTS[0]].size else {}
+
+
 def one_cache_of_zeros(feeds, _):
     return {PASTS[3]: np.zeros_like(feeds[PASTS[3]])}
 
@@ -65,6 +69,7 @@ def mask_of(change):
         (one_cache_of_zeros, 1, PASTS[3]),
         (without_caches, 1, PASTS[0]),
         (stale_caches, 2, PASTS[0]),
+        (only_the_token_moves_on, 2, PASTS[0]),
         (mask_of(np.ones_like), 1, "attention_mask"),
         (mask_of(lambda mask: mask[:, -1:]), 1, "attention_mask"),
     ],
@@ -124,6 +129,15 @@ def test_conversations_may_interleave_and_share_a_prefix(session):
         talks.append(prompt_feeds([(7, 8)]))
         for _ in range(4):
             talks = [next_feeds(session, feeds) for feeds in talks]
+
+    assert findings_of(program) == ()
+
+
+def test_a_benchmark_may_repeat_one_step(session):
+    def program():
+        feeds = next_feeds(session, prompt_feeds(PADDED))
+        for _ in range(5):
+            session.run(None, feeds)
 
     assert findings_of(program) == ()
 

@@ -157,16 +157,15 @@ def _never_updated(turn: Turn, parent: Call, turns: Mapping[int, Turn]) -> Itera
     if turn.room != sibling.room or turn.length_after(parent) != turn.room:
         return
     decoder = turn.decoder
-    if decoder.positions or decoder.mask:
-        is_stale = continues(turn, sibling.call) and not continues(turn, parent)
-    else:
-        is_stale = takes_likeliest_token(turn, sibling.call) and takes_likeliest_token(
-            sibling, parent
-        )
-    if is_stale:
+    is_stale = continues(turn, sibling.call) and not continues(turn, parent)
+    # Where nothing but the token moves on, only the choice of that token tells a loop from a tree.
+    is_greedy = takes_likeliest_token(turn, sibling.call) and not takes_likeliest_token(
+        turn, parent
+    )
+    if is_stale or is_greedy:
         cache = decoder.growing[0]
         yield LoopFault(
-            rule="stale caches",
+            rule="stale caches" if is_stale else "stale loop",
             call=turn.call,
             inputs=tuple(cache.past for cache in decoder.growing),
             message=phrase(

@@ -14,8 +14,8 @@ from onnxscope.runtime import Options, RunOptions, resolve
 from onnxscope.runtime.calls import Call, CalledModel, CallSequence
 
 _MOST_EARLIER = 32
-# One new prompt may well be the last call's likeliest token. Three in a row are a loop.
-_LEAST_RESTARTS = 3
+# These rest on a token being the last call's likeliest. Once may be chance; three in a row is a loop.
+_NEED_A_STREAK, _LEAST_STREAK = ("restarts", "stale loop"), 3
 # A stale cache also puts the positions and the mask out of step with it.
 _EXPLAIN_THE_REST = ("stale caches",)
 
@@ -32,7 +32,7 @@ def loop_findings(
     chosen, found = Options.of(**resolve(model).options(options)), []
     for rule, group in groupby(sorted(faults, key=lambda fault: fault.rule), lambda f: f.rule):
         first, *later = group
-        if rule == "restarts" and not _is_streak([first, *later]):
+        if rule in _NEED_A_STREAK and not _is_streak([first, *later]):
             continue
         if finding := as_finding(first, len(later), chosen):
             found.append((first.call, finding))
@@ -65,4 +65,4 @@ def _earlier(sequence: CallSequence, call: Call) -> list[Call]:
 
 def _is_streak(faults: list[LoopFault]) -> bool:
     steps = {fault.call.step for fault in faults}
-    return any(steps.issuperset(range(step, step + _LEAST_RESTARTS)) for step in steps)
+    return any(steps.issuperset(range(step, step + _LEAST_STREAK)) for step in steps)
