@@ -245,6 +245,22 @@ def test_the_state_of_a_stream_must_be_carried_over_or_reset_whole(carry, expect
     assert [(f.step, f.sources[0].name, f.severity) for f in findings] == expected
 
 
+@pytest.mark.parametrize(
+    ("again", "severity"), [("Identity(once)", "error"), ("MatMul(once, u)", "warning")]
+)
+def test_a_dropped_state_is_certain_only_in_a_cell_of_one_time_step(again, severity):
+    text = f"""(float[1, 4] x, float[1, 4] state) => (float[1, 4] y, float[1, 4] stateN) {{
+        once = MatMul(state, u)  last = {again}  sum = Add(x, last)  stateN = Tanh(sum)
+        y = Sigmoid(stateN) }}"""
+    session = session_of(parse(text, u=floats(4, 4)))
+
+    def program():
+        for chunk in range(4):
+            session.run(None, {"x": floats(1, 4, seed=chunk), "state": np.zeros((1, 4), "f")})
+
+    assert [(f.step, f.severity) for f in findings_of(program)] == [(1, severity)]
+
+
 def test_whole_sequences_of_several_lengths_may_each_start_from_zero():
     session = session_of(lstm())
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from onnxscope.diagnosis.across_calls.faults import CROSSED, LoopFault, step_text
 from onnxscope.graph import is_float
-from onnxscope.graph.analysis import STATEFUL_OPS, downstream, role_of, states_of
+from onnxscope.graph.analysis import MATMUL_OPS, STATEFUL_OPS, downstream, role_of, states_of
 from onnxscope.inputs import Value
 from onnxscope.phrases import Phrase, phrase, public
-from onnxscope.runtime import RunOptions
+from onnxscope.runtime import Run, RunOptions
 from onnxscope.runtime.calls import Call, CallSequence, same_value
 
 # Two calls with one state are two clips, or a warm-up. A stream has more.
@@ -120,13 +120,7 @@ def _dropped(calls: Sequence[Call], states: States, options: RunOptions) -> Iter
         changed := [n for n, v in returned.items() if not same_value(v, first.given[n].read())]
     ):
         return
-    recurrent = [
-        node for node in first.model.walk() if node in STATEFUL_OPS and node.inputs[0] in run
-    ]
-    # With one time step a call, a recurrent op has nothing to remember but its state.
-    is_stream = bool(recurrent) and all(
-        np.shape(run[node.inputs[0]])[node.attribute("layout", 0)] == 1 for node in recurrent
-    )
+    is_stream = bool(states_of(first.model)) and _takes_one_time_step(run)
     # A stream's chunks have one size, but for the last. Whole sequences seldom do.
     sizes = {tuple(slot.type for slot in call.given.values()) for call in calls[:-1]}
     if not is_stream and len(sizes) > 1:
@@ -151,3 +145,18 @@ def _dropped(calls: Sequence[Call], states: States, options: RunOptions) -> Iter
         severity="error" if is_stream else "warning",
         needs_effect=True,
     )
+
+
+def _takes_one_time_step(run: Run) -> bool:
+    """Then the model has nothing to remember but its state. Several steps use a weight again."""
+    weights: list[str] = []
+    for node in run.graph.walk():
+        if run.status(node) != "ran":
+            continue
+        if node.graph.loop_depth:
+            return False
+        if node in STATEFUL_OPS and np.shape(run[node.inputs[0]])[node.attribute("layout", 0)] > 1:
+            return False
+        if node in MATMUL_OPS:
+            weights.append(node.graph.tensor(node.inputs[1]).origin.id)
+    return len(weights) == len(set(weights))
