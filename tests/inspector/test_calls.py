@@ -40,7 +40,7 @@ def test_it_opens_on_the_fault_and_a_click_opens_any_other_call(open_live, recor
 
     open_call(screen, "Step 0 of t.onnx: ran")
     expect(screen(".finding")).to_have_count(0)
-    expect(screen(".call-finding")).to_contain_text("step 1 of t.onnx: index 12")
+    expect(screen(".call-finding")).to_contain_text("step 1index 12")
 
     open_call(screen, "Step 2 of lm.onnx: ran")
     assert screen.app("app.model.tensor(argument).observed.shape", PASTS[0]) == [1, 1, 4, 8]

@@ -21,18 +21,19 @@ export function openCall(app, index) {
  */
 export default function calls(app, feature) {
   const { models } = feature.state;
-  const names = new Map(
-    models.flatMap(({ name, calls }) =>
-      calls.map(([index, step]) => [
-        index,
-        `step ${step}${models.length > 1 ? ` of ${name}` : ""}`,
-      ]),
-    ),
+  const places = new Map(
+    models.flatMap((model) => model.calls.map(([index, step]) => [index, { model, step }])),
   );
-  const callLink = (index) =>
-    app.live && names.has(index)
-      ? h("button.call-link", { onclick: () => openCall(app, index) }, names.get(index))
-      : (names.get(index) ?? "a call that was dropped");
+  function nameOf(index) {
+    const { model, step } = places.get(index);
+    const isOwn = model === places.get(feature.state.open).model;
+    return isOwn ? `step ${step}` : wrapping(`step ${step} of ${model.name}`);
+  }
+  function callLink(index) {
+    if (!places.has(index)) return "a call that was dropped";
+    const onclick = () => openCall(app, index);
+    return app.live ? h("button.call-link", { onclick }, nameOf(index)) : nameOf(index);
+  }
   // They are made once, so that a long list keeps its place and the focus.
   const lists = models.map((model) => modelList(app, model));
   const steps = lists.flatMap((list) => [...list.querySelectorAll("button")]);
@@ -46,14 +47,13 @@ export default function calls(app, feature) {
     return [
       lists,
       fields([
-        ["shown", wrapping(names.get(open))],
         ["line", line && h("code.call-line", { title: line }, line)],
         ["fed by", origins.length > 0 && origins.map((call) => h("div", {}, callLink(call)))],
       ]),
       elsewhere
         .slice(0, MOST_ELSEWHERE)
         .map(({ call, severity, message }) =>
-          h("p.call-finding", { "data-tone": severity }, callLink(call), ": ", message),
+          h("div.call-finding", { "data-tone": severity }, h("div", {}, callLink(call)), message),
         ),
       rest > 0 && h("p.muted", {}, `and ${count(rest, "more finding")}`),
       !app.live && h("p.muted", {}, "A page holds one call. Save a snapshot to open the others."),
