@@ -12,6 +12,7 @@ from onnxscope.runtime.calls.call import Link
 from onnxscope.runtime.store.slots import Slot
 
 _SAMPLED_ELEMENTS = 64
+_SMALL_BYTES = 16_384
 _BOOKKEEPING_BYTES = 1000  # The slot, its key and the array's header, so that no value is free.
 
 
@@ -68,6 +69,8 @@ def same_value(one: Value, other: Value) -> bool:
         return False
     if one is other or (one.dtype, one.shape) != (other.dtype, other.shape):
         return one is other
+    if one.nbytes <= _SMALL_BYTES:  # This takes a tenth of the time of a ufunc and a reduction.
+        return one.tobytes() == other.tobytes()
     bits = f"u{one.itemsize}" if one.itemsize <= 8 else one.dtype
     return bool((one.view(bits) == other.view(bits)).all())
 
