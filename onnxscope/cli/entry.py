@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NoReturn
 
 from onnxscope import __version__
@@ -21,6 +22,7 @@ from onnxscope.findings import SCHEMA
 COMMANDS = {
     "demo": "debug a small BERT with a real export fault",
     "debug": "run a model, and say what is wrong and where it came from",
+    "record": "run a Python program, and diagnose its calls of onnxruntime",
     "view": "open the inspector as one offline page, or with --live from a local server",
     "info": "say what a model is and what it costs, without running it",
     "shapes": "infer every shape, or say why a dim is unresolved",
@@ -47,7 +49,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     as_json = "--json" in words
     try:
-        outcome = _execute(words)
+        command, arguments = _parse(words)
+        as_json = arguments.json  # One that follows a recorded program's name is that program's.
+        outcome = _execute(command, arguments)
         if outcome.stay:
             outcome.stay(lambda: _print(outcome, as_json))
         else:
@@ -65,10 +69,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:  # Python's own status, 1, would mean "an error was found".
         print("\n".join(map(printable, traceback.format_exc().splitlines())), file=sys.stderr)
         return _give_up(f"This is a bug in onnxscope: {error!r}", as_json)
-    return INTERRUPTED if outcome.interrupted else int(outcome.found_error)
+    if outcome.interrupted:
+        return INTERRUPTED
+    return COULD_NOT_RUN if outcome.unfinished else int(outcome.found_error)
 
 
-def _execute(words: list[str]) -> Outcome:
+def _parse(words: list[str]) -> tuple[ModuleType, argparse.Namespace]:
     if _starts_with_model(words):
         words = ["view", "--live", *words]
     name = next((word for word in words if not word.startswith("-")), None)
@@ -83,7 +89,11 @@ def _execute(words: list[str]) -> Outcome:
         "--json", action="store_true", help="print one JSON object, and nothing else"
     )
     words.remove(name)
-    arguments = parser.parse_intermixed_args(words)
+    parse = parser.parse_args if name == "record" else parser.parse_intermixed_args
+    return command, parse(words)
+
+
+def _execute(command: ModuleType, arguments: argparse.Namespace) -> Outcome:
     from onnxscope.cli.file_arguments import protect_given_files  # `--help` needs no numpy.
 
     protect_given_files(arguments)
