@@ -47,7 +47,7 @@ class Subject:
     def show(self, results: Iterable[object], *, beside: Iterable[object] = ()) -> None:
         """Show other results in place of these. Those `beside` stay, without what they hold."""
         graph, features = self.graph, list(self.features)
-        self._take(results, beside)
+        self._take([*results, *self.all(Naming)], beside)
         self.drawing += self.graph is not graph or list(self.features) != features
         self.changed()
 

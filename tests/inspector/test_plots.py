@@ -227,3 +227,12 @@ def test_byte_level_tokens_are_spelled_as_text():
     texts = onnxscope.plot(run, "input_ids", tokenizer=tokenizer).data[0].cells.values[2]
 
     assert list(texts) == ["▁the", "▁café", "↵", "Ã", "b"]
+
+
+def test_labels_stay_when_the_inspector_moves_to_another_run():
+    subject = Subject([classified(), Naming(LABELS)])
+
+    subject.show([classified()])
+
+    [row] = subject.answer("meanings", "top", {"key": "y", "sources": ["value"], "page": 0})["rows"]
+    assert row["names"][0] == LABELS[-1]

@@ -8,9 +8,7 @@ interface Features {
       iterations(args: { id: string }): number[][];
       summary(args: ValueName): Summary;
       histogram(args: ValueName & { low: number; high: number }): any;
-      planes(
-        args: ValueName & { axes: number[]; index: number[]; side: number; isPhoto: boolean },
-      ): Planes;
+      planes(args: ValueName & PlanesSlice): Planes;
       channels(args: ValueName & { axis: number }): ChannelFigures;
       tile(args: ValueName & TileSlice): Tile;
     };
@@ -21,6 +19,13 @@ interface ValueName {
   key: string;
   source: string;
   item: number;
+}
+
+interface PlanesSlice {
+  axes: number[];
+  index: number[];
+  side: number;
+  isPhoto: boolean;
 }
 
 interface TileSlice {
