@@ -44,6 +44,7 @@ class Planner:
         self._seen: set[Hashable] = set()
         self._sizes: dict[str, float] = {}
         self._growth: dict[Hashable, float] = {}
+        self._most_made: dict[Hashable, float] = {}
 
     def observe(self, sizes: Mapping[str, int], nodes: Sequence[Node] = ()) -> None:
         """Take note of the bytes of what a segment's nodes made, or of the inputs."""
@@ -59,6 +60,7 @@ class Planner:
             made = sum(sizes[id] for id in node.outputs if id)
             growth, sort = made / _largest_input(node, self._sizes), _sort(node)
             self._growth[sort] = max(growth, self._growth.get(sort, 0))
+            self._most_made[sort] = max(made, self._most_made.get(sort, 0))
 
     def end_of_segment(self, nodes: Sequence[Node], start: int, stop: int) -> int:
         """Where the segment that begins at `start` should end, at `stop` at the latest."""
@@ -98,15 +100,18 @@ class Planner:
         return self._recent_size * self._room > self._target
 
     def _expected_size(self, node: Node, sizes: Mapping[str, float]) -> float:
-        growth = self._growth.get(_sort(node))
+        growth = self._growth.get(sort := _sort(node))
         if growth is None:
             return self._recent_size
-        return min(growth * _largest_input(node, sizes), self._recent_size)
+        most = max(self._recent_size, self._most_made[sort])
+        return min(growth * _largest_input(node, sizes), most)
 
     def _may_grow_anew(self, node: Node) -> bool:
         if node not in _MAY_GROW:
             return False
         shapes = _stored_shapes(node)
+        if _keeps_its_size(node):
+            return False
         sort: Hashable = node.op_type, _DIGITS.sub("", node.name), shapes
         if node in BROADCAST_OPS:
             if shapes in ((), ((1,),), ((),)) and len(set(node.inputs)) - len(shapes) < 2:
@@ -115,6 +120,24 @@ class Planner:
         is_new = sort not in self._seen
         self._seen.add(sort)
         return is_new
+
+
+def _keeps_its_size(node: Node) -> bool:
+    """A product with a stored matrix that is no wider than it is tall, or the bias of a product."""
+    if node.standard_op == "MatMul":
+        shape = _matrix_shape(node)
+        return shape is not None and shape[1] <= shape[0]
+    if node.standard_op != "Add":
+        return False
+    makers = (node.graph.producers.get(id) for id in node.inputs)
+    matrices = [_matrix_shape(maker) for maker in makers if maker]
+    return any(shape and _stored_shapes(node) == (shape[1:],) for shape in matrices)
+
+
+def _matrix_shape(node: Node) -> tuple[int, ...] | None:
+    id = node.input(1) if node.standard_op == "MatMul" else None
+    shape = node.graph.tensor(id).stored_shape if id else None
+    return shape if shape and len(shape) == 2 else None
 
 
 def _sort(node: Node) -> Hashable:
