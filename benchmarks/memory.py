@@ -125,6 +125,8 @@ def extract(bench: Bench) -> None:
         bench.show(
             f"A failure on {what} of 100 MB", bench.command("extract", *files), in_a_new_folder
         )
+    commands = bench.command("extract", *files, "--node", "Relu_0")
+    bench.show("A chosen node, with an input and an output of 100 MB", commands, in_a_new_folder)
 
 
 def trees(bench: Bench) -> None:

@@ -39,7 +39,7 @@ class Context:
             return self.as_user.outputs()
         except ExecutionError as error:
             if self.run.failure or self.run.caveats or not parse_reason(error.raw).out_of_memory:
-                return error
+                return error.with_traceback(None)  # Its frames would keep the session.
         self._keep_to_segments()
         return self.run.outputs
 
