@@ -1,6 +1,8 @@
 """Work that must not grow, counted in calls and bytes. benchmarks/memory.py has the times."""
 
 import pickle
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -78,3 +80,14 @@ def test_with_large_inputs_a_fix_and_a_reproduction_are_still_verified(tmp_path,
 
     assert report.findings[0].fix.verified
     assert onnxscope.extract(report, tmp_path / "repro").verified
+
+
+def test_a_reproduction_compares_every_part_of_a_large_output(tmp_path):
+    x = np.random.default_rng(0).standard_normal(1_000_003).astype(np.float32)
+    run = onnxscope.run(parse("(float[N] x) => (float[N] y) { [n] y = Neg(x) }"), {"x": x})
+    assert onnxscope.extract(run, tmp_path / "repro", node="n").verified
+
+    x[-1] += 1
+    write_value(tmp_path / "repro/test_data_set_0/output_0.pb", "y", -x, type_of(x))
+    done = subprocess.run([sys.executable, tmp_path / "repro/repro.py"], capture_output=True)
+    assert b"Not equal" in done.stderr

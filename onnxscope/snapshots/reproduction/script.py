@@ -75,6 +75,8 @@ def agree(value, expected):
     value, expected = np.asarray(value), np.asarray(expected)
     if value.shape != expected.shape or "float" not in expected.dtype.name:
         return np.array_equal(value, expected)
+    if value.size > 1_000_000:  # In parts, since the comparison makes several copies.
+        return all(map(agree, *(np.array_split(a.ravel(), 8) for a in (value, expected))))
     value, expected = value.astype(np.float64), expected.astype(np.float64)
     return np.allclose(value, expected, rtol={rtol!r}, atol={atol!r}, equal_nan=True)
 """
@@ -95,7 +97,8 @@ _CHECK_FINITE = f"""for name, value in outputs.items():
         raise SystemExit(f"{NON_FINITE}: {{name!a}}\\n{{value}}")
 print("Every output is finite.")
 """
-_CHECK_EXPECTED = f"""for name, expected in read("output", OUTPUTS).items():
+_CHECK_EXPECTED = f"""del feeds
+for name, expected in read("output", OUTPUTS).items():
     if not agree(outputs[name], expected):
         raise SystemExit(f"{MISMATCH}: {{name!a}}\\n{{outputs[name]!a}}\\n{{expected!a}}")
 print("The outputs are as expected.")
