@@ -1,5 +1,5 @@
 """The commands. Each is a module with `add_arguments(parser)` and `execute(arguments)`."""
 
-from onnxscope.cli.entry import main
+from onnxscope.cli.startup import main
 
 __all__ = ["main"]

@@ -91,3 +91,12 @@ def test_a_reproduction_compares_every_part_of_a_large_output(tmp_path):
     write_value(tmp_path / "repro/test_data_set_0/output_0.pb", "y", -x, type_of(x))
     done = subprocess.run([sys.executable, tmp_path / "repro/repro.py"], capture_output=True)
     assert b"Not equal" in done.stderr
+
+
+def test_the_worker_can_start_before_any_large_library_is_imported():
+    code = """import sys
+from onnxscope.cli import main
+from onnxscope.runtime.ort import start_worker
+print(*{"numpy", "onnx", "onnxruntime"} & sys.modules.keys())"""
+
+    assert not subprocess.check_output([sys.executable, "-c", code]).strip()
