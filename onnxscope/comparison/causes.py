@@ -110,7 +110,10 @@ def _blamed(evidence: Evidence, blame: Blame) -> Finding:
     node, group = graph.node(blame.node_id), [graph.node(id) for id in blame.nodes]
     changes = [change for change in _real_changes(evidence) if change.node in blame.nodes]
     details = list(_worst_element(blame.own, blame.tensor))
-    is_wide = len(group) > _SMALL_GROUP and not changes
+    # A fused group is one step of the reference. Between plain values, any node may be at fault.
+    is_alike = evidence.sides.kind not in ("tensors", "function") or _is_quantized(group)
+    steps = [n for n in group if not evidence.sides.ours.constant.issuperset(n.outputs)]
+    is_wide = (len(group) > _SMALL_GROUP if is_alike else len(steps) > 1) and not changes
     if is_wide:
         message = _state(blame.tensor, blame.own)
         where = f"somewhere in the {count(len(group), 'node')} above it"
@@ -125,6 +128,8 @@ def _blamed(evidence: Evidence, blame: Blame) -> Finding:
                 "here, or in a step before {module} that the export lacks", module=public(module)
             )
             details += [("arises", where)] if is_input else []
+        elif not is_alike:
+            details.append(("arises", phrase("here, or in a step beside it that the export lacks")))
         others = [other.label for other in group if other is not node]
         details += [("with", join_words(others, most=3))] if others else []
     if blame.pattern and changes:  # Otherwise it is the cause.

@@ -13,6 +13,7 @@ from onnxscope.comparison.alternatives.thresholds import Crossings, find_crossin
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.blame_experiments import experiment_on
 from onnxscope.comparison.tensor_differences import Gauge
+from onnxscope.comparison.value_causes import ValueCause, find_value_cause
 from onnxscope.comparison.wording import extent_text
 from onnxscope.display import count, join_words, jsonable
 from onnxscope.findings import Edit, Finding, Fix, Source
@@ -61,6 +62,7 @@ class _Confirmer:
         self._sides, self._graph = evidence.sides, evidence.sides.ours.graph
         self._crossings: dict[str, tuple[Node, Crossings]] = {}
         self._searches: dict[str, Explanation] = {}
+        self._value_causes: dict[str, ValueCause] = {}
 
     def findings(self, findings: Sequence[Finding], blames: Sequence[Blame]) -> tuple[Finding, ...]:
         causes = self._causes(blames)
@@ -106,6 +108,9 @@ class _Confirmer:
         hints = [hint for node in nodes for hint in self._hints(node, experiment)]
         found = find_causes(experiment, nodes, hints=hints, budget=self._budget)
         self._searches[blame.node_id] = found
+        is_open = not (found.causes or hints or blame.node_id in self._crossings)
+        if is_open and (value_cause := find_value_cause(experiment, nodes)):
+            self._value_causes[blame.node_id] = value_cause
         return found.causes
 
     def _hints(self, node: Node, experiment: Experiment) -> Iterator[Alternative]:
@@ -215,13 +220,25 @@ class _Confirmer:
             return _with_crossings(
                 replace(finding, message=self._state(tensor)), *self._crossings[id]
             )
+        if found := self._value_causes.get(id):
+            tensor = next(blame.tensor for blame in self._evidence.blame if blame.node_id == id)
+            return Finding(
+                kind="mismatch",
+                severity="error",
+                message=self._state(tensor),
+                cause=found.cause,
+                sources=(found.source,),
+                details=(("tried", phrase("with that change, the difference goes")),),
+                fix=Fix(found.advice),
+                **(found.node.place() if found.node else {}),
+            )
         search = self._searches.get(id)
         if search is None or not search.tried or finding.cause:
             return finding
         tried = phrase(
             "{experiments} with other meanings of the ops; none removes the difference{more}",
             experiments=public(count(search.tried, "experiment")),
-            more=public("" if search.complete else ", and there was no time for the rest"),
+            more=public("" if search.complete else ", and the rest would have cost too much"),
         )
         return replace(finding, details=(*finding.details, ("tried", tried)))
 

@@ -54,6 +54,11 @@ def _beside_a_minus_one(analysis: "Analysis", node: Node) -> Iterator[Constraint
         return
     free = target.index(-1)
     after = product(result[free + 1 :])
+    if free == 0 and isinstance(after, int) and _flattens_a_map(data, result):
+        # [batch, 20, height, width] to [-1, 320]: a larger map would become more samples.
+        sides = Side(product(data[1:]), node.inputs[0]), Side(after, node.inputs[1], None, 1)
+        yield Constraint("equal", *sides, node.id, "element count of a sample")
+        return
     if free == 0 and isinstance(after, int) and isinstance(data[0], Expr):
         # [batch, length, 8] to [-1, 9, 8]: no row may hold the end of one sample and the next.
         if isinstance(sample := product(data[1:]), Expr) and after > 1:
@@ -78,6 +83,12 @@ def _beside_a_minus_one(analysis: "Analysis", node: Node) -> Iterator[Constraint
                     Side(result[axis], node.inputs[1], None, axis),
                 )
                 yield Constraint("equal", *sides, node.id)
+
+
+def _flattens_a_map(data: Any, result: Any) -> bool:
+    """Whether rows of a fixed length are cut from channels-first maps of a dynamic size."""
+    is_map = len(data) > 3 and isinstance(data[1], int) and all(isinstance(d, Expr) for d in data[2:])
+    return is_map and len(result) == 2 and result[1] > data[1] and result[1] % data[1] == 0
 
 
 def _promised_by_outputs(analysis: "Analysis") -> Iterator[Constraint]:

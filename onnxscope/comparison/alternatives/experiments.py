@@ -1,16 +1,20 @@
 """Runs a part of a model again with a change, and measures it against what was expected."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Edit
-from onnxscope.graph import Iterations, ValueType
+from onnxscope.graph import Iterations, Node, ValueType
 from onnxscope.graph.analysis import downstream, needed_nodes
 from onnxscope.inputs import Value, type_of
 from onnxscope.runtime import ExecutionError, Run, run_untouched
 from onnxscope.transforms import apply_edits, boundary, cut, without_declarations
 from onnxscope.verification import EXACT, Agreement, Outputs, Precision, Tolerance, compare_outputs
+
+# Cutting a node out and opening a session for it takes as long as handling this much data.
+_BYTES_PER_NODE = 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +51,17 @@ class Experiment:
             return self._results(edits, {**self.given, **(values or {})})
         except (ExecutionError, OnnxscopeError):
             return None
+
+    def work_below(self, changed: Iterable[Node]) -> int:
+        """What it costs to run again below these nodes, as the bytes that those nodes handle."""
+        graph, total = self.run.graph, 0
+        stale = set(downstream(graph, [id for node in changed for id in node.outputs if id]))
+        for node in needed_nodes(graph, self.expected, set(self.given)):
+            if not stale.isdisjoint(node.outputs):
+                reads = (graph.tensor(id).at(self.iterations) for id in node.inputs if id)
+                shapes = (self.run.type(at).shape or () for at in reads if at in self.run)
+                total += _BYTES_PER_NODE + 4 * sum(math.prod(s) for s in shapes)  # type: ignore[arg-type]
+        return total
 
     def _results(self, edits: Sequence[Edit], given: Mapping[str, Value]) -> Outputs:
         run, original = self.run, self.run.graph

@@ -1,7 +1,6 @@
 """Searches the table for the alternatives that make a difference go away."""
 
 import statistics
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +21,8 @@ _CLEAR_STEP_DB = 6.0
 # Above this, float32 rounding decides which of two results is closer.
 _BEST_DB, _WORST_DB = 120.0, -60.0
 _MOST_ROUNDS = 6
-_MOST_TRIALS, _MOST_CPU_SECONDS = 500, 15.0
+# The work is about 150 runs of all of MiniLM on a sentence: some 15 seconds.
+_MOST_TRIALS, _MOST_WORK = 500, 12e9
 
 Choices = Mapping[Node, Alternative]
 
@@ -58,11 +58,11 @@ class Budget:
     """The experiments that one comparison may still run."""
 
     def __init__(self) -> None:
-        self.used, self._end = 0, time.process_time() + _MOST_CPU_SECONDS
+        self.used, self.work = 0, 0
 
     @property
     def is_spent(self) -> bool:
-        return self.used >= _MOST_TRIALS or time.process_time() > self._end
+        return self.used >= _MOST_TRIALS or self.work > _MOST_WORK
 
 
 def find_causes(
@@ -123,6 +123,7 @@ class _Search:
         """Whether the difference goes, and how close the results are."""
         self._tried += 1
         self._budget.used += 1
+        self._budget.work += self._experiment.work_below(choices)
         found = self._experiment.agreement([choice.edit for choice in choices.values()])
         score = _score(found)
         return bool(found) and score >= min(self._start + _LEAST_GAIN_DB, _BEST_DB), score

@@ -232,7 +232,10 @@ def _resizing(
         text = phrase("{feed_it}: OpenCV and Pillow resize to (width, height)", feed_it=feed_it)
         return phrase("its height and width are exchanged"), Fix(text)
     cause = phrase("axis {axis} is fixed at {size}", axis=public(axis), size=public(dims[axis]))
-    text = phrase("{feed_it}, or export with that axis dynamic", feed_it=feed_it)
+    text = phrase(
+        "{feed_it}; or, unless a weight has that size, export with that axis dynamic",
+        feed_it=feed_it,
+    )
     wrong = [(at, dim) for at, dim in enumerate(dims) if isinstance(dim, int) and dim != shape[at]]
     if any(at and dim == 1 for at, dim in wrong):
         return cause, Fix(text)  # One token of a sentence, or one color of three, is no remedy.

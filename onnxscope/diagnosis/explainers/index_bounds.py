@@ -177,7 +177,25 @@ def _too_short(context: Context, indexing: Indexing, index: Trace, size: Trace) 
         where=_axis(context, source),
         length=public(source.value),
     )
+    if steps := _unrolled_steps(context, indexing):
+        cause = phrase(
+            "{cause}. It reads each of the first {steps:,} positions in turn: a Python loop was "
+            "unrolled at export, and its count was frozen at the length that was traced",
+            cause=cause,
+            steps=public(steps),
+        )
+        advice = "export again with the loop scripted or vectorized, so that it follows the input"
+        return IndexCause(size, cause, Fix(advice), index.sources[:1])
     return IndexCause(size, cause, _lengthened(context, source, needed), index.sources[:1])
+
+
+def _unrolled_steps(context: Context, indexing: Indexing) -> int | None:
+    """How many Gathers read this tensor at the stored positions 0, 1, 2 and so on, if several do."""
+    readers = (n for n in context.graph.consumers(indexing.table.address.id) if n.standard_op == "Gather")
+    stored = (context.graph.tensor(reader.inputs[1]) for reader in readers)
+    positions = {int(tensor.value()) for tensor in stored if tensor.stored_shape == ()}
+    # Up to three may well be the colors of a pixel, or the queries, keys and values.
+    return len(positions) if len(positions) > 3 and positions == set(range(len(positions))) else None
 
 
 def _lengthened(context: Context, source: Source, size: int, text: str = "") -> Fix | None:

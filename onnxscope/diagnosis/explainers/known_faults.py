@@ -22,7 +22,10 @@ def explain(context: Context, found: Sequence[Finding]) -> Iterator[Finding]:
         for finding in context.guarded(topic, find):
             if finding.node_id and (finding.kind, finding.node_id) in told:
                 continue
-            if _is_silent_fault(topic, finding):
+            is_misfit = topic == "frozen dims" and any(
+                c.node == finding.node_id for c in context.analysis.misfits(context.sizes)
+            )
+            if is_misfit or _is_silent_fault(topic, finding):
                 yield replace(finding, severity="warning")
             else:
                 where = f" at {finding.op_type} {finding.node}" if finding.node else ""

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.empty_tensors import blame_emptiness
+from onnxscope.diagnosis.explainers.fixed_windows import ADVICE, whole_map_pools, window_text
 from onnxscope.diagnosis.explainers.frozen_dims import blame_frozen_dim
 from onnxscope.diagnosis.explainers.size_conflicts import (
     Clash,
@@ -93,6 +94,8 @@ def _why_limited(context: Context, clash: Clash, remedy: Remedy) -> tuple[str, s
     limits = context.analysis.limits.get(symbol_of(context, remedy.axis) or "")
     if limits is None or limits.max is None or limits.frozen:
         return "", ""
+    if pool := next(whole_map_pools(context), None):
+        return f", since {window_text(pool)}", f"; or, {ADVICE}"
     if any(map(is_designed_one, context.analysis.misfits(context.sizes)[:1])):
         why = f": the model needs it pooled to 1, which sizes from {limits.min:,} to {limits.max:,} give"
         return why, "; scale the input to such a size, best the one it was trained at"

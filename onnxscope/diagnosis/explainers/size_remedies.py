@@ -10,6 +10,7 @@ from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.size_conflicts import Clash
 from onnxscope.inputs import shapes_of
 from onnxscope.shapes import PINNING, Constraint, DimOrigin, Side, sizes_near
+from onnxscope.shapes.frozen_dims import traced_sizes
 from onnxscope.transforms import apply_edits
 from onnxscope.verification import Evidence
 
@@ -72,6 +73,10 @@ def _inferred_sizes(
         is_pair = axis.tensor == partner.tensor and axis.axis and partner.axis
         if is_pair and _pins_a_product(clash) and not analysis.misfits(square):
             yield axis, fed[other], square, False
+    # Strides let a few sizes give one map. The roundest of them leaves no pixel unread.
+    if len(symbols) > 1 and _pins_a_product(clash) and (traced := traced_sizes(analysis, fed)):
+        for name in [name for name in symbols if traced[name] != fed[name]][:1]:
+            yield symbols[name], traced[name], traced, False
     strict = _strict_constraints(context, clash)
     for constraints in (strict, analysis.meant_constraints):
         alone = [sizes_near(fed, constraints, fed.keys() - {name}) for name in symbols]
