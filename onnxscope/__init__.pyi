@@ -8,6 +8,7 @@ from .costs import info as info
 from .diagnosis import Report as Report
 from .diagnosis import diagnose as diagnose
 from .errors import OnnxscopeError as OnnxscopeError
+from .examples import example as example
 from .findings import Finding as Finding
 from .graph import Address as Address
 from .graph import Graph as Graph
