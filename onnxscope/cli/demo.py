@@ -52,7 +52,9 @@ def _copy_examples(name: str) -> Outcome:
     try:
         for source in files.values():
             if (target := folder / source.name).exists() and not filecmp.cmp(source, target):
-                raise OnnxscopeError(f"{str(target)!r} would be overwritten. Choose another folder.")
+                raise OnnxscopeError(
+                    f"{str(target)!r} would be overwritten. Choose another folder."
+                )
         folder.mkdir(parents=True, exist_ok=True)
         for source in files.values():
             shutil.copyfile(source, folder / source.name)

@@ -100,7 +100,10 @@ def _other_inputs(experiment: Experiment, nodes: Sequence[Node]) -> Iterator[Rea
                 names = {"input": public(name), "words": public(words)}
                 cause = phrase("the reference behaves as if {input} were {words}", **names)
                 advice = phrase("prepare {input} in the same way for both", **names)
-                yield ValueCause(cause, advice, Source("input", name)), {name: array.astype(fed.dtype)}
+                yield (
+                    ValueCause(cause, advice, Source("input", name)),
+                    {name: array.astype(fed.dtype)},
+                )
 
 
 def _preparations(image: Array) -> Iterator[tuple[str, Array]]:
@@ -149,6 +152,8 @@ def _frozen_numbers(experiment: Experiment, nodes: Sequence[Node]) -> Iterator[R
                         input=public(name),
                         size=public(size),
                     )
-                    advice = phrase("keep that size a tensor, without int() or len(), and export again")
+                    advice = phrase(
+                        "keep that size a tensor, without int() or len(), and export again"
+                    )
                     found = ValueCause(cause, advice, Source("constant", tensor.name), node)
                     yield found, {tensor.id: np.full_like(stored, size**power)}

@@ -10,6 +10,7 @@ from onnxscope.diagnosis.explainers import (
     decoder_steps,
     feed_failures,
     feeds,
+    fixed_windows,
     known_faults,
     non_finite,
     randomness,
@@ -17,8 +18,10 @@ from onnxscope.diagnosis.explainers import (
     suspicious,
     traced_inputs,
     unchecked_indices,
+    unknown_categories,
     unread_elements,
     whole_model_run,
+    wrong_preprocessing,
 )
 from onnxscope.diagnosis.failures import explain_failures
 from onnxscope.diagnosis.load_remedies.search import explain_refusal
@@ -38,7 +41,10 @@ from onnxscope.transforms import lacks_weights
 _EXPLAINERS = (
     ("NaN and Inf", non_finite.explain, True),
     ("unread elements", unread_elements.explain, True),
+    ("pooling windows", fixed_windows.explain, True),
     ("suspicious values", suspicious.explain, False),
+    ("the preprocessing", wrong_preprocessing.explain, False),
+    ("the categories", unknown_categories.explain, False),
 )
 
 
@@ -127,4 +133,11 @@ def _findings(context: Context) -> list[Finding]:
     findings += [*random, *unused]
     if not context.graph.faults:
         findings += context.guarded("the model", partial(known_faults.explain, context, findings))
-    return findings
+    # Where a size was frozen, the declaration says what was meant, and it is the node that is wrong.
+    frozen = {finding.node_id for finding in findings if finding.kind == "frozen_dim"} - {None}
+    return [
+        finding
+        for finding in findings
+        if (finding.kind, finding.severity) != ("invalid_model", "warning")
+        or finding.node_id not in frozen
+    ]

@@ -87,7 +87,9 @@ def _beside_a_minus_one(analysis: "Analysis", node: Node) -> Iterator[Constraint
 
 def _flattens_a_map(data: Any, result: Any) -> bool:
     """Whether rows of a fixed length are cut from channels-first maps of a dynamic size."""
-    is_map = len(data) > 3 and isinstance(data[1], int) and all(isinstance(d, Expr) for d in data[2:])
+    is_map = (
+        len(data) > 3 and isinstance(data[1], int) and all(isinstance(d, Expr) for d in data[2:])
+    )
     return is_map and len(result) == 2 and result[1] > data[1] and result[1] % data[1] == 0
 
 

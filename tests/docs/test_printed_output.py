@@ -25,7 +25,9 @@ def commands(page):
     """Each command of a page's console blocks, with the output that stands under it."""
     blocks = re.findall(r"^```console\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
     return [
-        pair for block in blocks for pair in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.M)
+        pair
+        for block in blocks
+        for pair in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.M)
     ]
 
 

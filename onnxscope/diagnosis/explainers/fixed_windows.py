@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 
 from onnxscope.diagnosis.context import Context
+from onnxscope.display import shape_text
 from onnxscope.findings import Finding, Fix
 from onnxscope.graph import Node
 from onnxscope.graph.analysis import op_set
-from onnxscope.display import shape_text
 from onnxscope.phrases import Phrase, phrase, public
 from onnxscope.shapes.algebra import Expr
 

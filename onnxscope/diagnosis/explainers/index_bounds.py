@@ -191,11 +191,15 @@ def _too_short(context: Context, indexing: Indexing, index: Trace, size: Trace) 
 
 def _unrolled_steps(context: Context, indexing: Indexing) -> int | None:
     """How many Gathers read this tensor at the stored positions 0, 1, 2 and so on, if several do."""
-    readers = (n for n in context.graph.consumers(indexing.table.address.id) if n.standard_op == "Gather")
+    readers = (
+        n for n in context.graph.consumers(indexing.table.address.id) if n.standard_op == "Gather"
+    )
     stored = (context.graph.tensor(reader.inputs[1]) for reader in readers)
     positions = {int(tensor.value()) for tensor in stored if tensor.stored_shape == ()}
     # Up to three may well be the colors of a pixel, or the queries, keys and values.
-    return len(positions) if len(positions) > 3 and positions == set(range(len(positions))) else None
+    return (
+        len(positions) if len(positions) > 3 and positions == set(range(len(positions))) else None
+    )
 
 
 def _lengthened(context: Context, source: Source, size: int, text: str = "") -> Fix | None:

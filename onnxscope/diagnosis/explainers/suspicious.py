@@ -1,12 +1,10 @@
 """suspicious_value: what onnxruntime lets pass, and PyTorch or common sense would not."""
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
 from onnxscope.diagnosis.context import Context
-from onnxscope.diagnosis.explainers import unknown_categories, wrong_preprocessing
 from onnxscope.display import count, number_text
 from onnxscope.findings import Finding, Fix
 from onnxscope.graph import is_float, numpy_dtype
@@ -15,12 +13,6 @@ from onnxscope.provenance import Step
 
 
 def explain(context: Context) -> Iterator[Finding]:
-    yield from _at_nodes(context)
-    yield from context.guarded("the preprocessing", partial(wrong_preprocessing.explain, context))
-    yield from context.guarded("the categories", partial(unknown_categories.explain, context))
-
-
-def _at_nodes(context: Context) -> Iterator[Finding]:
     """One finding for each source, however many nodes it reaches."""
     dependence, blamed = dependence_of(context.graph), set()
     for node in context.graph.walk():
