@@ -14,7 +14,7 @@ from onnxscope.comparison.alternatives.experiments import Experiment
 from onnxscope.findings import Source
 from onnxscope.graph import Node, is_float
 from onnxscope.graph.analysis import op_set
-from onnxscope.inputs.preprocessing import PRESETS
+from onnxscope.inputs import PRESETS
 from onnxscope.phrases import Phrase, phrase, public
 from onnxscope.verification import Agreement, Array, compare_outputs
 

@@ -60,7 +60,8 @@ class Experiment:
             if not stale.isdisjoint(node.outputs):
                 reads = (graph.tensor(id).at(self.iterations) for id in node.inputs if id)
                 shapes = (self.run.type(at).shape or () for at in reads if at in self.run)
-                total += _BYTES_PER_NODE + 4 * sum(math.prod(s) for s in shapes)  # type: ignore[arg-type]
+                sizes = (math.prod(dim for dim in s if isinstance(dim, int)) for s in shapes)
+                total += _BYTES_PER_NODE + 4 * sum(sizes)
         return total
 
     def _results(self, edits: Sequence[Edit], given: Mapping[str, Value]) -> Outputs:
