@@ -16,7 +16,7 @@ import onnxscope
 from benchmarks.models import model_path
 from tests.support.downloads import minilm_inputs
 
-SIZES = ((1, 16), (1, 128), (4, 128))
+SIZES = ((1, 16), (1, 128))
 CALLS_IN_A_STRETCH = 5
 
 

@@ -1,6 +1,7 @@
 """The list of a recording's calls, in each of the three hosts."""
 
 import contextlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -78,3 +79,21 @@ def test_a_page_lists_the_calls_and_holds_the_one_at_fault(open_page, recording)
 
     expect(screen(".finding-message")).to_contain_text("index 12")
     expect(screen.button("Step 0 of lm.onnx: ran")).to_be_disabled()
+
+
+def test_the_magic_and_a_change_of_model_in_jupyterlab(lab, recording):
+    onnxscope.save(recording, lab.folder / "calls.onnxscope")
+    lab.run_all(
+        f"import sys; sys.path.insert(0, {str(Path(__file__).parents[2])!r})\n"
+        "from tests.support.programs import lookup, session_of\n%load_ext onnxscope",
+        # Run All would stop at a cell that fails.
+        """_ = get_ipython().run_cell("session_of(lookup()).run(None, {'ids': [11]})")""",
+        "%onnxscope",
+        "%onnxscope 'calls.onnxscope'",
+    )
+    expect(lab.inspector(0)(".finding-message")).to_contain_text("index 11")
+    screen = lab.inspector(1)
+
+    open_call(screen, "Step 2 of lm.onnx: ran")
+
+    assert screen.app("app.model.tensor(argument).observed.shape", PASTS[0]) == [1, 1, 4, 8]
