@@ -5,15 +5,10 @@ import json
 import pytest
 
 import onnxscope
+from benchmarks.cases import grade, has_accepted_source
 from onnxscope import Finding
 from tests.support.downloads import full_size_inputs, full_size_path
-from tests.support.models import CASES, HEALTHY_EXPORTS, case_files, export_inputs, export_path
-
-
-def matches(source, accepted):
-    within = accepted.get("within", [])
-    same = all(source.get(key) == value for key, value in accepted.items() if key != "within")
-    return same and source.get("index", within)[: len(within)] == within
+from tests.support.models import CASES, FIXTURES, HEALTHY_EXPORTS, case_files, export_inputs, export_path
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -32,13 +27,16 @@ def test_a_case_gets_its_kind_node_and_source(name):
     assert (first["kind"], first["node"]) in [
         (expected["kind"], node) for node in expected["nodes"]
     ]
-    assert not expected["sources"] or any(
-        matches(first["sources"][0], s) for s in expected["sources"]
-    )
+    assert not expected["sources"] or has_accepted_source(first, expected)
     assert len(errors) <= (len(expected["must_name"]) or expected["severity"] == "error")
     assert all(named.intersection(names) for names in expected["must_name"])
     assert not expected["verified_fix"] or first["fix"]["verified"]
     assert Finding.from_dict(first).to_dict() == first
+
+
+@pytest.mark.parametrize("case", sorted(FIXTURES.glob("more_cases/*")), ids=lambda case: case.name)
+def test_a_case_that_needs_another_command_or_a_repair_is_solved(case):
+    assert grade(case) is None
 
 
 @pytest.mark.parametrize("name", HEALTHY_EXPORTS)
