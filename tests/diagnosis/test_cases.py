@@ -8,7 +8,14 @@ import onnxscope
 from benchmarks.cases import grade, has_accepted_source
 from onnxscope import Finding
 from tests.support.downloads import full_size_inputs, full_size_path
-from tests.support.models import CASES, FIXTURES, HEALTHY_EXPORTS, case_files, export_inputs, export_path
+from tests.support.models import (
+    CASES,
+    FIXTURES,
+    HEALTHY_EXPORTS,
+    case_files,
+    export_inputs,
+    export_path,
+)
 
 
 @pytest.mark.parametrize("name", CASES)
