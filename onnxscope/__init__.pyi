@@ -39,3 +39,5 @@ from .sweeps import Sweep as Sweep
 from .sweeps import sweep as sweep
 
 __version__: str
+from .crosschecks import Crosscheck as Crosscheck
+from .crosschecks import crosscheck as crosscheck
