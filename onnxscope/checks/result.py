@@ -24,8 +24,8 @@ from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import SCHEMA, Finding, errors_first, has_error
 from onnxscope.graph import Graph
 
-# The targets that are predicted from a list, and that `crosscheck` has an adapter for.
-_CROSSCHECKED = ("tract",)
+# For a target that is predicted from a list, how `crosscheck` asks the importer itself.
+_CROSSCHECKS = {"tract": "--runtime tract", "tensorrt": '--command "trtexec --onnx={model}"'}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
@@ -89,6 +89,7 @@ class Check(Displayable):
             "target": self.target and self.target.to_dict(),
             "dims": {name: v if isinstance(v, int) else list(v) for name, v in self.dims.items()},
             "preparation": self.preparation and self.preparation.to_dict(),
+            "crosscheck": self.crosscheck_command(),
             "caveats": list(self.caveats),
             "inventory": self.inventory.to_dict(),
         }
@@ -121,6 +122,13 @@ class Check(Displayable):
         text += count(errors, "error") if errors else "no error"
         return f"{text} ({len(new):,} new)" if new else text
 
+    def crosscheck_command(self) -> str | None:
+        """The command that tries the model in the target itself, where there is one."""
+        how = _CROSSCHECKS.get(self.target.name) if self.target else None
+        return (
+            how and f"onnxscope crosscheck {shell_word(str(self.graph.path or 'model.onnx'))} {how}"
+        )
+
     def _summary_rows(self) -> Iterator[tuple[str, Text]]:
         if self.target:
             yield "basis", self.target.basis
@@ -134,10 +142,8 @@ class Check(Displayable):
             if examples := self.preparation.examples:
                 yield "", Span(f"choose your own size for {join_words(examples)}", "muted")
             yield from (("new", message) for message in self.preparation.new)
-        if self.target and self.target.name in _CROSSCHECKED:
-            model = shell_word(str(self.graph.path or "model.onnx"))
-            command = Span(f"onnxscope crosscheck {model} --runtime {self.target.name}", "name")
-            yield "confirm", [command, f" asks {self.target.name} itself"]
+        if command := self.crosscheck_command():
+            yield "confirm", Span(command, "name")
         notes = {text for blocker in self.blockers for _, text in blocker.finding.details}
         said = {f"{use.name}: {note}" for use in self.inventory.operators for note in notes}
         unsaid = [caveat for caveat in self.caveats if caveat not in said]

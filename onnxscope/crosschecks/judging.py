@@ -78,7 +78,8 @@ class Verdict:
         """
         if not (self and other) or self.reply.ending != other.reply.ending:
             return False
-        if self.reply.ending in ("ran", "hung"):
+        # Damaged memory ends in one signal or another, with other last words each time.
+        if self.reply.ending in ("ran", "hung") or (self.reply.signal and other.reply.signal):
             return True
         matcher = difflib.SequenceMatcher(None, self.words, other.words, autojunk=False)
         shared = matcher.ratio()

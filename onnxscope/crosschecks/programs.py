@@ -62,11 +62,15 @@ class Reply:
     outputs: Mapping[str, Array] | None = field(default=None, repr=False)
 
     @property
+    def signal(self) -> int | None:
+        number = -self.status if self.status < 0 else self.status - _SIGNALED
+        return number if 0 < number < _MOST_SIGNALS else None
+
+    @property
     def death(self) -> str:
         """How the process ended, in words."""
-        number = -self.status if self.status < 0 else self.status - _SIGNALED
-        if 0 < number < _MOST_SIGNALS:
-            return signal_text(number)
+        if self.signal:
+            return signal_text(self.signal)
         return f"the process exited with status {self.status}"
 
 

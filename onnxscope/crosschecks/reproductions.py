@@ -1,5 +1,6 @@
 """Writes each fault as a folder for the runtime's maintainers, and runs it from there."""
 
+import os
 import re
 import shutil
 from collections.abc import Sequence
@@ -27,6 +28,9 @@ _OUR_NAMES = re.compile(
 
 def require_ours(folder: Path, graph: Graph) -> None:
     """Only a new or empty folder, or one that an earlier crosscheck wrote, and that was not read."""
+    above = next(parent for parent in (*folder.resolve().parents, Path("/")) if parent.exists())
+    if not (above.is_dir() and os.access(above, os.W_OK)):
+        raise OnnxscopeError(f"Cannot write {str(folder)!r}: {str(above)!r} is no writable folder.")
     paths = [path for path in folder.rglob("*") if path.name not in LITTER]
     is_ours = all(_OUR_NAMES.fullmatch(path.relative_to(folder).as_posix()) for path in paths)
     has_reports = all((path / _REPORT).is_file() for path in paths if path.is_dir())

@@ -75,6 +75,8 @@ def test_an_earlier_output_is_replaced_and_a_users_folder_is_not(planted, tmp_pa
     with pytest.raises(OnnxscopeError, match="Choose a new folder"):
         planted(MODEL, X, WRONG, output=tmp_path)
     assert (tmp_path / "1_Tanh/model.onnx").exists()
+    with pytest.raises(OnnxscopeError, match="no writable folder"):
+        planted(MODEL, X, output=tmp_path / "notes.txt" / "out")
 
 
 def test_a_snapshot_keeps_the_findings_and_both_sides_values(planted, tmp_path):
