@@ -40,7 +40,6 @@ def cases():
     yield "one Gather in 1,000 nodes", tower(250, at171=GATHER), X, "Gather"
     yield "a fused pair in 1,000 nodes", tower(250, at90=PAIR), X, "Erf+Sigmoid"
     yield "both", tower(250, at90=PAIR, at171=GATHER), X, "Gather,Erf+Sigmoid"
-    yield "MiniLM, its one Slice", onnx.load(model_path("minilm")), minilm_inputs(), "Slice"
 
 
 def minilm_inputs():

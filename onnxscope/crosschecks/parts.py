@@ -20,6 +20,7 @@ from onnxscope.verification import Array, as_table
 # What an .npz holds without pickling, and every runtime's reader knows.
 _PLAIN_DTYPES = re.compile(r"bool|string|u?int(8|16|32|64)|float(16|32|64)")
 _PLAIN_EXPRESSION = re.compile(r"[\w +*-]+")
+_OPAQUE = "size_"  # Starts the name of a dim whose formula a runtime would not read.
 
 
 class Form(IntEnum):
@@ -175,6 +176,13 @@ class Cutter:
         sizes = (id for node in nodes for id in node.reads if self.is_size(id))
         return [maker for maker in map(self.graph.producer, sizes) if maker in self.replaced]
 
+    def loses_formulas(self, node: Node) -> bool:
+        """Whether its outputs, when they are fed, have dims that are no longer tied to the inputs."""
+        types = (self.analysis.types.get(id, ValueType()) for id in node.outputs)
+        dims = (dim for found in types for dim in found.shape or () if isinstance(dim, str))
+        symbols = self.analysis.symbols
+        return any(dim not in symbols and not _PLAIN_EXPRESSION.fullmatch(dim) for dim in dims)
+
     def _returns(self, id: str) -> bool:
         """A ZipMap's rows cannot be fed, but can come back as a table."""
         if self.travels(id):
@@ -225,7 +233,11 @@ class Cutter:
         symbols = self.analysis.symbols
         if inferred in symbols and symbols[inferred].origin == "input":
             return symbols[inferred].declared or inferred
-        return inferred if _PLAIN_EXPRESSION.fullmatch(inferred) else re.sub(r"\W+", "_", inferred)
+        return (
+            inferred
+            if _PLAIN_EXPRESSION.fullmatch(inferred)
+            else _OPAQUE + re.sub(r"\W+", "_", inferred)
+        )
 
     def _output_type(self, tensor: Tensor, form: Form) -> ValueType:
         """Sizes are left open, so that a wrong one is seen as a result and not as a refusal."""

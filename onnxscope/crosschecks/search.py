@@ -219,6 +219,9 @@ class _Search:
             calls = max(_LEAST_FOR_REPEATS, _CALLS_WITH_REPEATS - (judge.calls - self._start))
             add_repeats(fault, alike, judge, calls)
         self._replace([place[-1] for place in fault.repeats])
+        # A runtime that reasons with dims would now fail on ties that only our cut has broken.
+        if fault.form >= Form.DYNAMIC and not fault.verdict.ran and cutter.loses_formulas(last):
+            self.form, self._outcome.is_static = Form.STATIC, True
         self._outcome.values |= {self._key(id): v for id, v in fault.verdict.values.items()}
         self._add(fault)
         if len(fault.nodes) == 1 and last.bodies and fault in self._faults:

@@ -57,7 +57,11 @@ def plugin():
 )
 def test_a_healthy_model_is_quiet(request, runtime, name):
     chosen = request.getfixturevalue(runtime)
-    result = onnxscope.crosscheck(export_path(name), export_inputs(name), **chosen)
+    model, inputs = export_path(name), export_inputs(name)
+    if runtime == "tract":  # It really refuses both with dynamic dims.
+        dims = {input: value.shape for input, value in inputs.items()}
+        model = onnxscope.infer_shapes(model, dims=dims).prepare(inputs)
+    result = onnxscope.crosscheck(model, inputs, **chosen)
     assert (result.findings, result.notes, result.runs) == ((), (), 1)
     assert result.runtime.version[0].isdigit()
 
