@@ -39,7 +39,7 @@ Row = tuple[str, Phrase]
 
 def finding_for(fault: Fault, judge: Judge, fix: Fix | None, budget: Budget) -> Finding:
     nodes, reply = fault.nodes, fault.verdict.reply
-    details = [("it says", phrase("{said}", said=reply.message))] if reply.message else []
+    details = [("it says", phrase("{said}", said=reply.brief))] if reply.message else []
     needs = list(_needs(fault))
     cause = phrase("it needs {needs}", needs=join_phrases(needs, ". It needs ")) if needs else None
     if fault.verdict.ran:

@@ -90,7 +90,7 @@ def _version_faults(judge: Judge, cutter: Cutter) -> Iterator[Fault]:
         reason = f"no answer in {reply.seconds:g} s" if reply.ending == "hung" else reply.death
         raise OnnxscopeError(
             f"{judge.program} cannot run even a model of one Add or one Relu, so nothing can be "
-            f"said of this model: {reply.message or reason}"
+            f"said of this model: {reply.brief or reason}"
         )
     if not probe(op, own_ir, own_opset)[1]:
         return

@@ -1,7 +1,7 @@
 """Calls the runtime on a case, and says whether it went wrong and how."""
 
-import difflib
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -81,10 +81,9 @@ class Verdict:
         # Damaged memory ends in one signal or another, with other last words each time.
         if self.reply.ending in ("ran", "hung") or (self.reply.signal and other.reply.signal):
             return True
-        matcher = difflib.SequenceMatcher(None, self.words, other.words, autojunk=False)
-        shared = matcher.ratio()
-        if wrapped and self.words:
-            shared = sum(block.size for block in matcher.get_matching_blocks()) / len(self.words)
+        common = (Counter(self.words) & Counter(other.words)).total()
+        most = len(self.words) if wrapped and self.words else max(len(self.words), len(other.words))
+        shared = common / most if most else 1.0
         return self.reply.status == other.reply.status and shared >= _ALIKE
 
 

@@ -62,6 +62,14 @@ class Reply:
     outputs: Mapping[str, Array] | None = field(default=None, repr=False)
 
     @property
+    def brief(self) -> str:
+        """The message, without its middle if it is long."""
+        text = self.message
+        if len(text) <= _LONGEST_MESSAGE:
+            return text
+        return f"{text[: _LONGEST_MESSAGE // 3]} … {text[-_LONGEST_MESSAGE * 2 // 3 :]}"
+
+    @property
     def signal(self) -> int | None:
         number = -self.status if self.status < 0 else self.status - _SIGNALED
         return number if 0 < number < _MOST_SIGNALS else None
@@ -237,7 +245,4 @@ def _stop(process: "subprocess.Popen[bytes]") -> None:
 
 
 def _cleaned(said: str) -> str:
-    text = " ".join(_NOISE.sub("", said).split())
-    if len(text) <= _LONGEST_MESSAGE:
-        return text
-    return f"{text[: _LONGEST_MESSAGE // 3]} … {text[-_LONGEST_MESSAGE * 2 // 3 :]}"
+    return " ".join(_NOISE.sub("", said).split())

@@ -131,7 +131,12 @@ class _Search:
             return bool(found.wrong) or found.is_like(verdict, wrapped=True)
 
         sound = sum(position[node] <= self._sound_to for node in nodes[:-1])
-        prefix = nodes[: first_true(sound, len(nodes), shows)]
+        length = first_true(sound, len(nodes), shows)
+        # An earlier failure comes first, since the message may only be a consequence of it.
+        if length - 1 > sound and self._verdict(nodes[: length - 1]):
+            sound = sum(position[node] <= self._sound_to for node in nodes[: length - 2])
+            length = first_true(sound, length - 1, lambda n: bool(self._verdict(nodes[:n])))
+        prefix = nodes[:length]
         found = self._verdict(prefix)
         if found.wrong and not verdict.ran and self._look_inside(prefix):
             return None

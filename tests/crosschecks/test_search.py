@@ -142,6 +142,16 @@ def test_a_message_that_names_another_node_is_not_believed(planted):
     assert blamed(planted(tower(6, at4=GATHER), X, fault)) == [("unsupported", "odd4")]
 
 
+def test_a_message_about_a_consequence_does_not_hide_the_first_fault(planted):
+    result = planted(
+        tower(9, at3=GATHER, at7=SIGMOID),
+        X,
+        {"op": "Gather", "beside": "Sigmoid", "does": "refuse", "says": "unknown type"},
+        {"op": "Gather", "does": "refuse"},
+    )
+    assert blamed(result) == [("unsupported", "odd3")]
+
+
 def test_a_wrong_index_is_blamed_on_its_maker_and_not_on_the_gather_that_fails(planted):
     model = tower(4, at2="i = Abs(picks) j = Identity(i) OUT = Gather<axis=1>(IN, j)")
     result = planted(model, X, {"op": "Abs", "does": "Add", "by": 9, "in": "int64"})
