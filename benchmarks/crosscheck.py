@@ -23,9 +23,12 @@ from benchmarks.models import inputs_path, model_path
 from tests.crosschecks.models import X, tower
 from tests.support import runtimes
 
-IMPORTER = """import sys, onnx
+# It loads only the protobuf's classes, which takes a tenth of the time that all of onnx does.
+IMPORTER = """import sys
+sys.path.append(sys.argv.pop(1))
+from onnx_ml_pb2 import ModelProto
 print(file=open(sys.argv[1], "a"))
-graph = onnx.load(sys.argv[3]).graph
+graph = ModelProto.FromString(open(sys.argv[3], "rb").read()).graph
 hidden = {n.output[0]: n.op_type for n in graph.node}
 for output in graph.output:
     hidden.pop(output.name, None)
@@ -70,7 +73,8 @@ def beside_polygraphy(python):
                 model, log = Path(folder, "model.onnx"), Path(folder, "calls")
                 onnx.save(proto, model)
                 Path(folder, "importer.py").write_text(IMPORTER)
-                program = [python, str(Path(folder, "importer.py")), str(log), faults]
+                importer = [sys.executable, str(Path(folder, "importer.py")), onnx.__path__[0]]
+                program = [*importer, str(log), faults]
                 arguments = model, feeds, program
                 sizes = ours(*arguments) if tool == "onnxscope" else polygraphy(python, *arguments)
                 calls = len(log.read_text()) if log.exists() else 0
