@@ -1,5 +1,11 @@
 """Says what is wrong with an ONNX model, and where it came from.
 
+    Why does it fail?            diagnose, record, sweep
+    Why are its numbers wrong?   compare, generate, crosscheck
+    What is inside it?           inspect, info, load, run, trace, plot, Debugger
+    Will it import elsewhere?    check, infer_shapes
+    How do I fix or report it?   fix, extract, save
+
 >>> report = onnxscope.diagnose("model.onnx", {"input_ids": ids})
 >>> onnxscope.inspect(report)
 """

@@ -1,5 +1,7 @@
 """The entry points that choose between packages."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,18 +26,29 @@ def save(
     labels: Any = None,
     tokenizer: Any = None,
 ) -> Path:
-    """Write a model, a result or a list of results as one file, and return its path.
+    """Write a model, a result or a list of results as one file.
 
-    A `.onnxscope` snapshot holds the model and every value, bit for bit. An `.html` page opens in
-    any browser; it has statistics for every tensor, and values up to `budget` (by default "4MB").
+    The file says what it lacks. An earlier file stays as it was unless the whole new one is written.
 
-    `tensors` is "all", "findings" for those around the findings, or a list of names. `max_size`
-    caps the file. `weights=False` leaves out the weights and their copies. `values=False` leaves
-    out inputs and computed values, and weights too unless `weights=True`. The file says what it
-    lacks. An earlier file stays as it was unless the whole new one is written. In a page,
-    `labels` and `tokenizer` name classes and tokens, as for `plot`.
+    Args:
+        results: A model, a result, or a list of results about one model.
+        path: A `.onnxscope` snapshot holds the model and every value, bit for bit. An `.html` page
+            opens in any browser; it has statistics for every tensor, and values up to `budget`.
+        note: A note for whoever opens the file.
+        tensors: Whose values to keep: "all", "findings" for those around the findings, or names.
+        max_size: A cap on the file, in bytes or as text such as "25MB".
+        weights: False leaves out the weights and their copies.
+        values: False leaves out inputs and computed values, and weights too unless `weights=True`.
+        budget: The room for values in a page. The default is "4MB".
+        labels: For a page, the names of the classes, as for `plot`.
+        tokenizer: For a page, what names the tokens, as for `plot`.
 
-    >>> onnxscope.save([report, shapes], "bug.onnxscope", note="fails at batch 2", weights=False)
+    Returns:
+        The file's path.
+
+    >>> from onnxscope import example
+    >>> report = onnxscope.diagnose(example("cnn.onnx"), example("cnn.inputs.npz"))
+    >>> onnxscope.save(report, "bug.onnxscope", note="Seen in version 3", weights=False)
     """
     target = checked_target(path)
     shared = to_share(results, target, note=note, tensors=tensors, weights=weights, values=values)

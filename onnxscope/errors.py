@@ -5,7 +5,15 @@ from collections.abc import Iterable
 
 
 class OnnxscopeError(Exception):
-    """The job could not be done. The message names the cause."""
+    """The job could not be done. The message names the cause.
+
+    A fault in a model is never an exception: it is a finding in the result.
+
+    >>> try:
+    ...     onnxscope.load("missing.onnx")
+    ... except onnxscope.OnnxscopeError as error:
+    ...     print(error)
+    """
 
 
 class ModelError(OnnxscopeError):

@@ -52,7 +52,11 @@ _VERSION_1_REPAIRS = {
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """Where a fault comes from. `id` is the tensor's or node's id, where that is not `name`."""
+    """Where a fault comes from: an input's element or dim, a constant, a node or a declaration.
+
+    `index` is the element, `axis` the dim, and `value` what it held. `id` is the tensor's or node's
+    id, where that is not `name`.
+    """
 
     kind: SourceKind
     name: str
@@ -72,12 +76,14 @@ class Source:
         return f"{text}   ({self.note})" if self.note else text
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         optional = ("index", "axis", "value", "note", "id")
         known = {key: value for key in optional if (value := getattr(self, key)) is not None}
         return jsonable({"kind": self.kind, "name": self.name, **known})
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Source":
+        """Internal: the inverse of `to_dict`."""
         index = data.get("index")
         optional = {key: data.get(key) for key in ("axis", "value", "note", "id")}
         return cls(data["kind"], data["name"], None if index is None else tuple(index), **optional)
@@ -95,11 +101,13 @@ class Frame:
         return self.node if self.iteration is None else f"{self.node}, iteration {self.iteration}"
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         data: dict[str, Any] = {"node": self.node, "iteration": self.iteration}
         return data if self.node_id in (None, self.node) else {**data, "node_id": self.node_id}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Frame":
+        """Internal: the inverse of `to_dict`."""
         return cls(data["node"], data.get("iteration"), data.get("node_id", data["node"]))
 
 
@@ -120,11 +128,13 @@ class Location:
         return f"{place}  {self.code}" if self.code else place
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         data = {"file": self.file, "line": self.line, "code": self.code}
         return {**data, "library": self.library.to_dict()} if self.library else data
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Location":
+        """Internal: the inverse of `to_dict`."""
         library = cls.from_dict(data["library"]) if data.get("library") else None
         return cls(data["file"], data["line"], data.get("code"), library)
 
@@ -138,6 +148,7 @@ class Edit:
     arguments: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         return jsonable({"action": self.action, "target": self.target, "arguments": self.arguments})
 
 
@@ -157,7 +168,7 @@ class Fix:
     loses: str | None = None
 
     def rows(self) -> list[tuple[str, Text]]:
-        """Its lines in a report."""
+        """Internal: its lines in a report."""
         if self.kind == "repair":
             return [("repair", [self.text, Span(f"   (✓ tried: {self.outcome})", "good")])]
         tried = Span(f"   (tried: {self.outcome})" if self.outcome else "", "muted")
@@ -167,12 +178,14 @@ class Fix:
         return [("workaround", [self.text, tried]), ("caution", caution)]
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         data = {"text": self.text, "verified": self.verified, "outcome": self.outcome}
         edits = [edit.to_dict() for edit in self.edits]
         return {**data, "kind": self.kind, "loses": self.loses, "edits": edits}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Fix":
+        """Internal: the inverse of `to_dict`."""
         edits = tuple(Edit(e["action"], e["target"], e["arguments"]) for e in data.get("edits", ()))
         fix = cls(data["text"], data["verified"], edits, data.get("outcome"))
         if "kind" in data or not fix.verified:
@@ -186,12 +199,27 @@ class Fix:
 class Finding(Displayable):
     """One fault: what is wrong, where it shows, where it came from and what to do.
 
-    `path` lists tensors from the first source to the node. `details` are labelled lines of
-    evidence. `related` holds the ids of other nodes that the same fault breaks. Write its
-    texts with `phrase`, so that their numbers are in `facts` and can be kept private.
+    Attributes:
+        kind: What sort of fault it is, such as "shape_mismatch". docs/reports.md lists them.
+        severity: "error" or "warning".
+        message: What is wrong.
+        node: The name of the node at which it shows, with its `op_type` and `node_id`.
+        frames: The If, Loop, Scan and function calls around that node.
+        cause: Why it happened, if that is known.
+        sources: The inputs, constants or nodes that it comes from, the likeliest first.
+        path: The tensors from the first source to the node.
+        fix: What to do, and whether that was tried.
+        details: Labeled lines of evidence.
+        related: The ids of other nodes that the same fault breaks.
+        module: The module that made the node, where the file records it.
+        location: The line of code that made the node, where the file records it.
+        step: The call that it shows in, among several calls of one model.
 
-    `module` and `location` are the module and the line of code that made the node, where the file
-    records them. `step` is the call that the fault shows in, among several calls of one model.
+    >>> from onnxscope import example
+    >>> model, inputs = example("long_sequence.onnx"), example("long_sequence.inputs.npz")
+    >>> finding = onnxscope.diagnose(model, inputs).findings[0]
+    >>> finding.severity, finding.sources[0].kind
+    ('error', 'input_dim')
     """
 
     kind: Kind
@@ -225,7 +253,7 @@ class Finding(Displayable):
         return {part.name: part.value for part in reversed(parts) if part.name}
 
     def map_texts(self, change: Callable[[str], str]) -> "Finding":
-        """A copy with `change` applied to every text that is written in words."""
+        """Internal: a copy with `change` applied to every text that is written in words."""
 
         def text(words: Any) -> Any:
             return words and change(words)
@@ -297,6 +325,17 @@ class Finding(Displayable):
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Finding":
+        """Rebuild a finding from its plain data.
+
+        Args:
+            data: What `to_dict` returned, or a finding from a command's JSON.
+
+        Returns:
+            The finding.
+
+        >>> onnxscope.Finding.from_dict(finding.to_dict()).message == finding.message
+        True
+        """
         words: dict[str, Any] = {
             key: data.get(key) for key in ("node", "op_type", "node_id", "cause", "module", "step")
         }

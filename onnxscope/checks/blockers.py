@@ -76,7 +76,7 @@ class Blocker:
         return tuple(filter(None, (self.finding.node_id, *self.finding.related)))
 
     def in_brief(self) -> Finding:
-        """For a list that gives the basis and the command once, and the node in each heading."""
+        """Internal: the finding for a list that gives the basis and the command only once."""
         finding, fix = self.finding, self.finding.fix
         sources = tuple(s for s in finding.sources if (s.kind, s.name) != ("node", finding.node))
         if fix and self.prepared in ("gone", "fewer"):
@@ -85,11 +85,13 @@ class Blocker:
         return replace(finding, sources=sources, fix=fix, details=details)
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         own = {"rule": self.rule, "prepared": self.prepared, "deferred": self.deferred}
         return {**self.finding.to_dict(), **own}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Blocker":
+        """Internal: the inverse of `to_dict`."""
         return cls(
             data["rule"], Finding.from_dict(data), data["prepared"], data.get("deferred", False)
         )

@@ -1,5 +1,7 @@
 """`check`: the model's own faults, and a target's blockers."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
@@ -46,12 +48,18 @@ def check(
 ) -> Check:
     """List a model's faults, and all that would block a `target`, without running the model.
 
-    A target is "onnxruntime", a built-in importer's name, or your own file or dict. `dims` binds
-    input dims, as in `infer_shapes`. `custom_ops` are libraries for the onnxruntime target.
+    Args:
+        model: A path, or anything else that `load` takes.
+        target: "onnxruntime", the name of a built-in importer, or your own target file or dict.
+        dims: Sizes for dims, or shapes for whole inputs, as for `infer_shapes`.
+        custom_ops: The paths of custom op libraries, for the onnxruntime target.
 
-    >>> result = onnxscope.check("bert.onnx", target="wonnx", dims={"batch_size": 1})
+    Returns:
+        The faults and the blockers.
+
+    >>> from onnxscope import example
+    >>> result = onnxscope.check(example("frozen_batch.onnx"), target="wonnx", dims={"batch": 1})
     >>> [finding.op_type for finding in result.findings if finding.kind == "unsupported"]
-    >>> print(result.checklist())
     """
     return Checker(load(model).root, dims, custom_ops).check(target)
 

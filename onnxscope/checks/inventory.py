@@ -36,8 +36,11 @@ class OperatorUse:
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
 class Inventory(Displayable):
-    """`dtypes` counts tensors. `modules` counts the parameters in each module and all inside it,
-    by its path, such as `encoder/layer.0`. A shared weight counts once, where it is first read."""
+    """What a model is made of: its operators, opsets, dtypes and parameters.
+
+    `dtypes` counts tensors. `modules` counts the parameters in each module and all inside it, by
+    its path, such as `encoder/layer.0`. A shared weight counts once, where it is first read.
+    """
 
     operators: tuple[OperatorUse, ...]
     opsets: Mapping[str, int]
@@ -68,6 +71,7 @@ class Inventory(Displayable):
         ]
 
     def summary(self) -> Sequence[Block]:
+        """Internal: the inventory in a few lines."""
         rows = [
             ("opsets", ", ".join(f"{domain} {version}" for domain, version in self.opsets.items())),
             ("dtypes", join_words((f"{t} x{n:,}" for t, n in self.dtypes.items()), most=12)),
@@ -75,6 +79,7 @@ class Inventory(Displayable):
         return [Heading(f"Inventory: {self._tally()}"), Fields(rows)]
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         return {
             "operators": [{**asdict(use), "dtypes": list(use.dtypes)} for use in self.operators],
             "opsets": dict(self.opsets),
@@ -85,6 +90,7 @@ class Inventory(Displayable):
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Inventory":
+        """Internal: the inverse of `to_dict`."""
         uses = ({**use, "dtypes": tuple(use["dtypes"])} for use in data["operators"])
         return cls(
             operators=tuple(OperatorUse(**use) for use in uses),

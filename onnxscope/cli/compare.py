@@ -26,21 +26,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "another way: evaluator, rows, optimization=LEVEL or provider=NAME",
     )
     add_input_arguments(parser, "the inputs (default: a snapshot's own, or generate some)")
-    parser.add_argument("--rtol", type=float, help="relative tolerance (default: by dtype)")
+    parser.add_argument("--rtol", type=float, help="relative tolerance (default: set by the dtype)")
     parser.add_argument(
-        "--atol", type=float, help="absolute tolerance (default: by dtype and size)"
+        "--atol", type=float, help="absolute tolerance (default: set by the dtype and the values)"
     )
     parser.add_argument(
         "--map",
         action="append",
         default=[],
         metavar="OURS=THEIRS",
-        help="pair a tensor with one of the reference's; or a JSON file of such pairs",
+        help="pair a tensor of the model with one of the reference; or a JSON file of such pairs",
     )
     parser.add_argument(
         "--outputs-only", action="store_true", help="let only the outputs decide the exit status"
     )
-    parser.add_argument("--no-blame", action="store_true", help="skip each node's own error")
+    parser.add_argument(
+        "--no-blame", action="store_true", help="do not measure the error that each node adds"
+    )
     parser.add_argument(
         "--effects",
         action=argparse.BooleanOptionalAction,

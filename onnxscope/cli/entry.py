@@ -19,21 +19,37 @@ from onnxscope.display import jsonable, printable, show
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import SCHEMA
 
-COMMANDS = {
-    "demo": "debug a small BERT with a real export fault",
-    "debug": "run a model, and say what is wrong and where it came from",
-    "record": "run a Python program, and diagnose its calls of onnxruntime",
-    "view": "open the inspector as one offline page, or with --live from a local server",
-    "info": "say what a model is and what it costs, without running it",
-    "shapes": "infer every shape, or say why a dim is unresolved",
-    "compare": "find where a model first departs from a reference",
-    "crosscheck": "find the nodes that another runtime refuses or gets wrong",
-    "check": "list what would block a model, without running it",
-    "fix": "write a mended, verified model",
-    "extract": "write the smallest model that shows a failure",
-    "generate": "run a decoder's loop, and find its first bad step",
-    "sweep": "run many samples, and group the failures by cause",
+COMMANDS_BY_QUESTION = {
+    "Why does it fail?": {
+        "debug": "run a model, and say what is wrong and where it came from",
+        "record": "run a Python program, and diagnose its calls of onnxruntime",
+        "sweep": "run many samples, and group the failures by cause",
+    },
+    "Why are its numbers wrong?": {
+        "compare": "find where a model first departs from a reference",
+        "generate": "run a decoder's loop, and find its first bad step",
+    },
+    "What is inside it?": {
+        "view": "open the inspector, as an offline page or from a local server",
+        "info": "say what a model is and what it costs, without running it",
+        "shapes": "infer every shape, or say why a dim is unresolved",
+    },
+    "Will it work in another runtime?": {
+        "check": "list what would block a model, without running it",
+        "crosscheck": "find the nodes that another runtime refuses or gets wrong",
+    },
+    "How do I fix it, or report it?": {
+        "fix": "write a repaired, verified model",
+        "extract": "write the smallest model that shows a failure",
+    },
+    "Can I see an example?": {
+        "demo": "debug a small BERT with a real export fault",
+    },
 }
+COMMANDS = [name for commands in COMMANDS_BY_QUESTION.values() for name in commands]
+_EPILOG = """\
+`onnxscope MODEL [INPUTS]` is short for `onnxscope view --live MODEL [INPUTS]`.
+`onnxscope COMMAND --help` describes a command and its options."""
 COULD_NOT_RUN, INTERRUPTED = 2, 130
 
 
@@ -107,17 +123,22 @@ def _starts_with_model(words: list[str]) -> bool:
         words = words[:1]
     plain = [word for word in words if not word.startswith("-")]
     is_file = (Path(word).suffix or os.sep in word or Path(word).is_file() for word in plain)
-    return COMMANDS.keys().isdisjoint(plain) and any(is_file)
+    return set(COMMANDS).isdisjoint(plain) and any(is_file)
 
 
 def _overview() -> argparse.ArgumentParser:
-    description = "Says what is wrong with an ONNX model, and where it came from."
-    shortcut = "`onnxscope MODEL [INPUTS]` is short for `onnxscope view --live MODEL [INPUTS]`."
-    parser = _Parser(prog="onnxscope", description=description, epilog=shortcut)
+    lines = ["Says what is wrong with an ONNX model, and where it came from."]
+    for question, commands in COMMANDS_BY_QUESTION.items():
+        lines += ["", question, *(f"  {name:<12}{text}" for name, text in commands.items())]
+    parser = _Parser(
+        prog="onnxscope",
+        usage="onnxscope COMMAND [ARGUMENTS]",
+        description="\n".join(lines),
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--version", action="version", version=f"onnxscope {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
-        commands.add_parser(name, help=summary)
+    parser.add_argument("command", metavar="COMMAND", choices=COMMANDS, help=argparse.SUPPRESS)
     return parser
 
 

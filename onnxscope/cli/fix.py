@@ -20,19 +20,20 @@ _GOALS = ("snr", "agreement", "kl")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX model, or a snapshot")
-    add_input_arguments(parser, "its inputs, or for a goal many samples (default: generate some)")
+    add_input_arguments(parser, "its inputs, or with a goal many samples (default: generate some)")
     parser.add_argument(
         "--output",
         "-o",
         metavar="FILE",
         type=user_path,
-        help="the new model (default: only report)",
+        help="write the new model here (default: only say what would change)",
     )
     group = parser.add_argument_group("precision")
     group.add_argument(
         "--reference",
         metavar="REFERENCE",
-        help="the float model that MODEL was quantized or converted from; or, without a goal, a "
+        help="the float model that MODEL was quantized or converted from. Without a goal (--snr, "
+        "--agreement or --kl): a "
         "model or a file of expected outputs to match, by changing ops that mean something else",
     )
     group.add_argument(
@@ -55,13 +56,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         metavar="NAME",
-        help="judge only these outputs, to leave caches out (default: all)",
+        help="hold only these outputs to the goal, to leave caches out (default: all)",
     )
     group.add_argument(
         "--plot",
         metavar="FILE",
         type=user_path,
-        help="write accuracy against size, as an .html page",
+        help="write a plot of accuracy against size, as an .html page",
     )
     group.add_argument(
         "--fp16", action="store_true", help="list what would overflow float16, and convert the rest"

@@ -36,12 +36,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "JSON Lines, CSV, a text file with a sample in each line, or several files",
     )
     parser.add_argument("--reference", metavar="MODEL", help="a model whose outputs must match")
-    parser.add_argument("--rtol", type=float, help="relative tolerance (default: by dtype)")
+    parser.add_argument("--rtol", type=float, help="relative tolerance (default: set by the dtype)")
     parser.add_argument(
-        "--atol", type=float, help="absolute tolerance (default: by dtype and size)"
+        "--atol", type=float, help="absolute tolerance (default: set by the dtype and the values)"
     )
-    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="worker processes")
-    parser.add_argument("--max-failures", type=int, metavar="N", help="stop after this many")
+    parser.add_argument(
+        "--jobs",
+        type=int,
+        default=1,
+        metavar="N",
+        help="how many worker processes to use (default: 1)",
+    )
+    parser.add_argument(
+        "--max-failures", type=int, metavar="N", help="stop after this many samples have failed"
+    )
     parser.add_argument(
         "--output", metavar="FOLDER", type=Path, help="save each cause's example as an .html page"
     )

@@ -70,14 +70,17 @@ class Blame:
 
     @property
     def own_snr_db(self) -> float:
+        """The SNR of the error that it adds, in decibels. Lower is worse."""
         return self.own.scaled_snr_db
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         plain = {name: getattr(self, name) for name in self.__slots__}
         return jsonable({"node": self.node, "own_snr_db": self.own_snr_db, **plain})
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Blame":
+        """Internal: the inverse of `to_dict`."""
         plain = {name: data[name] for name in cls.__slots__}
         plain |= {k: float(v) for k, v in plain.items() if k.endswith("_db") and v is not None}
         own = Metrics(**metric_fields(data["own"]))

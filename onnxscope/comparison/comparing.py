@@ -1,5 +1,7 @@
 """`compare`: from a model and a reference to a Comparison."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
@@ -16,11 +18,12 @@ from onnxscope.comparison.tensor_differences import Difference, Gauge, measure_p
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Address, Graph
 from onnxscope.inputs import InputsLike
-from onnxscope.runtime import ModelLike, Options, Run, RunOptions, resolve
+from onnxscope.runtime import ModelLike, Options, Run, RunOptions, resolve, with_run_options
 from onnxscope.runtime.ort import start_worker
 from onnxscope.verification import Tolerance
 
 
+@with_run_options
 def compare(
     model: ModelLike,
     reference: Any,
@@ -37,18 +40,31 @@ def compare(
 ) -> Comparison:
     """Find where a model's numbers first depart from a reference's, and which node is to blame.
 
-    The reference is another model, a Run or a snapshot; a mapping or file of expected tensors;
-    a `torch.nn.Module`, a scikit-learn estimator or any function of the inputs; or the model itself
-    run another way: `"evaluator"`, `"rows"`, `"optimization=all"` or `"provider=cuda"`.
+    Args:
+        model: A path, or anything else that `load` takes.
+        reference: Another model, a Run or a snapshot; a mapping or file of expected tensors; a
+            `torch.nn.Module`, a scikit-learn estimator or any function of the inputs; or the model
+            itself run another way: "evaluator", "rows", "optimization=all" or "provider=cuda".
+        inputs: As for `run`. A result or a snapshot brings its own as the default.
+        rtol: The relative tolerance. The default suits each tensor's dtype.
+        atol: The absolute tolerance. The default suits each tensor's dtype and magnitude.
+        mapping: Pairs that you choose, from a tensor of the model to one of the reference.
+        outputs_only: Let only the outputs decide `match`.
+        blame: Whether to measure the error that each node adds.
+        effects: True ranks every blamed node by its effect on the outputs; a list names the outputs.
+            By default that is done for the likeliest nodes of a statically quantized model.
+        reference_inputs: The inputs for a reference that takes other ones.
+        **options: The run options below.
 
-    `rtol` and `atol` default to what suits each tensor's dtype. `mapping` pairs tensors of the
-    model with the reference's by hand. With `outputs_only`, only the outputs decide `match`.
-    `effects` ranks every blamed node by its effect on the outputs, or on those that it names. By
-    default that is done for the likeliest nodes of a statically quantized model.
-    `reference_inputs` is for a reference that takes other inputs. The other options are those of `run`.
+    Returns:
+        The difference of each tensor, the first one that is too large, and the nodes to blame.
 
-    >>> diff = onnxscope.compare("int8.onnx", "fp32.onnx", {"input_ids": ids})
-    >>> diff.match, diff.first_divergence.node, diff.blame[0].node
+    >>> from onnxscope import example
+    >>> model, reference = example("cnn_simplified.onnx"), example("cnn.onnx")
+    >>> diff = onnxscope.compare(model, reference, example("cnn.inputs.npz"))
+    >>> diff.ok
+    False
+    >>> diff.first_divergence.node, diff.blame[0].node
     """
     tolerance = Tolerance(rtol, atol)
     given = resolve(model)

@@ -50,6 +50,7 @@ class QuantizedTensor:
 
     @property
     def snr_db(self) -> float:
+        """The SNR of clipping and rounding together, in decibels."""
         levels = self.clipping_snr_db, self.rounding_snr_db
         return decibels(1, sum(10 ** (-level / 10) for level in levels))
 
@@ -59,10 +60,12 @@ class QuantizedTensor:
         return self.clipping_snr_db < self.rounding_snr_db
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         return jsonable({name: getattr(self, name) for name in self.__slots__})
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "QuantizedTensor":
+        """Internal: the inverse of `to_dict`."""
         plain: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in data.items()}
         plain |= {k: float(v) for k, v in data.items() if k.endswith("_db") and v is not None}
         plain["worst_slice"] = data["worst_slice"] and Slice.from_dict(data["worst_slice"])

@@ -1,5 +1,7 @@
 """Comparison: all that `compare` found."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -35,25 +37,37 @@ class ModuleError:
 
     @property
     def name(self) -> str:
+        """The module's path, such as `encoder/layer.0`."""
         return "/".join(self.scope)
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         numbers = {"own_snr_db": self.own_snr_db, "snr_db": self.snr_db}
         return jsonable({"module": self.name, "scope": self.scope, **numbers})
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Comparison(Displayable):
-    """A model against a reference. Nodes and tensors are the model's.
+    """What `compare` found: a model against a reference. Nodes and tensors are the model's.
 
-    `tensors` has a Difference for each tensor that was compared, in running order, and
-    `unmatched` the others. `blame` and `modules` rank by own error, the worst first. `changes`
-    are the differences between two models' files. `reference` is the reference's name.
-    `opsets` has the model's version and the reference's, for each domain where they differ.
+    A node's own error is what it adds to the error that it inherits from its inputs.
 
-    >>> diff = onnxscope.compare("int8.onnx", "fp32.onnx", inputs)
-    >>> diff.tensors["logits"].snr_db
-    >>> value, expected = diff.values("logits")
+    Attributes:
+        match: Whether the two agree. `ok` is the same.
+        findings: Where they first differ, and why.
+        tensors: A Difference for each tensor that was compared, in running order.
+        unmatched: The tensors that the reference has no counterpart for.
+        unmatched_reference: The reference's tensors that the model has no counterpart for.
+        blame: The nodes that add error, the worst first.
+        changes: The differences between two models' files.
+        reference: The reference's name.
+        opsets: The model's version and the reference's, for each domain where they differ.
+        run: The model's run.
+
+    >>> from onnxscope import example
+    >>> int8, fp32 = example("detector_int8.onnx"), example("detector_fp32.onnx")
+    >>> diff = onnxscope.compare(int8, fp32, example("detector.inputs.npz"), blame=False)
+    >>> diff.ok, diff.tensors["output0"].snr_db
     """
 
     run: Run
@@ -83,6 +97,7 @@ class Comparison(Displayable):
 
     @property
     def graph(self) -> Graph:
+        """The model that was compared with the reference."""
         return self.run.graph
 
     @property
@@ -92,10 +107,12 @@ class Comparison(Displayable):
 
     @property
     def compared(self) -> int:
+        """How many tensors were compared."""
         return len(self.tensors)
 
     @property
     def outputs(self) -> dict[str, Difference]:
+        """The differences of the model's outputs, by id."""
         return {t.id: self.tensors[t.id] for t in self.graph.outputs if t.id in self.tensors}
 
     @cached_property
@@ -136,7 +153,16 @@ class Comparison(Displayable):
         return tuple(sorted(RangeReader(*sides).read(), key=lambda tensor: tensor.snr_db))
 
     def values(self, tensor: str | Address) -> tuple[Value, Value]:
-        """The model's value and the reference's, dequantized, as they were compared."""
+        """Read both sides of one tensor.
+
+        Args:
+            tensor: Its id or address in the model.
+
+        Returns:
+            The model's value and the reference's, dequantized, as they were compared.
+
+        >>> value, expected = diff.values("output0")
+        """
         address = self.graph.address(tensor)
         slot = self.reference_slots.get(str(address))
         if slot is None:
@@ -151,7 +177,17 @@ class Comparison(Displayable):
         return np.clip(value, *clamp) if clamp else value, slot.read()
 
     def error(self, tensor: str | Address) -> Array:
-        """The model's value minus the reference's. It is NaN or infinite where one side is."""
+        """Subtract the reference's value of one tensor from the model's.
+
+        Args:
+            tensor: Its id or address in the model.
+
+        Returns:
+            The difference of each element. It is NaN or infinite where one side is.
+
+        >>> diff.error("output0").shape
+        (1, 7, 64)
+        """
         address = self.graph.address(tensor)
         value, reference = self.values(address)
         found = self.tensors[str(address)]
@@ -166,7 +202,7 @@ class Comparison(Displayable):
         return error_of(value, reference, masks=masks, rtol=found.rtol)
 
     def describe(self, *, top: int | None = None) -> Sequence[Block]:
-        """At most 50 lines; or with `top`, that many rows in each table."""
+        """Internal: at most 50 lines; or with `top`, that many rows in each table."""
         return describe(self, top)
 
     def to_dict(self) -> dict[str, Any]:
@@ -193,8 +229,8 @@ class Comparison(Displayable):
     @classmethod
     def from_dict(
         cls, data: Mapping[str, Any], run: Run, reference_slots: Mapping[str, Slot]
-    ) -> "Comparison":
-        """Rebuild one from `to_dict()`, its run, and whichever reference values were kept."""
+    ) -> Comparison:
+        """Internal: rebuild one from `to_dict()`, its run, and the reference values that were kept."""
         return cls(
             run=run,
             reference=data["reference"],

@@ -74,11 +74,13 @@ class Difference(Metrics):
         return f"<Difference of {self.tensor!r}: {verdict}>"
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         labels = jsonable({name: getattr(self, name) for name in _LABELS})
         return {**labels, **Metrics.to_dict(self)}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Difference":
+        """Internal: the inverse of `to_dict`."""
         labels = {name: data.get(name) for name in _LABELS}
         readers: dict[str, Callable[[Any], Any]] = {
             "clamp": lambda bounds: tuple(map(float, bounds)),

@@ -1,5 +1,7 @@
 """`info`: what a model is and what it costs, without a run."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
@@ -57,6 +59,10 @@ class Info(Displayable):
         peaks: The live bytes at that node, by its id; or at several, if the dims decide among them.
         cache_bytes_per_token: For one sequence of a decoder. None for any other model.
         notes: What was assumed, and what could not be counted.
+
+    >>> from onnxscope import example
+    >>> costs = onnxscope.info(example("cnn.onnx"))
+    >>> costs.parameters, costs.ops["Conv"].macs
     """
 
     graph: Graph
@@ -75,7 +81,7 @@ class Info(Displayable):
     unbound_dims: tuple[str, ...]
     notes: tuple[str, ...]
     findings: tuple[Finding, ...]
-    _entries: Sequence["_Entry"]
+    _entries: Sequence[_Entry]
 
     def __repr__(self) -> str:
         return f"<Info of {self.graph.name!r}: {count(self.parameters, 'parameter')}>"
@@ -120,7 +126,13 @@ class Info(Displayable):
         return wording.describe(self)
 
     def to_dict(self) -> dict[str, Any]:
-        """The JSON report of `onnxscope info`."""
+        """Convert it to plain data.
+
+        Returns:
+            The JSON report of `onnxscope info`.
+
+        >>> costs.to_dict()["macs"]
+        """
         figures = [field.name for field in fields(Cost)]
         figures += ["input_bytes", "peak_activation_bytes", "peak_node", "cache_bytes_per_token"]
         return {
@@ -154,8 +166,8 @@ def info(model: ModelLike, *, dims: Settings | None = None) -> Info:
     Returns:
         The figures, in all and by module. Sizes that cannot work are among its `findings`.
 
-    >>> onnxscope.info("resnet18.onnx", dims={"batch": 1}).macs
-    1814073344
+    >>> from onnxscope import example
+    >>> onnxscope.info(example("frozen_batch.onnx"), dims={"batch": 1}).macs
     """
     graph = load(model).root
     with collect_incomplete() as incomplete:

@@ -1,5 +1,7 @@
 """`crosscheck`: from a model and another runtime to a Crosscheck."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -31,6 +33,7 @@ from onnxscope.runtime import (
     RunOptions,
     provider_pairs,
     resolve,
+    with_run_options,
 )
 from onnxscope.runtime.capture import capture
 from onnxscope.shapes import sample_inputs_for
@@ -41,6 +44,7 @@ _CALLS_FOR_REPAIRS = 40
 PathLike = str | os.PathLike[str]
 
 
+@with_run_options
 def crosscheck(
     model: ModelLike,
     inputs: InputsLike | None = None,
@@ -63,15 +67,19 @@ def crosscheck(
         output: A folder for a reproduction of each fault, and for the repaired model.
         timeout: The seconds after which one call of the runtime counts as a hang. The default is
             60, or 900 for a provider.
-        **options: Those of `run`. `providers` and `optimization` are for the runtime under test,
-            which is then onnxruntime.
+        **options: The run options below. `providers` and `optimization` are for the runtime
+            under test, which is then onnxruntime.
 
     Returns:
         A finding for each refusal, crash, hang or wrong result. A runtime that cannot start
         raises OnnxscopeError.
 
-    >>> onnxscope.crosscheck("model.onnx", inputs, runtime="openvino", output="reports")
-    >>> onnxscope.crosscheck("model.onnx", inputs, providers="tensorrt")
+    >>> from onnxscope import example
+    >>> model, inputs = example("cnn.onnx"), example("cnn.inputs.npz")
+    >>> onnxscope.crosscheck(model, inputs, runtime="onnxruntime").ok
+    True
+    >>> onnxscope.crosscheck(model, inputs, runtime="openvino", output="reports")  # doctest: +SKIP
+    >>> onnxscope.crosscheck(model, inputs, providers="tensorrt")  # doctest: +SKIP
     """
     if timeout is None:
         timeout = _SECONDS_FOR_A_PROVIDER if options.get("providers") else _SECONDS

@@ -1,5 +1,7 @@
 """Crosscheck: all that `crosscheck` found."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +26,7 @@ class Written:
     verified: bool
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         return {"path": str(self.path), "nodes": self.nodes, "verified": self.verified}
 
 
@@ -36,8 +39,8 @@ class Crosscheck(Displayable):
     `repaired` is the model with every finding's repair, if the runtime then gets it right.
     `reproductions` has a folder for each finding, if an output was asked for.
 
-    >>> result = onnxscope.crosscheck("model.onnx", inputs, runtime="openvino")
-    >>> result.ok, result.findings[0].node, result.runs
+    >>> result = onnxscope.crosscheck("model.onnx", runtime="openvino")  # doctest: +SKIP
+    >>> result.ok, result.findings[0].node, result.runs  # doctest: +SKIP
     """
 
     run: Run
@@ -57,6 +60,7 @@ class Crosscheck(Displayable):
 
     @property
     def graph(self) -> Graph:
+        """The model that was checked."""
         return self.run.graph
 
     @property
@@ -66,7 +70,7 @@ class Crosscheck(Displayable):
 
     @property
     def parts(self) -> tuple[object, ...]:
-        """What the inspector shows of it, and a snapshot keeps."""
+        """Internal: what the inspector shows of it, and a snapshot keeps."""
         return self.graph, self.run, self.comparison, *self.findings
 
     def describe(self) -> Sequence[Block]:

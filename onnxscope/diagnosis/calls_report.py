@@ -1,5 +1,7 @@
 """CallsReport: the findings about several calls, each with the call that it shows in."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -30,8 +32,14 @@ class CallsReport(Displayable):
         known: The focus's Report, if it has been made. A Run is large, so no other is kept.
         generation: If `generate` made the calls, its JSON. A step is the call with that `index`.
 
+    >>> from onnxscope import example
+    >>> import contextlib, numpy, onnxruntime
+    >>> session = onnxruntime.InferenceSession(example("cnn.onnx"))
+    >>> with onnxscope.record() as recording, contextlib.suppress(Exception):
+    ...     session.run(None, {"image": numpy.ones((1, 3, 12, 12), "float64")})
     >>> report = onnxscope.diagnose(recording)
-    >>> report.call_of(report.findings[0]).location
+    >>> report.findings[0].kind
+    'bad_feed'
     """
 
     recording: CallSequence
@@ -47,6 +55,7 @@ class CallsReport(Displayable):
 
     @property
     def findings(self) -> tuple[Finding, ...]:
+        """The faults of all calls, errors first."""
         return errors_first(finding for _, finding in self.placed)
 
     @property
@@ -56,10 +65,12 @@ class CallsReport(Displayable):
 
     @property
     def notes(self) -> tuple[str, ...]:
+        """Remarks that are no fault, including what the recording dropped."""
         return (*self.recording.notes, *self.remarks)
 
     @property
     def calls(self) -> tuple[Call, ...]:
+        """The calls that the recording kept."""
         return self.recording.calls
 
     @cached_property
@@ -73,10 +84,12 @@ class CallsReport(Displayable):
 
     @property
     def graph(self) -> Graph:
+        """The model of the `focus`."""
         return self.focus.model
 
     @property
     def run(self) -> Run:
+        """The `focus`, made again with every tensor captured."""
         return self.report.run
 
     @cached_property
@@ -92,21 +105,49 @@ class CallsReport(Displayable):
 
     @property
     def parts(self) -> tuple[object, ...]:
-        """What shows the focus. The other calls' findings may be about other models."""
+        """Internal: what shows the focus. Other calls' findings may be about other models."""
         if self.focus.unread:
             return self.graph, *self.findings_at(self.focus)
         return self.graph, self.report
 
     def call_of(self, finding: Finding) -> Call:
-        """The call that one of the `findings` shows in."""
+        """Find the call that a finding shows in.
+
+        Args:
+            finding: One of `findings`.
+
+        Returns:
+            The call, with its inputs and the caller's line.
+
+        >>> report.call_of(report.findings[0]).status
+        'failed'
+        """
         return self._call(next(index for index, other in self.placed if other is finding))
 
     def findings_at(self, call: Call) -> tuple[Finding, ...]:
-        """The findings that show in one of the `calls`."""
+        """List the findings that show in one call.
+
+        Args:
+            call: One of `calls`.
+
+        Returns:
+            Its findings, errors first.
+
+        >>> report.findings_at(report.calls[0])
+        """
         return errors_first(finding for index, finding in self.placed if index == call.index)
 
-    def focused_on(self, index: int) -> "CallsReport":
-        """The same report, with the call that has this `index` as its focus."""
+    def focused_on(self, index: int) -> CallsReport:
+        """Choose the call that `run` and the inspector show.
+
+        Args:
+            index: The call's `index`.
+
+        Returns:
+            The same report, with that call as its `focus`.
+
+        >>> report.focused_on(0).focus
+        """
         if self._call(index) is self.focus:
             return self
         return replace(self, focus_index=index, known=None)
@@ -121,7 +162,15 @@ class CallsReport(Displayable):
         ]
 
     def to_dict(self) -> dict[str, Any]:
-        """Each finding also has its `model`, and the index of its `call`."""
+        """Convert it to plain data.
+
+        Returns:
+            The calls and the findings, ready for JSON. Each finding also has its `model`, and the
+            index of its `call`.
+
+        >>> report.to_dict()["findings"][0]["call"]
+        0
+        """
         findings = [
             finding.to_dict() | {"model": call.called.name, "call": call.index}
             for finding, call in ((f, self.call_of(f)) for f in self.findings)

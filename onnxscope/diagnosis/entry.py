@@ -1,5 +1,7 @@
 """`diagnose`, which takes a model, an exception, a call or a recording."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from typing import Unpack, overload
 
@@ -10,7 +12,7 @@ from onnxscope.diagnosis.report import Report
 from onnxscope.diagnosis.single_call import diagnose_call
 from onnxscope.errors import OnnxscopeError
 from onnxscope.inputs import InputsLike, collect_input_notes
-from onnxscope.runtime import ModelLike, Options, RunOptions, resolve
+from onnxscope.runtime import ModelLike, Options, RunOptions, resolve, with_run_options
 from onnxscope.runtime.calls import Call, CallSequence
 
 
@@ -26,23 +28,27 @@ def diagnose(
 ) -> Report: ...
 
 
+@with_run_options
 def diagnose(
     model: ModelLike, inputs: InputsLike | None = None, **options: Unpack[RunOptions]
 ) -> Report | CallsReport:
     """Run a model, and say what is wrong, where it came from, and what fix was tried.
 
     Args:
-        model: A model; an exception that onnxruntime raised, or one chained to it; or a recording.
-            A Run is diagnosed as it is, and a Snapshot gives the report that it holds.
-        inputs: Without them, plausible ones are generated, at several sizes. An exception and a
-            recording bring their own.
-        **options: Those of `run`. A session's providers and optimization level are the defaults.
+        model: Anything that `load` takes; an exception that onnxruntime raised, or one chained to
+            it; or a recording. A Run is diagnosed as it is, and a Snapshot gives its own report.
+        inputs: As for `run`. Without them, plausible ones are generated, at several sizes. An
+            exception and a recording bring their own.
+        **options: The run options below.
 
     Returns:
         The findings. For a recording: those of its failed calls, then those of the loop.
 
-    >>> report = onnxscope.diagnose("model.onnx", {"input_ids": ids})
-    >>> report.findings[0].sources[0]
+    >>> from onnxscope import example
+    >>> model, inputs = example("long_sequence.onnx"), example("long_sequence.inputs.npz")
+    >>> report = onnxscope.diagnose(model, inputs)
+    >>> report.ok, report.findings[0].sources[0].name
+    (False, 'input_ids')
     """
     Options.of(**options)
     if isinstance(model, CallSequence):

@@ -1,5 +1,7 @@
 """The result of a diagnosis."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,10 +17,19 @@ _MOST_SHOWN = 8
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Report(Displayable):
-    """The `findings`, errors first, and the `run` behind them.
+    """What `diagnose` found in a model.
 
-    `generated` says that the inputs were made up; they are `run.inputs`. `notes` are remarks that
-    are no fault. `nodes_ran` counts the nodes at every depth that ran, if `run` was one of several.
+    Attributes:
+        findings: The faults, errors first.
+        run: The run behind them, with every tensor.
+        generated: Whether the inputs were made up. They are `run.inputs`.
+        notes: Remarks that are no fault.
+        nodes_ran: How many nodes ran at any depth, if `run` was one of several runs.
+
+    >>> from onnxscope import example
+    >>> report = onnxscope.diagnose(example("cnn.onnx"), example("cnn.inputs.npz"))
+    >>> report.ok, report.findings
+    (True, ())
     """
 
     findings: tuple[Finding, ...]
@@ -32,6 +43,7 @@ class Report(Displayable):
 
     @property
     def graph(self) -> Graph:
+        """The model that was diagnosed."""
         return self.run.graph
 
     @property
@@ -65,7 +77,8 @@ class Report(Displayable):
         }
 
     @classmethod
-    def from_dict(cls, data: Mapping[str, Any], run: Run) -> "Report":
+    def from_dict(cls, data: Mapping[str, Any], run: Run) -> Report:
+        """Internal: the inverse of `to_dict`, given the run."""
         findings = tuple(map(Finding.from_dict, data["findings"]))
         notes = tuple(data["notes"])
         return cls(findings, run, data["generated_inputs"], notes, data.get("nodes_ran"))

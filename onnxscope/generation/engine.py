@@ -1,5 +1,7 @@
 """`generate`: runs a decoder's loop, and checks each step."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Integral
@@ -28,10 +30,11 @@ from onnxscope.generation.references import CalledReference, OnnxReference, Refe
 from onnxscope.generation.result import Generation, Step
 from onnxscope.incomplete import collect_incomplete, guarded
 from onnxscope.inputs import InputsLike, Value
-from onnxscope.runtime import ModelLike, Options, RunOptions, resolve
+from onnxscope.runtime import ModelLike, Options, RunOptions, resolve, with_run_options
 from onnxscope.runtime.calls import CalledModel, CallSequence
 
 
+@with_run_options
 def generate(
     model: ModelLike,
     prompt: Any,
@@ -62,13 +65,15 @@ def generate(
         tokenizer: A tokenizer.json or a fast tokenizer. By default, the one beside the model.
         first_step: The model that takes the prompt, if `model` is a "with past" export.
         buffer: For GroupQueryAttention, feed caches of this fixed length, as a shared buffer is.
-        **options: Those of `run`.
+        **options: The run options below.
 
     Returns:
         The steps, with `first_bad_step`, `tokens` and `findings`.
 
-    >>> steps = onnxscope.generate("model.onnx", "The capital of France is")
-    >>> steps.first_bad_step, steps.text
+    >>> from onnxscope import example
+    >>> steps = onnxscope.generate(example("decoder_stuck.onnx"), [3, 9, 27, 17, 51], steps=4)
+    >>> steps.first_bad_step
+    1
     """
     for name, number in (("steps", steps), ("buffer", 1 if buffer is None else buffer)):
         if not isinstance(number, Integral) or number < 1:

@@ -1,5 +1,7 @@
 """Generation: the steps of a decoding loop, with the error of each and what was found."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -58,12 +60,14 @@ class Step:
         return not self.figures.flips if self.figures else None
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         names = ("step", "token", "text", "error", "reference_error", "kl", "agrees")
         figures = self.figures and self.figures.to_dict()
         return jsonable({name: getattr(self, name) for name in names} | {"figures": figures})
 
     @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> "Step":
+    def from_dict(cls, data: Mapping[str, Any]) -> Step:
+        """Internal: the inverse of `to_dict`."""
         errors = {n: data[n] and float(data[n]) for n in ("error", "reference_error")}
         figures = data["figures"] and TaskFigures.from_dict(data["figures"])
         return cls(
@@ -86,8 +90,10 @@ class Generation(Displayable):
         checks: In words, what was checked.
         notes: Remarks that are no fault.
 
-    >>> steps = onnxscope.generate("model.onnx", [3, 9, 27])
-    >>> steps.first_bad_step, steps.tokens, steps.findings
+    >>> from onnxscope import example
+    >>> steps = onnxscope.generate(example("decoder.onnx"), [3, 9, 27], steps=2)
+    >>> steps.ok, len(steps.tokens)
+    (True, 2)
     """
 
     graph: Graph
@@ -107,19 +113,23 @@ class Generation(Displayable):
 
     @property
     def ok(self) -> bool:
+        """Whether no error was found. There may be warnings."""
         return not has_error(self.findings)
 
     @property
     def first_bad_step(self) -> int | None:
+        """The first step that has an error, or None."""
         bad = (f.step for f in self.findings if f.severity == "error" and f.step is not None)
         return min(bad, default=None)
 
     @property
     def tokens(self) -> list[int]:
+        """The token that each step chose."""
         return [step.token for step in self.steps if step.token is not None]
 
     @property
     def calls(self) -> tuple[Call, ...]:
+        """The steps as calls, each with its inputs and outputs."""
         return self.sequence.calls
 
     @property
@@ -129,7 +139,7 @@ class Generation(Displayable):
 
     @cached_property
     def calls_report(self) -> CallsReport:
-        """The steps as the calls of a recording, which is how they are shown and saved."""
+        """Internal: the steps as the calls of a recording, which is how they are shown and saved."""
         kept = [call.index for call in self.calls]
         at: dict[int | None, int] = {index: index for index in kept}
         return CallsReport(
@@ -143,7 +153,7 @@ class Generation(Displayable):
 
     @property
     def parts(self) -> tuple[object, ...]:
-        """What shows the first bad step, or else the prompt's."""
+        """Internal: what shows the first bad step, or else the prompt's."""
         return self.calls_report.parts
 
     def describe(self) -> Sequence[Block]:
@@ -180,8 +190,8 @@ class Generation(Displayable):
         }
 
     @classmethod
-    def from_calls(cls, report: CallsReport) -> "Generation | None":
-        """The generation whose `calls_report` this is, or None for other calls."""
+    def from_calls(cls, report: CallsReport) -> Generation | None:
+        """Internal: the generation whose `calls_report` this is, or None for other calls."""
         if (data := report.generation) is None:
             return None
         return cls(

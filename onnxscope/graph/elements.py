@@ -1,5 +1,7 @@
 """Nodes and tensors: immutable views of a model's protobuf."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -39,10 +41,20 @@ class Fault:
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Node(Displayable):
-    """One node. `inputs`, `outputs` and `captures` are tensor ids; "" is an omitted operand.
+    """One node of a graph. Get one from `Graph.node` or `Graph.nodes`.
 
-    `captures` are the outer tensors that its bodies read. `bodies` maps an attribute's name to
-    its graph; a call of a local function has the one body "function".
+    Attributes:
+        id: Its name if that is unique, or else one made from its op type or position.
+        inputs: The ids of its input tensors. "" is an optional input that was left out.
+        outputs: The ids of its output tensors.
+        bodies: Its subgraphs, by attribute name. A call of a local function has one, "function".
+        captures: The ids of the outer tensors that its subgraphs read.
+        graph: The graph that it is in.
+
+    >>> from onnxscope import example
+    >>> node = onnxscope.load(example("cnn.onnx")).node("node_max_pool2d")
+    >>> node.op_type, node.inputs
+    ('MaxPool', ('pad',))
     """
 
     id: str
@@ -52,8 +64,8 @@ class Node(Displayable):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     captures: tuple[str, ...]
-    bodies: Mapping[str, "Graph"]
-    graph: "Graph"
+    bodies: Mapping[str, Graph]
+    graph: Graph
     proto: onnx.NodeProto
 
     def __repr__(self) -> str:
@@ -84,10 +96,12 @@ class Node(Displayable):
 
     @property
     def opset(self) -> int | None:
+        """The opset version of its domain. None if the model does not import that domain."""
         return self.graph.opsets.get(self.domain)
 
     @property
     def is_call(self) -> bool:
+        """Whether it calls a function that the model defines."""
         return self.graph.is_local_function(self.proto) and FUNCTION_BODY in self.bodies
 
     @property
@@ -99,7 +113,7 @@ class Node(Displayable):
 
     @property
     def attributes(self) -> dict[str, Any]:
-        """Attributes as Python values, without the bodies. Text is `str`, and tensors are arrays."""
+        """Its attributes as Python values, except subgraphs. Text is `str`; tensors are arrays."""
         return {
             attribute.name: self._attribute_value(attribute)
             for attribute in self.proto.attribute
@@ -111,20 +125,42 @@ class Node(Displayable):
         """The names of the attributes in the file. No value is read."""
         return [attribute.name for attribute in self.proto.attribute]
 
-    def has_attributes_of(self, other: "Node") -> bool:
-        """Whether the file gives both nodes the very same attributes. Defaults do not count."""
+    def has_attributes_of(self, other: Node) -> bool:
+        """Internal: whether the file gives both nodes the very same attributes."""
         return self.proto.attribute == other.proto.attribute
 
     def attribute(self, name: str, default: Any = None) -> Any:
+        """Read one attribute.
+
+        Args:
+            name: The attribute's name.
+            default: What to return if the file does not set it.
+
+        Returns:
+            Its value, as in `attributes`.
+
+        >>> node.attribute("ceil_mode", 0)
+        """
         found = next((a for a in self.proto.attribute if a.name == name and a.type), None)
         return default if found is None else self._attribute_value(found)
 
     def input(self, position: int) -> str:
-        """The id of an operand; "" if it is omitted."""
+        """Look up an input that may be optional.
+
+        Args:
+            position: Its position among the op's inputs, from 0.
+
+        Returns:
+            The tensor's id, or "" if the node has no such input.
+
+        >>> node.input(0), node.input(1)
+        ('pad', '')
+        """
         return self.inputs[position] if position < len(self.inputs) else ""
 
     @property
     def schema(self) -> onnx.defs.OpSchema | None:
+        """ONNX's definition of its op, at the model's opset. None for an op that onnx lacks."""
         return schema_of(self.op_type, self.opset, self.domain)
 
     @property
@@ -138,6 +174,7 @@ class Node(Displayable):
 
     @property
     def output_names(self) -> tuple[str, ...]:
+        """What the operator calls each output, such as `Y` and `Indices`."""
         formal = [parameter.name for parameter in self.schema.outputs] if self.schema else []
         return _operand_names(formal, len(self.outputs), "output")
 
@@ -148,6 +185,7 @@ class Node(Displayable):
 
     @property
     def stack_trace(self) -> tuple[scopes.SourceLine, ...]:
+        """The Python stack that made it, where the export recorded one."""
         return scopes.stack_trace_of(self.proto)
 
     @property
@@ -156,7 +194,7 @@ class Node(Displayable):
         return scopes.own_line(self.stack_trace)
 
     def frames(self, iterations: Iterations = ()) -> tuple[Frame, ...]:
-        """The nodes around it, outermost first, with the iteration of each loop where given."""
+        """Internal: the nodes around it, outermost first, with the iteration of each loop."""
         owner, depth = self.graph.owner, self.graph.loop_depth
         if owner is None:
             return ()
@@ -165,7 +203,7 @@ class Node(Displayable):
         return (*owner.frames(iterations), frame)
 
     def place(self, iterations: Iterations = ()) -> dict[str, Any]:
-        """The fields of a Finding that say where it shows: `Finding(**node.place(), ...)`."""
+        """Internal: the fields of a Finding that say where it shows."""
         return {
             "node": self.label,
             "op_type": self.op_type,
@@ -181,6 +219,7 @@ class Node(Displayable):
         return scopes.location_of(self.stack_trace) or (owner._location() if owner else None)
 
     def as_source(self, note: str | None = None) -> Source:
+        """Internal: the node as the source of a finding."""
         return Source("node", self.label, note=note, id=None if self.id == self.label else self.id)
 
     def describe(self) -> Sequence[Block]:
@@ -216,21 +255,26 @@ class Node(Displayable):
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Tensor:
-    """One named value. Its `kind` says where it comes from.
+    """One named value of a graph. Get one from `Graph.tensor`. Its `kind` says where it comes from.
 
-    input        fed by the user, or in a body by the node that owns it
+    input        fed by the user, or in a subgraph by the node that owns it
     initializer  stored in the file; `graph.defaults` lists those that a feed may replace
     constant     the output of a Constant node
     computed     the output of any other node
     missing      read, but never made
 
     A function's input is `bound_to` the id of its argument at this call site.
+
+    >>> from onnxscope import example
+    >>> tensor = onnxscope.load(example("cnn.onnx")).tensor("0.0.weight")
+    >>> tensor.kind, tensor.declared.dtype
+    ('initializer', 'float32')
     """
 
     id: str
     name: str
     kind: Literal["input", "initializer", "constant", "computed", "missing"]
-    graph: "Graph"
+    graph: Graph
     stored: Stored | None = None
     bound_to: str | None = None
 
@@ -239,10 +283,12 @@ class Tensor:
 
     @property
     def producer(self) -> Node | None:
+        """The node that makes it. None for an input or an initializer."""
         return self.graph.producer(self.id)
 
     @property
     def consumers(self) -> tuple[Node, ...]:
+        """The nodes that take it as an input."""
         return self.graph.consumers(self.id)
 
     @property
@@ -271,30 +317,46 @@ class Tensor:
 
     @property
     def is_sparse(self) -> bool:
+        """Whether the file stores it as a sparse tensor."""
         return isinstance(self.stored, onnx.SparseTensorProto)
 
     @property
-    def origin(self) -> "Tensor":
+    def origin(self) -> Tensor:
         """Itself; or for a function's input, the tensor that was passed in."""
         return self.graph.tensor(self.bound_to).origin if self.bound_to else self
 
     def value(self) -> NDArray[Any]:
-        """A stored tensor's array, read-only. It is read from the file on each call."""
+        """Read an initializer or a constant from the file. Other tensors need a run.
+
+        Returns:
+            A read-only array, which is read anew on each call.
+
+        >>> tensor.value().ndim
+        4
+        """
         origin = self.origin
         if origin.stored is None:
             raise NotFoundError(f"{self.id!r} is not stored in the model: run it to get a value.")
         return _read_stored(self.graph, origin.stored, origin.id)
 
     def at(self, iterations: Iterations) -> Address:
-        """Its address, as seen from a node that runs in these iterations."""
+        """Internal: its address, as seen from a node that runs in these iterations."""
         return Address(self.id, iterations[: self.graph.loop_depth])
 
     def to_dict(self) -> dict[str, Any]:
+        """Convert it to plain data.
+
+        Returns:
+            Its id, name, role and declared type, ready for JSON.
+
+        >>> tensor.to_dict()["role"]
+        'initializer'
+        """
         declared = self.declared or ValueType()
         return {"id": self.id, "name": self.name, "role": self.kind, **declared.to_dict()}
 
 
-def _read_stored(graph: "Graph", stored: Stored, id: str) -> NDArray[np.generic]:
+def _read_stored(graph: Graph, stored: Stored, id: str) -> NDArray[np.generic]:
     try:
         if isinstance(stored, onnx.TensorProto):
             return graph.weights.read(stored)

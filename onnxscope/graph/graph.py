@@ -1,5 +1,7 @@
 """The index of one graph: the model's own, a body, or a function at one call site."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -55,14 +57,21 @@ class ModelIndex:
 class Graph(Displayable):
     """An ONNX graph, indexed once and immutable. Get one from `onnxscope.load`.
 
-    `nodes` are this graph's own, in an order in which they can run; `walk()` also enters bodies
-    and functions. `node(id)` and `tensor(id)` find any of the model's, at any depth.
+    Attributes:
+        nodes: This graph's own nodes, in an order in which they can run. `walk` has all nodes.
+        inputs: The tensors that must be fed.
+        defaults: The initializers that a feed may replace.
+        initializers: The tensors that the file stores.
+        outputs: The tensors that the graph returns.
+        tensors: This graph's own tensors, by id.
+        opsets: The opset version of each domain.
+        parent: For a subgraph, the graph around it.
+        captures: For a subgraph, the ids of the outer tensors that it reads.
 
-    `inputs` must be fed. `defaults` are the initializers that a feed may replace. A body has a
-    `parent`, the node that is its `owner`, and the outer tensors that it `captures`.
-
-    >>> graph = onnxscope.load("model.onnx")
-    >>> [node.id for node in graph.consumers("input_ids")]
+    >>> from onnxscope import example
+    >>> graph = onnxscope.load(example("cnn.onnx"))
+    >>> [tensor.id for tensor in graph.inputs]
+    ['image']
     """
 
     nodes: tuple[Node, ...]
@@ -73,7 +82,7 @@ class Graph(Displayable):
     captures: tuple[str, ...]
     tensors: Mapping[str, Tensor]
     opsets: Mapping[str, int]
-    parent: "Graph | None"
+    parent: Graph | None
     loop_depth: int
     index: ModelIndex
     proto: onnx.GraphProto | onnx.FunctionProto
@@ -87,19 +96,22 @@ class Graph(Displayable):
 
     @property
     def name(self) -> str:
-        """The file's name; or for a body, its own."""
+        """The file's name; or for a subgraph, its own."""
         return self.index.name if self.parent is None else self.proto.name
 
     @property
     def path(self) -> Path | None:
+        """The model's file. None if it was not read from one."""
         return self.index.path
 
     @property
     def ir_version(self) -> int:
+        """The version of the ONNX file format that the model declares."""
         return self.index.proto.ir_version
 
     @property
     def exporter(self) -> str:
+        """The name and version of the program that wrote the model."""
         return f"{self.index.proto.producer_name} {self.index.proto.producer_version}".strip()
 
     @property
@@ -109,6 +121,7 @@ class Graph(Displayable):
 
     @property
     def weights(self) -> Weights:
+        """Internal: the reader of the model's stored tensors."""
         return self.index.weights
 
     @property
@@ -118,10 +131,12 @@ class Graph(Displayable):
 
     @property
     def owner(self) -> Node | None:
+        """For a subgraph, the If, Loop, Scan or function call that holds it; otherwise None."""
         return None if self.owner_id is None else self.index.nodes[self.owner_id]
 
     @property
-    def root(self) -> "Graph":
+    def root(self) -> Graph:
+        """The model's main graph."""
         return self if self.parent is None else self.parent.root
 
     @property
@@ -154,49 +169,121 @@ class Graph(Displayable):
         return MappingProxyType({name: declared for name, declared in typed if declared})
 
     def node(self, id: str) -> Node:
+        """Find a node of the model, at any depth.
+
+        Args:
+            id: Its id, which is its name if that is unique.
+
+        Returns:
+            The node. An unknown id raises a KeyError that suggests similar ones.
+
+        >>> graph.node("node_relu").op_type
+        'Relu'
+        """
         try:
             return self.index.nodes[id]
         except KeyError:
             raise _not_found("node", id, self.index.nodes) from None
 
     def tensor(self, id: str) -> Tensor:
+        """Find a tensor of the model, at any depth.
+
+        Args:
+            id: Its id, which is its name if that is unique.
+
+        Returns:
+            The tensor. An unknown id raises a KeyError that suggests similar ones.
+
+        >>> graph.tensor("0.0.weight").kind
+        'initializer'
+        """
         try:
             return self.index.tensors[id]
         except KeyError:
             raise _not_found("tensor", id, self.index.tensors) from None
 
     def has_node(self, id: str) -> bool:
+        """Ask whether a node exists.
+
+        Args:
+            id: A node's id.
+
+        Returns:
+            True if the model has it, at any depth.
+
+        >>> graph.has_node("node_relu")
+        True
+        """
         return id in self.index.nodes
 
     def has_tensor(self, id: str) -> bool:
+        """Ask whether a tensor exists.
+
+        Args:
+            id: A tensor's id.
+
+        Returns:
+            True if the model has it, at any depth.
+
+        >>> graph.has_tensor("relu")
+        True
+        """
         return id in self.index.tensors
 
     def address(self, key: str | Address) -> Address:
-        """Read an address's string form. An id that merely looks like one stays whole."""
+        """Internal: read an address's string form. An id that merely looks like one stays whole."""
         if isinstance(key, Address):
             return key
         return Address(key) if self.has_tensor(key) or self.has_node(key) else Address.parse(key)
 
     def is_local_function(self, node: onnx.NodeProto) -> bool:
+        """Internal: whether the model itself defines this node's op."""
         return (node.domain, node.op_type, node.overload) in self.index.functions
 
     def producer(self, tensor: str) -> Node | None:
-        """The node that makes a tensor; None for an input or an initializer."""
+        """Find the node that makes a tensor.
+
+        Args:
+            tensor: The tensor's id.
+
+        Returns:
+            The node, or None for an input or an initializer.
+
+        >>> graph.producer("relu")
+        <Node Relu 'node_relu'>
+        """
         return self.index.producers.get(self.tensor(tensor).id)
 
     def consumers(self, tensor: str) -> tuple[Node, ...]:
-        """The nodes that take a tensor as an input, inside bodies too."""
+        """Find the nodes that take a tensor as an input.
+
+        Args:
+            tensor: The tensor's id.
+
+        Returns:
+            The nodes, including those in subgraphs.
+
+        >>> graph.consumers("pad")
+        (<Node MaxPool 'node_max_pool2d'>,)
+        """
         return self.index.consumers.get(self.tensor(tensor).id, ())
 
     def walk(self) -> Iterator[Node]:
-        """Every node, each followed by those of its bodies."""
+        """Visit every node, at every depth.
+
+        Returns:
+            An iterator in which each node is followed by those of its subgraphs.
+
+        >>> sum(1 for node in graph.walk())
+        16
+        """
         for node in self.nodes:
             yield node
             for body in node.bodies.values():
                 yield from body.walk()
 
     @cached_property
-    def nx(self) -> "networkx.DiGraph[str]":
+    def nx(self) -> networkx.DiGraph[str]:
         """A frozen networkx view, keyed by node id. An edge lists its `tensors`. It may have cycles."""
         import networkx
 
@@ -212,13 +299,33 @@ class Graph(Displayable):
         return networkx.freeze(view)
 
     def ancestors(self, node: str | Node) -> tuple[Node, ...]:
-        """The nodes of a node's own graph that it depends on, in running order."""
+        """Find the nodes that a node depends on, within its own graph.
+
+        Args:
+            node: The node or its id.
+
+        Returns:
+            The nodes, in running order.
+
+        >>> [node.op_type for node in graph.ancestors("node_max_pool2d")]
+        ['Conv', 'Pad']
+        """
         import networkx
 
         return self._reached(node, networkx.ancestors)
 
     def descendants(self, node: str | Node) -> tuple[Node, ...]:
-        """The nodes of a node's own graph that depend on it, in running order."""
+        """Find the nodes that depend on a node, within its own graph.
+
+        Args:
+            node: The node or its id.
+
+        Returns:
+            The nodes, in running order.
+
+        >>> graph.descendants("node_pad")[0].op_type
+        'MaxPool'
+        """
         import networkx
 
         return self._reached(node, networkx.descendants)

@@ -75,6 +75,7 @@ class ValueType:
 
     @classmethod
     def from_proto(cls, proto: onnx.TypeProto) -> "ValueType | None":
+        """Internal: the type that a TypeProto declares, or None if it declares none."""
         match proto.WhichOneof("value"):
             case "tensor_type" | "sparse_tensor_type" as field:
                 tensor = getattr(proto, field)
@@ -90,6 +91,7 @@ class ValueType:
         return None
 
     def to_proto(self) -> onnx.TypeProto:
+        """Internal: the same type as a TypeProto."""
         if self.kind == "tensor":
             return helper.make_tensor_type_proto(element_type(self.dtype), self.shape)
         element = self.element.to_proto() if self.element else onnx.TypeProto()
@@ -100,6 +102,7 @@ class ValueType:
         return helper.make_optional_type_proto(element)
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         data = {"dtype": self.dtype, "shape": None if self.shape is None else list(self.shape)}
         if self.kind == "tensor":
             return data
@@ -107,6 +110,7 @@ class ValueType:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "ValueType":
+        """Internal: the inverse of `to_dict`."""
         shape, element = data.get("shape"), data.get("element")
         return cls(
             data.get("dtype"),

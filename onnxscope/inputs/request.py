@@ -1,5 +1,7 @@
 """How real data is to be read, and the notes that say what was done to it."""
 
+from __future__ import annotations
+
 import logging
 import os
 from collections.abc import Iterator
@@ -25,8 +27,11 @@ class Inputs:
             beside the model.
         fill: Whether to generate the inputs that `data` lacks, such as empty caches.
 
-    >>> onnxscope.diagnose("resnet.onnx", onnxscope.Inputs("cat.png", preprocess="imagenet"))
-    >>> onnxscope.run("decoder.onnx", onnxscope.Inputs("Once upon a time", fill=True))
+    >>> from onnxscope import example
+    >>> prompt = onnxscope.Inputs({"input_ids": [[3, 9, 27]]}, fill=True)
+    >>> onnxscope.run(example("decoder.onnx"), prompt)["logits"].shape
+    (1, 3, 64)
+    >>> onnxscope.Inputs("cat.png", preprocess="imagenet")
     """
 
     data: Any

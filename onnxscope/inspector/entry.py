@@ -1,5 +1,7 @@
 """`inspect`, `plot` and `heatmap`, which import the widget and plotly only when they are called."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Any
 
 from onnxscope.inspector.meanings import Naming
@@ -20,15 +22,22 @@ def inspect(
     height: int = 680,
     labels: Any = None,
     tokenizer: Any = None,
-) -> "Inspector":
+) -> Inspector:
     """Show a model, or any results about it, as a Jupyter widget that needs no server.
 
-    A model followed by its inputs is diagnosed first. The widget's `selection` is the id of a
-    node, the address of a tensor, the path of a module or None; read, set or observe it.
-    `labels` and `tokenizer` are as for `plot`.
+    Args:
+        *results: A model, or results about one model. A model followed by its inputs is diagnosed.
+        selection: What to select: a node's id, a tensor's address or a module's path.
+        height: The widget's height, in pixels.
+        labels: The names of the classes, as for `plot`.
+        tokenizer: What names the tokens, as for `plot`.
 
-    >>> view = onnxscope.inspect(onnxscope.diagnose("model.onnx", inputs))
-    >>> view.selection = "/embeddings/Add"
+    Returns:
+        The widget. Read, set or observe its `selection`.
+
+    >>> from onnxscope import example
+    >>> view = onnxscope.inspect(example("cnn.onnx"), example("cnn.inputs.npz"))
+    >>> view.selection = "node_relu"
     """
     from onnxscope.inspector.widget import Inspector  # A page needs no widget stack.
 
@@ -39,18 +48,27 @@ def inspect(
 
 def heatmap(
     result: Any,
-    name: "str | Address | None" = None,
+    name: str | Address | None = None,
     *,
     axes: tuple[int, int] | None = None,
-    at: "Sequence[int] | None" = None,
-) -> "Figure":
-    """A plotly heatmap of the tensor or weight `name` of a result, or of a bare array.
+    at: Sequence[int] | None = None,
+) -> Figure:
+    """Plot one slice of a tensor as a heatmap.
 
-    `axes` are those for the rows and the columns, and `at` is an index into each other axis. By
-    default it shows the last two axes longer than 1, at the slice with the most extreme value.
     A large slice is reduced to the most extreme element of each block.
 
-    >>> onnxscope.heatmap(run, "/attention/Softmax_output_0", at=(0, 3))
+    Args:
+        result: A run or another result, or a bare array.
+        name: The tensor or weight.
+        axes: The axes for the rows and the columns. By default, the last two longer than 1.
+        at: An index into each other axis. By default, the slice with the most extreme value.
+
+    Returns:
+        A plain plotly figure.
+
+    >>> from onnxscope import example
+    >>> run = onnxscope.run(example("cnn.onnx"), example("cnn.inputs.npz"))
+    >>> onnxscope.heatmap(run, "relu", at=(0, 3))
     """
     from onnxscope.inspector.figures import figure_of
 
@@ -59,15 +77,15 @@ def heatmap(
 
 def plot(
     result: Any,
-    name: "str | Address | None" = None,
+    name: str | Address | None = None,
     *,
     view: str | None = None,
-    at: "Sequence[int] | None" = None,
+    at: Sequence[int] | None = None,
     labels: Any = None,
     tokenizer: Any = None,
     bgr: bool = False,
     sort: str | None = None,
-) -> "Figure":
+) -> Figure:
     """A plotly figure that fits a tensor: the view that the inspector would open it on.
 
     Args:
@@ -84,7 +102,9 @@ def plot(
     Returns:
         A plain plotly figure.
 
-    >>> onnxscope.plot(run, "logits", labels="imagenet_classes.txt")
+    >>> from onnxscope import example
+    >>> run = onnxscope.run(example("cnn.onnx"), example("cnn.inputs.npz"))
+    >>> onnxscope.plot(run, "relu", view="grid")
     """
     from onnxscope.inspector.fitted_figures import fitted_figure
 

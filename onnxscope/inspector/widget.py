@@ -21,6 +21,10 @@ class Inspector(anywidget.AnyWidget):
 
     The first view travels in traits, so that it shows while the kernel is busy, and in a
     reopened notebook. Values and plotly.js travel in messages, which are never saved.
+
+    >>> from onnxscope import example
+    >>> view = onnxscope.inspect(example("cnn.onnx"))
+    >>> view.observe(lambda change: print(change.new), "selection")
     """
 
     _esm = packing.loader_source()
@@ -51,20 +55,22 @@ class Inspector(anywidget.AnyWidget):
 
     @property
     def subject(self) -> Subject:
+        """Internal: the model and the results that it shows."""
         return self._subject
 
     @property
     def parts(self) -> list[object]:
-        """What is on the screen, for `save` to put in a snapshot."""
+        """Internal: what is on the screen, for `save` to put in a snapshot."""
         from onnxscope.inspector.sharing import snapshot_of
 
         return [snapshot_of(self._subject)]
 
     def put_away(self) -> None:
-        """Empty the large traits, which a notebook would save. Showing it fills them again."""
+        """Internal: empty the large traits, which a notebook would save. Showing it fills them."""
         self._code = self._structure = self._state = ""
 
     def set_state(self, sync_data: dict[str, Any]) -> None:
+        """Internal: take the traits that the browser changed."""
         # The browser empties its own copies of the large traits. That must not reach ours.
         own = {name: value for name, value in sync_data.items() if name not in _LARGE_TRAITS}
         super().set_state(own)

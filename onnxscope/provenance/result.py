@@ -1,5 +1,7 @@
 """A trace: the hops from a source to one element."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -36,10 +38,12 @@ class Hop:
 
     @property
     def tensor(self) -> str:
+        """The tensor's id, with its iterations if it is in a loop."""
         return str(self.address)
 
     @property
     def place(self) -> str:
+        """The element or size in words, such as `x[0, 3]` or `x.shape[1]`."""
         return (
             element_text(self.tensor, self.index)
             if self.axis is None
@@ -47,6 +51,7 @@ class Hop:
         )
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         made = {"node_id": self.node and self.node.id, "op_type": self.node and self.node.op_type}
         return jsonable(
             {
@@ -65,6 +70,11 @@ class Trace(Displayable, Sequence[Hop]):
 
     Where several elements made one, the trace follows the one that weighs most. If it could not be
     followed to an input or a constant, `source` is the node at which it ends, and says why.
+
+    >>> from onnxscope import example
+    >>> run = onnxscope.run(example("cnn.onnx"), example("cnn.inputs.npz"))
+    >>> found = onnxscope.trace(run, "max_pool2d", (0, 0, 1, 1))
+    >>> found.source, [hop.place for hop in found]
     """
 
     hops: tuple[Hop, ...]
@@ -83,6 +93,7 @@ class Trace(Displayable, Sequence[Hop]):
 
     @property
     def source(self) -> Source:
+        """The likeliest of the `sources`: where the element came from."""
         return self.sources[0]
 
     @property

@@ -1,5 +1,7 @@
 """Follows one element backwards, index by index, to where it came from."""
 
+from __future__ import annotations
+
 import itertools
 import operator
 from collections.abc import Collection, Iterable, Sequence
@@ -27,7 +29,17 @@ _MOST_CONTRIBUTORS = 300
 def trace(run: ModelLike, tensor: str | Address, index: int | Sequence[int] = ()) -> Trace:
     """Follow one element back to the input element, input dim or constant that made it.
 
-    >>> onnxscope.trace(run, "/Add_output_0", (0, 3)).source
+    Args:
+        run: A Run, or a result or snapshot that holds one.
+        tensor: The tensor's id or address.
+        index: The element's index. A scalar needs none.
+
+    Returns:
+        The source, and each element on the way from it.
+
+    >>> from onnxscope import example
+    >>> run = onnxscope.run(example("cnn.onnx"), example("cnn.inputs.npz"))
+    >>> onnxscope.trace(run, "max_pool2d", (0, 0, 1, 1)).source
     """
     held = resolve(run).run
     if held is None:

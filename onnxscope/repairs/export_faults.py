@@ -45,7 +45,10 @@ _AS_MEANT = {
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
 class RepairedExport(Repair):
-    """`changes` say what was mended. Without a `graph`, they were tried, and were not enough."""
+    """The Repair of an export's faults.
+
+    `changes` say what was repaired. Without a `graph`, they were tried, and were not enough.
+    """
 
     changes: tuple[GraphChange, ...] = ()
 

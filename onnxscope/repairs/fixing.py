@@ -1,5 +1,7 @@
 """`fix`: chooses the kind of repair."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, Unpack, overload
@@ -13,7 +15,7 @@ from onnxscope.repairs.mixed_precision.result import MixedPrecision
 from onnxscope.repairs.mixed_precision.search import mix
 from onnxscope.repairs.op_meanings import match_reference
 from onnxscope.repairs.result import Repair
-from onnxscope.runtime import ModelLike, Options, RunOptions, resolve
+from onnxscope.runtime import ModelLike, Options, RunOptions, resolve, with_run_options
 from onnxscope.runtime.ort import start_worker
 from onnxscope.shapes import sample_inputs_for
 
@@ -50,6 +52,7 @@ def fix(
     fp16: Literal[True],
     **options: Unpack[RunOptions],
 ) -> Float16Conversion: ...
+@with_run_options
 def fix(
     model: ModelLike,
     inputs: Any = None,
@@ -62,21 +65,32 @@ def fix(
     fp16: bool = False,
     **options: Unpack[RunOptions],
 ) -> Repair:
-    """Make a new model without the fault, run it, and say what changed. `save` writes it.
+    """Make a new model without the fault, run it, and say what changed.
 
-    It mends swapped input names, wrong declarations, Dropout in training mode, and sizes that are
-    baked into Reshapes. Given the float `reference` of a quantized or float16 model, it restores
-    nodes until the outputs reach a goal: `snr` decibels, a share of top-1 `agreement`, or a mean
-    `kl` divergence. Then `inputs` may be many samples, and `outputs` names those to judge.
-    Given only a `reference`, of any kind that
-    `compare` takes, it changes the nodes that mean something else there. With `fp16`, it lists
-    what would overflow float16, and converts the rest.
+    By default it repairs faults of the export, such as swapped input names, wrong declarations,
+    Dropout in training mode, and sizes that are baked into Reshapes.
 
-    A result or a snapshot brings its own inputs. Without any, some are generated. The other options
-    are those of `run`.
+    Args:
+        model: A path, or anything else that `load` takes. It is never changed.
+        inputs: As for `run`; with a goal, they may be many samples. The default is those of a
+            result or snapshot, or else generated ones.
+        reference: With a goal (`snr`, `agreement` or `kl`), the float model that a quantized or
+            float16 one was made from: nodes are restored until the outputs reach the goal. Without
+            one, any reference that `compare` takes: nodes that mean something else are changed.
+        snr: The goal as an SNR of every output, in decibels.
+        agreement: The goal as a share of top-1 answers that agree, such as 0.99.
+        kl: The goal as a mean KL divergence of the logits.
+        outputs: The outputs that the goal is about. By default, all.
+        fp16: List what would overflow float16, and convert the rest.
+        **options: The run options below.
 
-    >>> onnxscope.fix("model.onnx", inputs).save("mended.onnx")
-    >>> onnxscope.fix("int8.onnx", inputs, reference="fp32.onnx", snr=23).nodes
+    Returns:
+        The new model if it could be verified, and what is left. `save` writes it.
+
+    >>> from onnxscope import example
+    >>> model, inputs = example("frozen_batch.onnx"), example("frozen_batch.inputs.npz")
+    >>> onnxscope.fix(model, inputs).save("fixed.onnx")
+    >>> onnxscope.fix("int8.onnx", inputs, reference="fp32.onnx", snr=23).nodes  # doctest: +SKIP
     """
     goal = goal_of(snr, agreement, kl)
     _check(reference, goal, outputs, fp16)

@@ -1,5 +1,7 @@
 """What every kind of repair has in common."""
 
+from __future__ import annotations
+
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,9 +17,21 @@ from onnxscope.runtime import Run
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
 class Repair(Displayable):
-    """`graph` is the new model. It is None unless it was run, and did what `verification` says.
+    """What `fix` made of a model.
 
-    `summary` says how the job ended, and `ok` that no error is left. `findings` are what is left.
+    Attributes:
+        graph: The new model. It is None unless it was run, and did what `verification` says.
+        original: The model as it was given.
+        ok: Whether no error is left.
+        summary: How the job ended, in words.
+        findings: The faults that are left.
+        notes: Remarks that are no fault.
+
+    >>> from onnxscope import example
+    >>> model, inputs = example("frozen_batch.onnx"), example("frozen_batch.inputs.npz")
+    >>> repair = onnxscope.fix(model, inputs)
+    >>> repair.ok, repair.verified
+    (True, True)
     """
 
     original: Graph
@@ -33,12 +47,19 @@ class Repair(Displayable):
 
     @property
     def verified(self) -> bool:
+        """Whether there is a new model that was run and checked."""
         return self.graph is not None
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the new model, whole or not at all, and never over a file that it was made from.
 
-        Over 2 GB, its weights go to a `.data` file beside it.
+        Args:
+            path: Where to write it. Over 2 GB, its weights go to a `.data` file beside it.
+
+        Returns:
+            The path. Without a verified model, it raises OnnxscopeError.
+
+        >>> repair.save("fixed.onnx")
         """
         if self.graph is None:
             raise OnnxscopeError(f"There is no verified model to save: {self.summary}.")

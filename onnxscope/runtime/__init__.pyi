@@ -23,6 +23,7 @@ from .options import Options as Options
 from .options import RunOptions as RunOptions
 from .options import parse_size as parse_size
 from .options import provider_pairs as provider_pairs
+from .options import with_run_options as with_run_options
 from .ort.executor import open_model as open_model
 from .ort.executor import run_untouched as run_untouched
 from .profile import Profile as Profile

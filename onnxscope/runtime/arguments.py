@@ -4,6 +4,8 @@ A result takes part by its attributes: `graph` or `run`, and optionally `finding
 new kind of argument is one more branch of `_opened`, which turns it into a Graph or such a result.
 """
 
+from __future__ import annotations
+
 import os
 import sys
 from collections.abc import Sequence
@@ -106,7 +108,7 @@ class Resolved:
         held = self.run.options
         return {"providers": held.providers, "custom_ops": held.custom_ops, **given}
 
-    def reference(self, argument: ModelLike) -> "Resolved":
+    def reference(self, argument: ModelLike) -> Resolved:
         """Resolve the job's second model, whose files are then not overwritten either."""
         other = resolve(argument)
         self.graph.weights.files_read |= other.graph.weights.files_read
@@ -125,7 +127,9 @@ def load(model: ModelLike) -> Graph:
         Its graph. What is no ONNX model raises `OnnxscopeError`, and so does external data
         outside the model's folder.
 
-    >>> onnxscope.load("model.onnx").nx.number_of_edges()
+    >>> from onnxscope import example
+    >>> onnxscope.load(example("cnn.onnx"))
+    <Graph 'cnn.onnx': 16 nodes>
     """
     return resolve(model).graph
 

@@ -43,7 +43,7 @@ class Breakpoint:
         scope: str | None,
         when: str | Predicate | None,
     ) -> "Breakpoint":
-        """Refuses one that could never be met, since that is a typing slip."""
+        """Internal: refuses one that could never be met, since that is a typing slip."""
         if node is None and not (op or scope or when):
             raise OnnxscopeError("A breakpoint needs a node, an op, a scope or a condition.")
         if isinstance(when, str) and when not in _CONDITIONS:
@@ -58,6 +58,7 @@ class Breakpoint:
         return cls(address, op, _find_scope(graph, scope) if scope else None, when)
 
     def covers(self, node: Node, iterations: Iterations) -> bool:
+        """Internal: whether it applies to this node, in these iterations."""
         if self.node and (self.node.id != node.id or self.node.iterations not in ((), iterations)):
             return False
         if self.scope and node.scope[: len(self.scope)] != self.scope:
@@ -65,6 +66,7 @@ class Breakpoint:
         return self.op in (None, node.op_type)
 
     def is_met(self, outputs: Sequence[Value]) -> bool:
+        """Internal: whether a node's outputs meet its condition."""
         if callable(self.when):
             return bool(np.any(self.when(*outputs)))
         test = _CONDITIONS[self.when or ""]

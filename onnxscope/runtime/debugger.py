@@ -1,5 +1,7 @@
 """Steps through a model, node by node."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
@@ -26,26 +28,34 @@ from onnxscope.runtime.capture.runner import as_run, settle_outputs, start_recor
 from onnxscope.runtime.capture.walk import Walk
 from onnxscope.runtime.capture.walk_state import Record
 from onnxscope.runtime.failure import Failure
-from onnxscope.runtime.options import RunOptions
+from onnxscope.runtime.options import RunOptions, with_run_options
 from onnxscope.runtime.result import Key, Run, exact_address
 from onnxscope.runtime.store.slots import find_slot
 
 
 class Debugger(Displayable):
-    """Runs a model under your control. It starts before the first node, and takes `run`'s options.
+    """Runs a model under your control, with breakpoints, steps and overrides.
 
     It stops before a `node`; or after it, when it has failed or met a breakpoint's condition.
     `reason` says why. `debugger[tensor]` reads any value so far. Each move returns the debugger.
 
-    >>> debugger = onnxscope.Debugger("model.onnx", inputs)
-    >>> debugger.break_at(when="nan")
-    >>> debugger.resume().node
-    >>> debugger.override("/Div_output_0", zeros).resume()
+    >>> from onnxscope import example
+    >>> debugger = onnxscope.Debugger(example("cnn.onnx"), example("cnn.inputs.npz"))
+    >>> debugger.node.op_type
+    'Conv'
     """
 
+    @with_run_options
     def __init__(
         self, model: ModelLike, inputs: InputsLike | None = None, **options: Unpack[RunOptions]
     ) -> None:
+        """Open a model, and stop before its first node.
+
+        Args:
+            model: A path, or anything else that `load` takes.
+            inputs: Its inputs, as for `run`.
+            **options: The run options below.
+        """
         self._run: Run | None = None
         self._breakpoints: list[Breakpoint] = []
         self._at: Event | None = None
@@ -63,6 +73,7 @@ class Debugger(Displayable):
 
     @property
     def graph(self) -> Graph:
+        """The model that is being run."""
         return self._record.graph
 
     @property
@@ -82,14 +93,17 @@ class Debugger(Displayable):
 
     @property
     def finished(self) -> bool:
+        """Whether it has reached the end of the model."""
         return self._at is None
 
     @property
     def reason(self) -> str:
+        """Why it stopped here, such as "step", a breakpoint or a failure."""
         return self._reason
 
     @property
     def failure(self) -> Failure | None:
+        """The first failure so far, or None."""
         return next(iter(self._record.failures), None)
 
     @property
@@ -106,6 +120,7 @@ class Debugger(Displayable):
 
     @property
     def breakpoints(self) -> tuple[Breakpoint, ...]:
+        """The breakpoints that are set."""
         return tuple(self._breakpoints)
 
     def break_at(
@@ -116,38 +131,81 @@ class Debugger(Displayable):
         scope: str | None = None,
         when: str | Predicate | None = None,
     ) -> Breakpoint:
-        """Stop before a node, before each node of an op type, or on entering a module.
+        """Set a breakpoint.
 
-        With `when`, stop after a node whose outputs meet it: "nan", "inf", "non_finite", or a
-        function of the outputs, such as `lambda y, *_: abs(y).max() > 1e4`.
+        Args:
+            node: Stop before the node with this id or address.
+            op: Stop before each node of this op type.
+            scope: Stop on entering this module, such as "encoder/layer.3".
+            when: Stop after a node whose outputs meet this: "nan", "inf", "non_finite", or a
+                function of the outputs, such as `lambda y, *_: abs(y).max() > 1e4`.
+
+        Returns:
+            The breakpoint, for `clear`.
+
+        >>> debugger.break_at(op="Relu")
+        >>> debugger.resume().node
+        <Node Relu 'node_relu'>
         """
         self._breakpoints.append(Breakpoint.checked(self.graph, node, op, scope, when))
         return self._breakpoints[-1]
 
     def clear(self, breakpoint: Breakpoint | None = None) -> None:
-        """Remove one breakpoint, or all."""
+        """Remove breakpoints.
+
+        Args:
+            breakpoint: The one to remove. By default, all are removed.
+
+        >>> debugger.clear(debugger.break_at(when="nan"))
+        """
         self._breakpoints = [
             other for other in self._breakpoints if breakpoint not in (None, other)
         ]
 
-    def step(self) -> "Debugger":
-        """Run the current node, bodies and all, and stop before the next."""
+    def step(self) -> Debugger:
+        """Run the current node with its subgraphs, and stop before the next.
+
+        Returns:
+            The debugger.
+
+        >>> debugger.step().node.op_type
+        'Pad'
+        """
         depth = _depth(self.node)
         return self._move(lambda event: not event.done and _depth(event.node) <= depth, "step")
 
-    def step_into(self) -> "Debugger":
-        """As `step`, but stop at the first node of an If, Loop, Scan or function."""
+    def step_into(self) -> Debugger:
+        """Like `step`, but stop at the first node inside an If, Loop, Scan or function.
+
+        Returns:
+            The debugger.
+
+        >>> debugger.step_into().node
+        """
         return self._move(lambda event: not event.done, "step")
 
-    def step_out(self) -> "Debugger":
-        """Run to the end of the If, Loop, Scan or function that it is in."""
+    def step_out(self) -> Debugger:
+        """Run to the end of the If, Loop, Scan or function that it is in, or else of the model.
+
+        Returns:
+            The debugger.
+
+        >>> debugger.step_out().finished
+        True
+        """
         depth = _depth(self.node)
         return self._move(lambda event: not event.done and _depth(event.node) < depth, "step")
 
-    def run_to(self, node: str | Address) -> "Debugger":
+    def run_to(self, node: str | Address) -> Debugger:
         """Run until just before a node, or go back to one that has run.
 
-        `"Gather_7@4"` names an iteration. Inside its loop, a bare id means the node's next one.
+        Args:
+            node: Its id. "Gather_7@4" names an iteration; inside the loop, a bare id means the next.
+
+        Returns:
+            The debugger.
+
+        >>> debugger.run_to("node_relu")["pad"].shape
         """
         goal = Breakpoint.checked(self.graph, node, None, None, None)
 
@@ -162,31 +220,63 @@ class Debugger(Displayable):
         self._restart(self._record.fork({}), self._record)
         return self._move(arrived, "reached", heed_breakpoints=False, heed_failures=False)
 
-    def restart(self) -> "Debugger":
-        """Go back to before the first node. Breakpoints and overrides stay."""
+    def restart(self) -> Debugger:
+        """Go back to before the first node. Breakpoints and overrides stay.
+
+        Returns:
+            The debugger.
+
+        >>> debugger.resume().restart().reason
+        'start'
+        """
         self._restart(self._record.fork({}), self._record)
         return self._move(lambda event: not event.done, "start", heed_breakpoints=False)
 
-    def resume(self) -> "Debugger":
-        """Continue to the next breakpoint, failure or the end."""
+    def resume(self) -> Debugger:
+        """Continue to the next breakpoint, failure or the end.
+
+        Returns:
+            The debugger.
+
+        >>> debugger.resume().finished
+        True
+        """
         # It stood at the first node before any breakpoint was set.
         if self._at and self._reason == "start" and (hit := self._breakpoint_at(self._at)):
             self._reason = str(hit)
             return self
         return self._move(lambda event: False, "")
 
-    def override(self, tensor: Key, value: Any) -> "Debugger":
+    def override(self, tensor: Key, value: Any) -> Debugger:
         """Give a tensor another value, and recompute what has run downstream of it.
 
         A failure or a condition that it stands after is tried again by the next move.
+
+        Args:
+            tensor: Its id or address.
+            value: Its new value.
+
+        Returns:
+            The debugger.
+
+        >>> debugger.run_to("node_relu").override("pad", debugger["pad"] * 0).resume()
         """
         address = exact_address(self.graph, self._here(tensor))
         record = self._record.fork({address: value})
         self._return_to_place(record, self._record, "overridden", self._failed())
         return self
 
-    def undo_override(self, tensor: Key) -> "Debugger":
-        """Give a tensor its own value again, and recompute what has run."""
+    def undo_override(self, tensor: Key) -> Debugger:
+        """Give a tensor its own value again, and recompute what has run.
+
+        Args:
+            tensor: Its id or address.
+
+        Returns:
+            The debugger.
+
+        >>> debugger.override("image", debugger["image"] * 0).undo_override("image")
+        """
         overrides = dict(self._record.overrides)
         if overrides.pop(self._here(tensor), None) is None:
             names = list(map(str, overrides))
@@ -263,7 +353,7 @@ class Debugger(Displayable):
         *,
         heed_breakpoints: bool = True,
         heed_failures: bool = True,
-    ) -> "Debugger":
+    ) -> Debugger:
         self._run = None
         failures = len(self._record.failures)
         try:

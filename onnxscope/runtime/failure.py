@@ -60,11 +60,12 @@ class Failure(Displayable):
 
     @property
     def address(self) -> Address | None:
+        """The failing node's id, with its iterations. None if no node is at fault."""
         return Address(self.node.id, self.iterations) if self.node else None
 
     @property
     def reason(self) -> Reason:
-        """What onnxruntime's message says, as data. At other stages the words are our own."""
+        """Internal: what onnxruntime's message says, as data. At other stages the words are our own."""
         return parse_reason(self.raw) if self.stage in ("load", "run") else Reason("other")
 
     @property
@@ -92,7 +93,7 @@ class Failure(Displayable):
         return [Heading(title), Fields([*rows, *self.operand_lines()])]
 
     def as_finding(self) -> Finding:
-        """The finding that the failure gives by itself, with nothing traced."""
+        """Internal: the finding that the failure gives by itself, with nothing traced."""
         is_refused_whole = self.stage == "load" and self.node is None
         other: Kind = "invalid_model" if is_refused_whole else "runtime_error"
         return Finding(
@@ -104,13 +105,14 @@ class Failure(Displayable):
         )
 
     def operand_lines(self) -> list[tuple[str, str]]:
-        """Each of the node's inputs, under its name in the schema, with its type."""
+        """Internal: each of the node's inputs, under its name in the schema, with its type."""
         pairs = zip(self.node.input_names, self.node.inputs, strict=True) if self.node else ()
         return [
             (role, f"{id}  {self.operands[id].type}") for role, id in pairs if id in self.operands
         ]
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         return {
             "stage": self.stage,
             "node": self.node and self.node.label,
@@ -127,6 +129,7 @@ class Failure(Displayable):
     def from_dict(
         cls, data: Mapping[str, Any], graph: Graph, slots: Mapping[Address, Slot]
     ) -> "Failure":
+        """Internal: the inverse of `to_dict`."""
         node = graph.node(data["node_id"]) if data["node_id"] is not None else None
         iterations = tuple(data["iterations"])
         found = {id: find_slot(graph.tensor(id), iterations, slots) for id in data["inputs"]}

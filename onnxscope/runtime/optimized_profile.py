@@ -63,6 +63,7 @@ class OptimizedProfile(Profile):
 
     @property
     def total(self) -> float:
+        """The seconds of all kernels together."""
         return sum(kernel.seconds for kernel in self.kernels)
 
     @property
@@ -72,6 +73,7 @@ class OptimizedProfile(Profile):
 
     @property
     def measured(self) -> str:
+        """Which session was timed, in words."""
         return f"optimized session (level {self.optimization}), median of {self.runs} runs"
 
     def describe(self) -> Sequence[Block]:

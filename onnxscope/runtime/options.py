@@ -1,11 +1,14 @@
 """The options that everything which runs a model shares."""
 
+from __future__ import annotations
+
+import inspect
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict, TypeVar, Unpack
 
 from onnxscope.errors import OnnxscopeError, did_you_mean
 from onnxscope.runtime.memory import free_memory
@@ -38,22 +41,58 @@ DEFAULT_SHARE_OF_FREE_MEMORY = 0.25
 _MOST_DEFAULT_BYTES, _LEAST_DEFAULT_BYTES = 1_000_000_000, 256_000_000
 
 Provider = str | tuple[str, Mapping[str, Any]]
+Providers = Provider | Sequence[Provider]
 PathLike = str | os.PathLike[str]
+Paths = PathLike | Sequence[PathLike]
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _LEVEL_ALIASES = {"disable_all": "none", "disabled": "none", "off": "none", "default": "all"}
 _SIZE = re.compile(r"\s*(\d+(?:\.\d*)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
 class RunOptions(TypedDict, total=False):
-    """The options as a user gives them; docs/running.md describes each."""
+    """
+    Run options:
+        providers: Execution providers, as names such as "cuda" or as `(name, settings)` pairs.
+            The default is those of the given run or session, or else the CPU.
+        optimization: onnxruntime's level: "none", "basic", "extended", "layout" or "all". The
+            default is that of the given session, or else "none".
+        memory: The budget for captured values, in bytes or as text such as "256MB".
+        isolate: Run onnxruntime in a worker process, so that a native crash is a finding.
+        custom_ops: The paths of custom op libraries.
+        progress: True or False forces the progress bar on or off.
+        threads: The threads for each kernel. The default is onnxruntime's.
+    """
 
-    providers: Provider | Sequence[Provider] | None
+    providers: Providers | None
     optimization: Any
     memory: int | str | None
     isolate: bool
-    custom_ops: PathLike | Sequence[PathLike] | None
+    custom_ops: Paths | None
     progress: bool | None
     threads: int | None
+
+
+def with_run_options(function: Function) -> Function:
+    """Spell out a function's `**options` in the signature and the docstring that `help` shows.
+
+    The function is not wrapped, so calls, tracebacks and type checkers see it as it is written.
+    """
+    signature = inspect.signature(function)
+    own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+    shared = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=False if name == "isolate" else None,
+            annotation=annotation.__forward_arg__,
+        )
+        for name, annotation in RunOptions.__annotations__.items()
+    ]
+    vars(function)["__signature__"] = signature.replace(parameters=[*own, *shared])
+    text, returns, rest = (inspect.getdoc(function) or "").partition("\n\nReturns:")
+    function.__doc__ = f"{text}\n\n{inspect.getdoc(RunOptions)}{returns}{rest}"
+    return function
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -74,7 +113,7 @@ class Options:
     disabled_optimizers: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, **given: Unpack[RunOptions]) -> "Options":
+    def of(cls, **given: Unpack[RunOptions]) -> Options:
         for name in given.keys() - RunOptions.__annotations__.keys():
             hint = did_you_mean(name, RunOptions.__annotations__)
             raise TypeError(f"There is no option {name!r}.{hint}")
@@ -168,7 +207,7 @@ def _providers(given: Any) -> tuple[tuple[str, Mapping[str, Any]], ...]:
     return tuple(chosen)
 
 
-def _libraries(given: PathLike | Sequence[PathLike] | None) -> tuple[str, ...]:
+def _libraries(given: Paths | None) -> tuple[str, ...]:
     paths = [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given or ()))
     for path in paths:
         if not path.is_file():

@@ -29,9 +29,14 @@ _MOST_GROUPS = 5
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Profile(Displayable):
-    """`seconds` and `calls` by node id, over all iterations.
+    """The time of each node's kernel. Get one from `Run.profile`.
 
-    A Loop, If or function call has no time of its own: its nodes have it, so sums count it once.
+    `seconds` and `calls` are by node id, over all iterations. A Loop, If or function call has no
+    time of its own: its nodes have it, so sums count it once.
+
+    >>> from onnxscope import example
+    >>> profile = onnxscope.run(example("cnn.onnx"), example("cnn.inputs.npz")).profile()
+    >>> profile.seconds["node_relu"]
     """
 
     graph: Graph
@@ -44,6 +49,7 @@ class Profile(Displayable):
 
     @property
     def total(self) -> float:
+        """The seconds of all kernels together."""
         return sum(self.seconds.values())
 
     @property
@@ -52,11 +58,23 @@ class Profile(Displayable):
         return "unoptimized, node by node"
 
     def by_op(self) -> dict[str, float]:
-        """Seconds by op type, the slowest first."""
+        """Add up the time of each op type.
+
+        Returns:
+            Seconds by op type, the slowest first.
+
+        >>> profile.by_op()["Conv"]
+        """
         return self._summed((self.graph.node(id).op_type, id) for id in self.seconds)
 
     def by_module(self) -> dict[str, float]:
-        """Seconds by module, each with the modules inside it, the slowest first."""
+        """Add up the time of each module, including the modules inside it.
+
+        Returns:
+            Seconds by module path, the slowest first.
+
+        >>> profile.by_module()
+        """
         modules = module_by_node(self.graph)
         scopes = {id: modules[self.graph.node(id)] for id in self.seconds}
         return self._summed(

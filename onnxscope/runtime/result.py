@@ -1,5 +1,7 @@
 """Run: every value of one execution of a model."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
@@ -38,11 +40,14 @@ _MOST_SHOWN = 12
 class Run(Displayable, Mapping[Any, Value]):
     """A read-only mapping from each input and node output to its value, in running order.
 
-    A key is a tensor's id, and inside a Loop or Scan also its iteration: `run["h@4"]`. Weights
-    can be read too, but are not listed. Reading may replay a segment; `in` and `type` never do.
+    Get one from `onnxscope.run`. A key is a tensor's id, and inside a Loop or Scan also its
+    iteration: `run["h@4"]`. Weights can be read too, but are not listed. Reading a value may
+    compute it again; `in` and `type` never do.
 
-    >>> run = onnxscope.run("model.onnx", {"x": x})
-    >>> run.failure or run["/encoder/Add_output_0"].shape
+    >>> from onnxscope import example
+    >>> run = onnxscope.run(example("cnn.onnx"), example("cnn.inputs.npz"))
+    >>> run.ok, run["grid"].shape
+    (True, (1, 6, 6, 6))
     """
 
     def __init__(
@@ -54,7 +59,7 @@ class Run(Displayable, Mapping[Any, Value]):
         failures: Sequence[Failure] = (),
         options: Options | None = None,
         shifted: Mapping[str, Slot] | None = None,
-        record: "Record | None" = None,
+        record: Record | None = None,
         overridden: Sequence[str] = (),
         paused_at: str | None = None,
     ) -> None:
@@ -86,19 +91,22 @@ class Run(Displayable, Mapping[Any, Value]):
 
     @property
     def graph(self) -> Graph:
+        """The model that was run."""
         return self._graph
 
     @property
     def options(self) -> Options:
+        """The options that it was run with."""
         return self._options
 
     @property
     def slots(self) -> Mapping[Address, Slot]:
+        """Internal: where each value is kept, by address."""
         return MappingProxyType(self._slots)
 
     @property
     def given(self) -> Mapping[str, Slot]:
-        """What was fed, by name, whether or not the model took it."""
+        """Internal: what was fed, by name, whether or not the model took it."""
         return MappingProxyType(self._given)
 
     @property
@@ -117,7 +125,13 @@ class Run(Displayable, Mapping[Any, Value]):
         return self._failures[0] if self._failures else None
 
     @property
+    def ok(self) -> bool:
+        """Whether nothing failed. `diagnose` also looks for wrong values."""
+        return not self._failures
+
+    @property
     def interrupted(self) -> bool:
+        """Whether Ctrl-C stopped it."""
         return any(failure.stage == "interrupted" for failure in self._failures)
 
     @property
@@ -154,6 +168,7 @@ class Run(Displayable, Mapping[Any, Value]):
 
     @property
     def inputs(self) -> dict[str, Value]:
+        """The values that were fed, by name."""
         return {name: slot.read() for name, slot in self._given.items()}
 
     @property
@@ -162,20 +177,52 @@ class Run(Displayable, Mapping[Any, Value]):
         return {tensor.id: self[tensor.id] for tensor in self._graph.outputs if tensor.id in self}
 
     def slot(self, key: Key) -> Slot:
+        """Internal: where one value is kept."""
         return self._find(key) or self._explain_absence(self._graph.address(key))
 
     def type(self, key: Key) -> ValueType:
-        """The dtype and shape that a value had."""
+        """Look up a value's dtype and shape, without reading the value.
+
+        Args:
+            key: A tensor's id or address.
+
+        Returns:
+            The type that it had in this run.
+
+        >>> run.type("grid").shape
+        (1, 6, 6, 6)
+        """
         return self.slot(key).type
 
     def iterations(self, id: str) -> tuple[Iterations, ...]:
-        """The iterations in which a tensor got a value; `((),)` for one outside any loop."""
+        """List the loop iterations in which a tensor got a value.
+
+        Args:
+            id: The tensor's id.
+
+        Returns:
+            A tuple of iteration numbers for each value; `((),)` for a tensor outside any loop.
+
+        >>> run.iterations("relu")
+        ((),)
+        """
         if self._graph.tensor(id).graph.loop_depth == 0:
             return ((),) if self._find(id) else ()
         return tuple(self._iterations_by_id.get(id, ()))
 
     def status(self, node: str | Node, iterations: Iterations | None = None) -> Status:
-        """Whether a node ran, in any iteration or in the given one. One that holds a failure failed."""
+        """Say whether a node ran.
+
+        Args:
+            node: The node or its id.
+            iterations: The iteration of each loop around it. By default, any iteration counts.
+
+        Returns:
+            "ran", "not run" or "failed". A node whose subgraph failed has failed too.
+
+        >>> run.status("node_relu")
+        'ran'
+        """
         node = self._graph.node(node) if isinstance(node, str) else node
         if any(iterations in (None, at) for at in self._failed_nodes.get(node, ())):
             return "failed"
@@ -185,10 +232,17 @@ class Run(Displayable, Mapping[Any, Value]):
         ran = any(Address(id, iterations or ()) in self._slots for id in outputs)
         return "ran" if ran else "not run"
 
-    def override(self, values: Mapping[Key, Any]) -> "Run":
-        """A new Run in which these tensors have these values. Only what is downstream runs again.
+    def override(self, values: Mapping[Key, Any]) -> Run:
+        """See what the model computes if some tensors have other values.
 
-        >>> run.override({"/embeddings/Cast_output_0": ids}).failure
+        Args:
+            values: The new values, by tensor id or address.
+
+        Returns:
+            A new Run, for which only the nodes downstream ran again.
+
+        >>> run.override({"relu": run["relu"] * 0}).overridden
+        ('relu',)
         """
         from onnxscope.runtime.capture.runner import finish  # It builds Runs.
 
@@ -235,7 +289,14 @@ class Run(Displayable, Mapping[Any, Value]):
         return [title, Table(["", "", "", ""], rows), *caveats, *failures]
 
     def to_dict(self) -> dict[str, Any]:
-        """The type of each value, and the failures. It holds no values."""
+        """Convert it to plain data.
+
+        Returns:
+            The type of each value and the failures, ready for JSON. It holds no values.
+
+        >>> run.to_dict()["failures"]
+        []
+        """
         return {
             "schema": SCHEMA,
             "failure": self.failure and self.failure.to_dict(),

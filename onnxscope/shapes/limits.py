@@ -43,7 +43,7 @@ class Limits:
     frozen_node: str | None = None
 
     def clauses(self) -> list[tuple[str, str]]:
-        """Each limit in words, with its node."""
+        """Internal: each limit in words, with its node."""
         if self.frozen_node:
             return [(f"frozen at {self.frozen:,}", self.frozen_node)]
         limits = (
@@ -54,6 +54,7 @@ class Limits:
         return [(f"{words} {size:,}", node) for words, size, node in limits if node]
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         return {key: v for key, v in asdict(self).items() if v is not None or key == "max"}
 
 

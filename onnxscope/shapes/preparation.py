@@ -1,5 +1,7 @@
 """The model as importers want it, checked and verified."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,9 +22,18 @@ from onnxscope.transforms import full_check
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
 class PreparedModel(Displayable):
-    """`graph` is the new model. It is `verified` only if it ran, and gave the original's outputs.
+    """The model for an importer. Get one from `Shapes.prepare`.
 
-    `verification` says what was seen. `check_error` is None if it passes onnx's full check.
+    Attributes:
+        graph: The new model.
+        verified: Whether it ran, and gave the original's outputs.
+        verification: What that run showed, in words.
+        check_error: Why onnx's full check refuses it, or None.
+
+    >>> from onnxscope import example
+    >>> prepared = onnxscope.infer_shapes(example("cnn.onnx")).prepare()
+    >>> prepared.ok
+    True
     """
 
     graph: Graph
@@ -36,8 +47,22 @@ class PreparedModel(Displayable):
         state = "verified" if self.verified else "not verified"
         return f"<PreparedModel {self.graph.name!r}: {count(self.nodes_after, 'node')}, {state}>"
 
+    @property
+    def ok(self) -> bool:
+        """The same as `verified`, under the name that every result has."""
+        return self.verified
+
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write it, never over a file that was read. Over 2 GB, it gets a `.data` file too."""
+        """Write the new model, never over a file that was read.
+
+        Args:
+            path: Where to write it. Over 2 GB, its weights go to a `.data` file beside it.
+
+        Returns:
+            The path.
+
+        >>> prepared.save("static.onnx")
+        """
         target = user_path(path)
         write_model(self.graph, target)
         return target

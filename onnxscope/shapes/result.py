@@ -1,5 +1,7 @@
 """The result of shape inference."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
@@ -7,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from onnxscope.display import Block, Displayable, count
 from onnxscope.errors import OnnxscopeError
-from onnxscope.findings import SCHEMA, Finding, errors_first
+from onnxscope.findings import SCHEMA, Finding, errors_first, has_error
 from onnxscope.graph import Graph, ValueType
 from onnxscope.incomplete import collect_incomplete
-from onnxscope.runtime import ModelLike, load
+from onnxscope.runtime import ModelLike, load, with_run_options
 from onnxscope.shapes import size_findings, wording
 from onnxscope.shapes.analysis import Analysis
 from onnxscope.shapes.binding import Settings
@@ -27,9 +29,19 @@ if TYPE_CHECKING:
 class Shapes(Displayable, Mapping[str, ValueType]):
     """A read-only mapping from each tensor's id, at any depth, to its `dtype` and `shape`.
 
-    A dim is an integer, or the text of an expression in `symbols`. `dims` are the sizes that
-    were bound, `limits` say what each unbound input dim may be, and `causes` say why the
-    remaining dims are not numbers. Get one from `onnxscope.infer_shapes`.
+    Get one from `onnxscope.infer_shapes`. A dim is an integer, or the text of an expression.
+
+    Attributes:
+        symbols: What each name in those expressions stands for.
+        dims: The sizes that were bound.
+        limits: The sizes that each unbound input dim may take.
+        causes: Why the remaining dims are not numbers.
+        findings: Sizes that cannot work, wrong declarations and unresolved dims, errors first.
+
+    >>> from onnxscope import example
+    >>> shapes = onnxscope.infer_shapes(example("long_sequence.onnx"), dims={"batch": 1})
+    >>> shapes["output"].shape
+    (1, 'sequence', 3)
     """
 
     graph: Graph
@@ -63,6 +75,11 @@ class Shapes(Displayable, Mapping[str, ValueType]):
         sizes = f"{count(len(self), 'tensor')}, {count(len(self.symbols), 'symbol')}"
         return f"<Shapes of {self.graph.name!r}: {sizes}, {len(self.unknown):,} unknown>"
 
+    @property
+    def ok(self) -> bool:
+        """Whether no error was found. There may be warnings."""
+        return not has_error(self.findings)
+
     @cached_property
     def unknown(self) -> tuple[str, ...]:
         """The tensors without a dtype or a rank, or with a dim that inference could not follow."""
@@ -80,18 +97,25 @@ class Shapes(Displayable, Mapping[str, ValueType]):
 
     @cached_property
     def analysis(self) -> Analysis:
-        """The inference behind it, for the other packages. It is not public."""
+        """Internal: the inference behind it, for the other packages."""
         return Analysis(self.graph, self.dims)
 
+    @with_run_options
     def prepare(
-        self, inputs: "InputsLike | None" = None, **options: Unpack["RunOptions"]
-    ) -> "PreparedModel":
-        """The model for an importer: dims bound, constant shape arithmetic folded, all declared.
+        self, inputs: InputsLike | None = None, **options: Unpack[RunOptions]
+    ) -> PreparedModel:
+        """Make the model that importers want: dims bound, shape arithmetic folded, types declared.
 
-        It is checked, and run beside the original on `inputs`, or else on generated ones.
-        Raises OnnxscopeError if the bound sizes cannot work.
+        The new model is checked, and run beside the original.
 
-        >>> onnxscope.infer_shapes("bert.onnx", dims={"sequence": 16}).prepare().save("fixed.onnx")
+        Args:
+            inputs: The inputs for that run. By default they are generated.
+            **options: The run options below.
+
+        Returns:
+            The new model, with `save`. Bound sizes that cannot work raise OnnxscopeError.
+
+        >>> shapes.prepare().save("static.onnx")
         """
         from onnxscope.shapes.preparation import prepare
 
@@ -115,8 +139,8 @@ class Shapes(Displayable, Mapping[str, ValueType]):
         }
 
     @classmethod
-    def from_dict(cls, data: Mapping[str, Any], graph: Graph) -> "Shapes":
-        """The inverse of `to_dict`. Nothing is inferred again."""
+    def from_dict(cls, data: Mapping[str, Any], graph: Graph) -> Shapes:
+        """Internal: the inverse of `to_dict`. Nothing is inferred again."""
 
         def fields(kind: Any, entry: Mapping[str, Any]) -> dict[str, Any]:
             return {key: value for key, value in entry.items() if key in kind.__slots__}
@@ -137,16 +161,21 @@ class Shapes(Displayable, Mapping[str, ValueType]):
 
 
 def infer_shapes(model: ModelLike, *, dims: Settings | None = None) -> Shapes:
-    """Every tensor's dtype and shape, as expressions in the input dims. Nothing is run.
+    """Infer every tensor's dtype and shape, as expressions in the input dims. Nothing is run.
 
-    `dims` binds a dim to a size, or an input to a whole shape. A name that the model lacks raises
-    OnnxscopeError; a size that cannot work is a finding, at the node that objects.
+    Args:
+        model: A path, or anything else that `load` takes.
+        dims: A size for a dim (`{"batch": 1}`) or a shape for an input (`{"x": (1, 3, 8, 8)}`).
+            A name that the model lacks raises OnnxscopeError.
 
-    >>> shapes = onnxscope.infer_shapes("bert.onnx", dims={"batch_size": 1})
-    >>> shapes["logits"].shape
-    (1, 2)
+    Returns:
+        The shapes. A size that cannot work is among their `findings`, at the node that objects.
+
+    >>> from onnxscope import example
+    >>> shapes = onnxscope.infer_shapes(example("long_sequence.onnx"), dims={"batch": 1})
+    >>> shapes["output"].shape
+    (1, 'sequence', 3)
     >>> shapes.limits["sequence"].max
-    64
     """
     graph = load(model).root
     with collect_incomplete() as incomplete:

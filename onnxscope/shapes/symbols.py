@@ -28,6 +28,7 @@ class DimSymbol:
     reason: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         fields = ("origin", "tensor", "axis", "node", "declared", "reason")
         return {key: value for key in fields if (value := getattr(self, key)) is not None}
 

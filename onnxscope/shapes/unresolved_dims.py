@@ -35,14 +35,17 @@ class Cause:
         return f"{self.message}; {self.advice}" if self.advice else self.message
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         return {**asdict(self), "symbols": list(self.symbols)}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Cause":
+        """Internal: the inverse of `to_dict`."""
         fields = {name: data[name] for name in cls.__slots__}
         return cls(**{**fields, "symbols": tuple(data["symbols"])})
 
     def as_finding(self, graph: Graph, symbols: Mapping[str, DimSymbol]) -> Finding:
+        """Internal: the cause as a warning."""
         place = graph.node(self.node).place() if self.node else {}
         if self.node:
             source = graph.node(self.node).as_source()

@@ -1,5 +1,7 @@
 """Opens a snapshot. docs/snapshot-format.md describes the file."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -28,10 +30,17 @@ _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticErro
 def load_snapshot(path: str | os.PathLike[str]) -> Snapshot:
     """Open what `save` wrote. It needs no other file, runs nothing, and reads values on demand.
 
-    A file that is damaged, past the format's limits or of a later version raises OnnxscopeError.
+    Args:
+        path: A `.onnxscope` file.
 
-    >>> snapshot = onnxscope.load_snapshot("bug.onnxscope")
-    >>> onnxscope.inspect(snapshot)
+    Returns:
+        The snapshot. A file that is damaged, past the format's limits or of a later version raises
+        OnnxscopeError.
+
+    >>> from onnxscope import example
+    >>> onnxscope.save(onnxscope.diagnose(example("cnn.onnx")), "bug.onnxscope")
+    >>> onnxscope.load_snapshot("bug.onnxscope").report.ok
+    True
     """
     if not isinstance(path, str | os.PathLike):
         raise SnapshotError(f"A snapshot is loaded from a path, not from {type(path).__name__}.")

@@ -1,5 +1,7 @@
 """Snapshot: a model, and all that was found out about it."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +12,7 @@ from typing import Any
 from onnxscope.comparison import Comparison
 from onnxscope.diagnosis import CallsReport, Report
 from onnxscope.display import Block, Displayable, Fields, Heading, Span, Text, count, join_words
-from onnxscope.findings import SCHEMA, Finding, errors_first
+from onnxscope.findings import SCHEMA, Finding, errors_first, has_error
 from onnxscope.generation import Generation
 from onnxscope.graph import Address, Graph
 from onnxscope.graph.io import is_left_out
@@ -37,8 +39,11 @@ class Snapshot(Displayable):
     behind the run, and `left_out` says in words what the file lacks. Values are read on demand.
     Of a recording, they are about the call at fault; `recording` and `calls_report` have all calls.
 
-    >>> snapshot = onnxscope.load_snapshot("bug.onnxscope")
-    >>> snapshot.run["input_ids"], snapshot.report.findings[0], snapshot.note
+    >>> from onnxscope import example
+    >>> run = onnxscope.run(example("cnn.onnx"), example("cnn.inputs.npz"))
+    >>> snapshot = onnxscope.load_snapshot(onnxscope.save(run, "bug.onnxscope", note="Too dark"))
+    >>> snapshot.note, snapshot.run["grid"].shape
+    ('Too dark', (1, 6, 6, 6))
     """
 
     graph: Graph
@@ -57,9 +62,16 @@ class Snapshot(Displayable):
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
+        """The findings of all the results in it, errors first."""
         results = (self.calls_report, self.report, self.comparison, self.shapes)
         found = [f for result in results if result is not None for f in result.findings]
         return errors_first({repr(f.to_dict()): f for f in (*found, *self.other_findings)}.values())
+
+    @property
+    def ok(self) -> bool:
+        """Whether it holds no error, no failed run and no mismatch."""
+        parts = (part for part in (self.run, self.comparison) if part is not None)
+        return not has_error(self.findings) and all(part.ok for part in parts)
 
     @cached_property
     def generation(self) -> Generation | None:
@@ -68,16 +80,18 @@ class Snapshot(Displayable):
 
     @property
     def recording(self) -> CallSequence | None:
+        """The calls, if a recording was saved."""
         return self.calls_report.recording if self.calls_report else None
 
     @property
     def parts(self) -> tuple[object, ...]:
-        """The model, results and findings inside it. One that it lacks is None."""
+        """Internal: the model, results and findings inside it. One that it lacks is None."""
         results = self.run, self.report, self.comparison, self.shapes
         return self.graph, *results, *self.other_findings
 
     @property
     def environment(self) -> Mapping[str, Any]:
+        """The library versions and providers behind its run."""
         if self.run is None and self.saved_with is not None:
             return MappingProxyType(self.saved_with)
         return MappingProxyType(run_environment(self.run))
@@ -103,7 +117,14 @@ class Snapshot(Displayable):
         return [*blocks, *describe_origin(self)]
 
     def to_dict(self) -> dict[str, Any]:
-        """What it holds and lacks. It has no values."""
+        """Convert it to plain data.
+
+        Returns:
+            Its findings, and what it holds and lacks, ready for JSON. It has no values.
+
+        >>> snapshot.to_dict()["contents"]
+        ['model', 'run']
+        """
         failure = None if self.run is None else self.run.failure
         return {
             "schema": SCHEMA,

@@ -40,6 +40,7 @@ class Accuracy:
     flipped_names: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         plain = {name: getattr(self, name) for name in self.__slots__}
         return jsonable({**plain, "snr_db": {str(at): level for at, level in self.snr_db.items()}})
 

@@ -1,5 +1,7 @@
 """`sweep`: from a model and many samples to groups of failures."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -11,7 +13,7 @@ from onnxscope.display import ProgressBar, join_words
 from onnxscope.errors import InputError, OnnxscopeError
 from onnxscope.graph import Graph
 from onnxscope.inputs import SUFFIXES, Item, SamplesLike, collect_input_notes, stream
-from onnxscope.runtime import ModelLike, Options, RunOptions, resolve
+from onnxscope.runtime import ModelLike, Options, RunOptions, resolve, with_run_options
 from onnxscope.sweeps.judge import Judge
 from onnxscope.sweeps.plan import Plan
 from onnxscope.sweeps.result import Sweep
@@ -20,6 +22,7 @@ from onnxscope.sweeps.tally import Tally
 from onnxscope.verification import Tolerance
 
 
+@with_run_options
 def sweep(
     model: ModelLike,
     samples: SamplesLike,
@@ -33,18 +36,26 @@ def sweep(
 ) -> Sweep:
     """Run many samples at plain speed, diagnose those that fail, and group them by cause.
 
-    `samples` is an iterable of inputs, a folder, or a file of several. One fails if it cannot be
-    read, if the model fails on it, if an output has NaN or Inf, or if the outputs depart from a
-    `reference`'s by more than `rtol` and `atol`. Ctrl-C returns the results so far.
+    A sample fails if it cannot be read, if the model fails on it, if an output has NaN or Inf, or
+    if the outputs depart from the reference's. Ctrl-C returns the results so far.
 
-    The reference is a model, a `torch.nn.Module`, a scikit-learn estimator or any function of the
-    inputs. With one, `accuracy` has each output's SNR percentiles, agreement and flipped samples.
+    Args:
+        model: A path, or anything else that `load` takes.
+        samples: An iterable of inputs, a folder, or a file of several.
+        reference: A model, a `torch.nn.Module`, a scikit-learn estimator or any function of the
+            inputs. With one, `accuracy` has each output's SNR, agreement and flipped samples.
+        rtol: The relative tolerance against the reference. The default suits each output's dtype.
+        atol: The absolute tolerance. The default suits each output's dtype and magnitude.
+        executor: Any `concurrent.futures` executor, such as Dask's `client.get_executor()`.
+        max_failures: Stop after this many samples have failed.
+        **options: The run options below. `optimization` defaults to "all", as in a plain session.
 
-    `executor` is any `concurrent.futures` executor, such as Dask's `client.get_executor()`. The
-    other options are those of `run`, but `optimization` is `all`, as in a plain session.
+    Returns:
+        The counts, and a group with an example for each cause.
 
-    >>> results = onnxscope.sweep("model.onnx", "samples/")
-    >>> onnxscope.inspect(results.groups[0].example)
+    >>> from onnxscope import example
+    >>> model, samples = example("long_sequence.onnx"), example("long_sequence.samples.jsonl")
+    >>> onnxscope.sweep(model, samples).groups[0].finding
     """
     _check_arguments(reference, Tolerance(rtol, atol), executor, max_failures)
     given = resolve(model)

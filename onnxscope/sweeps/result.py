@@ -1,5 +1,7 @@
 """The result of a sweep."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -24,7 +26,10 @@ class Group(Displayable):
     `samples` are their positions, from 0, and `names` their paths, where they have any. The
     `finding`, the `inputs` and the `example` are the first one's.
 
-    >>> onnxscope.inspect(results.groups[0].example)
+    >>> from onnxscope import example
+    >>> model, samples = example("long_sequence.onnx"), example("long_sequence.samples.jsonl")
+    >>> group = onnxscope.sweep(model, samples).groups[0]
+    >>> group.samples, group.example.findings[0]
     """
 
     graph: Graph
@@ -39,6 +44,7 @@ class Group(Displayable):
 
     @property
     def count(self) -> int:
+        """How many samples fail for this cause."""
         return len(self.samples)
 
     @cached_property
@@ -48,10 +54,12 @@ class Group(Displayable):
 
     @property
     def run(self) -> Run | None:
+        """The run of the `example`, or None."""
         return self.example.run if self.example else None
 
     @property
     def findings(self) -> tuple[Finding, ...]:
+        """Its one `finding`, under the name that every result has."""
         return (self.finding,)
 
     def describe(self) -> Sequence[Block]:
@@ -76,6 +84,11 @@ class Sweep(Displayable):
 
     With a reference, `accuracy` has each output's figures over all the samples. `warnings` tell of
     wrong preprocessing in samples that passed.
+
+    >>> from onnxscope import example
+    >>> model, samples = example("long_sequence.onnx"), example("long_sequence.samples.jsonl")
+    >>> results = onnxscope.sweep(model, samples)
+    >>> results.passed, [group.count for group in results.groups]
     """
 
     graph: Graph
@@ -91,10 +104,12 @@ class Sweep(Displayable):
 
     @property
     def failed(self) -> int:
+        """How many samples failed."""
         return sum(group.count for group in self.groups)
 
     @property
     def passed(self) -> int:
+        """How many samples passed."""
         return self.total - self.failed
 
     @property
@@ -104,6 +119,7 @@ class Sweep(Displayable):
 
     @property
     def findings(self) -> tuple[Finding, ...]:
+        """One finding for each group, and then the warnings."""
         return (*(group.finding for group in self.groups), *self.warnings)
 
     @property

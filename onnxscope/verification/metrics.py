@@ -56,13 +56,16 @@ class Metrics:
 
     @property
     def match(self) -> bool:
+        """Whether every element is within the tolerance."""
         return not self.mismatched and self.problem is None
 
     @property
     def identical(self) -> bool:
+        """Whether every element is equal."""
         return self.match and self.max_abs == 0
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         plain = {field.name: getattr(self, field.name) for field in fields(Metrics)}
         return jsonable({"match": self.match, **plain})
 

@@ -83,10 +83,11 @@ class TaskFigures:
 
     @property
     def top1(self) -> float:
+        """The share of the positions that have the reference's answer."""
         return 1 - self.flips / self.positions
 
     def text(self) -> Phrase:
-        """Such as `argmax 967 -> 925 at [3]; top-1 agrees in 15 of 16, top-5 in 16, KL 0.01`."""
+        """Internal: the figures in one line, such as `top-1 agrees in 15 of 16, KL 0.01`."""
         text = phrase(
             "{figure} {share} of {positions:,}",
             figure=public("labels agree in" if self.kind == "labels" else "top-1 agrees in"),
@@ -112,10 +113,12 @@ class TaskFigures:
         )
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         return jsonable({"top1": self.top1, **asdict(self)})
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "TaskFigures":
+        """Internal: the inverse of `to_dict`."""
         plain = {name: data[name] for name in cls.__slots__}
         plain |= {name: float(plain[name]) for name in ("kl", "max_kl") if plain[name] is not None}
         if flip := plain["first_flip"]:

@@ -41,6 +41,7 @@ class Target:
         return f"predicted from a list of what {self.name} supports, {dated}{version}"
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         return {
             "name": self.name,
             "version": self.version,
@@ -52,6 +53,7 @@ class Target:
 
     @classmethod
     def from_dict(cls, data: Entry) -> "Target":
+        """Internal: the inverse of `to_dict`."""
         return cls(
             name=data["name"],
             version=data.get("version"),

@@ -50,10 +50,12 @@ class Change:
     reference_name: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         return jsonable({name: getattr(self, name) for name in self.__slots__})
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Change":
+        """Internal: the inverse of `to_dict`."""
         snr_db, index = data["snr_db"], data["index"]
         change = cls(**{name: data[name] for name in cls.__slots__ if name in data})
         return replace(

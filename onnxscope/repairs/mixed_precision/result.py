@@ -1,5 +1,7 @@
 """The result of restoring nodes to float."""
 
+from __future__ import annotations
+
 import html
 import json
 import math
@@ -52,15 +54,26 @@ class Stage:
 
     @property
     def figures(self) -> Figures:
+        """Internal: its accuracy, to hold against a goal."""
         return Figures(self.snr_db, self.agreement, self.kl)
 
     def to_dict(self) -> dict[str, Any]:
+        """Its fields as plain data, ready for JSON."""
         return jsonable({name: getattr(self, name) for name in self.__slots__})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
 class MixedPrecision(Repair):
-    """`nodes` are the names to pass as `keyword`. `stages` start with the model as it was given."""
+    """The Repair that restores some nodes of a quantized or float16 model to float.
+
+    `nodes` are their names, to pass to the quantizer or converter as `keyword`. `stages` are the
+    models that were run, starting with the one that was given.
+
+    >>> from onnxscope import example
+    >>> int8, fp32 = example("detector_int8.onnx"), example("detector_fp32.onnx")
+    >>> repair = onnxscope.fix(int8, example("detector.inputs.npz"), reference=fp32, snr=30)
+    >>> repair.nodes, repair.snr_db
+    """
 
     reference: Graph
     target_snr_db: float | None
@@ -73,14 +86,17 @@ class MixedPrecision(Repair):
 
     @property
     def snr_db(self) -> float:
+        """The SNR of the last stage's worst output, in decibels."""
         return self.stages[-1].snr_db
 
     @property
     def agreement(self) -> float | None:
+        """The last stage's share of top-1 answers that agree. None without logits or labels."""
         return self.stages[-1].agreement
 
     @property
     def kl(self) -> float | None:
+        """The last stage's mean KL divergence. None without logits."""
         return self.stages[-1].kl
 
     def describe(self) -> Sequence[Block]:
@@ -125,8 +141,14 @@ class MixedPrecision(Repair):
             }
         )
 
-    def plot(self) -> "Figure":
-        """A plotly figure of accuracy against size. Each point is a model that was run."""
+    def plot(self) -> Figure:
+        """Plot accuracy against size.
+
+        Returns:
+            A plotly figure, in which each point is a model that was run.
+
+        >>> repair.plot()
+        """
         from plotly import graph_objects
 
         full = file_size(self.reference)

@@ -1,5 +1,7 @@
 """Call: what one call of a model was fed, what it returned, and where its inputs came from."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -29,7 +31,7 @@ class CalledModel:
         return f"<CalledModel {self.name!r}>"
 
     @classmethod
-    def of(cls, graph: Graph, run_options: RunOptions) -> "CalledModel":
+    def of(cls, graph: Graph, run_options: RunOptions) -> CalledModel:
         return cls(graph.name, lambda: graph, run_options)
 
     @cached_property
@@ -69,8 +71,14 @@ class Call(Displayable):
         location: The caller's line.
         thread: The caller's thread, by name.
 
+    >>> from onnxscope import example
+    >>> import numpy, onnxruntime
+    >>> session = onnxruntime.InferenceSession(example("cnn.onnx"))
+    >>> with onnxscope.record() as recording:
+    ...     session.run(None, {"image": numpy.ones((1, 3, 12, 12), "float32")})
     >>> call = recording.calls[-1]
-    >>> onnxscope.inspect(call)
+    >>> call.status, call.outputs["grid"].shape
+    ('ran', (1, 6, 6, 6))
     """
 
     called: CalledModel
@@ -91,24 +99,29 @@ class Call(Displayable):
 
     @property
     def model(self) -> Graph:
+        """The model that was called. `graph` is another name for it."""
         return self.called.graph
 
     graph = model
 
     @property
     def run_options(self) -> RunOptions:
+        """The providers and other options of its session."""
         return self.called.run_options
 
     @property
     def inputs(self) -> dict[str, Value]:
+        """The values that were fed, by name."""
         return {name: slot.read() for name, slot in self.given.items()}
 
     @property
     def outputs(self) -> dict[str, Value]:
+        """The values that were returned, by name."""
         return {name: slot.read() for name, slot in self.returned.items()}
 
     @property
     def ok(self) -> bool:
+        """Whether it ran, and no output holds NaN or +Inf."""
         return self.error is None and not self.non_finite
 
     @property
@@ -120,10 +133,11 @@ class Call(Displayable):
 
     @property
     def status(self) -> str:
+        """Its outcome in words: "ran", "failed" or "NaN or Inf"."""
         return "failed" if self.error else "NaN or Inf" if self.non_finite else "ran"
 
     def feeds(self) -> dict[str, Value]:
-        """The inputs, for a job that needs all of them."""
+        """Internal: the inputs, for a job that needs all of them."""
         if self.unread:
             raise OnnxscopeError(
                 f"The values of {join_words(map(repr, self.unread))} were bound by address, and "
@@ -132,7 +146,16 @@ class Call(Displayable):
         return self.inputs
 
     def capture(self, options: RunOptions | None = None) -> Run:
-        """Make the call again, and capture every tensor. The caller decides how long to keep it."""
+        """Make the call again, and capture every tensor.
+
+        Args:
+            options: A dict of run options, to use over those of the call's session.
+
+        Returns:
+            A new Run, which the recording does not keep.
+
+        >>> call.capture()["relu"].shape
+        """
         from onnxscope.runtime.capture.runner import run  # It resolves its arguments, a Call too.
 
         return run(self, **(options or {}))
@@ -150,7 +173,14 @@ class Call(Displayable):
         return [Heading(title), Fields(rows)]
 
     def to_dict(self) -> dict[str, Any]:
-        """It has the types of the values, and not the values."""
+        """Convert it to plain data.
+
+        Returns:
+            The call with the types of its values, ready for JSON. It holds no values.
+
+        >>> call.to_dict()["step"]
+        0
+        """
         return {
             "index": self.index,
             "model": self.called.name,

@@ -1,5 +1,7 @@
 """`record`, and the other ways from a program's own session to a Call."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 from functools import partial
 from typing import Any, Self
@@ -20,9 +22,13 @@ class Recording(CallSequence):
 
     `calls` has those that were kept, `dropped` counts the rest, and `notes` says why.
 
+    >>> from onnxscope import example
+    >>> import numpy, onnxruntime
+    >>> session = onnxruntime.InferenceSession(example("cnn.onnx"))
     >>> with onnxscope.record() as recording:
-    ...     pipeline("some text")
-    >>> [call.error for call in recording.calls]
+    ...     session.run(None, {"image": numpy.ones((1, 3, 12, 12), "float32")})
+    >>> [call.status for call in recording.calls]
+    ['ran']
     """
 
     def __init__(self, memory: int | str | None = None) -> None:
@@ -43,10 +49,12 @@ class Recording(CallSequence):
         self._is_open = False
 
     def heard(self, call: Observed) -> None:
+        """Internal: keep a call that a session has just made."""
         if self._is_open:  # A thread's call may end after the block has.
             _add(self, self._model(call.session), call)
 
     def missed(self, error: Exception) -> None:
+        """Internal: note a call that could not be recorded."""
         remark = f"A call could not be recorded: {type(error).__name__}: {error}"
         if remark not in self.remarks and len(self.remarks) < _MOST_REMARKS:
             self.remarks.append(remark)
@@ -77,9 +85,13 @@ def record(*, memory: int | str | None = None) -> Recording:
     Returns:
         The recording, for `diagnose`, `inspect` and `save`.
 
+    >>> from onnxscope import example
+    >>> import numpy, onnxruntime
+    >>> session = onnxruntime.InferenceSession(example("cnn.onnx"))
     >>> with onnxscope.record() as recording:
-    ...     pipeline("some text")
-    >>> onnxscope.diagnose(recording)
+    ...     session.run(None, {"image": numpy.ones((1, 3, 12, 12), "float32")})
+    >>> onnxscope.diagnose(recording).ok
+    True
     """
     return Recording(memory)
 

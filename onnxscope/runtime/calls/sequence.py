@@ -1,5 +1,7 @@
 """CallSequence: calls in order, with links from outputs to later inputs, in bounded memory."""
 
+from __future__ import annotations
+
 import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -68,16 +70,16 @@ class CallSequence(Displayable):
         tallies: Mapping[CalledModel, Tally],
         budget: int,
         remarks: Iterable[str] = (),
-    ) -> "CallSequence":
-        """A finished sequence, such as a snapshot holds."""
+    ) -> CallSequence:
+        """Internal: a finished sequence, such as a snapshot holds."""
         sequence = CallSequence(budget)
         sequence.tallies, sequence.remarks = dict(tallies), list(remarks)
         sequence._kept = {call.index: call for call in calls}
         sequence._total = sum(tally.calls for tally in tallies.values())
         return sequence
 
-    def frozen(self) -> "CallSequence":
-        """The calls so far. It does not change while this one goes on."""
+    def frozen(self) -> CallSequence:
+        """Internal: the calls so far. It does not change while this one goes on."""
         with self._lock:
             tallies = {model: replace(tally) for model, tally in self.tallies.items()}
             return CallSequence.of(self.calls, tallies, self.budget, self.remarks)
@@ -93,7 +95,7 @@ class CallSequence(Displayable):
         unread: Sequence[str] = (),
         is_load: bool = False,
     ) -> Call:
-        """Append a call, from any thread. Nothing is copied, so the values must not change later."""
+        """Internal: append a call, from any thread. Its values are not copied, so they must not change."""
         non_finite = tuple(name for name, value in outputs.items() if holds_nan(value))
         with self._lock:
             index, before = self._total, self._values.bytes
@@ -135,6 +137,7 @@ class CallSequence(Displayable):
 
     @property
     def models(self) -> tuple[CalledModel, ...]:
+        """The models that were called, each with its `name` and `graph`."""
         with self._lock:
             return tuple(self.tallies)
 
@@ -145,6 +148,7 @@ class CallSequence(Displayable):
 
     @property
     def summary(self) -> str:
+        """How many calls of how many models there were, in words."""
         return f"{count(self._total, 'call')} of {count(len(self.tallies), 'model')}"
 
     @property
@@ -162,11 +166,22 @@ class CallSequence(Displayable):
         return (f"{note}To keep more, give a larger `memory`.", *self.remarks)
 
     def at(self, index: int) -> Call | None:
-        """The call with this index, or None if it was dropped."""
+        """Find a call by its `index`.
+
+        Args:
+            index: Its place among the calls of all models, from 0.
+
+        Returns:
+            The call, or None if it was dropped.
+
+        >>> recording.at(0).status
+        'ran'
+        """
         return self._kept.get(index)
 
     def maker_of(self, call: Call, input: str, index: tuple[int, ...]) -> Link | None:
-        """The output in which an element of a call's input was made, if a kept call returned it.
+        """Internal: the output in which an element of a call's input was made, if a kept call
+        returned it.
 
         A cache hands an element on unchanged, so this passes over the calls that were fed it too.
         """
@@ -181,6 +196,17 @@ class CallSequence(Displayable):
         return found
 
     def calls_of(self, model: CalledModel) -> tuple[Call, ...]:
+        """List the calls of one model.
+
+        Args:
+            model: One of `models`.
+
+        Returns:
+            Its calls that were kept, in order.
+
+        >>> len(recording.calls_of(recording.models[0]))
+        1
+        """
         return tuple(call for call in self.calls if call.called is model)
 
     def describe(self) -> Sequence[Block]:
@@ -188,6 +214,7 @@ class CallSequence(Displayable):
         return [Heading(self.summary), *self.model_table(), *notes]
 
     def model_table(self) -> list[Block]:
+        """Internal: the table of each model's calls."""
         rows: list[list[Text]] = [
             [Span(row["name"], "name")]
             + [f"{row[key]:,}" for key in ("calls", "failed", "non_finite", "dropped")]

@@ -1,5 +1,7 @@
 """Runs a model, and captures every value."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Unpack
 
@@ -13,7 +15,7 @@ from onnxscope.runtime.arguments import ModelLike, resolve
 from onnxscope.runtime.capture.walk import Walk
 from onnxscope.runtime.capture.walk_state import Record
 from onnxscope.runtime.failure import ExecutionError, Failure
-from onnxscope.runtime.options import Options, RunOptions
+from onnxscope.runtime.options import Options, RunOptions, with_run_options
 from onnxscope.runtime.ort.executor import fits_in_one_session, run_untouched
 from onnxscope.runtime.ort.isolation import release_worker_memory
 from onnxscope.runtime.ort.worker_process import start_worker
@@ -23,15 +25,26 @@ from onnxscope.runtime.store.replay import keep_value
 from onnxscope.runtime.store.slots import Slot
 
 
+@with_run_options
 def run(model: ModelLike, inputs: InputsLike | None = None, **options: Unpack[RunOptions]) -> Run:
     """Run a model in onnxruntime, and capture every tensor.
 
-    A failure is no exception: it is `run.failure`, and all that could be computed is kept. So is
-    Ctrl-C. The options are `providers`, `optimization`, `memory`, `isolate`, `custom_ops`,
-    `progress` and `threads`. A result or a snapshot brings its own inputs, as the default.
+    A node that fails raises nothing: it is `run.failure`, and all that could be computed is kept.
+    The same goes for Ctrl-C.
 
-    >>> run = onnxscope.run("model.onnx", {"input_ids": ids}, memory="256MB")
-    >>> run["/embeddings/Add_output_0"]
+    Args:
+        model: A path, or anything else that `load` takes.
+        inputs: A dict of arrays by input name, a file, or `Inputs`. A result or a snapshot brings
+            its own as the default.
+        **options: The run options below.
+
+    Returns:
+        A mapping from each tensor's id to its value.
+
+    >>> from onnxscope import example
+    >>> run = onnxscope.run(example("cnn.onnx"), example("cnn.inputs.npz"), memory="256MB")
+    >>> run["grid"].shape
+    (1, 6, 6, 6)
     """
     if Options.of(**options).isolate:
         start_worker()

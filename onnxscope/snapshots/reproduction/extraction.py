@@ -1,5 +1,7 @@
 """`extract`: from a failing model to a folder that shows the failure."""
 
+from __future__ import annotations
+
 import itertools
 import os
 import re
@@ -15,7 +17,7 @@ from onnxscope.findings import SCHEMA, Finding
 from onnxscope.graph import Address, Node
 from onnxscope.graph.io import is_left_out, refuse_to_overwrite, replacing_folder, user_path
 from onnxscope.inputs import InputsLike, read_inputs
-from onnxscope.runtime import Options, Run, RunOptions, are_large, require_weights
+from onnxscope.runtime import Options, Run, RunOptions, are_large, require_weights, with_run_options
 from onnxscope.runtime.capture import capture
 from onnxscope.runtime.ort import clean, stop_worker
 from onnxscope.snapshots.gathering import gather
@@ -41,8 +43,19 @@ _VERDICTS = {
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
 class Reproduction(Displayable):
-    """A folder at `path` with a model of these `nodes`. It is `verified` if repro.py was run, and
-    showed the same `symptom`. `message` is what it printed. `zeroed` tensors have only their size.
+    """A folder that shows a failure by itself. Get one from `onnxscope.extract`.
+
+    Attributes:
+        path: The folder.
+        nodes: The nodes of its model.
+        symptom: What it is to show, such as "error", "crash" or "mismatch".
+        verified: Whether its repro.py was run, and showed that symptom.
+        message: What repro.py printed.
+        zeroed: The tensors whose values were replaced by zeros.
+        findings: The faults that it is about.
+
+    >>> reproduction = onnxscope.extract(report, "repro")  # doctest: +SKIP
+    >>> reproduction.ok, reproduction.nodes  # doctest: +SKIP
     """
 
     path: Path
@@ -56,6 +69,11 @@ class Reproduction(Displayable):
     def __repr__(self) -> str:
         state = "verified" if self.verified else "not verified"
         return f"<Reproduction in {str(self.path)!r}: {count(len(self.nodes), 'node')}, {state}>"
+
+    @property
+    def ok(self) -> bool:
+        """The same as `verified`, under the name that every result has."""
+        return self.verified
 
     def describe(self) -> Sequence[Block]:
         verdict = (
@@ -84,6 +102,7 @@ class Reproduction(Displayable):
         }
 
 
+@with_run_options
 def extract(
     source: object,
     path: str | os.PathLike[str],
@@ -96,11 +115,22 @@ def extract(
 ) -> Reproduction:
     """Write the smallest model that shows a failure, with its inputs, a script and a bug report.
 
-    `source` is a Report, a Run, a Comparison or a snapshot; or a model, with `inputs`. Instead of
-    the failure, choose one `node` or several, or all from `start` to `end`. The script is run
-    once, to verify it. The other options are those of `run`.
+    Args:
+        source: A Report, a Run, a Comparison or a snapshot; or a model, with `inputs`.
+        path: The folder to write.
+        inputs: For a model, its inputs. By default they are generated.
+        node: Extract this node, or these, instead of the failure.
+        start: The first node of a range to extract.
+        end: The last node of that range.
+        **options: The run options below.
 
-    >>> onnxscope.extract(report, "repro").verified
+    Returns:
+        What was written. Its script was run once, to verify it.
+
+    >>> from onnxscope import example
+    >>> model, inputs = example("long_sequence.onnx"), example("long_sequence.inputs.npz")
+    >>> onnxscope.extract(model, "repro", inputs=inputs).ok
+    True
     """
     if not isinstance(path, str | os.PathLike):
         raise OnnxscopeError(f"A reproduction is written to a path, not to {type(path).__name__}.")
