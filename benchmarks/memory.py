@@ -17,10 +17,8 @@ from pathlib import Path
 from benchmarks import synthetic
 from benchmarks.healthy import built
 from benchmarks.measuring import Figures, measure, measure_tree
-from benchmarks.models import minilm_inputs_path, model_path
 
 ROOT = Path(__file__).parent.parent
-VARIANTS = Path(__file__).with_name("capture_variants.py")
 _PLAIN = """import sys, numpy, onnxruntime
 session = onnxruntime.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"])
 session.run(None, dict(numpy.load(sys.argv[2])))"""
@@ -156,19 +154,8 @@ def tiny(bench: Bench) -> None:
     bench.show("A model of three nodes", plain(*files) | bench.command("debug", *files))
 
 
-def capture(bench: Bench) -> None:
-    def without_imports(command: Command) -> Figures:
-        figures = [measure(command), measure(command)][1]  # As in `medians`.
-        return figures | {"seconds": figures["run"]}
-
-    files = model_path("minilm"), minilm_inputs_path(8, 256)
-    commands = {"plain, unoptimized": [sys.executable, VARIANTS, "plain", *files]}
-    commands |= bench.each_version("run in 256MB", VARIANTS, "onnxscope", *files, "256MB")
-    bench.show("MiniLM at batch 8, sequence 256, without the imports", commands, without_imports)
-
-
 def main() -> None:
-    usual = (weights, other_commands, whisper, extract, trees, inputs, loop, tiny, capture)
+    usual = (weights, other_commands, whisper, extract, trees, inputs, loop, tiny)
     cases = {case.__name__: case for case in (*usual, capped)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(cases)}")
