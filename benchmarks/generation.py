@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 
-import onnxscope.generation
+import onnxscope
 from benchmarks.healthy import built
 
 PROMPT = [504, 3575, 282, 4649, 314]  # "The capital of France is"
@@ -42,7 +42,7 @@ def measure(model: Path) -> tuple[float, float, float]:
     start = time.perf_counter()
     tokens, opening = plain(model)
     middle = time.perf_counter()
-    made = onnxscope.generation.generate(model, PROMPT, STEPS, progress=False)
+    made = onnxscope.generate(model, PROMPT, STEPS, progress=False)
     end = time.perf_counter()
     assert made.tokens == tokens and not made.findings and made.run is None, made
     return middle - start, opening, end - middle

@@ -17,7 +17,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-import onnxscope.generation
+import onnxscope
 from benchmarks.healthy import built
 from tests.support.planted import change_positions, set_window, shorten_rotary_tables, swap_caches
 
@@ -114,7 +114,7 @@ def is_right(case: Case, optimum_python: str) -> bool:
         reference = (
             module_of(reference) if "/" in reference else built(reference, optimum_python)[0]
         )
-    made = onnxscope.generation.generate(
+    made = onnxscope.generate(
         model,
         PROMPTS[case.model],
         reference=reference,

@@ -41,3 +41,5 @@ from .sweeps import sweep as sweep
 __version__: str
 from .crosschecks import Crosscheck as Crosscheck
 from .crosschecks import crosscheck as crosscheck
+from .generation import Generation as Generation
+from .generation import generate as generate

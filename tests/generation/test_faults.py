@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-import onnxscope.generation
+import onnxscope
 from tests.generation import exports
 from tests.generation.exports import PROMPT, Transformer, exported, wrapped
 from tests.support import planted
@@ -12,7 +12,7 @@ from tests.support.models import FIXTURES
 
 
 def generated(fault=None, interface=exports.optimum, steps=14, **options):
-    return onnxscope.generation.generate(exported(fault, interface), PROMPT, steps, **options)
+    return onnxscope.generate(exported(fault, interface), PROMPT, steps, **options)
 
 
 def toolchain(name, plant=None, *arguments):
@@ -55,7 +55,7 @@ def test_the_baked_offset_is_named_with_its_value():
 
 
 def test_a_prompt_of_one_token_shows_a_missing_mask_in_the_next_step():
-    made = onnxscope.generation.generate(exported("no_mask"), [3], 6)
+    made = onnxscope.generate(exported("no_mask"), [3], 6)
     assert made.first_bad_step == 1 and "sees its future" in made.findings[0].message
 
 
@@ -98,7 +98,7 @@ def test_a_reference_that_ends_early_is_no_fault_of_the_model():
 @pytest.mark.parametrize("buffer", [None, 24])
 def test_group_query_attention(name, buffer):
     def generate(*planting):
-        return onnxscope.generation.generate(toolchain(name, *planting), PROMPT, 14, buffer=buffer)
+        return onnxscope.generate(toolchain(name, *planting), PROMPT, 14, buffer=buffer)
 
     assert not generate().findings
     [swapped] = generate(planted.swap_caches, 0).findings
@@ -112,7 +112,7 @@ def test_a_merged_decoder_with_an_encoders_output():
 
     def generate(*planting):
         model = toolchain("t5_merged", *planting)
-        return onnxscope.generation.generate(model, [0], 8, inputs={"last_hidden_state": states})
+        return onnxscope.generate(model, [0], 8, inputs={"last_hidden_state": states})
 
     healthy = generate()
     assert not healthy.findings
@@ -132,7 +132,7 @@ def quantized(fault, folder):
 
 
 def test_drift_is_no_fault(tmp_path):
-    made = onnxscope.generation.generate(quantized(None, tmp_path), PROMPT, 24, exported())
+    made = onnxscope.generate(quantized(None, tmp_path), PROMPT, 24, exported())
     assert not made.findings and "drift" in " ".join(made.notes)
     assert all(step.kl > 0 and step.agrees is not None for step in made.steps)
     assert made.figures.positions == 24 and made.figures.top1 > 0.8
@@ -140,5 +140,5 @@ def test_drift_is_no_fault(tmp_path):
 
 @pytest.mark.parametrize(("fault", "step"), [("baked_positions", 1), ("clamped_positions", 12)])
 def test_a_fault_is_told_from_drift(fault, step, tmp_path):
-    made = onnxscope.generation.generate(quantized(fault, tmp_path), PROMPT, 24, exported())
+    made = onnxscope.generate(quantized(fault, tmp_path), PROMPT, 24, exported())
     assert made.first_bad_step == step

@@ -5,7 +5,7 @@ import onnx
 import pytest
 import torch
 
-import onnxscope.generation
+import onnxscope
 from onnxscope import OnnxscopeError
 from tests.generation import exports
 from tests.generation.exports import PROMPT, Transformer, exported
@@ -28,46 +28,44 @@ def test_a_healthy_decoder_gets_no_finding(interface, tokens):
     wiring = {"n": "past_length"} if interface is exports.only_new else None
     is_another_model = interface in (exports.sliding_window, exports.recurrent)
     reference = None if is_another_model else Transformer()
-    made = onnxscope.generation.generate(
-        exported(None, interface), PROMPT, STEPS, reference, wiring=wiring
-    )
+    made = onnxscope.generate(exported(None, interface), PROMPT, STEPS, reference, wiring=wiring)
     assert not made.findings and made.first_bad_step is None and len(made.steps) == STEPS
     assert is_another_model or made.tokens == tokens
 
 
 def test_an_input_that_cannot_be_told_is_named():
     with pytest.raises(OnnxscopeError, match=r"nothing feeds 'n'.*--map"):
-        onnxscope.generation.generate(exported(None, exports.only_new), PROMPT)
+        onnxscope.generate(exported(None, exports.only_new), PROMPT)
 
 
 def test_the_wiring_that_was_found_can_be_given_back():
     model = exported(None, exports.nameless)
-    found = onnxscope.generation.generate(model, PROMPT, 3).wiring
+    found = onnxscope.generate(model, PROMPT, 3).wiring
     assert [found[f"arg{at}"] for at in range(4)] == ["tokens", "mask", "positions", "y1"]
-    assert onnxscope.generation.generate(model, PROMPT, 3, wiring=found).ok
-    crossed = onnxscope.generation.generate(model, PROMPT, 3, wiring={"arg3": "y2", "arg4": "y1"})
+    assert onnxscope.generate(model, PROMPT, 3, wiring=found).ok
+    crossed = onnxscope.generate(model, PROMPT, 3, wiring={"arg3": "y2", "arg4": "y1"})
     assert crossed.findings[0].fix.text == "wire arg3 to y1"
 
 
 def test_nameless_caches_in_another_order_are_remarked_on():
-    made = onnxscope.generation.generate(exported("swapped_caches", exports.nameless), PROMPT, 3)
+    made = onnxscope.generate(exported("swapped_caches", exports.nameless), PROMPT, 3)
     assert made.ok and "continues 'arg5' as 'y4'" in made.notes[0]
 
 
 def test_a_model_that_takes_one_token_is_not_called_faultless_without_a_reference():
     model = exported("clamped_positions", exports.one_token)
-    assert "only a reference can check" in repr(onnxscope.generation.generate(model, PROMPT, 14))
-    assert onnxscope.generation.generate(model, PROMPT, 14, Transformer()).first_bad_step == 12
+    assert "only a reference can check" in repr(onnxscope.generate(model, PROMPT, 14))
+    assert onnxscope.generate(model, PROMPT, 14, Transformer()).first_bad_step == 12
 
 
 def test_the_loop_stops_where_a_static_cache_is_full():
-    made = onnxscope.generation.generate(exported(None, exports.static_cache), PROMPT, 100)
+    made = onnxscope.generate(exported(None, exports.static_cache), PROMPT, 100)
     assert made.ok and len(made.steps) == exports.ROOM - len(PROMPT) + 1
 
 
 def test_a_healthy_loop_captures_nothing_and_links_its_steps(monkeypatch):
     monkeypatch.setattr("onnxscope.generation.loop.capture", pytest.fail)
-    made = onnxscope.generation.generate(exported(), PROMPT, 4)
+    made = onnxscope.generate(exported(), PROMPT, 4)
     assert made.run is None
     assert made.calls[3].links["past_key_values.1.key"] == (2, "present.1.key")
 
@@ -88,11 +86,11 @@ def test_a_healthy_loop_captures_nothing_and_links_its_steps(monkeypatch):
 )
 def test_a_wrong_argument_is_named(options, words):
     with pytest.raises(OnnxscopeError, match=words):
-        onnxscope.generation.generate(exported(), **{"prompt": PROMPT} | options)
+        onnxscope.generate(exported(), **{"prompt": PROMPT} | options)
 
 
 def test_a_token_outside_the_vocabulary_is_blamed_on_the_prompt():
-    [finding] = onnxscope.generation.generate(exported(), [3, 900]).findings
+    [finding] = onnxscope.generate(exported(), [3, 900]).findings
     assert (finding.step, finding.kind) == (0, "index_out_of_bounds")
     assert finding.sources[0].name == "input_ids"
 
@@ -104,7 +102,7 @@ def test_text_is_read_with_the_tokenizer_beside_the_model(tmp_path, tokens):
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     onnx.save(exported(), tmp_path / "model.onnx")
-    made = onnxscope.generation.generate(tmp_path / "model.onnx", "w3 w9 w27 w17 w51", STEPS)
+    made = onnxscope.generate(tmp_path / "model.onnx", "w3 w9 w27 w17 w51", STEPS)
     assert made.text.split() == [f"w{id}" for id in tokens]
 
 

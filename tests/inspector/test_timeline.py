@@ -3,13 +3,13 @@
 import pytest
 from playwright.sync_api import expect
 
-import onnxscope.generation
+import onnxscope
 from tests.generation.exports import PROMPT, exported
 
 
 @pytest.fixture(scope="module")
 def generation():
-    return onnxscope.generation.generate(exported("clamped_positions"), PROMPT, 16, exported())
+    return onnxscope.generate(exported("clamped_positions"), PROMPT, 16, exported())
 
 
 def test_it_opens_on_the_bad_step_and_a_click_opens_another(open_live, generation):
