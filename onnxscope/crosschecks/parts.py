@@ -44,6 +44,7 @@ class Part:
     loosened: frozenset[str] = frozenset()
     exposed: frozenset[str] = frozenset()
     closed: bool = False
+    keeps_constants: bool = True  # Otherwise a Constant node becomes an initializer.
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +149,7 @@ class Cutter:
         members = {tied for node in part.nodes for tied in self.tied(node)}
         # A Constant stays a node, since an importer may treat an initializer otherwise.
         read = {id for node in members for id in node.reads} - part.loosened
-        makers = map(self.graph.producer, read)
+        makers = map(self.graph.producer, read if part.keeps_constants else ())
         constants = {maker for maker in makers if maker in self.position and maker.is_constant}
         nodes = self.ordered(members | constants)
         entering = boundary(nodes, fed={*self.run.given, *part.loosened})[0]

@@ -88,6 +88,8 @@ class Reducer:
         cutter = self._cutter
         *plainer, fullest = (Part(nodes, f, closed=self._closed) for f in Form if f <= self._form)
         part = next(filter(self._shows, plainer), fullest)
+        # Without Constant nodes, the parts are the same model and no call is made.
+        part = next(filter(self._shows, [replace(part, keeps_constants=False)]), part)
         reads = list(
             dict.fromkeys(id for node in cutter.ordered(nodes) for id in node.inputs if id)
         )
