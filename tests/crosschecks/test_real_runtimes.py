@@ -113,6 +113,6 @@ def test_int8_minilm_differs_between_versions_only_by_rounding(old):
 
 
 def test_debug_crosschecks_a_plugin_provider_that_compiles(plugin):
-    status, report = onnxscope_json("debug", *files("volume_sample"), *plugin)
+    status, report = onnxscope_json("debug", *files("ceil_pool"), *plugin)
     assert "OpenVINO was crosschecked" in " ".join(report["notes"])
-    assert status == 0 or [f["op_type"] for f in report["findings"]] == ["GridSample"]
+    assert status == 1 and [f["op_type"] for f in report["findings"]] == ["MaxPool"]
