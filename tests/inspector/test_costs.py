@@ -27,7 +27,7 @@ def test_a_page_shows_the_figures_of_info_at_the_sizes_of_its_run(open_page):
         ("weight bytes", "weight_bytes"),
         ("activation bytes", "activation_bytes"),
     ]:
-        screen.root.get_by_label("Colour by").select_option(label)
+        screen.root.get_by_label("Color by").select_option(label)
 
         expect(screen(".totals-title")).to_have_text(label)
         shown = screen.item("model/layers.1/").locator(".mark").text_content()

@@ -120,7 +120,7 @@ def test_time_is_measured_on_request_and_sums_over_modules(open_live):
     run = onnxscope.run(export_path("llama_dynamo"), export_inputs("llama_dynamo"))
     screen = open_live(run)
 
-    screen.root.get_by_label("Colour by").select_option("time")
+    screen.root.get_by_label("Color by").select_option("time")
 
     expect(screen(".totals-notes")).to_contain_text("optimized session")
     expect(screen(".totals-notes")).to_contain_text("Not fused: attention")

@@ -211,7 +211,7 @@ export class App {
     this.emit("lit");
   }
 
-  /** Colours the graph by the overlay with this id; "op" is the plain colouring. */
+  /** Colors the graph by the overlay with this id; "op" is the plain coloring. */
   colorBy(id) {
     this.overlayId = id;
     this.attempt(() => this.overlays.entries.find((overlay) => overlay.id === id)?.onChoose?.());

@@ -1,4 +1,4 @@
-// The top bar: the breadcrumb, search, colouring, exports, and features' controls.
+// The top bar: the breadcrumb, search, coloring, exports, and features' controls.
 
 import { fields, h, icon, iconButton, replace, select } from "../dom.js";
 import { titleOf } from "../model.js";
@@ -67,8 +67,8 @@ function colorMenu(app) {
   app.on("overlays", () => {
     const named = app.overlays.entries.filter((overlay) => overlay.label);
     const options = [["op", "op"], ...named.map(({ id, label }) => [id, label])];
-    const choice = select("Colour by", options, app.overlayId, (id) => app.colorBy(id));
-    replace(element, named.length > 0 && [h("span.muted", {}, "Colour"), choice]);
+    const choice = select("Color by", options, app.overlayId, (id) => app.colorBy(id));
+    replace(element, named.length > 0 && [h("span.muted", {}, "Color"), choice]);
   });
   return element;
 }
