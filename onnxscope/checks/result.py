@@ -1,5 +1,7 @@
 """The result of a check."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -30,10 +32,19 @@ _CROSSCHECKS = {"tract": "--runtime tract", "tensorrt": '--command "trtexec --on
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
 class Check(Displayable):
-    """`findings` has the model's own `faults` and the `target`'s `blockers`, errors first.
+    """What `check` found in a model, without running it.
 
-    `preparation` is the check of the model that `onnxscope shapes --output` would write.
-    `caveats` are the target's notes on the operators that the model uses.
+    Attributes:
+        faults: The findings about the model itself.
+        blockers: What would stop the `target`, each with its finding and its rule.
+        dims: The sizes that were bound.
+        preparation: The check of the model that `onnxscope shapes --output` would write.
+        caveats: The target's notes on the operators that the model uses.
+        inventory: The model's operators, dtypes and parameters.
+
+    >>> from onnxscope import example
+    >>> result = onnxscope.check(example("cnn.onnx"), target="wonnx")
+    >>> result.ok, [finding.message for finding in result.findings]
     """
 
     graph: Graph
@@ -53,6 +64,7 @@ class Check(Displayable):
 
     @property
     def findings(self) -> tuple[Finding, ...]:
+        """The model's own faults and the target's blockers, errors first."""
         return errors_first([*self.faults, *(blocker.finding for blocker in self.blockers)])
 
     @property
@@ -61,13 +73,19 @@ class Check(Displayable):
         return not has_error(self.findings)
 
     def checklist(self) -> str:
-        """The findings as Markdown, to file with the importer's maintainers."""
+        """Write the findings up, to file with the importer's maintainers.
+
+        Returns:
+            A checklist in Markdown.
+
+        >>> print(result.checklist())
+        """
         from onnxscope.checks.importers.checklist import checklist
 
         return checklist(self)
 
     def describe(self, *, inventory: bool | None = None) -> Sequence[Block]:
-        """By default, the inventory's tables are shown only where there is no target."""
+        """Internal: the blocks to show. By default, the inventory is in full only without a target."""
         brief = {id(blocker.finding): blocker.in_brief() for blocker in self.blockers}
         findings = (brief.get(id(finding), finding) for finding in self.findings)
         in_full = self.target is None if inventory is None else inventory
@@ -95,8 +113,8 @@ class Check(Displayable):
         }
 
     @classmethod
-    def from_dict(cls, data: Mapping[str, Any], graph: Graph) -> "Check":
-        """The inverse of `to_dict`. Nothing is checked again."""
+    def from_dict(cls, data: Mapping[str, Any], graph: Graph) -> Check:
+        """Internal: the inverse of `to_dict`. Nothing is checked again."""
         try:
             entries = data["findings"]
             return cls(
@@ -113,7 +131,7 @@ class Check(Displayable):
             raise OnnxscopeError(f"This is not a saved check: {error!r}.") from error
 
     def preparation_text(self) -> str | None:
-        """What preparing the model achieves, where it achieves anything."""
+        """Internal: what preparing the model achieves, where it achieves anything."""
         gone = sum(blocker.prepared == "gone" for blocker in self.blockers)
         if self.preparation is None or not any(b.prepared != "remains" for b in self.blockers):
             return None
@@ -123,7 +141,7 @@ class Check(Displayable):
         return f"{text} ({len(new):,} new)" if new else text
 
     def crosscheck_command(self) -> str | None:
-        """The command that tries the model in the target itself, where there is one."""
+        """Internal: the command that tries the model in the target itself, where there is one."""
         how = _CROSSCHECKS.get(self.target.name) if self.target else None
         return (
             how and f"onnxscope crosscheck {shell_word(str(self.graph.path or 'model.onnx'))} {how}"
