@@ -3,10 +3,14 @@ PYTHON ?= python3
 DEMO := .venv-demo
 DEV := .venv
 
-.PHONY: demo test lint
+.PHONY: demo quick test lint
 
 demo: $(DEMO)/.installed
 	$(DEMO)/bin/onnxscope demo
+
+quick: $(DEV)/.installed
+	$(DEV)/bin/pytest -n 2 -m "not network" tests/core tests/graph tests/provenance \
+		tests/diagnosis/test_cases.py tests/docs/test_links.py
 
 # Two workers: each onnxruntime session has threads of its own.
 test: $(DEV)/.installed
