@@ -24,7 +24,7 @@ from onnxscope.inputs.images import (
 from onnxscope.inputs.json_text import decoded
 from onnxscope.inputs.naming import Side
 from onnxscope.inputs.tables import frame_columns, is_table, table_feeds
-from onnxscope.inputs.texts import TEXT_KEYS, has_token_ids, is_texts, text_feeds
+from onnxscope.inputs.texts import TEXT_KEYS, has_token_ids, is_texts, reads_text, text_feeds
 
 RAW_SUFFIXES = (".bin", ".raw")
 REAL_SUFFIXES = (*IMAGE_SUFFIXES, *AUDIO_SUFFIXES, *TABLE_SUFFIXES, *RAW_SUFFIXES, ".txt")
@@ -36,7 +36,9 @@ def real_samples(
 ) -> list[Values] | None:
     """The samples in a file of real data, or None if it is none. A fault is a ValueError."""
     suffix = path.suffix.lower()
-    if suffix in TABLE_SUFFIXES:
+    # Excel saves a table as .txt, with tabs.
+    is_text_table = suffix == ".txt" and side.word == "input" and not (name or reads_text(side))
+    if suffix in TABLE_SUFFIXES or is_text_table:
         batch = table_feeds(csv_columns(file.read(), side), side, name)
         return rows_of(batch, side) if side.by_rows or not _takes_rows(batch, side) else [batch]
     if side.word != "input":

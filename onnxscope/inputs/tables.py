@@ -66,7 +66,8 @@ def table_feeds(columns: Sequence[Column], side: Side, name: str | None = None) 
     if not named:
         found = join_words(repr(column.name) for column in columns)
         raise InputError(f"No column is named after an input: it has {found}, and {side.summary}.")
-    if unused := [column.name for column in columns if side.by_spelling(column.name) not in named]:
+    names = (column.name or f"column {at + 1}" for at, column in enumerate(columns))
+    if unused := [name for name in names if side.by_spelling(name) not in named]:
         side.note(f"Columns that name no input were left out: {join_words(unused)}.")
     return {
         input: _shaped(_cast(c, input, side)[:, None], input, side) for input, c in named.items()

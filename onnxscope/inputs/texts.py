@@ -10,7 +10,7 @@ import numpy as np
 from onnxscope.display import join_words
 from onnxscope.errors import InputError
 from onnxscope.graph import element_type, numpy_dtype
-from onnxscope.graph.analysis import role_of
+from onnxscope.graph.analysis import caches_of, role_of
 from onnxscope.inputs.extras import SetupError
 from onnxscope.inputs.naming import Side
 from onnxscope.inputs.tokenizer_files import TOKENIZER_FILE, file_beside
@@ -28,11 +28,17 @@ def is_texts(value: object) -> bool:
 
 def reads_as_text(word: str, side: Side) -> bool:
     """Whether a word that names no file is text, and not a mistyped path."""
-    if side.word != "input" or not (_string_input(side) or _by_role(side).get("token")):
+    if side.word != "input" or not reads_text(side):
         return False
     if _FILE_NAME.search(word) or (re.search(r"[/\\]", word) and _has_folder(word)):
         return False
     return len(word.split()) > 1 or (bool(word) and side.request.tokenizer is not None)
+
+
+def reads_text(side: Side) -> bool:
+    """Whether the model takes one string, or token ids. A table's one column of counts is none."""
+    is_table = any((d := side.declared(name)) and d.dtype == "string" for name in side.required)
+    return bool(_string_input(side) or (takes_tokens(side) and not is_table))
 
 
 def has_token_ids(names: Container[str], side: Side) -> bool:
@@ -68,12 +74,10 @@ def text_feeds(texts: str | Sequence[str], side: Side, name: str | None = None) 
     length = max(*map(len, encodings), dims[-1] if isinstance(dims[-1], int) else 0)
     known = (side.tokenizer.token_to_id(token) for token in _PAD_TOKENS)
     pad = next((id for id in known if id is not None), 0)
-    for encoding in encodings:
-        encoding.pad(length, pad_id=pad)
     rows = {
-        "token": [encoding.ids for encoding in encodings],
-        "mask": [encoding.attention_mask for encoding in encodings],
-        "type": [encoding.type_ids for encoding in encodings],
+        "token": [e.ids + [pad] * (length - len(e)) for e in encodings],
+        "mask": [e.attention_mask + [0] * (length - len(e)) for e in encodings],
+        "type": [e.type_ids + [0] * (length - len(e)) for e in encodings],
         "position": [range(length)] * len(texts),
     }
     feeds = {}
@@ -86,6 +90,8 @@ def text_feeds(texts: str | Sequence[str], side: Side, name: str | None = None) 
         feeds[input] = array[0] if is_flat else array
     source = TOKENIZER_FILE if side.request.tokenizer is None else "the given tokenizer"
     side.note(f"The text was tokenized by {source}, into {join_words(feeds)}.")
+    if not (side.request.fill or side.by_lines) and caches_of(side.graph):
+        side.note("A text gives no caches: --fill makes empty ones, and `generate` runs the loop.")
     return feeds
 
 

@@ -41,8 +41,8 @@ def find_tokenizer(graph: Graph, given: Any = None) -> Any:
         path = path / TOKENIZER_FILE if path.is_dir() else path
         graph.weights.files_read.add(path.absolute())
         try:
-            tokenizer = tokenizers.Tokenizer.from_buffer(path.read_bytes())
-        except (OSError, ValueError) as error:
+            tokenizer = tokenizers.Tokenizer.from_str(path.read_text("utf-8-sig"))
+        except Exception as error:  # Before version 1, the library raises a bare Exception.
             why = getattr(error, "strerror", None) or str(error)[:200]
             raise SetupError(f"Cannot read the tokenizer {str(path)!r}: {why}.") from None
     elif isinstance(own := getattr(given, "backend_tokenizer", given), tokenizers.Tokenizer):
@@ -52,6 +52,9 @@ def find_tokenizer(graph: Graph, given: Any = None) -> Any:
             f"A tokenizer is a {TOKENIZER_FILE}, its folder, or a fast tokenizer; "
             f"not this {type(given).__name__}."
         )
+    if hasattr(tokenizer, "compile"):  # From version 1 on, only a compiled tokenizer encodes.
+        tokenizer.padding = tokenizer.truncation = None
+        return tokenizer.compile()
     tokenizer.no_truncation()
     tokenizer.no_padding()
     return tokenizer

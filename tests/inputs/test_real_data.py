@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sys
 
 import numpy as np
@@ -16,6 +17,8 @@ import onnxscope
 from onnxscope import Inputs, OnnxscopeError
 from tests.support.commands import onnxscope_json
 from tests.support.models import export_path, parse
+from tests.support.programs import decoder
+from tests.support.runtimes import NEW_TOKENIZERS, environment_with
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (8, 12, 3), np.uint8)
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
@@ -149,6 +152,25 @@ def test_text_is_tokenized_whole_by_the_tokenizer_beside_the_model(tokenizer, tm
         fed(onnx.load(model), "a cat")
 
 
+@pytest.mark.network
+def test_text_reads_the_same_with_version_1_of_tokenizers(tokenizer, tmp_path):
+    text = "(int64[B,S] input_ids) => (int64[B,S] y) { y = Gather(table, input_ids) }"
+    model = saved(parse(text, table=np.arange(4)), tmp_path)
+    (tmp_path / "t.csv").write_text("text\ncat\ncat a sat\n")
+    packages = next(environment_with(NEW_TOKENIZERS).glob("lib/*/site-packages"))
+    path = os.pathsep.join([str(packages), os.environ.get("PYTHONPATH", "")])
+    _, report = onnxscope_json(
+        "debug", model, tmp_path / "t.csv", "--json", env=os.environ | {"PYTHONPATH": path}
+    )
+    assert report["findings"][0]["sources"][0]["index"] == [1, 2]
+
+
+def test_a_damaged_tokenizer_is_named(tokenizer, tmp_path):
+    tokenizer.write_text("{")
+    with pytest.raises(OnnxscopeError, match="Cannot read the tokenizer"):
+        fed(saved(taking("int64[B,S] input_ids"), tmp_path), "a cat")
+
+
 def test_a_tables_column_of_text_is_tokenized_row_by_row(tokenizer, tmp_path):
     text = "(int64[B,S] input_ids) => (int64[B,S] y) { y = Gather(table, input_ids) }"
     model = saved(parse(text, table=np.arange(4)), tmp_path)
@@ -164,6 +186,11 @@ def test_fill_gives_a_decoder_empty_caches(tokenizer):
     caches = [value for value in report.run.inputs.values() if value.ndim == 4]
     assert report.ok and caches and all(len(c) == 1 and c.size == 0 for c in caches)
     assert any(note.startswith("Generated") for note in report.notes)
+
+
+def test_text_alone_for_a_decoder_points_to_fill(tokenizer, caplog):
+    fed(decoder(), Inputs("a cat", tokenizer=tokenizer))
+    assert "--fill" in caplog.text
 
 
 def test_fill_takes_its_sizes_from_the_inputs_that_are_given():
@@ -231,6 +258,17 @@ def test_a_cell_in_doubt_is_named(tmp_path, text, cause):
     (tmp_path / "t.csv").write_bytes(text.encode())
     with pytest.raises(OnnxscopeError, match=cause):
         fed(COLUMNS, tmp_path / "t.csv")
+
+
+def test_a_txt_file_is_a_table_for_a_model_that_reads_no_text(tmp_path):
+    (tmp_path / "t.txt").write_text(TABLE.replace(",", "\t"), encoding="utf-16")
+    assert fed(COLUMNS, tmp_path / "t.txt")["age"].tolist() == [[31], [4]]
+
+
+def test_a_column_without_a_name_is_told_by_its_place(tmp_path, caplog):
+    pd.DataFrame({"fare": [1.5], "age": [3], "city": ["Paris"]}).to_csv(tmp_path / "t.csv")
+    fed(COLUMNS, tmp_path / "t.csv")
+    assert caplog.messages[0].endswith("left out: column 1.")
 
 
 def test_a_note_never_carries_a_files_control_characters(tmp_path, caplog):

@@ -14,6 +14,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "onnx
 OPENVINO = ("openvino==2026.5.1", "numpy")
 OLD_ONNXRUNTIME = ("onnxruntime==1.17.3", "numpy<2")
 OPENVINO_PLUGIN = ("onnxruntime-ep-openvino==1.8.1",)
+NEW_TOKENIZERS = ("tokenizers==1.0.1",)  # A fresh install gets it; transformers holds ours back.
 ONNXRUNTIME_WEB = "onnxruntime-web@1.31.1"
 
 
