@@ -81,6 +81,21 @@ def test_a_bug_of_the_loop_is_one_error_with_its_step_input_and_line(session, ch
     assert "session.run(None, feeds)" in finding.location.code
 
 
+@pytest.mark.parametrize("positions_go_on", [False, True])
+def test_the_whole_sequence_beside_its_cache_is_one_error(session, positions_go_on):
+    def everything(feeds, before):
+        ids = np.hstack([before["input_ids"], feeds["input_ids"]])
+        length = ids.shape[1] + feeds[PASTS[0]].shape[2]
+        mask = np.ones((1, length), np.int64)
+        positions = np.arange(ids.shape[1])[None] + positions_go_on * (length - ids.shape[1])
+        return {"input_ids": ids, "attention_mask": mask, "position_ids": positions}
+
+    (finding,) = findings_of(decode, session, change=everything)
+
+    assert (finding.step, finding.sources[0].name) == (1, "input_ids")
+    assert "repeats the 3 tokens of step 0" in finding.message
+
+
 def reordered(feeds, _):
     return {name: value[[1, 1, 0]] for name, value in feeds.items()}
 

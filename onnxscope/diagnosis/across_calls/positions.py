@@ -25,10 +25,34 @@ def position_faults(turn: Turn, turns: Mapping[int, Turn]) -> Iterator[LoopFault
             yield from _positions(turn, parent, total - turn.new, trimmed)
         return
     trimmed = (turn.length_after(parent) or 0) - turn.room
+    if not trimmed and (fault := _tokens_fed_again(turn, parent)):
+        yield fault  # Its positions and its mask follow from that.
+        return
     yield from _positions(turn, parent, turn.room, trimmed)
     yield from _mask_length(turn, parent)
     if not trimmed:
         yield from _mask_content(turn, parent)
+
+
+def _tokens_fed_again(turn: Turn, parent: Call) -> LoopFault | None:
+    """A loop that was written without a cache appends to its tokens, and feeds them all."""
+    name = turn.decoder.tokens
+    before = turn.get(name, parent)
+    if not np.array_equal(before, turn[name][:, :-1]) or len(np.unique(before)) < 2:
+        return None
+    return LoopFault(
+        rule="tokens fed again",
+        call=turn.call,
+        inputs=(name,),
+        message=phrase(
+            "{input} repeats the {cached:,} tokens of {step}, which are already in the cache",
+            input=public(name),
+            cached=public(turn.new - 1),
+            step=step_text(parent, turn.call),
+        ),
+        cause=phrase("the model sees them twice: in the cache, and as new tokens"),
+        advice=phrase("with a cache, feed only the newest token as {input}", input=public(name)),
+    )
 
 
 def _is_buffer(turn: Turn, parent: Call) -> bool:
