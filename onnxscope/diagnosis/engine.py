@@ -7,6 +7,7 @@ from onnxscope.checks.model import structural_findings
 from onnxscope.diagnosis.branches import idle_branches_note, nodes_reached
 from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers import (
+    column_order,
     decoder_steps,
     feed_failures,
     feeds,
@@ -45,6 +46,7 @@ _EXPLAINERS = (
     ("suspicious values", suspicious.explain, False),
     ("the preprocessing", wrong_preprocessing.explain, False),
     ("the categories", unknown_categories.explain, False),
+    ("the order of the columns", column_order.explain, False),
 )
 
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from onnxscope.diagnosis.context import Context
-from onnxscope.diagnosis.explainers import unknown_categories, wrong_preprocessing
+from onnxscope.diagnosis.explainers import column_order, unknown_categories, wrong_preprocessing
 from onnxscope.findings import Finding
 from onnxscope.graph import Graph
 from onnxscope.inputs import read_inputs
@@ -45,6 +45,8 @@ class PreprocessingWatch:
         explainers = [unknown_categories] if self._has_new_values(feeds) else []
         if self._is_first and any(wrong_preprocessing.inputs_to_check(self._graph, feeds)):
             explainers.append(wrong_preprocessing)
+        if self._is_first and column_order.scalers(self._graph):
+            explainers.append(column_order)
         self._is_first = False
         if not explainers:
             return []

@@ -5,8 +5,10 @@ import json
 import numpy as np
 import onnx
 import pytest
-from sklearn.datasets import load_digits
+from skl2onnx import to_onnx
+from sklearn.datasets import load_breast_cancer, load_digits, load_wine
 from sklearn.neural_network import MLPClassifier
+from sklearn.preprocessing import RobustScaler, StandardScaler
 
 import onnxscope
 from onnxscope.phrases import without_values
@@ -132,6 +134,34 @@ def test_a_sweep_warns_once_of_wrong_preprocessing():
     assert not onnxscope.sweep(model, [fed("imagenet")]).findings
 
 
+def scaled(load, scaler=StandardScaler):
+    table = load().data.astype(np.float32)
+    return to_onnx(scaler().fit(table), table[:1]), table
+
+
+@pytest.mark.parametrize("load", [load_wine, load_breast_cancer])
+def test_columns_in_another_order_are_a_warning(load):
+    model, table = scaled(load)
+    finding = only_finding(model, {"X": table[:, ::-1]})
+    assert finding.severity == "warning" and "another order" in finding.message
+    assert blamed(finding)[:2] == ("input", "X")
+
+
+def test_a_sweep_warns_of_columns_in_another_order():
+    model, table = scaled(load_wine)
+    results = onnxscope.sweep(model, [{"X": row[None, ::-1]} for row in table[:3]])
+    assert ["another order" in found.message for found in results.warnings] == [True]
+
+
+@pytest.mark.parametrize("scaler", [StandardScaler, RobustScaler])
+@pytest.mark.parametrize("load", [load_wine, load_breast_cancer, load_digits])
+def test_outliers_and_noise_are_no_other_order(load, scaler):
+    model, table = scaled(load, scaler)
+    rarest = np.abs(scaler().fit_transform(table)).max(axis=1).argsort()[-3:]
+    for rows in (table, table[rarest], table[rarest[-1:]], np.ones_like(table[:8])):
+        assert not onnxscope.diagnose(model, {"X": rows}).findings
+
+
 def encoder(call):
     text = f"(string[N,1] city) => (float[?] y) {{ e = ai.onnx.ml.{call}(city) c = Cast<to=1>(e)"
     model = parse(text + " y = Reshape(c, flat) }", domains=["ai.onnx.ml"], flat=[-1])
@@ -150,7 +180,7 @@ ENCODERS = [
 def test_an_unknown_category_is_a_warning(model):
     assert not onnxscope.diagnose(model, {"city": [["Paris"], [""]]}).findings
     assert not onnxscope.diagnose(model).findings
-    for wrong, right in (("paris", "Paris"), ("Ko\u0308ln", "Köln")):
+    for wrong, right in (("paris", "Paris"), ("Ko\u0308ln", "Köln"), ("Koln", "Köln")):
         finding = only_finding(model, {"city": [["Köln"], [wrong]]})
         assert (finding.severity, finding.sources[0].index) == ("warning", (1, 0))
         assert finding.fix.verified and finding.fix.edits[0].arguments["value"] == right

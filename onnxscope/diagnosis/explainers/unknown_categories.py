@@ -129,4 +129,5 @@ def _nearest(value: Any, known: list[Any]) -> str | None:
 
 
 def _plain(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).strip().casefold()
+    letters = unicodedata.normalize("NFKD", text).strip().casefold()
+    return "".join(letter for letter in letters if not unicodedata.combining(letter))
