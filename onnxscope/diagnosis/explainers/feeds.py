@@ -153,7 +153,8 @@ def _renames(graph: Graph, feeds: Feeds) -> dict[str, str]:
             missing.remove(near[0])
     if len(left := [name for name in unknown if name not in renames]) == len(missing) == 1:
         fits = all(p.name != missing[0] for p in check_feeds(graph, {missing[0]: feeds[left[0]]}))
-        renames |= {left[0]: missing[0]} if fits else {}
+        # An only array is meant for the only input, whatever else is wrong with it.
+        renames |= {left[0]: missing[0]} if fits or len(feeds) == 1 else {}
     return renames
 
 
