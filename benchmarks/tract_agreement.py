@@ -1,7 +1,7 @@
 """How often `check --target tract` agrees with the real tract.
 
     pip install tract
-    python -m benchmarks.tract_agreement            # the models that the profile was mended on
+    python -m benchmarks.tract_agreement            # the models that the profile was repaired on
     python -m benchmarks.tract_agreement --held-out # others
 
 Each model is tried as exported, and as `onnxscope shapes --output` prepares it for its inputs.

@@ -1,6 +1,6 @@
-"""Write a mended, verified model, and say what changed. The model itself is never overwritten.
+"""Write a repaired, verified model, and say what changed. The model itself is never overwritten.
 
-Exits with 1, and writes nothing, where only other inputs or a new export can mend the fault.
+Exits with 1, and writes nothing, where only other inputs or a new export can repair the fault.
 """
 
 import argparse

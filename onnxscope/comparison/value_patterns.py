@@ -1,4 +1,4 @@
-"""Recognises a value that is its reference transposed, reversed, scaled or shifted."""
+"""Recognizes a value that is its reference transposed, reversed, scaled or shifted."""
 
 import itertools
 import math
@@ -91,7 +91,7 @@ def _moves(order: tuple[int, ...]) -> int:
 
 
 def _affine(ours: Array, theirs: Array, allowed: float, are_floats: bool) -> str | None:
-    def spelt(number: float) -> str:
+    def spelled(number: float) -> str:
         return number_text(float(f"{number:.5g}") if are_floats else round(number))
 
     scale = float((ours * theirs).sum(dtype=np.float64)) / _norm(theirs) ** 2
@@ -99,10 +99,10 @@ def _affine(ours: Array, theirs: Array, allowed: float, are_floats: bool) -> str
         return f"the reference scaled by {number_text(float(f'{scale:.5g}'))}"
     shift = float((ours - theirs).mean(dtype=np.float64))
     if _norm(ours - theirs - shift) <= allowed:
-        return f"the reference shifted by {spelt(shift)}"
+        return f"the reference shifted by {spelled(shift)}"
     centered = theirs - theirs.mean()
     scale = float((ours * centered).sum(dtype=np.float64)) / _norm(centered) ** 2
     shift = float(ours.mean(dtype=np.float64) - scale * theirs.mean(dtype=np.float64))
     if ours.size > 4 and are_floats and _norm(ours - scale * theirs - shift) <= allowed:
-        return f"the reference scaled by {spelt(scale)} and shifted by {spelt(shift)}"
+        return f"the reference scaled by {spelled(scale)} and shifted by {spelled(shift)}"
     return None

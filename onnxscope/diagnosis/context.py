@@ -32,7 +32,7 @@ class Context:
 
     @cached_property
     def untouched(self) -> Outputs | ExecutionError:
-        """What the user's own session gives: no instrumentation, and default optimisations."""
+        """What the user's own session gives: no instrumentation, and default optimizations."""
         if self._in_segments and not self.run.failure and not self.run.caveats:
             return self.run.outputs
         try:

@@ -30,7 +30,7 @@ class Paragraph:
 
 @dataclass(frozen=True, slots=True)
 class Fields:
-    """Labelled lines, indented under a heading."""
+    """Labeled lines, indented under a heading."""
 
     rows: Sequence[tuple[str, Text]]
 

@@ -1,4 +1,4 @@
-"""A description in a terminal, in colour where the terminal has it."""
+"""A description in a terminal, in color where the terminal has it."""
 
 import sys
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""How numbers, shapes and lists are spelt in messages."""
+"""How numbers, shapes and lists are spelled in messages."""
 
 import shlex
 from collections.abc import Iterable, Sequence

@@ -59,8 +59,8 @@ class Recording:
         except OnnxscopeError as error:
             reply = {"error": str(error)}
         name = f"{method.__self__.name}.{method.__name__}"  # type: ignore[attr-defined]
-        spelt = json.dumps(sorted(arguments.items()), separators=(",", ":"), ensure_ascii=False)
-        self.replies[name + spelt] = reply
+        spelled = json.dumps(sorted(arguments.items()), separators=(",", ":"), ensure_ascii=False)
+        self.replies[name + spelled] = reply
 
     def add_value(self, key: str, source: str = OWN_VALUES, *, priority: int = ORDINARY) -> None:
         """Ask for a value. The budget goes to the lowest priority first."""

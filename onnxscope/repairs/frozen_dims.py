@@ -79,7 +79,7 @@ def fed_sizes(analysis: Analysis, feeds: Feeds) -> Sizes:
 def verify_freed_dims(
     oracle: Oracle, mended: Graph, freed_dim: FreedDim, given: Feeds
 ) -> tuple[list[str], list[str]]:
-    """Run the mended model at the export's sizes and at others.
+    """Run the repaired model at the export's sizes and at others.
 
     Returns a sentence for each check that passed, and cautions about what could not be checked.
     Raises Unverified or ExecutionError if a check fails.

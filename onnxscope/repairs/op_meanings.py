@@ -18,7 +18,7 @@ _FOR_PRECISION = "For a quantized or float16 model, also give a goal, such as --
 def match_reference(
     graph: Graph, reference: Any, feeds: Feeds, options: RunOptions
 ) -> RepairedExport:
-    """The model with every cause that an experiment confirmed mended, if its outputs then match."""
+    """The model with every cause that an experiment confirmed repaired, if its outputs then match."""
     before = compare(graph, reference, feeds, outputs_only=True, **options)
     result = RepairedExport(
         original=graph, graph=None, ok=before.match, summary="", findings=before.findings

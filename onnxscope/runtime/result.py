@@ -364,7 +364,7 @@ class Run(Displayable, Mapping[Any, Value]):
             where = f"{self.failure.node.label!r}" if self.failure.node else "the run"
             why = f"it was not computed, after {where} failed: {self.failure.message}"
         else:
-            why = "its node has not run" if tensor.graph is graph else "its body did not run"
+            why = "its node has not run" if tensor.graph is graph else "its subgraph did not run"
         raise NotFoundError(f"{str(address)!r} has no value: {why}")
 
     def _summary(self, tensor: Tensor) -> list[str | Span]:

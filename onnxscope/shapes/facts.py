@@ -82,7 +82,7 @@ class Facts:
             return ValueType(self.dtype, None, self.kind, element)  # type: ignore[arg-type]
         if self.shape is None:
             return ValueType(self.dtype)
-        return ValueType(self.dtype, tuple([spelt(dim) for dim in self.shape]))
+        return ValueType(self.dtype, tuple([spelled(dim) for dim in self.shape]))
 
     @classmethod
     def of_type(cls, declared: ValueType | None) -> "Facts":
@@ -93,7 +93,7 @@ class Facts:
         return cls(declared.dtype, kind=declared.kind, element=element)
 
 
-def spelt(dim: "Dim | None") -> int | str | None:
+def spelled(dim: "Dim | None") -> int | str | None:
     if isinstance(dim, Expr):
         return format_dim(dim)
     return None if dim is None else int(dim)

@@ -22,7 +22,7 @@ def verify(
 
     It is False if the original could not be run. If they disagree, this raises OnnxscopeError.
     """
-    # The original's declarations may be the very fault that is being mended.
+    # The original's declarations may be the very fault that is being repaired.
     original = without_declarations(analysis.graph)
     taken = {tensor.name for tensor in (*prepared.inputs, *prepared.defaults)}
     inputs = "generated inputs" if feeds is None else "the given inputs"

@@ -34,14 +34,14 @@ def describe(shapes: "Shapes") -> list[Block]:
     ]
     rows += [("bound", ", ".join(bound))] if bound else []
     for label, tensors in (("inputs", graph.inputs), ("outputs", graph.outputs)):
-        rows += _labelled(label, [[Span(t.id, "name"), f"  {shapes[t.id]}"] for t in tensors])
+        rows += _labeled(label, [[Span(t.id, "name"), f"  {shapes[t.id]}"] for t in tensors])
     limits: list[Text] = [
         [f"`{shapes.symbols[name].declared or name}` is {words}", Span(f"   ({node})", "muted")]
         for name, found in shapes.limits.items()
         for words, node in found.clauses()
     ]
-    rows += _labelled("limits", limits)
-    rows += _labelled("unresolved", [str(cause) for cause in shapes.causes])
+    rows += _labeled("limits", limits)
+    rows += _labeled("unresolved", [str(cause) for cause in shapes.causes])
     blocks: list[Block] = [Heading([Span(graph.name, "name"), summary, doubt]), Fields(rows)]
     for finding in shapes.findings:
         if finding.kind != "unresolved_shape":
@@ -60,7 +60,7 @@ def tensor_table(shapes: "Shapes") -> Table:
     return Table(["tensor", "from", "type"], rows)
 
 
-def _labelled(label: str, lines: list[Text]) -> list[tuple[str, Text]]:
+def _labeled(label: str, lines: list[Text]) -> list[tuple[str, Text]]:
     if len(lines) > _MOST_ROWS:
         lines = [*lines[: _MOST_ROWS - 1], f"and {len(lines) - _MOST_ROWS + 1:,} more"]
     return [("" if at else label, line) for at, line in enumerate(lines)]

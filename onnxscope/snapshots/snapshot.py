@@ -213,7 +213,7 @@ def with_changed_slots(
 
 
 def origin_rows(snapshot: Snapshot) -> list[tuple[str, str]]:
-    """The note, the machine, and what is lacking, as labelled lines."""
+    """The note, the machine, and what is lacking, as labeled lines."""
     found = snapshot.environment
     libraries = [f"{name} {found[name]}" for name in ("onnxruntime", "onnx") if name in found]
     providers = [str(name).removesuffix("ExecutionProvider") for name in found.get("providers", ())]

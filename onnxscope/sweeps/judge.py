@@ -77,7 +77,7 @@ class Judge:
             return None
         name, kinds = next(iter(seen.items()))
         maker = self._plan.graph.producer(name)
-        vanished = "it is not there in a run without optimisations" if again != seen else None
+        vanished = "it is not there in a run without optimizations" if again != seen else None
         finding = Finding(
             kind="non_finite",
             severity="error",

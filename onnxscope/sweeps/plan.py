@@ -48,7 +48,7 @@ class Plan:
         return examine(capture(self.graph, feeds, self.options))
 
     def comparison(self, feeds: Feeds) -> Comparison:
-        """Unoptimised, which shows every node; and if that matches, as the samples were run."""
+        """Unoptimized, which shows every node; and if that matches, as the samples were run."""
         options: Any = {name: getattr(self.options, name) for name in RunOptions.__annotations__}
         for level in dict.fromkeys((self.options.optimization, self.level)):
             found = compare(

@@ -43,7 +43,7 @@ _ANY_ALIGNMENT_OPS = (MATMUL_OPS | CONV_OPS | MOVE_OPS | CONVERSION_OPS) - op_se
 
 @dataclass(frozen=True, slots=True)
 class Runnable:
-    """A serialised model, and the large initializers that it leaves out, by name.
+    """A serialized model, and the large initializers that it leaves out, by name.
 
     Its other external data lies in `files`, at locations that are relative to `folder`.
     """

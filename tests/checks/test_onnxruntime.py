@@ -78,7 +78,7 @@ def test_every_refusal_is_listed_at_once_inside_branches_too():
     assert len(findings[3].frames) == len(findings[3].related) == 1
 
 
-def test_a_node_that_the_optimiser_removes_is_only_a_warning():
+def test_a_node_that_the_optimizer_removes_is_only_a_warning():
     text = """(bfloat16[2] x) => (bfloat16[2] y) {
         y = If<then_branch = t() => (bfloat16[2] r) { r = Identity(x) },
                else_branch = e() => (bfloat16[2] s) { s = Erf(x) }>(c) }"""

@@ -71,7 +71,7 @@ def test_each_kind_of_change_is_put_in_words():
     ]
 
 
-def test_hidden_weights_are_not_spelt_out():
+def test_hidden_weights_are_not_spelled_out():
     new, old = (parse(f"{SIGNATURE} {{ y = Mul(x, w) }}", w=np.float32(w)) for w in (3, 2))
 
     assert list(diff(new, old, format_values=False).changed.values()) == [("w has other values",)]

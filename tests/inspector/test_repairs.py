@@ -7,7 +7,7 @@ from tests.support.models import case_files, export_inputs, export_path, plain_r
 
 pytestmark = pytest.mark.browser
 BERT, FEEDS = export_path("bert_swapped_inputs"), export_inputs("bert_swapped_inputs")
-SAVE = "Save the mended model"
+SAVE = "Save the repaired model"
 
 
 def test_a_verified_fix_saves_a_model_that_runs_and_never_overwrites(
@@ -20,7 +20,7 @@ def test_a_verified_fix_saves_a_model_that_runs_and_never_overwrites(
 
     expect(screen(".repairs-outcome")).to_contain_text("exchanged the names")
     expect(screen(".repairs-outcome")).to_contain_text("must stop doing so")
-    assert plain_run(tmp_path / "bert_swapped_inputs.mended.onnx", FEEDS)
+    assert plain_run(tmp_path / "bert_swapped_inputs.repaired.onnx", FEEDS)
     screen.button(SAVE).click()
     expect(screen(".repairs-outcome")).to_contain_text("exists already")
 

@@ -59,7 +59,7 @@ def exported(module, x, input_axes=None, output_axes=None):
 
 
 def traced(module, batch, length, *, dynamic=True):
-    """Without `dynamic`, the axes are only renamed afterwards, as users do to a static export."""
+    """Without `dynamic`, the axes are only renamed afterward, as users do to a static export."""
     axes = {0: "batch", 1: "sequence"}
     model = exported(module, torch.randn(batch, length, WIDTH), *[axes] * 2 * dynamic)
     for axis, name in axes.items():

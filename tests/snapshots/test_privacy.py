@@ -38,7 +38,7 @@ def contents(path):
 
 
 def traces_of(secret):
-    """The ways in which each element may be spelt."""
+    """The ways in which each element may be spelled."""
     if isinstance(secret, str):
         return [secret.encode()]
     found = []

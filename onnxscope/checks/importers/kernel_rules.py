@@ -32,7 +32,7 @@ def kernel_objections(analysis: Analysis, options: Options) -> list[Objection]:
     if is_without_weights(graph):  # It would be refused for the attributes that were left out.
         found = [objection for objection in found if objection.rule != "attribute"]
     if found and not versions and loads_when_optimized(graph, options):
-        cause = "the model loads all the same, unless optimisation is turned off"
+        cause = "the model loads all the same, unless optimization is turned off"
         # Any other refusal came from being loaded alone, without its constant operands.
         kept = (objection for objection in found if objection.rule != "attribute")
         found = [replace(objection, severity="warning", cause=cause) for objection in kept]

@@ -103,8 +103,8 @@ def _attributes(importer: Importer, node: Node, entry: Entry) -> Iterator[Object
         if not allowed and name in written:
             problems[name] = f"without the attribute {name}"
         elif allowed and value is not None and not _allows(importer, node, name, value, allowed):
-            listed = join_words((_spelt(node, name, one) for one in allowed), last="or")
-            problems[name] = f"where `{name}` is {listed}, not {_spelt(node, name, value)}"
+            listed = join_words((_spelled(node, name, one) for one in allowed), last="or")
+            problems[name] = f"where `{name}` is {listed}, not {_spelled(node, name, value)}"
     for name in entry.get("required_attributes", ()):
         if name not in written:
             problems.setdefault(name, f"with the attribute {name} written in the file")
@@ -137,7 +137,7 @@ def _is_same(value: Any, listed: Any) -> bool:
     return isinstance(value, int | str) and value == listed
 
 
-def _spelt(node: Node, name: str, value: Any) -> str:
+def _spelled(node: Node, name: str, value: Any) -> str:
     if (node.op_type, name) == ("Cast", "to") and isinstance(value, int):
         return dtype_name(numpy_dtype(value)) or str(value)
     return str(list(value) if isinstance(value, tuple) else value)

@@ -169,7 +169,7 @@ def _fields(**known: _Validator) -> _Validator:
     def validate(value: Any, place: str) -> None:
         _OBJECT(value, place)
         for key, element in value.items():
-            if key not in known:  # A misspelt restriction would otherwise pass every model.
+            if key not in known:  # A misspelled restriction would otherwise pass every model.
                 hint = did_you_mean(str(key), known)
                 raise _FormatError(f"{place or 'it'} has an unknown field {key!r}.{hint}")
             known[key](element, f"{place}.{key}".lstrip("."))

@@ -21,7 +21,7 @@ def random_findings(nodes: Iterable[Node]) -> Iterator[Finding]:
             dropouts,
             "it is in training mode, so it drops other elements on every run",
             "the model was exported in training mode, or F.dropout was called without "
-            "training=self.training. onnxruntime's optimiser may remove it; other runtimes need not",
+            "training=self.training. onnxruntime's optimizer may remove it; other runtimes need not",
             Fix("call model.eval() before exporting, and pass training=self.training", edits=edits),
             [Source(kind, flag.name, value=True)] if kind else [],  # type: ignore[arg-type]
         )

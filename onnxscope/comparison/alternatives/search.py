@@ -15,7 +15,7 @@ from onnxscope.verification import Agreement
 
 # A result that only slips inside the tolerance proves nothing: the error must fall to a quarter.
 _LEAST_GAIN_DB = 12.0
-# With several faults, mending one gains little. A change below this is taken as no change.
+# With several faults, repairing one gains little. A change below this is taken as no change.
 _NOTICEABLE_DB = 0.5
 _CLEAR_STEP_DB = 6.0
 # Above this, float32 rounding decides which of two results is closer.

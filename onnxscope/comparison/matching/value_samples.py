@@ -1,4 +1,4 @@
-"""A few elements of each tensor: enough to recognise a value among thousands."""
+"""A few elements of each tensor: enough to recognize a value among thousands."""
 
 from collections.abc import Iterable
 from functools import lru_cache

@@ -98,7 +98,7 @@ class ModuleReference:
             self.steps.append(step)
 
     def training_mode_finding(self, tolerance: Tolerance) -> Finding | None:
-        """For a mismatch: whether eval mode would mend it."""
+        """For a mismatch: whether eval mode would repair it."""
         training = [part for part in self._module.modules() if part.training]
         if not training:
             return None

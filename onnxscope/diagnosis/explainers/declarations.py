@@ -76,7 +76,7 @@ def harmless(found: Sequence[WrongDeclaration]) -> Iterator[Finding]:
 def harmful(
     context: Context, found: Sequence[WrongDeclaration], harm: str, check: Check | None = None
 ) -> Finding | None:
-    """The finding, if correcting the declarations is what mends the user's own run."""
+    """The finding, if correcting the declarations is what repairs the user's own run."""
     if not found or not (evidence := context.as_user.attempt([c.edit for c in found], check)):
         return None
     suspects = sorted(found, key=lambda contradiction: not contradiction.certain)

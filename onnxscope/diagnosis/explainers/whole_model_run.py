@@ -51,15 +51,15 @@ def explain(context: Context, *, is_random: bool) -> Iterator[Finding]:
                 return
             if amplifies_rounding(context, id, change.metrics[id]):
                 context.notes.append(
-                    f"With onnxruntime's default optimisations, {change.text(id)}. The model "
+                    f"With onnxruntime's default optimizations, {change.text(id)}. The model "
                     "amplifies rounding: changing the last digit of its inputs moves it as far."
                 )
             else:
-                message = f"with onnxruntime's default optimisations, {change.text(id)}"
-                yield _mismatch(context, id, message, "an optimiser changes the result")
+                message = f"with onnxruntime's default optimizations, {change.text(id)}"
+                yield _mismatch(context, id, message, "an optimizer changes the result")
         else:
             text = change.text(change.mismatched[0])
-            context.notes.append(f"With onnxruntime's default optimisations, {text}.")
+            context.notes.append(f"With onnxruntime's default optimizations, {text}.")
     yield from _float16_shift(context)
     yield from declarations.harmless(wrong)
 
@@ -113,7 +113,7 @@ def _own_failure(context: Context, error: ExecutionError) -> Finding:
         severity="error",
         **(node.place() if node else {}),
         message=str(error),
-        cause="it fails only with onnxruntime's optimisations on"
+        cause="it fails only with onnxruntime's optimizations on"
         if only_optimized
         else "it fails only as a whole: each node that these inputs reach runs",
         sources=(node.as_source(),) if node else (),
@@ -126,7 +126,7 @@ def note_if_hidden(context: Context, finding: Finding) -> Finding:
     if isinstance(context.untouched, ExecutionError):
         return finding
     remark = (
-        "the untouched model runs with default optimisations, which remove or rewrite this node"
+        "the untouched model runs with default optimizations, which remove or rewrite this node"
     )
     return replace(finding, details=(*finding.details, ("note", remark)))
 

@@ -137,7 +137,7 @@ class _Plan:
     """One pass in running order, which settles each clash and carries the new dtypes on.
 
     It stops at a clash that comes from a Cast whose declaration is right and whose `to` is not.
-    Mending that changes nodes already passed, so the caller starts again with `misdeclared`.
+    Repairing that changes nodes already passed, so the caller starts again with `misdeclared`.
     """
 
     def __init__(self, analysis: Analysis, misdeclared: dict[str, str]) -> None:

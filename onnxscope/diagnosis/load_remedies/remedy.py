@@ -1,4 +1,4 @@
-"""One reason why a model does not load, and what mends it."""
+"""One reason why a model does not load, and what repairs it."""
 
 from dataclasses import dataclass
 

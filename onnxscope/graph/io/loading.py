@@ -160,7 +160,7 @@ def _unreadable(file: BinaryIO, size: int, head: bytes, error: Exception) -> str
     if "depth" in str(error).lower() or "nested" in str(error):
         return (
             f"nested too deeply: the limit is {wire.MOST_NESTING} protobuf messages, "
-            "or about 30 bodies inside each other."
+            "or about 30 subgraphs inside each other."
         )
     if not head.startswith(_IR_VERSION_TAG):
         return "not an ONNX model: it does not start as one."

@@ -1,4 +1,4 @@
-"""Reads a serialised model without its weights.
+"""Reads a serialized model without its weights.
 
 `onnx.load` peaks at twice a file's size. This walks protobuf's wire format instead, and replaces
 each large payload with an external-data reference to where it lies in the same file.

@@ -15,7 +15,7 @@ from onnxscope.graph.io.leftovers import removed_afterward
 from onnxscope.graph.io.weights import EXTERNAL, stored_bytes
 from onnxscope.graph.protos import tensors_of_model
 
-# protobuf cannot serialise 2 GiB; the rest is room for the graph.
+# protobuf cannot serialize 2 GiB; the rest is room for the graph.
 MOST_INLINE_BYTES = 1_900_000_000
 _SMALLEST_EXTERNAL_BYTES = 1024
 

@@ -1,4 +1,4 @@
-"""Saves the mended model, from a finding whose fix was verified; and shows the result of `fix`."""
+"""Saves the repaired model, from a finding whose fix was verified; and shows the result of `fix`."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -56,8 +56,8 @@ class Repairs(Feature):
 
 def _unused(stem: str) -> Path:
     safe = "".join(letter if letter.isalnum() or letter in "-_." else "_" for letter in stem)
-    path, number = Path(f"{safe}.mended.onnx"), 1
+    path, number = Path(f"{safe}.repaired.onnx"), 1
     while path.exists():
         number += 1
-        path = Path(f"{safe}.mended{number}.onnx")
+        path = Path(f"{safe}.repaired{number}.onnx")
     return path

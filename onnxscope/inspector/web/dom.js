@@ -71,7 +71,7 @@ export function select(label, options, chosen, onchange) {
   return h("select", { "aria-label": label, onchange: changed }, entries);
 }
 
-/** Labelled lines, from `[label, content]` pairs. Falsy pairs and empty contents are skipped. */
+/** Labeled lines, from `[label, content]` pairs. Falsy pairs and empty contents are skipped. */
 export function fields(rows) {
   const shown = rows.filter((row) => row && (row[1] || row[1] === 0));
   return (

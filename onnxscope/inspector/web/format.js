@@ -1,4 +1,4 @@
-// How numbers, shapes and names are spelt.
+// How numbers, shapes and names are spelled.
 
 const NUMBERED = /(^|[._])\d+$/;
 

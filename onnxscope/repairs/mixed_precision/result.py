@@ -28,7 +28,7 @@ from onnxscope.repairs.result import Repair
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
-_ACCENT, _GREY = "#2563eb", "#6b7280"
+_ACCENT, _GRAY = "#2563eb", "#6b7280"
 _TASK_COLUMNS = {"agreement": ("top-1", ".1%"), "kl": ("KL", ".3g")}
 _PLOTTED = {
     "snr_db": ("SNR of the worst output (dB)", "%{y:.1f} dB"),
@@ -166,7 +166,7 @@ class MixedPrecision(Repair):
                 hovertemplate=f"%{{text}}<br>{_PLOTTED[key][1]}, %{{x:.3g}} {unit}<extra></extra>",
             )
         )
-        guide = {"line": {"color": _GREY, "dash": "dot", "width": 1}, "opacity": 1}
+        guide = {"line": {"color": _GRAY, "dash": "dot", "width": 1}, "opacity": 1}
         figure.add_hline(
             getattr(self, f"target_{key}"),
             annotation_text="target",

@@ -73,7 +73,7 @@ def refusal_of_node(
 
 
 def loads_when_optimized(graph: Graph, options: Options) -> bool:
-    """The optimiser may fold or fuse away a node without a kernel. Folding can crash, so isolate."""
+    """The optimizer may fold or fuse away a node without a kernel. Folding can crash, so isolate."""
     try:
         open_model(graph, replace(options, optimization="all", isolate=True))
     except ExecutionError:

@@ -153,7 +153,7 @@ class Session:
             and job.options.optimization == "none"
             and job.options.provider_names == (CPU,)
         ):
-            # Sharing saves a copy, but an optimiser would read the placeholder instead.
+            # Sharing saves a copy, but an optimizer would read the placeholder instead.
             settings.add_session_config_entry(_DATA_FOLDER, str(PLACEHOLDER.parent))
             for name, value in zip(weights, self._weights, strict=True):
                 settings.add_initializer(name, value)

@@ -36,7 +36,7 @@ _OPERATORS: dict[type, Callable[[Any, Any], Dim]] = {
     ast.FloorDiv: floordiv,
     ast.Mod: remainder,
 }
-# The capitalised names are sympy's, which PyTorch's exporter writes into declarations.
+# The capitalized names are sympy's, which PyTorch's exporter writes into declarations.
 _FUNCTIONS: dict[str, Callable[[Any, Any], Dim]] = {
     "min": minimum,
     "max": maximum,

@@ -57,7 +57,7 @@ def ceildiv(dividend: Dim, divisor: Dim) -> Dim:
 
 
 def truncdiv(dividend: Dim, divisor: Dim) -> Dim:
-    """Division that rounds towards zero, as ONNX's Div does."""
+    """Division that rounds toward zero, as ONNX's Div does."""
     if upper(divisor) < 0:
         return -truncdiv(dividend, -divisor)
     if lower(divisor) < 0:

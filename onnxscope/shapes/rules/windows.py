@@ -109,7 +109,7 @@ def _pool(step: Step) -> list[Facts]:
         room = size + before + after - extent
         if step.attribute("ceil_mode"):  # The last window must start inside the input.
             shape[axis] = minimum(ceildiv(room, stride) + 1, ceildiv(size + before, stride))
-        else:  # onnxruntime rounds towards zero, which lets a slightly short input pass.
+        else:  # onnxruntime rounds toward zero, which lets a slightly short input pass.
             shape[axis] = (truncdiv if isinstance(room, int) else floordiv)(room, stride) + 1
         step.require(
             "at_least", Side(shape[axis], step.node.inputs[0], axis), Side(1), "pooled size"

@@ -116,8 +116,10 @@ def _nested(value: Any) -> str:
 
 
 def _environment(found: Mapping[str, Any]) -> str:
-    spelt = {k: ", ".join(map(str, v)) if isinstance(v, list) else v for k, v in found.items() if v}
-    return "\n".join(f"{name:<13} {value}" for name, value in spelt.items())
+    spelled = {
+        k: ", ".join(map(str, v)) if isinstance(v, list) else v for k, v in found.items() if v
+    }
+    return "\n".join(f"{name:<13} {value}" for name, value in spelled.items())
 
 
 def _fenced(text: str, most_lines: int | None = None) -> str:

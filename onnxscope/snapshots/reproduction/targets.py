@@ -73,7 +73,9 @@ def chosen_nodes(
     places = {name: _place(graph, name) for name in (*names, start, end) if name is not None}
     body = next(iter(places.values()))[0].graph
     if any(node.graph is not body for node, _ in places.values()):
-        raise OnnxscopeError("These nodes are in different bodies. Choose the nodes of one graph.")
+        raise OnnxscopeError(
+            "These nodes are in different subgraphs. Choose the nodes of one graph."
+        )
     wanted = {places[name][0] for name in names}
     if start is not None or end is not None:
         between = set(body.nodes)

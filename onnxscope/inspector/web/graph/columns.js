@@ -6,7 +6,7 @@ const MOST_CACHED = 400;
 // Repeated layers have the same structure, so they are laid out once.
 const cache = new Map();
 
-/** Sets `x`, a centre, on each vertex, and on each link `lanes`: its x in each row it passes. */
+/** Sets `x`, a center, on each vertex, and on each link `lanes`: its x in each row it passes. */
 export function placeColumns(vertices, links) {
   const numbers = new Map(vertices.map((vertex, number) => [vertex, number]));
   // Opening a box then changes neither the order around it nor the key. straighten.js makes room.

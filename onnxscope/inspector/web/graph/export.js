@@ -52,7 +52,7 @@ export function svgText(drawing, background) {
   return new XMLSerializer().serializeToString(root).replace(/[^\P{Cc}\t\n]/gu, "\ufffd");
 }
 
-/** Other programs do not read `color(srgb ...)`, which is what a mixed colour computes to. */
+/** Other programs do not read `color(srgb ...)`, which is what a mixed color computes to. */
 function colorConverter() {
   const context = document.createElement("canvas").getContext("2d", { willReadFrequently: true });
   const known = new Map([["none", "none"]]);

@@ -1,4 +1,4 @@
-// The families by which ops are coloured. styles/theme.css has a colour for each.
+// The families by which ops are colored. styles/theme.css has a color for each.
 
 /** @type {Array<[string, RegExp]>} */
 const FAMILIES = [

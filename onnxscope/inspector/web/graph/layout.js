@@ -67,7 +67,7 @@ function compute(box, scene) {
   };
 }
 
-/** Centres the contents in the box, with the ports clear of its heading. Returns its width. */
+/** Centers the contents in the box, with the ports clear of its heading. Returns its width. */
 function center(vertices, links, headingWidth) {
   // A label may reach into the padding, and a port's label is outside the box.
   const sides = vertices.flatMap(({ x, width, reach, item }) => [
@@ -88,7 +88,7 @@ function center(vertices, links, headingWidth) {
 function routed({ from, to, link: { lanes }, tensors }) {
   const start = from.x + from.exits.get(tensors[0]).offset;
   const port = to.inside?.ports.get(tensors[0]);
-  // An edge leans towards where it comes from, so that one straight above stays straight.
+  // An edge leans toward where it comes from, so that one straight above stays straight.
   const reach = to.item ? to.width / 2 - 14 : 0;
   const lean = clamp(((lanes.at(-1) ?? start) - to.x) / (to.inside ? 1 : 4), -reach, reach);
   const end = to.x + (port ? port.x - to.width / 2 : lean);

@@ -1,4 +1,4 @@
-// Rolls an overlay's data up over modules, and scales it to a colour.
+// Rolls an overlay's data up over modules, and scales it to a color.
 
 import { numberText } from "../format.js";
 import { ancestors, homeOf } from "../model.js";

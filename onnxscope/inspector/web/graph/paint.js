@@ -92,7 +92,7 @@ export function paintRun(app, drawing) {
 }
 
 /**
- * Returns the scale of the overlay that colours the graph, for its legend.
+ * Returns the scale of the overlay that colors the graph, for its legend.
  * @param {App} app
  * @param {Drawing} drawing
  */

@@ -1,4 +1,4 @@
-// Gives each vertex of a level its row, and picks the links to draw as labelled stubs.
+// Gives each vertex of a level its row, and picks the links to draw as labeled stubs.
 
 const WIDEST_FAN = 5;
 const MOST_PORTS = 8;

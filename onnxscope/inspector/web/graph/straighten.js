@@ -1,11 +1,11 @@
 // Keeps dagre's order within each row, and moves things sideways into a tighter, straighter
-// picture. dagre spreads a level wide, and lines up the centres of boxes and not their ports.
+// picture. dagre spreads a level wide, and lines up the centers of boxes and not their ports.
 
 const CLEARANCE = { nodes: 34, edges: 16 };
 const ROUNDS = 90;
 const LANE_PULL = 0.4;
 
-/** Where a link meets a vertex, from the vertex's centre. */
+/** Where a link meets a vertex, from the vertex's center. */
 function portOffset(vertex, link) {
   const port = link.tensors.map((tensor) => vertex.inside?.ports.get(tensor)).find(Boolean);
   if (port) return port.x - vertex.width / 2;
@@ -85,7 +85,7 @@ function join({ upper, lower, wanted }) {
   }
 }
 
-/** Edges pull like springs that slowly weaken, and neighbours push each other apart. */
+/** Edges pull like springs that slowly weaken, and neighbors push each other apart. */
 function relax(steps, gaps) {
   const springs = steps.filter(({ upper, lower }) => upper.block !== lower.block);
   const separate = (leftShare) => {

@@ -217,7 +217,7 @@ export class GraphView {
     if (viewport.y > TOP_ROOM && overflows) viewport.panBy(0, TOP_ROOM - viewport.y);
   }
 
-  /** A box wider than the view is centred, where `include` would show its empty left side. */
+  /** A box wider than the view is centered, where `include` would show its empty left side. */
   #include(box) {
     const width = Math.min(box.width, this.viewport.visible.width - 110 / this.viewport.scale);
     this.viewport.include({ ...box, x: box.x + (box.width - width) / 2, width });

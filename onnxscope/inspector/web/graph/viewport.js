@@ -62,7 +62,7 @@ export class Viewport {
     return Math.max(SCALES.least, fitting);
   }
 
-  /** Centres a rectangle, at a scale within the bounds. One that is then too tall shows its top. */
+  /** Centers a rectangle, at a scale within the bounds. One that is then too tall shows its top. */
   fit(box, least = 0, most = 1) {
     const scale = Math.min(most, Math.max(least, this.scaleToFit(box)));
     const top = Math.max(MARGIN, (this.height - box.height * scale) / 2);

@@ -4,7 +4,7 @@ import { exactText, indexText, valueText } from "../format.js";
 import { plotText, themeColor } from "./plotly.js";
 import { elementAt, isFill, pictureAxes } from "./slices.js";
 
-const MOST_LABELLED_CELLS = 200;
+const MOST_LABELED_CELLS = 200;
 const LABEL_PIXELS = { width: 52, height: 14 };
 const TICK_PIXELS = 12;
 const MOST_SQUARE_STRETCH = 8; // A longer strip would be too thin to read.
@@ -37,13 +37,13 @@ export function cellTraces(app, view, { tile, summary }, scale, room, names) {
     showscale: false,
   };
   const isSquare = hasSquarePixels(view, height * down, width * across);
-  const isLabelled =
+  const isLabeled =
     down * across === 1 &&
-    numbers.length <= MOST_LABELLED_CELLS &&
+    numbers.length <= MOST_LABELED_CELLS &&
     (isSquare ? Math.min(room.width / width, room.height / height) : room.width / width) >
       LABEL_PIXELS.width &&
     room.height / height > LABEL_PIXELS.height;
-  const gaps = isLabelled && { xgap: 1, ygap: 1 };
+  const gaps = isLabeled && { xgap: 1, ygap: 1 };
   const named = (at) => {
     const both = [names[view.rows]?.[tile.rows[at]], names[view.columns]?.[tile.columns[at]]];
     return both.some(Boolean) ? `<br>${plotText(both.filter(Boolean).join(" → "))}` : "";
@@ -61,7 +61,7 @@ export function cellTraces(app, view, { tile, summary }, scale, room, names) {
     colorscale: scale.colors.map((color, at) => [at / (scale.colors.length - 1), color]),
     zmin: scale.low,
     zmax: scale.high,
-    ...(isLabelled && {
+    ...(isLabeled && {
       texttemplate: "%{text}",
       text: grid((at) => (isScaled(at) ? valueText(tile.values[at], summary.dtype, 3) : "")),
     }),

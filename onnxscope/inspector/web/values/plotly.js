@@ -28,7 +28,7 @@ async function load(app) {
 }
 
 /**
- * A colour of the current theme, such as "accent" or "error".
+ * A color of the current theme, such as "accent" or "error".
  * @param {App} app
  */
 export function themeColor(app, name) {

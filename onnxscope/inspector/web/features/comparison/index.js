@@ -1,4 +1,4 @@
-// A comparison: the graph coloured by error, a summary, and each tensor beside its reference.
+// A comparison: the graph colored by error, a summary, and each tensor beside its reference.
 
 import { fields, h, wrapping } from "../../dom.js";
 import { count, nameInLayer } from "../../format.js";

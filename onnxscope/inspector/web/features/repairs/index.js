@@ -1,4 +1,4 @@
-// A finding whose fix was verified offers to save the mended model.
+// A finding whose fix was verified offers to save the repaired model.
 
 import { h, replace } from "../../dom.js";
 
@@ -8,16 +8,16 @@ import { h, replace } from "../../dom.js";
  */
 export default function repairs(app, feature) {
   if (!app.live) return;
-  const name = h("input", { type: "text", "aria-label": "File for the mended model" });
+  const name = h("input", { type: "text", "aria-label": "File for the repaired model" });
   const outcome = h("div.repairs-outcome", { role: "status" });
-  const button = h("button.primary", { type: "submit" }, "Save the mended model");
+  const button = h("button.primary", { type: "submit" }, "Save the repaired model");
 
   async function onsubmit(event) {
     event.preventDefault();
     button.disabled = true;
     try {
       const request = feature.request("save", { filename: name.value });
-      const saved = await app.notices.during("Mending and verifying…", request);
+      const saved = await app.notices.during("Repairing and verifying…", request);
       replace(outcome, [
         h("p", { "data-tone": "good" }, `Saved ${saved.path}`),
         saved.changes.map((text) => h("p", {}, `Changed: ${text}.`)),

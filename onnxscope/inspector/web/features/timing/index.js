@@ -1,4 +1,4 @@
-// Kernel time, as a colouring that sums over modules, and as a table.
+// Kernel time, as a coloring that sums over modules, and as a table.
 
 import { select } from "../../dom.js";
 import { link } from "../../panels/links.js";
