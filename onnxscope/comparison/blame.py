@@ -1,6 +1,7 @@
 """Each node's own error: what it adds when it is given the reference's inputs."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -40,7 +41,7 @@ _REFUTES_DB = 10.0
 _EFFECT_BYTES, _LEAST_EFFECTS, _MOST_EFFECTS = 4e9, 6, 64
 _NEAREST_TO_OUTPUT = 16
 # Parts of names, so that fused and quantized variants count. They only choose a group's label.
-_HEAVY = ("MatMul", "Conv", "Gemm", "Attention", "LSTM", "GRU", "Norm", "Softmax")
+_HEAVY = re.compile("MatMul|Conv|Gemm|Attention|LSTM|GRU|Norm(?!alizer)|Softmax")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
@@ -288,7 +289,7 @@ class Blamer:
             for node in group.nodes
             if not any(id in ours.carried or id in ours.constant for id in node.outputs)
         ]
-        heavy = [node for node in workers if any(word in node.op_type for word in _HEAVY)]
+        heavy = [node for node in workers if _HEAVY.search(node.op_type)]
         if core is not last or len(heavy) == 1:
             return core if core is not last else heavy[0]
         quantizers = [node for node in group.nodes if node in QUANTIZE_OPS]

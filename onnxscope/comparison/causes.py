@@ -1,7 +1,7 @@
 """The verdict of a comparison, and its findings: what differs, and why where that can be shown."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.diff.run_diff import Change
@@ -9,6 +9,7 @@ from onnxscope.comparison.quantization_causes import with_quantization_cause
 from onnxscope.comparison.references.optimization import optimizer_finding
 from onnxscope.comparison.references.preparation import Sides
 from onnxscope.comparison.row_leaks import leak_finding
+from onnxscope.comparison.swapped_names import swapped_names_finding
 from onnxscope.comparison.tensor_differences import Difference
 from onnxscope.comparison.value_patterns import dropout_share
 from onnxscope.comparison.wording import extent_text, slice_text, worst_element_text
@@ -78,6 +79,16 @@ def _mismatches(evidence: Evidence) -> Iterator[Finding]:
     if sides.kind == "rows":
         yield leak_finding(graph, evidence.tensors, evidence.blame)
         return
+    # Two files that are wired otherwise show that in their changes.
+    is_opaque = sides.kind in ("pytorch", "function", "tensors") and not fed
+    is_blaming = bool(evidence.blame or evidence.dropped_steps)
+    if (
+        is_opaque
+        and is_blaming
+        and (swap := swapped_names_finding(sides, evidence.outputs, tolerance))
+    ):
+        yield swap
+        return
     runs = [(sides.ours.run, "model")] + ([(theirs.run, "reference")] if theirs else [])
     optimizers = [found for run, who in runs if (found := optimizer_finding(run, tolerance, who))]
     yield from optimizers
@@ -99,6 +110,20 @@ def _mismatches(evidence: Evidence) -> Iterator[Finding]:
             details=tuple(_worst_element(wrong[0], wrong[0].tensor)),
             **(node.place(graph.address(wrong[0].tensor).iterations) if node else {}),
         )
+
+
+def without_guessed_places(evidence: Evidence, findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    """A group's lead is only a label. With nothing against it, show where the difference is seen."""
+    graph = evidence.sides.ours.graph
+    seen_at = {blame.node_id: graph.address(blame.tensor) for blame in evidence.blame}
+
+    def placed(finding: Finding) -> Finding:
+        address = seen_at.get(finding.node_id or "")
+        is_guess = finding.severity == "error" and not (finding.sources or finding.cause)
+        maker = graph.producer(address.id) if address and is_guess else None
+        return replace(finding, **maker.place(address.iterations)) if address and maker else finding
+
+    return tuple(placed(f) if f.kind == "mismatch" else f for f in findings)
 
 
 def _real_changes(evidence: Evidence) -> list[Change]:

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 from onnxscope.comparison.blame import Blame, Blamer
 from onnxscope.comparison.blame_experiments import without_dropped_steps
-from onnxscope.comparison.causes import Evidence, explain
+from onnxscope.comparison.causes import Evidence, explain, without_guessed_places
 from onnxscope.comparison.confirmed_causes import with_confirmed_causes
 from onnxscope.comparison.diff.run_diff import Change, ChangeFinder
 from onnxscope.comparison.matching.alignment import by_matches
@@ -102,7 +102,7 @@ def compare(
     ranked, dropped = without_dropped_steps(sides, gauge, tolerance, ranked)
     evidence = Evidence(sides, tensors, ranked, changes, tolerance, outputs_only, dropped)
     match, findings = explain(evidence)
-    findings = with_confirmed_causes(evidence, gauge, findings)
+    findings = without_guessed_places(evidence, with_confirmed_causes(evidence, gauge, findings))
     compared = {address.id for address in differences}
     return Comparison(
         run=ours.run,

@@ -320,7 +320,8 @@ CASES = [
 
 
 def test_every_row_has_a_case():
-    assert {param.values[0] for param in CASES} == set(ROWS)
+    # Text has its cases in tests/diagnosis/test_later_reports.py, against scikit-learn.
+    assert {param.values[0] for param in CASES} == set(ROWS) - {"word_pattern"}
 
 
 @pytest.mark.parametrize(("row", "body", "x", "meant", "says", "node", "options"), CASES)

@@ -4,8 +4,9 @@ from onnxscope.comparison.alternatives.rows import (
     activations,
     arithmetic,
     sampling,
+    text,
     trees,
     windows,
 )
 
-__all__ = ["activations", "arithmetic", "sampling", "trees", "windows"]
+__all__ = ["activations", "arithmetic", "sampling", "text", "trees", "windows"]
