@@ -10,6 +10,7 @@ from onnxscope.diagnosis.explainers import (
     index_bounds,
     load_errors,
     plain_failure,
+    quantization_axes,
     shape_mismatch,
     unknown_categories,
     whole_model_run,
@@ -62,6 +63,7 @@ def _explain(context: Context, failure: Failure) -> list[Finding]:
         step = context.step(failure.node, failure.iterations)
         finding = load_errors.explain_node(context, failure) if failure.stage == "load" else None
         finding = finding or unknown_categories.explain_failure(context, failure)
+        finding = finding or quantization_axes.explain(context, failure)
         if finding is None and (finding := index_bounds.explain(context, step)):
             finding = frozen_tables.reblame(context, step, finding)
         if finding is None and failure.stage != "crash":

@@ -65,6 +65,13 @@ def graph_change_for(graph: Graph, finding: Finding) -> GraphChange | None:
         return GraphChange(
             "load" if finding.severity == "error" else "form", finding.fix.text, edits
         )
+    # As after a refusal, the original has no outputs to hold the result against.
+    is_rewritten = finding.kind == "shape_mismatch" and actions == {"rewrite_node"}
+    is_typed = actions == {"declare"} and any(
+        not t.declared and t.id == edits[0].target for t in graph.inputs
+    )
+    if finding.fix and (is_typed or (is_rewritten and finding.fix.kind == "repair")):
+        return GraphChange("load", finding.fix.text, edits)
     match edits and edits[0].action:
         case "swap_inputs" if edits[0].arguments.get("evidence") == "names":
             one, other = edits[0].target, edits[0].arguments["other"]

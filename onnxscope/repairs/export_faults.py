@@ -234,6 +234,8 @@ def _who_can_mend(finding: Finding) -> str:
         )
     if name := finding.facts.get("traced_input"):
         return f"only a new export can mend it, in which {name} stays an input"
+    if name := finding.facts.get("misnamed_input"):
+        return f"only a new export can mend it, in which {name} is the mask"
     edits = finding.fix.edits if finding.fix else ()
     blames_inputs = finding.kind == "bad_feed" or any(
         source.kind in ("input", "input_dim") for source in finding.sources[:1]

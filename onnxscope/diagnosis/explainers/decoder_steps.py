@@ -3,16 +3,17 @@
 A fused attention op takes the mask's word for how much of the cache is filled, and raises nothing.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from onnxscope.diagnosis.context import Context
+from onnxscope.diagnosis.explainers import left_padding
 from onnxscope.diagnosis.input_sizes import dim_name
 from onnxscope.findings import Edit, Finding, Fix, Source
 from onnxscope.graph import Node
-from onnxscope.graph.analysis import GROUP_QUERY_ATTENTION, Decoder, counted_only, decoder_of
+from onnxscope.graph.analysis import GROUP_QUERY_ATTENTION, Decoder, decoder_of
 from onnxscope.inputs import check_feeds
 from onnxscope.phrases import Phrase, phrase, public
 from onnxscope.runtime import ExecutionError
@@ -66,7 +67,7 @@ def reconsider(context: Context, findings: Sequence[Finding]) -> list[Finding]:
     faults = (_past_the_rotary_table, _mask_fault, _length_fault)
     found = next(filter(None, (fault(context, step) for fault in faults)), None)
     if found is None:
-        return [*findings, *([] if findings else _left_padding(context, step))]
+        return list(findings or left_padding.explain(context, decoder, _attention(context)))
     if related and related[0].kind in ("bad_feed", "shape_mismatch"):
         found = _in_place_of(related[0], found)
     return [found, *(finding for finding in findings if finding not in related)]
@@ -287,25 +288,3 @@ def _past_the_rotary_table(context: Context, step: DecodingStep) -> Finding | No
             )
         ),
     )
-
-
-def _left_padding(context: Context, step: DecodingStep) -> Iterator[Finding]:
-    name = step.decoder.mask
-    if not (name and step.decoder.has_buffer and counted_only(context.graph, name)):
-        return
-    mask, node = context.feeds[name] != 0, _attention(context)
-    if (rows := np.flatnonzero(~mask[:, :1].all(axis=1) & mask.any(axis=1))).size and node:
-        yield Finding(
-            kind="suspicious_value",
-            severity="warning",
-            **node.place(),
-            message=phrase(
-                "row {row} of {mask} is padded on the left", row=public(rows[0]), mask=public(name)
-            ),
-            cause=phrase(
-                "the model only counts the mask's ones, and attends to that many tokens from the "
-                "start: here to the padding, and not to the last tokens"
-            ),
-            sources=(Source("input", name, (int(rows[0]), 0), value=0),),
-            fix=Fix(phrase("pad on the right, or run the rows one at a time")),
-        )

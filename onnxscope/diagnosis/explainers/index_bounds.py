@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.indices import Indexing
-from onnxscope.diagnosis.explainers.swapped_inputs import swapped_inputs
+from onnxscope.diagnosis.explainers.swapped_inputs import misnamed_mask, swapped_inputs
 from onnxscope.diagnosis.input_sizes import (
     axis_text,
     is_dynamic,
@@ -87,6 +87,7 @@ def _blame(context: Context, step: Step, indexing: Indexing) -> IndexCause:
         return _too_long(context, indexing, length, size)
     if source.kind == "input":
         swap = swapped_inputs(context, step, indexing, source)
+        swap = swap or misnamed_mask(context, step, source.name)
         return IndexCause(index, *swap) if swap else _bad_input(context, indexing, index, size)
     if source.kind == "input_dim" and _varies(context, source):
         return (

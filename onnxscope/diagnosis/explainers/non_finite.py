@@ -261,6 +261,8 @@ def _fix(context: Context, birth: Birth, trace: Trace | None, severity: Severity
     is_float16 = birth.overflowed == "float16"
     if is_float16 and severity == "error" and (repair := in_float32(context)):
         return repair
+    if not birth.has_a_wrong_element:
+        return Fix(birth.advice)
     if trace and trace.source.kind == "constant" and trace.source.index:
         return Fix(
             f"correct the stored {element_text(trace.source.name, trace.source.index)}, and export again"
@@ -273,8 +275,6 @@ def _fix(context: Context, birth: Birth, trace: Trace | None, severity: Severity
     ):
         return Fix(birth.advice)
     source: Source = trace.source
-    if not birth.has_a_wrong_element:
-        return Fix(birth.advice)
     array = context.feeds[source.name]
     others = array[array != source.value]
     typical = (

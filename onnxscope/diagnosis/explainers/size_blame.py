@@ -10,6 +10,7 @@ from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.empty_tensors import blame_emptiness
 from onnxscope.diagnosis.explainers.fixed_windows import ADVICE, whole_map_pools, window_text
 from onnxscope.diagnosis.explainers.frozen_dims import blame_frozen_dim
+from onnxscope.diagnosis.explainers.needless_squeezes import blame_needless_squeeze
 from onnxscope.diagnosis.explainers.size_conflicts import (
     Clash,
     SizeCause,
@@ -42,7 +43,7 @@ def blame_for(context: Context, clash: Clash) -> SizeCause:
 
 def special_blame(context: Context, clash: Clash) -> SizeCause | None:
     """The causes that have evidence of their own, whatever the failing node says."""
-    explainers = (blame_emptiness, blame_unexpanded_bias, blame_rank)
+    explainers = (blame_emptiness, blame_unexpanded_bias, blame_needless_squeeze, blame_rank)
     return next(filter(None, (explainer(context, clash) for explainer in explainers)), None)
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.indices import Indexing
 from onnxscope.findings import Edit, Fix, Source
-from onnxscope.graph.analysis import Lookup, belongs_to, lookup_of, lookups_by
+from onnxscope.graph.analysis import Lookup, belongs_to, lookup_of, lookups_by, role_of
 from onnxscope.phrases import phrase, public
 from onnxscope.provenance import Step
 from onnxscope.verification import RUNS
@@ -42,6 +42,21 @@ def swapped_inputs(
                 names = {"one": public(name), "other": public(other)}
                 return phrase("the values of {one} and {other} look swapped", **names), verified
     return None
+
+
+def misnamed_mask(context: Context, step: Step, name: str) -> tuple[str, Fix] | None:
+    """A sound mask that indexes a table. To clip it would run, and mask every token or none."""
+    lookup = next((one for one in lookups_by(context.graph, name) if one.node is step.node), None)
+    is_mask = role_of(name) == "mask" and _is_binary(context.feeds[name])
+    if not (lookup and is_mask) or belongs_to(lookup, name):
+        return None
+    cause = phrase(
+        "{misnamed_input} holds a mask, as its name says, but the model looks it up in {table} like ids. "
+        "The export probably gave that name to another argument, such as the token types",
+        misnamed_input=public(name),
+        table=public(lookup.table.name),
+    )
+    return cause, Fix("export again, with the example inputs and input_names in forward() order")
 
 
 def _swap(name: str, other: str, evidence: str) -> tuple[Edit]:

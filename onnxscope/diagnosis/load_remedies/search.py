@@ -52,6 +52,7 @@ def _apply_remedies(
     options, graph, stages = context.as_user.options, context.graph, list[Stage]()
     finders: Sequence[Callable[[Analysis], Remedy | None]] = (
         structure.unique_names,
+        partial(structure.input_types, feeds=context.feeds),
         opsets.missing_import,
         opsets.too_old,
         opsets.other_form,
