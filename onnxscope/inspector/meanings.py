@@ -18,6 +18,7 @@ from onnxscope.graph.analysis import (
     downstream,
     image_inputs,
     image_layout,
+    lookups_by,
     score_tensors,
     token_inputs,
     token_tensors,
@@ -100,10 +101,10 @@ class Meanings:
         if (grid.labels or id in self._scores) and _can_be_scores(array):
             size = array.shape[-1]
             is_vocabulary = self._is_vocabulary(id, size)
-            # A language model's last position is the one that predicts something new.
             is_named = grid.labels or len(self.labels or ()) == size
             if is_named or is_vocabulary or array.ndim < 4:  # Pictures and audio have four axes.
-                found["top"] = {"startsAtEnd": is_vocabulary}
+                # A language model's last position is the one that predicts something new.
+                found["top"] = {"startsAtEnd": is_vocabulary or size in self._embedding_rows}
                 best |= {"top"} if is_named or self._scores[id] else set()
         is_ids = array.dtype.kind in "iu" and array.size <= MOST_TOKENS
         if is_ids and id in self.token_tensors and self.tokenizer:
@@ -202,6 +203,11 @@ class Meanings:
         return {
             id: set(downstream(self.graph, [id], carries_values)) for id in token_inputs(self.graph)
         }
+
+    @cached_property
+    def _embedding_rows(self) -> set[int]:
+        """The size of the vocabulary, as the graph shows it without a tokenizer."""
+        return {use.rows for id in token_inputs(self.graph) for use in lookups_by(self.graph, id)}
 
     @cached_property
     def _vocabulary(self) -> list[str]:

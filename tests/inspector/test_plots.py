@@ -179,6 +179,15 @@ def test_a_view_that_does_not_fit_names_those_that_do():
         onnxscope.plot(classified(), "y", view="image")
 
 
+@pytest.mark.parametrize("name", ["llama_dynamo", "gpt2"])
+def test_a_language_model_opens_on_its_last_position_without_a_tokenizer(name):
+    run = onnxscope.run(export_path(name), export_inputs(name))
+
+    ranked = onnxscope.plot(run, "logits").layout.yaxis.ticktext
+
+    assert list(map(int, ranked)) == np.argsort(-run["logits"][0, -1])[:10].tolist()
+
+
 def test_an_embedding_is_not_ranked_as_if_it_were_scores():
     model = parse(
         "(float[1, 4] x) => (float[1, 32] embedding) { embedding = Gemm(x, w) }",
