@@ -41,6 +41,8 @@ _TENSES = {
     *("next", "prev", "previous", "updated", "cache", "caches"),
 }
 _KEY_VALUES = re.compile(r"key_?values", re.IGNORECASE)
+# Such a number counts the model's inputs or its outputs, and so pairs nothing.
+_BY_PLACE = re.compile(r"(in|out)(put)?[\W_]*\d+", re.IGNORECASE)
 _LENGTH = re.compile(r"past|seq|len|time|token|cache(?!_dim)", re.IGNORECASE)
 _UNPAIRED: tuple[None, PairedBy] = (None, "name")
 _MOST_NAMED = 6
@@ -157,7 +159,7 @@ def _states(
         return [output.id for output in others if may_have_same_type(past, output)]
 
     for past in (t for t in pasts if t.id not in pairs):
-        if len(named := [id for id in fitting(past) if _stem(id) == _stem(past.id)]) == 1:
+        if len(named := [id for id in fitting(past) if _are_named_alike(past.id, id)]) == 1:
             pairs[past.id] = named[0], "name"
         elif (output := output_by_name(graph, past)) and output in fitting(past):
             pairs[past.id] = output, "name"
@@ -209,6 +211,10 @@ def _is_further(tensor: Tensor) -> bool:
 def _copies(node: Node, position: int) -> bool:
     moves = node in MOVE_OPS | SCATTER_OPS | CONVERSION_OPS
     return moves and operand_role(node, position) == "data"
+
+
+def _are_named_alike(past: str, present: str) -> bool:
+    return _stem(past) == _stem(present) and not any(map(_BY_PLACE.fullmatch, (past, present)))
 
 
 def _stem(name: str) -> tuple[str, ...]:

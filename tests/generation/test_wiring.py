@@ -47,6 +47,19 @@ def test_the_wiring_that_was_found_can_be_given_back():
     assert crossed.findings[0].fix.text == "wire arg3 to y1"
 
 
+def test_a_number_that_counts_inputs_or_outputs_pairs_no_caches():
+    model = onnx.ModelProto.FromString(exported(None, exports.nameless).SerializeToString())
+    graph = model.graph
+    names = {value.name: f"input_{at}" for at, value in enumerate(graph.input)}
+    names |= {value.name: f"output_{at}" for at, value in enumerate(graph.output)}
+    for value in (*graph.input, *graph.output):
+        value.name = names[value.name]
+    for ids in (ids for node in graph.node for ids in (node.input, node.output)):
+        ids[:] = [names.get(id, id) for id in ids]
+    made = onnxscope.generate(model, PROMPT, 3)
+    assert made.ok and made.wiring["input_3"] == "output_1"
+
+
 def test_nameless_caches_in_another_order_are_remarked_on():
     made = onnxscope.generate(exported("swapped_caches", exports.nameless), PROMPT, 3)
     assert made.ok and "continues 'arg5' as 'y4'" in made.notes[0]
