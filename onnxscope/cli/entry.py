@@ -118,11 +118,11 @@ def _execute(command: ModuleType, arguments: argparse.Namespace) -> Outcome:
 
 
 def _starts_with_model(words: list[str]) -> bool:
-    """Whether a file stands where the command would. A misspelled command is no file."""
+    """Whether a path stands where the command would. A misspelled command is no path."""
     if not words or not words[0].startswith("-"):
         words = words[:1]
     plain = [word for word in words if not word.startswith("-")]
-    is_file = (Path(word).suffix or os.sep in word or Path(word).is_file() for word in plain)
+    is_file = (Path(word).suffix or os.sep in word or Path(word).exists() for word in plain)
     return set(COMMANDS).isdisjoint(plain) and any(is_file)
 
 

@@ -93,6 +93,14 @@ def test_a_bad_request_is_named_and_spoils_nothing(server):
     assert send(url)[0] == 200
 
 
+def test_a_folders_bare_name_is_a_model_and_no_command(capsys, tmp_path, monkeypatch):
+    (tmp_path / "exported").mkdir()
+    (tmp_path / "exported/model.onnx").write_bytes(BERT.read_bytes())
+    monkeypatch.chdir(tmp_path)
+    assert main(["exported", "--port", "70000"]) == 2
+    assert "port 70000" in capsys.readouterr().err
+
+
 def test_what_cannot_be_served_is_named(capsys):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         cases = {
