@@ -32,6 +32,13 @@ def test_a_mask_that_leaves_out_the_cache_is_a_bad_feed():
     assert "attention_mask has 3, but the other inputs make it 10" in finding.message
 
 
+def test_an_only_feed_is_renamed_even_if_its_dtype_is_wrong_too():
+    findings = onnxscope.diagnose(of_x("y = Neg(x)"), {"input": np.ones(2)}).findings
+
+    assert [finding.fix.edits[0].action for finding in findings] == ["rename_input", "cast"]
+    assert all(finding.fix.verified for finding in findings)
+
+
 def test_one_habit_across_inputs_is_one_finding():
     finding = only_finding(
         export_path("gpt2"), {n: v.astype("int32") for n, v in export_inputs("gpt2").items()}
