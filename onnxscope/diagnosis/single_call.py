@@ -1,18 +1,21 @@
 """The diagnosis of a call that a program made. It is made again, with the session's options."""
 
+import re
 from dataclasses import replace
 from pathlib import PureWindowsPath
 
 from onnxscope.diagnosis.engine import diagnose_model
 from onnxscope.diagnosis.report import Report
+from onnxscope.errors import near_matches
 from onnxscope.findings import Finding, Fix, errors_first
-from onnxscope.phrases import phrase, public
+from onnxscope.phrases import join_phrases, phrase, public
 from onnxscope.runtime import RunOptions, resolve
 from onnxscope.runtime.calls import Call
 from onnxscope.runtime.ort import clean
 
 # The kinds of error that a model can have while it runs to its end.
 _SILENT = ("non_finite", "nondeterministic", "suspicious_value", "unused_input", "mismatch")
+_UNKNOWN_OUTPUT = re.compile(r"Invalid output name:(.*)", re.IGNORECASE)
 
 
 def diagnose_call(call: Call, options: RunOptions) -> Report:
@@ -36,11 +39,13 @@ def diagnose_call(call: Call, options: RunOptions) -> Report:
         # An output of +Inf may be meant, as a distance's is. A NaN never is.
         has_nan = any("nan" in str(_extreme(call, name)) for name in call.non_finite)
         is_explained = not has_nan or any(finding.kind == "non_finite" for finding in findings)
-    if not is_explained:
+    if unknown := _UNKNOWN_OUTPUT.search(str(call.error)):
+        findings.insert(0, _unknown_output(call, unknown[1]))
+    elif not is_explained:
         cause = phrase("it does not happen when the model is run again on the same inputs")
         advice = phrase(
-            "look at what else the program passed: the outputs' names, the run options, the "
-            "bound buffers, and inputs that are not NumPy arrays"
+            "look at what else the program passed: the run options, the bound buffers, and "
+            "inputs that are not NumPy arrays"
         )
         own = as_raised(call)
         findings.insert(0, own if failures else replace(own, cause=cause, fix=Fix(advice)))
@@ -57,6 +62,22 @@ def as_raised(call: Call) -> Finding:
         )
     message = phrase("the output {output} holds NaN or Inf", output=public(call.non_finite[0]))
     return Finding(kind="non_finite", severity="error", message=message, location=call.location)
+
+
+def _unknown_output(call: Call, name: str) -> Finding:
+    names = [tensor.name for tensor in call.model.outputs]
+    listed = join_phrases([phrase("{name}", name=public(own)) for own in names], ", ", most=6)
+    near = near_matches(name, names, most=1) or [own for own in names if name in own][:1]
+    return replace(
+        as_raised(call),
+        message=phrase("the model has no output {name}", name=public(name)),
+        cause=phrase("its outputs are {names}", names=listed),
+        fix=Fix(
+            phrase("ask for {name}", name=public(near[0]))
+            if near
+            else phrase("ask for one of those, or pass None to get them all")
+        ),
+    )
 
 
 def _extreme(call: Call, name: str) -> object:

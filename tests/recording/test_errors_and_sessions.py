@@ -62,12 +62,51 @@ def test_feeds_that_a_session_refuses_are_explained(feeds):
 
 
 def test_an_error_that_the_inputs_do_not_cause_is_still_reported():
+    stopped = ort.RunOptions()
+    stopped.terminate = True
+    error = raised_by(session_of(lookup()).run, None, {"ids": np.array([1])}, stopped)
+
+    (finding,) = onnxscope.diagnose(error).findings
+
+    assert "terminate" in finding.message
+    assert "run options" in finding.fix.text
+
+
+def test_an_output_that_the_model_lacks_gets_the_nearest_name():
     error = raised_by(session_of(lookup()).run, ["row"], {"ids": np.array([1])})
 
     (finding,) = onnxscope.diagnose(error).findings
 
-    assert "row" in finding.message
-    assert "outputs' names" in finding.fix.text
+    assert (finding.message, finding.fix.text) == ("the model has no output row", "ask for rows")
+
+
+def test_a_session_that_is_given_the_wrong_kind_of_thing_is_told_so(tmp_path):
+    run = session_of(lookup()).run
+    for words, error in {
+        "takes a dict": raised_by(run, None, np.array([1])),
+        "no arrays": raised_by(run, None, {"ids": object()}),
+        "is a folder": raised_by(ort.InferenceSession, tmp_path),
+    }.items():
+        with pytest.raises(onnxscope.OnnxscopeError, match=words):
+            onnxscope.diagnose(error)
+
+
+def test_recorded_models_of_one_file_name_are_told_apart_by_folder(tmp_path):
+    with onnxscope.record() as recording:
+        for folder in (tmp_path / "text", tmp_path / "image"):
+            folder.mkdir()
+            onnx.save(lookup(), folder / "model.onnx")
+            raised_by(ort.InferenceSession(folder / "model.onnx").run, None, BAD)
+    onnxscope.save(onnxscope.diagnose(recording), tmp_path / "both.onnxscope")
+
+    for calls in (
+        recording.calls,
+        onnxscope.load_snapshot(tmp_path / "both.onnxscope").recording.calls,
+    ):
+        assert [call.to_dict()["model"] for call in calls] == [
+            "text/model.onnx",
+            "image/model.onnx",
+        ]
 
 
 def test_an_exception_from_elsewhere_is_refused_with_the_way_forward():

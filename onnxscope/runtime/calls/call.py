@@ -140,8 +140,9 @@ class Call(Displayable):
         """Internal: the inputs, for a job that needs all of them."""
         if self.unread:
             raise OnnxscopeError(
-                f"The values of {join_words(map(repr, self.unread))} were bound by address, and "
-                "could not be read. Bind them in the CPU's memory, inside `onnxscope.record()`."
+                f"The values of {join_words(map(repr, self.unread))} could not be read: they are "
+                "no arrays, or were bound by address. Feed NumPy arrays, or bind them in the CPU's "
+                "memory inside `onnxscope.record()`."
             )
         return self.inputs
 

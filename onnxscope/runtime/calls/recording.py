@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Hashable
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -35,6 +37,7 @@ class Recording(CallSequence):
         super().__init__(memory)
         self._by_session: WeakKeyDictionary[Any, CalledModel] = WeakKeyDictionary()
         self._by_identity: dict[Hashable, CalledModel] = {}
+        self._paths: dict[CalledModel, Path] = {}
         self._is_open = False
 
     def __enter__(self) -> Self:
@@ -70,7 +73,18 @@ class Recording(CallSequence):
             model = self._by_session[session] = self._by_identity.setdefault(
                 (source.identity, repr(options)), CalledModel(source.name, open, options)
             )
+            if source.path:
+                self._paths[model] = source.path
+                self._tell_apart(source.path)
             return model
+
+    def _tell_apart(self, path: Path) -> None:
+        """Exporters call every file `model.onnx`, so namesakes get their folders' names."""
+        namesakes = {model: own for model, own in self._paths.items() if own.name == path.name}
+        if len(set(namesakes.values())) > 1:
+            root = os.path.commonpath(list(namesakes.values()))
+            for model, own in namesakes.items():
+                model.name = own.relative_to(root).as_posix()
 
 
 def record(*, memory: int | str | None = None) -> Recording:

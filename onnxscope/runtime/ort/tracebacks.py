@@ -59,4 +59,9 @@ def _call_in(frame: FrameType) -> Observed | None:
         feeds = {}
     else:
         feeds = local.get("input_feed", local.get("input_dict_ort_values"))
+    if not isinstance(feeds, Mapping | None):
+        raise OnnxscopeError(
+            f"The session was given its inputs as a {type(feeds).__name__}. "
+            "It takes a dict, from each input's name to its array."
+        )
     return Observed(session, None, *copies(feeds.items())) if isinstance(feeds, Mapping) else None

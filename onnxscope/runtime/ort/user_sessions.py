@@ -94,6 +94,10 @@ class SessionSource:
                 "This session does not say which model it was made from: it has neither "
                 "`_model_path` nor `_model_bytes`. Pass the model's path instead."
             )
+        if self.path.is_dir():
+            raise ModelError(
+                f"{str(self.path)!r} is a folder. An InferenceSession takes the model's own file."
+            )
         if self._file is None:
             raise self._gone()
         self.require_unchanged()
