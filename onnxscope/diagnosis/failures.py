@@ -35,7 +35,7 @@ def explain_failures(context: Context, failures: Sequence[Failure]) -> list[Find
         if failure.stage != "interrupted":
             finding = whole_model_run.note_if_hidden(context, finding)
         known = findings.setdefault(_fault(finding), finding)
-        # A fix that makes the whole model run has mended the other failures too.
+        # A fix that makes the whole model run has repaired the other failures too.
         mends_all = bool(finding.fix and finding.fix.verified)
         if mends_all and (known is finding or known.kind == "runtime_error"):
             others = (f.node.id for f in failures if f.node and f is not failure)

@@ -183,7 +183,7 @@ def _corrected(analysis: Analysis, id: str, declared: ValueType) -> ValueType:
 
 
 class Oracle:
-    """The original, run so that the faults that were mended do not show.
+    """The original, run so that the faults that were repaired do not show.
 
     It has no declarations to trust, Dropout is off, and swapped inputs are fed swapped.
     """

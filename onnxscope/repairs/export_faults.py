@@ -1,4 +1,4 @@
-"""Diagnoses a model, mends what is its own fault, and verifies the result."""
+"""Diagnoses a model, repairs what is its own fault, and verifies the result."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -100,7 +100,9 @@ def mend(original: Graph, feeds: Feeds | None, options: Options) -> RepairedExpo
     )
     if not report.ok:
         frozen = _still_frozen(original, report, is_freed=bool(freed_dims))
-        return replace(result, summary=f"not mended: {frozen or _who_can_mend(report.findings[0])}")
+        return replace(
+            result, summary=f"not repaired: {frozen or _who_can_mend(report.findings[0])}"
+        )
     if not changes:
         return _unchanged(result)
     try:
@@ -114,13 +116,13 @@ def mend(original: Graph, feeds: Feeds | None, options: Options) -> RepairedExpo
         if (problem := full_check(graph)) and not full_check(original):
             raise Unverified(f"it fails onnx's check: {problem}")
     except (Unverified, ExecutionError) as error:
-        summary = f"not mended, since the result could not be verified: {error}. Export it again"
+        summary = f"not repaired, since the result could not be verified: {error}. Export it again"
         return replace(result, summary=summary, findings=_left(_diagnose(original, feeds, options)))
     return replace(
         result,
         graph=graph,
         ok=True,
-        summary=f"mended {count(len(changes), 'fault')}",
+        summary=f"repaired {count(len(changes), 'fault')}",
         verification=seen,
         notes=(*result.notes, *_cautions(graph, changes)),
     )
@@ -197,9 +199,9 @@ def _left(report: Report) -> tuple[Finding, ...]:
 
 def _unchanged(result: RepairedExport) -> RepairedExport:
     if frozen := [finding for finding in result.findings if _is_frozen_by_export(finding)]:
-        return replace(result, summary=f"not mended: {_who_can_mend(frozen[0])}")
+        return replace(result, summary=f"not repaired: {_who_can_mend(frozen[0])}")
     left = ", and no edit helps with its warnings" if result.findings else ""
-    return replace(result, ok=True, summary=f"nothing to mend: it runs{left}")
+    return replace(result, ok=True, summary=f"nothing to repair: it runs{left}")
 
 
 def _is_frozen_by_export(finding: Finding) -> bool:
@@ -227,15 +229,15 @@ def _still_frozen(original: Graph, report: Report, *, is_freed: bool) -> str | N
 
 def _who_can_mend(finding: Finding) -> str:
     if finding.kind == "incomplete":
-        return "the diagnosis did not finish, so the model may have faults that were not mended"
+        return "the diagnosis did not finish, so the model may have faults that were not repaired"
     if finding.facts.get("overflowed") in ("float16", "bfloat16"):
         return (
             "it needs a new conversion; given the float32 model as its reference, `fix` makes one"
         )
     if name := finding.facts.get("traced_input"):
-        return f"only a new export can mend it, in which {name} stays an input"
+        return f"only a new export can repair it, in which {name} stays an input"
     if name := finding.facts.get("misnamed_input"):
-        return f"only a new export can mend it, in which {name} is the mask"
+        return f"only a new export can repair it, in which {name} is the mask"
     edits = finding.fix.edits if finding.fix else ()
     blames_inputs = finding.kind == "bad_feed" or any(
         source.kind in ("input", "input_dim") for source in finding.sources[:1]
@@ -243,12 +245,12 @@ def _who_can_mend(finding: Finding) -> str:
     if finding.kind != "frozen_dim" and (
         blames_inputs or (edits and edits[0].action in INPUT_ACTIONS)
     ):
-        return "the fault is in the inputs, and only other inputs can mend it"
+        return "the fault is in the inputs, and only other inputs can repair it"
     if finding.kind == "unsupported":
-        return "only a new export, or another onnxruntime, can mend it"
+        return "only a new export, or another onnxruntime, can repair it"
     if finding.kind == "invalid_model" and edits:
         return "the edits that were tried are not enough, and no other is known"
-    return "only a new export can mend it, since the file does not say what was meant"
+    return "only a new export can repair it, since the file does not say what was meant"
 
 
 def _cautions(graph: Graph, changes: Sequence[GraphChange]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Every row of the table of alternatives finds its cause from outputs alone, and mends it."""
+"""Every row of the table of alternatives finds its cause from outputs alone, and repairs it."""
 
 import math
 

@@ -184,7 +184,7 @@ def test_a_sound_model_needs_nothing(tmp_path):
     mended = onnxscope.fix(export_path("unet"), export_inputs("unet"))
 
     assert (mended.ok, mended.changes) == (True, ())
-    with pytest.raises(onnxscope.OnnxscopeError, match="nothing to mend"):
+    with pytest.raises(onnxscope.OnnxscopeError, match="nothing to repair"):
         mended.save(tmp_path / "out.onnx")
 
 

@@ -146,7 +146,7 @@ def birth_at(tracer: Tracer, step: Step, element: Element) -> Birth:
         )
     if step.node in _NORMALIZATIONS and math.isnan(step.values.of(element)):
         return Birth(
-            phrase("normalising by a variance that is 0, negative or too large"),
+            phrase("normalizing by a variance that is 0, negative or too large"),
             "check its epsilon and its statistics",
             leads[0],
         )

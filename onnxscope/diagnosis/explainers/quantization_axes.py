@@ -54,7 +54,7 @@ def _misplaced(context: Context, node: Node) -> list[int]:
 
 
 def _with_axes_set(context: Context, axis: int) -> Fix | None:
-    """A tool repeats its mistake, so every such node is mended. A square weight hides it."""
+    """A tool repeats its mistake, so every such node is repaired. A square weight hides it."""
     nodes = [node for node in context.graph.walk() if _fitting_axes(context, node)]
     edits = tuple(
         Edit("rewrite_node", node.id, {"attributes": {"axis": axes[0]}})
