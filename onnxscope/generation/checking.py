@@ -22,12 +22,23 @@ from onnxscope.generation.distance import (
     own_precision,
 )
 from onnxscope.generation.loop import Expected, Loop, Turn
-from onnxscope.generation.reference_faults import blamed, extra_node, reference_finding
+from onnxscope.generation.reference_faults import (
+    blamed,
+    extra_node,
+    extra_node_finding,
+    limits_reached,
+    may_limit,
+    reference_finding,
+)
 from onnxscope.generation.references import Reference
 from onnxscope.phrases import phrase, public
 from onnxscope.runtime import Run
-from onnxscope.transforms import with_float_activations
+from onnxscope.transforms import with_float_activations, with_reads_renamed
 from onnxscope.verification import Array, Precision, Task, TaskFigures, task_figures
+
+# Rounding falls otherwise in every edited model, which over a few steps can pass for a gain.
+_LEAST_STEPS, _LEAST_GAIN = 4, 1.5
+_MOST_LIMITS_TRIED = 2  # Each try runs the loop again.
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,7 +172,7 @@ def check_against_reference(decoded: Decoded, reference: Reference, before: int 
         Verdict(),
     )
     limit, drifts = float_precision(*graphs).rtol, any(map(is_quantized, graphs))
-    bad = None
+    bad, found = None, None
     for step, row in enumerate(decoded.rows):
         wanted = reference.after(prompt + step)
         if wanted is not None and wanted.shape != row.shape:
@@ -181,7 +192,10 @@ def check_against_reference(decoded: Decoded, reference: Reference, before: int 
     if drifts:
         earlier = ((row, reference.after(n)) for n, row in enumerate(decoded.first.logits[:-1], 1))
         drift = [distance(row, wanted) for row, wanted in earlier if wanted is not None]
-        bad = first_jump(errors, drift, limit, partial(_error_afresh, decoded, reference))
+        bad, found = _limit_under_drift(decoded, reference, errors) or (
+            first_jump(errors, drift, limit, partial(_error_afresh, decoded, reference)),
+            None,
+        )
         if bad is None and max(errors, default=0) > limit:
             verdict.notes.append(
                 "The difference from the reference has no jump, so it counts as the drift of "
@@ -198,10 +212,46 @@ def check_against_reference(decoded: Decoded, reference: Reference, before: int 
         )
         verdict.run, wanted = turn.capture(), reference.exactly(prompt + bad)
         limit = max([limit, *errors[:bad], errors[bad] / 2]) if drifts else limit
-        found = None if wanted is None else extra_node(turn, verdict.run, wanted, limit)
+        if found is None and wanted is not None:
+            found = extra_node(turn, verdict.run, wanted, limit)
         found = found or blamed(reference.compare(decoded.loop, turn, prompt + bad))
         verdict.findings.insert(0, reference_finding(found, symptom, bad))
     return verdict
+
+
+def _limit_under_drift(
+    decoded: Decoded, reference: Reference, errors: Sequence[float]
+) -> tuple[int, Finding] | None:
+    """The step from which an index is cut down, if the model is nearer its reference without that.
+
+    Drift blurs the step at which the errors rise. Taking the node out shows it exactly.
+    """
+    model, first = decoded.loop.model, decoded.loop.first
+    if len(errors) < _LEAST_STEPS or not may_limit(model.graph):
+        return None
+    last = decoded.turn(len(errors) - 1).capture()
+    indices = (
+        (id, node, operand)
+        for id, node, operand in limits_reached(last)
+        if node.graph.parent is None and last[id].dtype.kind in "iu"
+    )
+    for id, node, operand in islice(indices, _MOST_LIMITS_TRIED):
+        edited = model.on(with_reads_renamed(model.graph, {id: operand}))
+        loop = Loop(edited, None if first is model else first)
+        turns = islice(loop.turns(decoded.tokens, decoded.prompt), len(errors))
+        rows = [turn.logits[-1].copy() for turn in turns if turn.ok]
+        changed = [at for at, row in enumerate(rows) if distance(row, decoded.rows[at]) > 0]
+        if len(rows) < len(errors) or len(changed) < _LEAST_STEPS:
+            continue
+        wanted = (np.asarray(reference.after(decoded.prompt + at)) for at in changed)
+        without = median(map(distance, (rows[at] for at in changed), wanted))
+        if median(errors[at] for at in changed) > _LEAST_GAIN * without:
+            for step in changed:  # The first in which this node does anything.
+                run = decoded.turn(step).capture()
+                if id in run and not np.array_equal(run[operand], run[id]):
+                    gain = phrase("the steps from here on are nearer to")
+                    return step, extra_node_finding(node, run[operand], run[id], gain)
+    return None
 
 
 def _error_afresh(decoded: Decoded, reference: Reference, step: int) -> float | None:

@@ -142,3 +142,22 @@ def test_drift_is_no_fault(tmp_path):
 def test_a_fault_is_told_from_drift(fault, step, tmp_path):
     made = onnxscope.generate(quantized(fault, tmp_path), PROMPT, 24, exported())
     assert made.first_bad_step == step
+
+
+@pytest.mark.parametrize("steps", [16, 24])
+def test_a_limit_is_found_at_its_own_step_under_heavy_drift(steps):
+    def coarse(model):
+        """With weights of 4 bits, and so a drift as large as the fault's first effect."""
+        for weight in [w for w in model.graph.initializer if "MatMul" in w.name]:
+            value, name = onnx.numpy_helper.to_array(weight), weight.name
+            scale = np.abs(value).max() / 7
+            levels = np.rint(value / scale).astype(np.int8)
+            weight.CopyFrom(onnx.numpy_helper.from_array(levels, f"{name}.levels"))
+            model.graph.initializer.append(onnx.numpy_helper.from_array(scale, f"{name}.scale"))
+            inputs = [f"{name}.levels", f"{name}.scale"]
+            model.graph.node.insert(0, onnx.helper.make_node("DequantizeLinear", inputs, [name]))
+        return model
+
+    assert not onnxscope.generate(coarse(exported()), PROMPT, steps, exported()).findings
+    made = onnxscope.generate(coarse(exported("clamped_positions")), PROMPT, steps, exported())
+    assert (made.first_bad_step, made.findings[0].op_type) == (12, "Clip")
