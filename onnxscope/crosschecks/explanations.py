@@ -106,6 +106,9 @@ def _needs(fault: Fault) -> Iterator[Phrase]:
         yield phrase(
             "{others} together with this node{hidden}", others=public(others), hidden=public(hidden)
         )
+    if owners := fault.case.owners:
+        op = public(owners[-1])
+        yield phrase("to be in the subgraph of its {op}; in the main graph it works", op=op)
     if fault.form in _NEEDS:
         yield phrase("{needs}", needs=public(_NEEDS[fault.form]))
     if fault.constants:

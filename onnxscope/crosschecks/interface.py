@@ -10,6 +10,7 @@ from onnxscope.crosschecks.parts import Case, Cutter
 from onnxscope.crosschecks.reduction import first_true
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Edit
+from onnxscope.graph import is_float
 from onnxscope.inputs import type_of
 from onnxscope.transforms import (
     apply_edits,
@@ -69,6 +70,18 @@ def comes_of_the_cut(fault: Fault, judge: Judge) -> bool:
     if all(v.dtype == np.float32 and v.ndim in _PLAIN_RANKS and v.size for v in feeds.values()):
         return False
     return passing(feeds).is_like(fault.verdict) and not passing(_FEEDS)
+
+
+def passes_through_owners(judge: Judge, cutter: Cutter) -> bool:
+    """Whether a value gets through the cutter's `owners` unharmed. If not, they are at fault."""
+    made = (id for node in cutter.nodes for id in node.outputs if cutter.travels(id))
+    floats = (id for id in made if is_float(cutter.type(id).dtype) and cutter.value(id).any())
+    if (id := next(floats, None)) is None:
+        return False
+    model = identity_model(cutter.run.graph, {"x": cutter.type(id)})
+    model = apply_edits(model, {}, cutter.edits)[0]
+    case = Case(model, {"x": cutter.value(id)}, {model.outputs[0].name: id}, owners=cutter.owners)
+    return not judge.verdict(case, cutter)
 
 
 def _version_faults(judge: Judge, cutter: Cutter) -> Iterator[Fault]:

@@ -130,7 +130,7 @@ class Judge:
         if self.calls >= self.most_calls:
             raise CutShort(f"it reached its limit of {self.calls} calls")
         self._bar.done = self.calls = self.calls + 1
-        reply = self.program.call(case.graph, case.feeds, seconds)
+        reply = self.program.call(case.given, case.feeds, seconds)
         self._has_hung |= reply.ending == "hung"
         self._slowest = max(self._slowest, 0.0 if reply.ending == "hung" else reply.seconds)
         return reply

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -14,7 +14,13 @@ from onnxscope.graph import Dim, Graph, Iterations, Node, Tensor, ValueType
 from onnxscope.graph.analysis import Dependence, dependence_of, reachable
 from onnxscope.runtime import Run
 from onnxscope.shapes import MOST_VALUES, Analysis
-from onnxscope.transforms import apply_edits, boundary, standalone_model, with_inputs_stored
+from onnxscope.transforms import (
+    apply_edits,
+    boundary,
+    nested_in,
+    standalone_model,
+    with_inputs_stored,
+)
 from onnxscope.verification import Array, as_table
 
 # What an .npz holds without pickling, and every runtime's reader knows.
@@ -51,7 +57,8 @@ class Part:
 class Case:
     """A model to give to the runtime. `ids` has, by name, the tensor that each output stands for.
 
-    Two cases with the same `key` are the same model.
+    Two cases with the same `key` are the same model. `owners` are the op types, from the inside
+    out, in whose subgraphs the runtime gets the nodes.
     """
 
     graph: Graph
@@ -59,13 +66,19 @@ class Case:
     ids: Mapping[str, str]
     nodes: Sequence[Node] = ()
     key: object = field(default_factory=object)
+    owners: tuple[str, ...] = ()
+
+    @property
+    def given(self) -> Graph:
+        """The model as the runtime gets it."""
+        return reduce(nested_in, self.owners, self.graph)
 
 
 class Cutter:
     """Cuts parts out of one graph of a run, at one iteration of the loops around it.
 
     `replaced` nodes were found faulty: what they give comes from onnxruntime. `edits` are made to
-    every part, to get past a version that the runtime refuses.
+    every part, to get past a version that the runtime refuses. Every part is nested in the `owners`.
     """
 
     def __init__(self, run: Run, graph: Graph, iterations: Iterations = ()) -> None:
@@ -74,6 +87,7 @@ class Cutter:
         self.position = {node: at for at, node in enumerate(graph.nodes)}
         self.replaced: set[Node] = set()
         self.edits: tuple[Edit, ...] = ()
+        self.owners: tuple[str, ...] = ()
         self._dependence = dependence_of(graph)
         self._readers: dict[str, list[Node]] = {}
         for node in graph.nodes:
@@ -86,7 +100,7 @@ class Cutter:
 
     def inside(self, body: Graph, iterations: Iterations) -> "Cutter":
         inner = Cutter(self.run, body, iterations)
-        inner.edits, inner.analysis = self.edits, self.analysis
+        inner.edits, inner.analysis, inner.owners = self.edits, self.analysis, self.owners
         return inner
 
     def value(self, id: str) -> Array:
@@ -164,12 +178,14 @@ class Cutter:
         )
         graph = standalone_model(nodes, inputs, outputs, {}, declarations=declared)
         graph = with_inputs_stored(graph, {tensor.name: self.value(tensor.id) for tensor in stored})
+        key = (self.iterations, *nodes, *inputs.items(), *outputs.items(), *stored, declared)
         return Case(
             apply_edits(graph, {}, self.edits)[0],
             {t.name: self.value(t.id) for t in entering if t not in stored},
             {tensor.name: tensor.id for tensor in outputs if self._returns(tensor.id)},
             self.ordered(members),
-            (self.iterations, *nodes, *inputs.items(), *outputs.items(), *stored, declared),
+            (key, self.owners),
+            self.owners,
         )
 
     def stored_sizes(self, nodes: Collection[Node]) -> list[Node]:

@@ -60,7 +60,7 @@ def write_reproductions(
 def _write(folder: Path, fault: Fault, finding: Finding, judge: Judge) -> bool:
     case, program = fault.case, judge.program
     folder.mkdir()
-    write_case(folder, case.graph, case.feeds)
+    write_case(folder, case.given, case.feeds)
     write_arrays(
         folder / _EXPECTED, {name: fault.cutter.value(id) for name, id in case.ids.items()}
     )

@@ -7,7 +7,11 @@ from itertools import accumulate
 
 from onnxscope.comparison import Blame, blame_against
 from onnxscope.crosschecks.faults import Fault, Subject
-from onnxscope.crosschecks.interface import comes_of_the_cut, interface_faults
+from onnxscope.crosschecks.interface import (
+    comes_of_the_cut,
+    interface_faults,
+    passes_through_owners,
+)
 from onnxscope.crosschecks.judging import CutShort, Judge, Verdict
 from onnxscope.crosschecks.parts import Cutter, Form, Part
 from onnxscope.crosschecks.reduction import Reducer, first_true
@@ -248,6 +252,8 @@ class _Search:
             for cutter in self._bodies(owner):
                 if not inner or not cutter.iterations:
                     inner += self._faults_inside(cutter, outer.verdict)
+            if not inner and owner.standard_op in ("If", "Loop"):
+                inner = self._faults_while_nested(owner, outer.verdict)
             for fault in inner:
                 self._add(fault)
             if not any(fault.verdict.is_like(outer.verdict, wrapped=True) for fault in inner):
@@ -273,6 +279,22 @@ class _Search:
                 full.run()
             found += (fault for fault in more if fault.verdict.is_like(outer, wrapped=True))
         return found
+
+    def _faults_while_nested(self, owner: Node, outer: Verdict) -> list[Fault]:
+        """A runtime may run a subgraph by other code, so each part is put back into one."""
+        found: list[Fault] = []
+        for cutter in self._bodies(owner):
+            cutter.owners = (owner.op_type, *cutter.owners)
+            nested = _Search(self._judge, cutter, self._outcome, found)
+            nested.form = Form.STATIC
+            ends = (id for node in cutter.nodes for id in node.outputs if id)
+            if found or not all(map(cutter.travels, ends)):
+                continue
+            if not passes_through_owners(self._judge, cutter):
+                break
+            if nested._verdict(cutter.nodes).is_like(outer, wrapped=True):
+                nested.run()
+        return [fault for fault in found if fault.verdict.is_like(outer, wrapped=True)]
 
     def _bodies(self, owner: Node) -> Iterator[Cutter]:
         """Each subgraph that ran. Of a loop, the first iteration and the last."""

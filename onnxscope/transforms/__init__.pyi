@@ -31,6 +31,7 @@ from .opset_forms import changes_meaning as changes_meaning
 from .opset_forms import is_only_a_stamp as is_only_a_stamp
 from .opset_forms import misfit_at as misfit_at
 from .probing import identity_model as identity_model
+from .probing import nested_in as nested_in
 from .probing import one_node_model as one_node_model
 from .probing import with_inputs_stored as with_inputs_stored
 from .probing import with_noise as with_noise

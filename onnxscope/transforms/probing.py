@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from onnxscope.graph import Graph, ValueType, index_model
 from onnxscope.graph.io import copy_proto
-from onnxscope.transforms.names import Names
+from onnxscope.transforms.names import Names, rename_reads
 from onnxscope.transforms.rewriting import reindexed, remove_where
 
 
@@ -48,6 +49,40 @@ def with_noise(graph: Graph, amplitudes: Mapping[str, float]) -> Graph:
     rewritten = onnx.GraphProto(node=nodes)
     del model.graph.node[:]
     model.graph.node.extend(rewritten.node)
+    return reindexed(graph, model)
+
+
+def nested_in(graph: Graph, op_type: str) -> Graph:
+    """The same model with its nodes in a subgraph: of a Loop that runs once, or of an If."""
+    model, names = copy_proto(graph), Names.of(graph)
+    results = [info.name for info in model.graph.output]
+    inner = {name: names.fresh(f"{name}_inner") for name in results}
+    body = helper.make_graph(model.graph.node, "body", [], model.graph.output)
+    for node in body.node:
+        rename_reads(node, inner)
+        node.output[:] = [inner.get(name, name) for name in node.output]
+    for info in body.output:
+        info.name = inner[info.name]
+    del model.graph.node[:], model.graph.value_info[:]
+
+    def constant(name: str, value: object) -> str:
+        stored = numpy_helper.from_array(np.array(value), names.fresh(name))
+        model.graph.initializer.append(stored)
+        return stored.name
+
+    true, add = constant("true", True), model.graph.node.append
+    if op_type == "If":
+        add(helper.make_node("If", [true], results, then_branch=body, else_branch=body))
+        return reindexed(graph, model)
+    step, before, after = map(names.fresh, ("iteration", "condition_in", "condition_out"))
+    body.input.add(name=step, type=ValueType("int64", ()).to_proto())
+    body.input.add(name=before, type=ValueType("bool", ()).to_proto())
+    body.output.insert(0, onnx.ValueInfoProto(name=after, type=body.input[1].type))
+    body.node.append(helper.make_node("Identity", [before], [after]))
+    stacks, first = [names.fresh(f"{name}_stack") for name in results], constant("first", 0)
+    add(helper.make_node("Loop", [constant("trips", 1), true], stacks, body=body))
+    for stack, result in zip(stacks, results, strict=True):
+        add(helper.make_node("Gather", [stack, first], [result]))
     return reindexed(graph, model)
 
 

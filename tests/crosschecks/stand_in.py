@@ -55,6 +55,7 @@ def is_struck(node, graph, model, fault):
         "name": lambda name: node.name == name,
         "after": lambda ops: follows(node, ops),
         "beside": lambda op: any(other.op_type == op for other in graph.node),
+        "nested": lambda _: graph is not model.graph,
         "constant": lambda at: node.input[at] in stored,
         "computed": lambda at: node.input[at] not in stored,
         "dynamic": lambda _: first and any(not d.HasField("dim_value") for d in first.shape.dim),

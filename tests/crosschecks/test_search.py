@@ -188,6 +188,28 @@ def test_a_fault_inside_a_loop_is_found_there(planted, effect, kind):
     assert (finding.kind, finding.op_type, finding.frames[0].node) == (kind, "Sigmoid", "y")
 
 
+BRANCH = """go = Constant<value=bool {1}>() y = If(go) <
+    then_branch = yes () => (float[N, 8] a) { m = MatMul(x, w) s = Sigmoid(m) a = Add(s, x) },
+    else_branch = no () => (float[N, 8] c) { c = Neg(x) }>"""
+
+
+@each_effect
+@pytest.mark.parametrize(("text", "op"), [(LOOP, "Loop"), (BRANCH, "If")], ids=["Loop", "If"])
+def test_a_fault_that_needs_its_subgraph_is_found_there(planted, effect, kind, text, op, tmp_path):
+    fault = {"op": "Sigmoid", "nested": True, **effect}
+    result = planted(model_of([text]), X, fault, output=tmp_path / "out")
+    (finding,) = result.findings
+    assert (finding.kind, finding.op_type) == (kind, "Sigmoid") and result.runs <= 40
+    assert f"in the subgraph of its {op}" in finding.cause
+    assert result.reproductions[0].verified
+
+
+def test_a_loop_that_is_itself_wrong_has_no_inner_node_blamed(planted):
+    model = model_of([LOOP])
+    result = planted(model, X, {"op": "Loop", "does": "Mul", "by": 2})
+    assert blamed(result) == [("mismatch", "y")]
+
+
 def test_a_runtime_without_loop_has_the_loop_blamed(planted):
     result = planted(model_of([LOOP]), X, {"op": "Loop", "does": "refuse"})
     assert blamed(result) == [("unsupported", "y")]
