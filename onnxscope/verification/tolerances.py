@@ -42,7 +42,8 @@ def coarsest(*precisions: Precision) -> Precision:
 
 
 def precision_of_run(run: Run) -> Precision:
-    return coarsest(*(precision_of(slot.type.dtype) for slot in run.slots.values()))
+    dtypes = dict.fromkeys(slot.type.dtype for slot in run.slots.values())
+    return coarsest(*map(precision_of, dtypes))
 
 
 @dataclass(frozen=True, slots=True)

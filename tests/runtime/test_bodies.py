@@ -1,7 +1,10 @@
+import platform
+
 import numpy as np
 import pytest
 
 import onnxscope
+from onnxscope.runtime.ort.isolation import IsolatedSession
 from tests.support.models import case_files, parse, plain_run
 
 NESTED = """(int64 n, float x) => (float total, float[N] partial) {
@@ -111,3 +114,95 @@ def test_a_function_gets_its_calls_attributes_and_keeps_weights_constant():
 def test_an_override_of_an_iteration_that_never_runs_is_refused():
     with pytest.raises(onnxscope.OnnxscopeError, match="never reaches 'd@9,0'"):
         onnxscope.run(parse(NESTED), {"n": 2, "x": 1.0}).override({"d@9,0": 1})
+
+
+LONG = """(int64 n, int64 stop, int64[K] table, int64 x) => (int64 y, int64[N] all) {
+    y, all = Loop(n, , x) <body = body (int64 i, bool go, int64 h)
+        => (bool more, int64 next, int64 seen) {
+        more = Less(i, stop)
+        divisor = Gather(table, i)
+        seen = Div(x, divisor)
+        next = Add(h, i)
+    }>
+}"""
+
+
+def long_feeds(n=300, stop=1000, rows=400):
+    return {"n": np.array(n), "stop": np.array(stop), "table": np.arange(rows) + 1, "x": 5000}
+
+
+def assert_same_values(run, reference):
+    assert list(run.slots) == list(reference.slots)
+    for address in reference.slots:
+        assert run.type(address) == reference.type(address)
+        np.testing.assert_array_equal(run[address], reference[address], strict=True)
+
+
+@pytest.mark.parametrize("change", [{}, {"stop": 200}, {"rows": 170}], ids=str)
+def test_iterations_that_the_worker_runs_ahead_are_as_those_run_singly(change):
+    model, feeds = parse(LONG), long_feeds(**change)
+
+    run = onnxscope.run(model, feeds, isolate=True)
+
+    assert_same_values(run, onnxscope.run(model, feeds, isolate=False))
+    assert [f.iterations for f in run.failures] == ([(170,)] if "rows" in change else [])
+
+
+def test_iterations_that_the_worker_ran_ahead_can_be_replayed():
+    model, feeds = parse(LONG), long_feeds(n=16)
+
+    run = onnxscope.run(model, feeds, isolate=True, memory=0)
+
+    assert run["next@13"] == 5000 + sum(range(14))
+
+
+def test_a_long_loop_needs_few_calls_to_the_worker(monkeypatch):
+    calls, single = [], IsolatedSession.run
+    monkeypatch.setattr(
+        IsolatedSession, "run", lambda *args, **options: calls.append(1) or single(*args, **options)
+    )
+
+    run = onnxscope.run(parse(LONG), long_feeds(), isolate=True)
+
+    assert len(run.iterations("next")) == 300
+    assert len(calls) < 150
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 traps on this division")
+def test_a_crash_in_a_late_iteration_is_found():
+    feeds = long_feeds() | {"x": np.array(np.iinfo("int64").min)}
+    feeds["table"][150] = -1
+
+    run = onnxscope.run(parse(LONG), feeds, isolate=True)
+
+    failure = run.failure
+    assert (failure.stage, failure.node.op_type, failure.iterations) == ("crash", "Div", (150,))
+    assert run["divisor@149"] == 150
+
+
+@pytest.mark.parametrize("address", ["h@100", "i@100", "next@100"])
+def test_an_override_holds_in_a_loop_that_the_worker_runs_ahead(address):
+    forks = [
+        onnxscope.run(parse(LONG), long_feeds(), isolate=isolate).override({"x": 9, address: 7})
+        for isolate in (True, False)
+    ]
+
+    assert_same_values(*forks)
+
+
+def test_a_value_may_change_its_shape_in_a_late_iteration():
+    model = parse("""(int64 n, int64 every, int64 zero) => (int64 y) {
+        y = Loop(n, , zero) <body = body (int64 i, bool go, int64 h) => (bool more, int64 next) {
+            more = Identity(go)
+            length = Div(i, every)
+            one = Constant<value = int64 {1}>()
+            steps = Range(zero, length, one)
+            next = Add(h, length)
+        }>
+    }""")
+    feeds = {"n": 120, "every": 25, "zero": 0}
+
+    run = onnxscope.run(model, feeds, isolate=True)
+
+    assert_same_values(run, onnxscope.run(model, feeds, isolate=False))
+    assert run["steps@119"].tolist() == [0, 1, 2, 3]

@@ -72,7 +72,8 @@ def _loop(walk: "Walk", node: Node, frame: Frame) -> Events[Outputs]:
     rows = []
     for iteration in itertools.count() if most is None else range(most):
         arguments = [operand(body.inputs[0], iteration, np.int64(iteration)), going, *carried]
-        inner = yield from walk.enter(body, frame, (*frame.iterations, iteration), arguments)
+        left = None if most is None else most - iteration
+        inner = yield from walk.enter(body, frame, (*frame.iterations, iteration), arguments, left)
         if (results := _complete(walk, inner)) is None:
             return [None] * len(node.outputs)
         going, carried = results[0], results[1 : 1 + len(carried)]

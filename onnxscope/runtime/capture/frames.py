@@ -26,10 +26,12 @@ class Frame:
     """`slots` are by tensor id. `lost` are the ids that a failure kept from being computed.
 
     `live` holds the values that later nodes read, so that no eviction makes them replay.
+    `iterations_left` is what a Loop's trip count still allows, with this pass.
     """
 
     graph: Graph
     iterations: Iterations
+    iterations_left: int | None = None
     slots: dict[str, Slot] = field(default_factory=dict)
     lost: set[str] = field(default_factory=set)
     live: dict[str, Value] = field(default_factory=dict)

@@ -7,6 +7,8 @@ from functools import cached_property
 from onnxscope.graph import Graph, Iterations, Node, Tensor
 from onnxscope.graph.analysis import RANDOM_OPS
 from onnxscope.inputs import Value
+from onnxscope.runtime.capture.frames import Frame
+from onnxscope.runtime.capture.look_ahead import LookAhead
 from onnxscope.runtime.capture.segment_planning import Planner
 from onnxscope.runtime.capture.segments import Segment, input_type
 from onnxscope.runtime.failure import ExecutionError
@@ -32,8 +34,9 @@ class SegmentRunner:
         self.planner = Planner(store.budget)
         self._graph, self._store, self._options, self._fed = graph, store, options, fed
         self._outputs = {tensor.id for tensor in graph.outputs}
+        self._is_on_cpu = options.provider_names == (CPU,)
         self._in_loops: dict[tuple[Node, ...], Segment] = {}
-        self._open: dict[Segment, None] = {}
+        self._open: dict[Segment, LookAhead] = {}
         self._nodes_to_run = sum(not node.is_constant for node in graph.nodes)
         fits = weights_fit(graph.stored_bytes, options.given_memory)
         self._most_open = _MOST_OPEN_SESSIONS if fits else 1
@@ -47,16 +50,17 @@ class SegmentRunner:
         self,
         segment: Segment,
         inputs: Sequence[Slot],
-        iterations: Iterations,
+        frame: Frame,
         read_later: Collection[str],
     ) -> dict[str, tuple[Slot, Value]]:
         """The slot and value of each output. Raises ExecutionError."""
-        segment = self._prepared(segment, inputs, iterations)
-        stay_open = bool(iterations) and segment.seed is None
-        if stay_open:
-            self._note_open(segment)
+        segment = self._prepared(segment, inputs, frame.iterations)
         try:
-            values, types = segment.execute([slot.read() for slot in inputs], stay_open=stay_open)
+            given = [slot.read() for slot in inputs]
+            if frame.iterations and segment.seed is None:
+                values, types = self._kept_open(segment).execute(given, frame.iterations_left)
+            else:
+                values, types = segment.execute(given)
         except ExecutionError as error:
             # Several nodes are tried again in smaller segments.
             if len(segment.nodes) == 1 and (reason := parse_reason(error.raw)).out_of_memory:
@@ -67,7 +71,7 @@ class SegmentRunner:
         self.planner.observe(dict(zip(segment.outputs, sizes, strict=True)), segment.nodes)
         store = self._store
         made: dict[str, tuple[Slot, Value]] = {}
-        replayable = self._options.provider_names == (CPU,) and is_repeatable(segment.nodes[0])
+        replayable = self._is_on_cpu and is_repeatable(segment.nodes[0])
         with store.lock:
             recipe = new_recipe(store, segment, inputs)
             for id, key, value, type, size in zip(
@@ -132,9 +136,11 @@ class SegmentRunner:
     def _random_nodes(self) -> list[Node]:
         return [node for node in self._graph.walk() if node in RANDOM_OPS]
 
-    def _note_open(self, segment: Segment) -> None:
-        self._open[segment] = self._open.pop(segment, None)
+    def _kept_open(self, segment: Segment) -> LookAhead:
+        known = self._open.pop(segment, None)
+        self._open[segment] = known or LookAhead(segment)
         while len(self._open) > self._most_open:
             oldest = next(iter(self._open))
             del self._open[oldest]
             oldest.close()
+        return self._open[segment]

@@ -15,6 +15,8 @@ from onnxscope.inputs import Value, type_of
 from onnxscope.runtime.failure import ExecutionError
 from onnxscope.runtime.options import Options
 from onnxscope.runtime.ort.executor import AnySession, open_session
+from onnxscope.runtime.ort.isolation import IsolatedSession
+from onnxscope.runtime.ort.recurrence import Recurrence
 from onnxscope.runtime.ort.session import Job
 from onnxscope.runtime.store.value_store import frozen
 from onnxscope.transforms import NODE_PREFIX, boundary, runnable_segment
@@ -74,6 +76,14 @@ class Segment:
             else:
                 results[position], types[position] = frozen(value), type_of(value, types[position])
         return results, types
+
+    def run_iterations(
+        self, feeds: Mapping[str, Value], recurrence: Recurrence, most: int
+    ) -> list[Value]:
+        """The stacked outputs of several iterations; none unless a session is open in the worker."""
+        if not isinstance(self._session, IsolatedSession):
+            return []
+        return self._session.run_iterations(feeds, recurrence, most)
 
     def open(self, values: Sequence[Value], stay_open: bool = False) -> AnySession:
         try:

@@ -58,9 +58,14 @@ class Walk:
             record.failures.append(Failure(stage="graph", message=fault.message))
 
     def enter(
-        self, body: Graph, outer: Frame, iterations: Iterations, arguments: Sequence[Slot | None]
+        self,
+        body: Graph,
+        outer: Frame,
+        iterations: Iterations,
+        arguments: Sequence[Slot | None],
+        iterations_left: int | None = None,
     ) -> Events[Frame]:
-        frame = Frame(body, iterations)
+        frame = Frame(body, iterations, iterations_left)
         frame.slots.update({id: outer.slots[id] for id in body.captures if id in outer.slots})
         for tensor, slot in zip(body.inputs, arguments, strict=False):
             if slot:
@@ -205,7 +210,7 @@ class Walk:
         ]
         read_later = {id for id in segment.outputs if layout.last_read.get(id, -1) >= end}
         try:
-            return self._runner.run(segment, inputs, frame.iterations, read_later)
+            return self._runner.run(segment, inputs, frame, read_later)
         except ExecutionError as error:
             position = segment.position_in(error.raw)
             suspect = None if position is None else nodes[position]

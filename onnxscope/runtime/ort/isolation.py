@@ -12,6 +12,7 @@ from onnxscope.graph import ValueType
 from onnxscope.inputs import Value
 from onnxscope.runtime.failure import ExecutionError
 from onnxscope.runtime.ort.channel import receive, send
+from onnxscope.runtime.ort.recurrence import Recurrence
 from onnxscope.runtime.ort.session import Job
 from onnxscope.runtime.ort.worker_process import WorkerProcess, start_worker, worker_lock
 from onnxscope.runtime.signals import signal_text
@@ -94,6 +95,12 @@ class IsolatedSession:
     def run(self, feeds: Mapping[str, Value], *, brief: bool = False) -> list[Value]:
         with worker_lock:
             return self._ask(self._opened(), "run", dict(feeds))
+
+    def run_iterations(
+        self, feeds: Mapping[str, Value], recurrence: Recurrence, most: int
+    ) -> list[Value]:
+        with worker_lock:
+            return self._ask(self._opened(), "run_iterations", (dict(feeds), recurrence, most))
 
     def kernel_times(self) -> list[list[tuple[str, int]]]:
         with worker_lock:

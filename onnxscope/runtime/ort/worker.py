@@ -14,6 +14,7 @@ import psutil
 from onnxscope.errors import OnnxscopeError
 from onnxscope.runtime.failure import ExecutionError
 from onnxscope.runtime.ort.channel import receive, send
+from onnxscope.runtime.ort.recurrence import run_iterations
 from onnxscope.runtime.ort.session import Session, renew_arena
 
 
@@ -41,6 +42,8 @@ def _answer(
                 return session.names, session.types
             case "run":
                 return sessions[key].run(argument, brief=True)
+            case "run_iterations":
+                return run_iterations(sessions[key], *argument)
             case "kernel_times":
                 return sessions[key].kernel_times()
             case "close":

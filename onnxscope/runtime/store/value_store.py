@@ -4,7 +4,7 @@ import heapq
 import itertools
 import threading
 from collections import Counter
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -20,7 +20,7 @@ _FAR_OVER = 3
 _ARRAY_OVERHEAD_BYTES = 200
 
 
-class Keep(Enum):
+class Keep(IntEnum):  # A plain Enum hashes in Python, once for every value that is kept.
     """What losing a value would cost."""
 
     PASSING = auto()  # One segment's replay. These go first, the oldest first.
