@@ -75,8 +75,10 @@ class Constraint:
     def holds(self, sizes: Mapping[str, Dim] | None = None) -> bool | None:
         """None if that depends on a symbol that `sizes` lacks."""
         try:
-            given = self.at(sizes) if sizes else self
-            return decide(self.relation, given.left.dim, given.right.dim)
+            left, right = self.left.dim, self.right.dim
+            if sizes:
+                left, right = substitute(left, sizes), substitute(right, sizes)
+            return decide(self.relation, left, right)
         except ArithmeticError:
             return None
 

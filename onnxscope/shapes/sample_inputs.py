@@ -36,8 +36,9 @@ def generate_inputs(
             f"Generating inputs for this model would take {size_text(needed)}, and the limit is "
             f"{size_text(MOST_BYTES)}. Give it inputs."
         )
+    ascending = dict(sorted(sizes.items(), key=lambda item: item[1]))
     values = {
-        tensor.id: _value(tensor, tensor.declared, shape, _length(analysis, tensor, sizes), rng)
+        tensor.id: _value(tensor, tensor.declared, shape, _length(analysis, tensor, ascending), rng)
         for tensor, shape in shapes.items()
     }
     if decoder:
@@ -79,16 +80,16 @@ def sample_inputs_for(graph: Graph) -> dict[str, Value]:
     return generate_inputs(analysis, next(sizes_to_try(analysis)))
 
 
-def _length(analysis: Analysis, tensor: Tensor, sizes: Sizes) -> int:
+def _length(analysis: Analysis, tensor: Tensor, ascending: Sizes) -> int:
     """For an input of lengths: the shortest dynamic axis that is not its own batch."""
     own = set(map(str, analysis.facts[tensor.id].shape or ()))
-    return min(
+    return next(
         (
             size
-            for name, size in sizes.items()
+            for name, size in ascending.items()
             if name not in own and (own or analysis.symbols[name].axis)
         ),
-        default=1,
+        1,
     )
 
 

@@ -42,11 +42,11 @@ def sizes_to_try(analysis: Analysis) -> Iterator[Sizes]:
 def _sizes_near(
     analysis: Analysis, decoder: Decoder | None, batch: int, turn: int, first: Sizes
 ) -> Sizes:
-    wanted = {}
+    wanted, batches = {}, _batch_dims(analysis)
     for name in analysis.limits:
         earlier = first.get(name) or _FIRST_SIZE
         length = (_FIRST_SIZE, 2 * earlier - 3, earlier // 2 + 1)[turn]
-        wanted[name] = batch if _is_batch(analysis, name) else max(length, 2)
+        wanted[name] = batch if name in batches else max(length, 2)
     if decoder:
         is_prompt = turn == 0 and decoder.takes_first_step
         pasts = {str(_dim(analysis, cache.past, cache.axis)) for cache in decoder.growing}
@@ -58,8 +58,9 @@ def _sizes_near(
 
 def sizes_beside(analysis: Analysis, known: Sizes, usual: Sizes) -> Sizes:
     """The `known` sizes of some inputs, and for the other dims, sizes that agree with them."""
-    batch = next((size for name, size in known.items() if _is_batch(analysis, name)), None)
-    sizes = {name: batch if batch and _is_batch(analysis, name) else usual[name] for name in usual}
+    batches = _batch_dims(analysis)
+    batch = next((size for name, size in known.items() if name in batches), None)
+    sizes = {name: batch if batch and name in batches else usual[name] for name in usual}
     sizes |= known
     if decoder := decoder_of(analysis.graph):
         pasts = {str(_dim(analysis, cache.past, cache.axis)) for cache in decoder.growing}
@@ -102,10 +103,11 @@ def _dim(analysis: Analysis, id: str, axis: int) -> Dim:
     return (analysis.facts[id].shape or ())[axis]
 
 
-def _is_batch(analysis: Analysis, name: str) -> bool:
+def _batch_dims(analysis: Analysis) -> set[str]:
+    """The dims that are first in every input that has them."""
     shapes = (analysis.facts[tensor.id].shape or () for tensor in analysis.graph.inputs)
-    leads_everywhere = all(str(dim) != name for shape in shapes for dim in shape[1:])
-    return analysis.symbols[name].axis == 0 and leads_everywhere
+    later = {str(dim) for shape in shapes for dim in shape[1:]}
+    return {name for name, symbol in analysis.symbols.items() if symbol.axis == 0} - later
 
 
 def _computed_elements(analysis: Analysis, sizes: Sizes) -> int:

@@ -16,6 +16,8 @@ def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
     """Replace symbols, by name. Raises ZeroDivisionError if a divisor becomes zero."""
     if not isinstance(dim, Expr):
         return dim
+    if isinstance(dim.atom, Symbol) and type(size := sizes.get(dim.atom.name)) is int:
+        return size  # By far the commonest case, which needs no algebra.
 
     def replaced(atom: Atom) -> Dim:
         if isinstance(atom, Symbol):

@@ -12,6 +12,7 @@ from onnxscope.shapes.algebra.polynomials import (
     Dim,
     Expr,
     Monomial,
+    Symbol,
     exact_quotient,
     of_atom,
     of_terms,
@@ -35,6 +36,11 @@ def never_less(left: Dim, right: Dim) -> bool:
 
 
 def never_equal(left: Dim, right: Dim) -> bool:
+    if isinstance(left, Expr) and isinstance(right, Expr):
+        one, other = left.atom, right.atom
+        # A model with hundreds of inputs has so many such pairs that they would flood the caches.
+        if isinstance(one, Symbol) and isinstance(other, Symbol):
+            return one.least > other.most or other.least > one.most
     difference = bare(left) - bare(right)
     return lower(difference) > 0 or upper(difference) < 0
 
