@@ -1,5 +1,6 @@
 """Runs a model, and asks each explainer in turn."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -9,7 +10,6 @@ from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers import (
     column_order,
     decoder_steps,
-    feed_failures,
     feeds,
     fixed_windows,
     known_faults,
@@ -24,8 +24,6 @@ from onnxscope.diagnosis.explainers import (
     whole_model_run,
     wrong_preprocessing,
 )
-from onnxscope.diagnosis.failures import explain_failures
-from onnxscope.diagnosis.load_remedies.search import explain_refusal
 from onnxscope.diagnosis.report import Report
 from onnxscope.diagnosis.without_inputs import explore
 from onnxscope.display import join_words
@@ -34,7 +32,16 @@ from onnxscope.findings import Finding, errors_first, has_error
 from onnxscope.graph.analysis import unused_inputs
 from onnxscope.incomplete import collect_incomplete, guarded
 from onnxscope.inputs import InputsLike
-from onnxscope.runtime import Options, Resolved, Run, RunOptions, resolve, run
+from onnxscope.runtime import (
+    ExecutionError,
+    Failure,
+    Options,
+    Resolved,
+    Run,
+    RunOptions,
+    resolve,
+    run,
+)
 from onnxscope.transforms import lacks_weights
 
 # To add an explainer of a run's values, add its topic and its function here. With True, it is
@@ -90,10 +97,27 @@ def _with_idle_branches(report: Report) -> Report:
     return replace(report, notes=(*report.notes, *note))
 
 
+def _explain_failures(context: Context, failures: Sequence[Failure]) -> list[Finding]:
+    """A healthy model is spared the import of these explainers, and of the next function's."""
+    if not failures:
+        return []
+    from onnxscope.diagnosis.failures import explain_failures
+
+    return explain_failures(context, failures)
+
+
+def _explain_refusal(context: Context) -> Finding | None:
+    if not (context.graph.faults or isinstance(context.untouched, ExecutionError)):
+        return None
+    from onnxscope.diagnosis.load_remedies.search import explain_refusal
+
+    return explain_refusal(context)
+
+
 def _findings(context: Context) -> list[Finding]:
     captured = context.run
     if captured.interrupted:
-        return explain_failures(context, captured.failures[-1:])
+        return _explain_failures(context, captured.failures[-1:])
     bad_feeds = context.guarded(
         "the inputs", lambda: static_batch.reblame(context, feeds.explain(context))
     )
@@ -102,7 +126,7 @@ def _findings(context: Context) -> list[Finding]:
         or bad_feeds
     )
     # A refused model runs for nobody, so what its parts did when cut out is beside the point.
-    if refusal := context.guarded("the refusal", lambda: [explain_refusal(context)]):
+    if refusal := context.guarded("the refusal", lambda: [_explain_refusal(context)]):
         return [*refusal, *bad_feeds]
     broken = structural_findings(context.graph)
     failures = [
@@ -113,10 +137,12 @@ def _findings(context: Context) -> list[Finding]:
         and not (bad_feeds and failure.stage == "run")
     ]
     if bad_feeds:
+        from onnxscope.diagnosis.explainers import feed_failures
+
         in_a_run = [failure for failure in captured.failures if failure.stage == "run"]
         in_a_run = [f for f in in_a_run if not traced_inputs.accounts_for(bad_feeds, f)]
         bad_feeds = feed_failures.with_failures(context, bad_feeds, in_a_run)
-    findings = [*broken, *bad_feeds, *explain_failures(context, failures)]
+    findings = [*broken, *bad_feeds, *_explain_failures(context, failures)]
     if not broken:
         with guarded("the decoder's step"):
             findings = decoder_steps.reconsider(context, findings)

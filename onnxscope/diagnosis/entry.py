@@ -7,7 +7,6 @@ from typing import Unpack, overload
 
 from onnxscope.diagnosis.calls_report import CallsReport, calls_report_of
 from onnxscope.diagnosis.engine import diagnose_model
-from onnxscope.diagnosis.recorded_calls import diagnose_calls
 from onnxscope.diagnosis.report import Report
 from onnxscope.diagnosis.single_call import diagnose_call
 from onnxscope.errors import OnnxscopeError
@@ -54,6 +53,8 @@ def diagnose(
     if isinstance(model, CallSequence):
         if inputs is not None:
             raise OnnxscopeError("A recording has its own inputs. Give these to one of its calls.")
+        from onnxscope.diagnosis.recorded_calls import diagnose_calls  # Slow to import.
+
         return diagnose_calls(model, options)
     given = resolve(model)
     if inputs is None and isinstance(given.source, Call):

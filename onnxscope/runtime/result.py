@@ -26,7 +26,7 @@ from onnxscope.graph import Address, Graph, Iterations, Node, Tensor, ValueType
 from onnxscope.inputs import Value
 from onnxscope.runtime.failure import Failure
 from onnxscope.runtime.options import Options
-from onnxscope.runtime.profile import Profile, measure
+from onnxscope.runtime.profile import Profile
 from onnxscope.runtime.store.slots import Slot, find_slot
 
 if TYPE_CHECKING:
@@ -308,6 +308,8 @@ class Run(Displayable, Mapping[Any, Value]):
 
     @cached_property
     def _profile(self) -> Profile:
+        from onnxscope.runtime.segment_profile import measure  # It loads onnxruntime.
+
         assert self._record is not None
         return measure(self._graph, self._record.slots.values(), self._options)
 
