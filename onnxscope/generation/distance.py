@@ -88,6 +88,8 @@ def first_jump(
         if len(before) < _LEAST_BEFORE or later <= max(_JUMP * median(before), floor):
             continue
         halfway = math.sqrt(median(before) * later)
-        if least > max(halfway, before[-2], floor) and (afresh(step) or 0) < max(halfway, floor):
+        # Heavy drift comes in bursts, which fall back. Three in four of the later steps must not.
+        stays = min(least, float(np.quantile(errors[step:], 0.25)))
+        if stays > max(halfway, before[-2], floor) and (afresh(step) or 0) < max(halfway, floor):
             return step
     return None

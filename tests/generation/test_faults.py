@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import onnxscope
+from onnxscope.generation.distance import first_jump
 from tests.generation import exports
 from tests.generation.exports import PROMPT, Transformer, exported, wrapped
 from tests.support import planted
@@ -161,3 +162,13 @@ def test_a_limit_is_found_at_its_own_step_under_heavy_drift(steps):
     assert not onnxscope.generate(coarse(exported()), PROMPT, steps, exported()).findings
     made = onnxscope.generate(coarse(exported("clamped_positions")), PROMPT, steps, exported())
     assert (made.first_bad_step, made.findings[0].op_type) == (12, "Clip")
+
+
+def test_a_burst_of_drift_is_no_jump_but_a_rise_that_stays_is_one():
+    # Measured on a healthy decoder in int8, and on SmolLM2-135M at 4 bits with a window of 16.
+    burst = [0.68, 0.27, 0.31, 1.02, 0.22, 0.39, 0.24, 0.27, 0.41, 0.24, 0.7, 0.87, 1.02, 0.35]
+    burst += [0.37, 0.44, 0.45, 0.45, 0.4, 0.41, 0.42, 0.45]
+    rise = [0.38, 0.4, 0.38, 0.41, 0.38, 0.36, 0.31, 0.28, 0.3, 0.34, 0.39, 0.33, 0.53, 0.61]
+    rise += [0.97, 0.82, 0.75, 0.76, 0.63, 0.62, 0.59, 1.04, 0.86, 0.79, 0.71, 0.65, 0.58, 0.65]
+    assert first_jump(burst, [], 1e-4, lambda step: None) is None
+    assert first_jump(rise, [0.58, 0.36, 0.41, 0.42], 1e-4, lambda step: None) == 12
