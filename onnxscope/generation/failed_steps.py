@@ -28,12 +28,14 @@ def _as_context_limit(finding: Finding, turn: Turn, run: Run, length: int) -> Fi
     """The loop made the positions, so it is the table that is short, and not the input that is wrong."""
     if finding.kind != "index_out_of_bounds" or not finding.node_id:
         return finding
-    lookup = lookup_of(run.graph.node(finding.node_id))
+    node = run.graph.node(finding.node_id)
+    indices = node.input(1)
+    lookup = lookup_of(node, run.type(indices).shape if indices and indices in run else None)
     is_token = any(source.name == turn.model.wiring.tokens for source in finding.sources)
     if lookup is None or lookup.rows >= length or (is_token and lookup.role != "position"):
         return finding
     first_row = lookup.table.value()[0]
-    is_rotary = np.isin(first_row, (0, 1)).all() and np.ptp(first_row) == 0  # The angle is 0.
+    is_rotary = first_row.size > 1 and np.ptp(first_row) == 0  # Every angle is 0.
     facts = {"rows": public(lookup.rows), "table": public(lookup.table.name)}
     kind = phrase("rotary table") if is_rotary else phrase("table of positions")
     stored = Source("constant", lookup.table.name, note=phrase("it has {rows:,} rows", **facts))

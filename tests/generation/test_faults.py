@@ -50,6 +50,20 @@ def test_a_fault_is_found_without_a_reference(fault, interface, step, op, words)
     assert made.run.inputs.keys() == made.calls[step].inputs.keys()
 
 
+def test_a_short_table_is_named_where_gather_nd_reads_it_as_in_a_dynamo_export():
+    model = exported("short_table")
+    for at, node in reversed(list(enumerate(model.graph.node))):
+        if node.op_type == "Gather" and node.input[1:] == ["position_ids"]:
+            node.op_type, node.input[1] = "GatherND", f"rows{at}"
+            del node.attribute[:]
+            rows = onnx.helper.make_node("Unsqueeze", ["position_ids", "last"], [f"rows{at}"])
+            model.graph.node.insert(at, rows)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([-1]), "last"))
+    [finding] = onnxscope.generate(model, PROMPT, 14).findings
+    assert (finding.step, finding.op_type) == (12, "GatherND")
+    assert "the rotary table has 16 rows" in finding.message
+
+
 def test_the_baked_offset_is_named_with_its_value():
     [source] = generated("baked_mask_offset").findings[0].sources
     assert (source.kind, source.value) == ("constant", exports.OLD)

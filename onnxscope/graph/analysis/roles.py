@@ -1,6 +1,7 @@
 """What an input's name promises, and what the graph does with it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxscope.graph import Graph, Node, Tensor
@@ -46,8 +47,11 @@ def role_of(name: str) -> str | None:
     return named or ("token" if {"input", "ids"} <= words or {"token", "ids"} <= words else None)
 
 
-def lookup_of(node: Node) -> Lookup | None:
-    if node.standard_op != "Gather" or not node.input(0):
+def lookup_of(node: Node, index_shape: Sequence[object] | None = None) -> Lookup | None:
+    """A GatherND is one too, if the shape of its indices shows that it picks whole rows."""
+    picks_rows = node.standard_op == "GatherND" and not node.attribute("batch_dims", 0)
+    picks_rows &= tuple(index_shape or ())[-1:] == (1,)
+    if not (node.standard_op == "Gather" or picks_rows) or not node.input(0):
         return None
     table = node.graph.tensor(node.inputs[0]).origin
     for _ in range(_MOST_CONVERSIONS):
