@@ -1,6 +1,5 @@
 """The exceptions. They mean that a job could not be done; a fault in a model is a finding."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -37,6 +36,8 @@ def near_matches(name: str, known: Iterable[str], *, most: int = 3) -> list[str]
     same_end = [other for other in names if name and other.lower().endswith(name.lower())]
     if same_end:
         return sorted(same_end, key=len)[:most]
+    import difflib  # Every process imports this module, and few have a name to suggest.
+
     # difflib is quadratic in a name's length, so shortlist by shared pairs of letters.
     pairs = {name[i : i + 2] for i in range(min(len(name), 200))}
     names.sort(key=lambda other: abs(len(other) - len(name)) - sum(p in other for p in pairs))

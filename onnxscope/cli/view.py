@@ -115,7 +115,7 @@ def _results(arguments: argparse.Namespace) -> list[object]:
         if arguments.profile:
             raise OnnxscopeError("--profile runs the model, so it needs INPUTS.")
         return [arguments.model]
-    from onnxscope.diagnosis import diagnose  # Viewing alone loads no onnxruntime.
+    from onnxscope.diagnosis import diagnose  # Viewing alone needs no explainers.
 
     report = diagnose(resolve(arguments.model).runnable(), inputs, **run_options(arguments))
     return [report, best_profile(report.run)] if arguments.profile else [report]

@@ -100,3 +100,19 @@ from onnxscope.runtime.ort import start_worker
 print(*{"numpy", "onnx", "onnxruntime"} & sys.modules.keys())"""
 
     assert not subprocess.check_output([sys.executable, "-c", code]).strip()
+
+
+@pytest.mark.parametrize(
+    ("call", "spared"),
+    [
+        ("info(model)", "onnxruntime"),
+        ("diagnose(model, inputs)", "onnxscope.diagnosis.failures"),
+    ],
+)
+def test_a_healthy_model_is_spared_what_it_does_not_need(call, spared):
+    code = f"""import sys, onnxscope
+model, inputs = map(onnxscope.example, ("cnn.onnx", "cnn.inputs.npz"))
+assert onnxscope.{call}.ok
+assert {spared!r} not in sys.modules"""
+
+    subprocess.run([sys.executable, "-c", code], check=True)

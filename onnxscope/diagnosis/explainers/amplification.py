@@ -1,5 +1,7 @@
 """Tells an optimizer that is wrong from a model that makes any rounding large, as a vocoder does."""
 
+from __future__ import annotations
+
 import numpy as np
 
 from onnxscope.diagnosis.context import Context

@@ -5,13 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from onnxscope.diagnosis.context import Context
-from onnxscope.diagnosis.explainers.freed_fixes import ROWS_AGREE, runner
 from onnxscope.display import join_words
 from onnxscope.findings import Edit, Finding
 from onnxscope.inputs import check_feeds
 from onnxscope.phrases import phrase, public
 from onnxscope.shapes import Analysis
-from onnxscope.shapes.frozen_dims import free_sizes
 from onnxscope.transforms import Names, apply_edits
 from onnxscope.verification import rows_agree
 
@@ -36,6 +34,10 @@ def reblame(context: Context, findings: list[Finding]) -> list[Finding]:
     [(size, fed)] = set(narrow.values())
     if not (size and fed and (name := _batch_name(context, [a for _, a in narrow], size, fed))):
         return findings
+    # These are slow to import, and sound feeds never come this far.
+    from onnxscope.diagnosis.explainers.freed_fixes import ROWS_AGREE, runner
+    from onnxscope.shapes.frozen_dims import free_sizes
+
     edits = [Edit("free_axis", input, {"axis": axis, "name": name}) for input, axis in narrow]
     analysis = Analysis(apply_edits(graph, {}, edits)[0])
     symbol = str(analysis.inputs.spellings[name])
