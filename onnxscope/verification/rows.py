@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from onnxscope.inputs import Value
 from onnxscope.runtime import ExecutionError
 from onnxscope.transforms import Feeds
 from onnxscope.verification.equivalence import Outputs, compare_outputs
@@ -38,9 +39,14 @@ def rows_agree(
         outputs = freed(rows(0, _TURNS * size))
     except ExecutionError:
         return False
-    expected, has_rows = {}, False
+    expected: dict[str, Value] = {}
+    has_rows = False
     for name, value in outputs.items():
         parts = [turn[name] for turn in turns]
+        if isinstance(value, list) and len(value) == _TURNS * size:
+            # A ZipMap gives one map for each row.
+            expected[name], has_rows = [row for part in parts for row in part], True
+            continue
         if not isinstance(value, np.ndarray) or any(p.ndim != value.ndim for p in parts):
             return False
         grown = [axis for axis, n in enumerate(value.shape) if n != parts[0].shape[axis]]

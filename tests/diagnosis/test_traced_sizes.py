@@ -1,5 +1,6 @@
 """Sizes that tracing froze where they are easily laid on the input, or break nothing."""
 
+import onnx
 import pytest
 import torch
 from torch import nn
@@ -7,6 +8,7 @@ from torch.nn import functional
 
 import onnxscope
 from tests.diagnosis.public_reports import export, noise
+from tests.support.models import export_inputs, export_path
 
 IMAGE = {"x": {2: "h", 3: "w"}}
 
@@ -76,3 +78,13 @@ def test_a_sequence_too_short_for_an_unrolled_loop_is_not_padded():
     (finding,) = findings(export(step, {"x": noise(1, 5, 3)}, {"x": {1: "t"}}), 1, 2, 3)
 
     assert ("unrolled" in finding.cause, finding.fix.kind) == (True, "advice")
+
+
+def test_a_classifier_with_a_zipmap_that_was_declared_for_one_row_keeps_every_row():
+    model = onnx.load(export_path("sklearn_zipmap"))
+    for declared in model.graph.input:
+        declared.type.tensor_type.shape.dim[0].dim_value = 1
+
+    (finding,) = onnxscope.diagnose(model, export_inputs("sklearn_zipmap")).findings
+
+    assert (finding.fix.kind, finding.fix.edits[0].action) == ("repair", "free_axis")
