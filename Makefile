@@ -31,5 +31,5 @@ $(DEMO)/.installed: pyproject.toml
 
 $(DEV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(DEV)
-	$(DEV)/bin/pip install --quiet --editable ".[test,lint]"
+	$(DEV)/bin/pip install --quiet --no-compile --editable ".[test,lint]"
 	touch $@

@@ -26,9 +26,7 @@ from .protos import tensors_of_model as tensors_of_model
 from .scopes import Excerpt as Excerpt
 from .scopes import SourceLine as SourceLine
 from .scopes import is_installed as is_installed
-from .scopes import notes_of as notes_of
 from .scopes import own_frames as own_frames
-from .scopes import recorded_excerpt as recorded_excerpt
 from .value_types import Dim as Dim
 from .value_types import ValueType as ValueType
 from .value_types import dtype_name as dtype_name

@@ -193,6 +193,21 @@ class Node(Displayable):
         """The line of the model's own code that made it, where the export recorded one."""
         return scopes.own_line(self.stack_trace)
 
+    @property
+    def source_excerpt(self) -> scopes.Excerpt | None:
+        """Internal: the lines around that line, where TorchScript recorded them."""
+        return scopes.recorded_excerpt(self.proto)
+
+    @property
+    def doc_entries(self) -> list[tuple[str, str]]:
+        """Internal: its doc string, under the name "", and its metadata."""
+        return scopes.notes_of(self.proto)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        """Internal: its outputs' names in the file, which a cut keeps although ids may change."""
+        return tuple(self.proto.output)
+
     def frames(self, iterations: Iterations = ()) -> tuple[Frame, ...]:
         """Internal: the nodes around it, outermost first, with the iteration of each loop."""
         owner, depth = self.graph.owner, self.graph.loop_depth

@@ -18,6 +18,7 @@ from onnxscope.findings import SCHEMA
 from onnxscope.graph.address import Address
 from onnxscope.graph.elements import Fault, Node, Tensor
 from onnxscope.graph.io.weights import Weights
+from onnxscope.graph.scopes import notes_of
 from onnxscope.graph.value_types import ValueType
 
 if TYPE_CHECKING:
@@ -118,6 +119,11 @@ class Graph(Displayable):
     def metadata(self) -> Mapping[str, str]:
         """The model's `metadata_props`, by key."""
         return MappingProxyType({e.key: e.value for e in self.index.proto.metadata_props})
+
+    @property
+    def doc_entries(self) -> list[tuple[str, str]]:
+        """Internal: the doc strings and the metadata of the model and of its main graph."""
+        return [*notes_of(self.index.proto), *notes_of(self.index.proto.graph)]
 
     @property
     def weights(self) -> Weights:

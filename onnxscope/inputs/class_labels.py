@@ -39,7 +39,7 @@ def find_labels(graph: Graph, given: Any = None) -> Labels | None:
         if labels := _labels_in(given):
             return labels
         raise InputError("Labels are a list of names, a mapping from index to name, or a file.")
-    metadata = {entry.key.lower(): entry.value for entry in graph.index.proto.metadata_props}
+    metadata = {key.lower(): value for key, value in graph.metadata.items()}
     for text in (metadata[key] for key in _KEYS if isinstance(metadata.get(key), str)):
         if labels := _labels_in(_parsed(text) or text.split("\n" if "\n" in text else ",")):
             return labels

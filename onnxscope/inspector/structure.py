@@ -19,9 +19,7 @@ from onnxscope.graph import (
     Tensor,
     ValueType,
     is_float,
-    notes_of,
     own_frames,
-    recorded_excerpt,
 )
 from onnxscope.graph.analysis import (
     TREE_OPS,
@@ -87,9 +85,7 @@ class _Writer:
                 "opsets": ", ".join(f"{d or 'ai.onnx'} {v}" for d, v in graph.opsets.items()),
                 "IR version": str(graph.ir_version),
             },
-            "notes": self._notes(
-                [*notes_of(graph.index.proto), *notes_of(graph.index.proto.graph)]
-            ),
+            "notes": self._notes(graph.doc_entries),
             "nodeCount": len(graph.all_nodes),
             "items": self.items,
             "tensors": tensors,
@@ -176,8 +172,8 @@ class _Writer:
         if node in self.arithmetic:
             fields["isShapeArithmetic"] = True
         if frames := own_frames(node.stack_trace)[: 1 + _MOST_CALLERS]:
-            fields["line"] = self.lines.number((frames, recorded_excerpt(node.proto)))
-        if notes := self._notes(notes_of(node.proto), _LONGEST_TEXT):
+            fields["line"] = self.lines.number((frames, node.source_excerpt))
+        if notes := self._notes(node.doc_entries, _LONGEST_TEXT):
             fields["notes"] = notes
         number = self._add("op", parent, node.id, **fields)
         for name, body in node.bodies.items():

@@ -74,6 +74,7 @@ def test_the_inspector_in_notebook_7(lab, problems):
     expect(toggle).to_have_attribute("aria-pressed", "true")
     expect(screen.root).to_have_js_property("clientHeight", lab.page.viewport_size["height"])
     screen(".show-values").first.click()
+    screen.root.get_by_role("tab", name="Heatmap").click()
     expect(screen(".heatmaplayer image")).to_be_visible()
     top = screen.app("app.graph.viewport.y")
     screen(".graph").hover()

@@ -79,7 +79,7 @@ def _loop(walk: "Walk", node: Node, frame: Frame) -> Events[Outputs]:
         going, carried = results[0], results[1 : 1 + len(carried)]
         rows.append(results[1 + len(carried) :])
         if going.type.dtype != "bool" or (condition := going.read()).size != 1:
-            raise ExecutionError("run", f"the body's condition is {going.type}, not one bool")
+            raise ExecutionError("run", f"the subgraph's condition is {going.type}, not one bool")
         if not condition.item():  # onnxruntime heeds it even when the Loop has no condition.
             break
     layout = wiring.scan_axes("output")
