@@ -83,7 +83,9 @@ def _edit_for(fault: Fault, judge: Judge) -> _Change | None:
         return None
     for at, node in reversed(list(enumerate(fault.nodes))[-2:]):
         for text, edit in list(equivalents_of(cutter, node))[:_MOST_TRIED]:
-            own = next(n for n in fault.case.graph.nodes if n.output_names == node.output_names)
+            own = next(
+                n for n in fault.case.graph.nodes if n.outputs_in_file == node.outputs_in_file
+            )
             changed = _edited(fault.case.graph, [replace(edit, target=own.id)])
             if changed is None or not _runs_alike(changed, fault.case, cutter):
                 continue

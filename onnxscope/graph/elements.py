@@ -204,7 +204,7 @@ class Node(Displayable):
         return scopes.notes_of(self.proto)
 
     @property
-    def output_names(self) -> tuple[str, ...]:
+    def outputs_in_file(self) -> tuple[str, ...]:
         """Internal: its outputs' names in the file, which a cut keeps although ids may change."""
         return tuple(self.proto.output)
 
