@@ -5,6 +5,7 @@ from itertools import combinations, islice
 
 import numpy as np
 
+from onnxscope.comparison.alternatives.search import LEAST_GAIN_DB
 from onnxscope.comparison.references.preparation import Sides
 from onnxscope.comparison.tensor_differences import Difference
 from onnxscope.display import join_words
@@ -16,8 +17,6 @@ from onnxscope.verification import Agreement, Tolerance, Trials, compare_outputs
 
 Swaps = tuple[tuple[str, str], ...]
 _MOST_TRIED = 6  # Each is a run of the whole model. Three inputs have five other orders.
-# As for the ops' alternatives: the error must fall to a quarter, not just slip inside the tolerance.
-_LEAST_GAIN_DB = 12.0
 
 
 def swapped_names_finding(
@@ -37,7 +36,7 @@ def swapped_names_finding(
         if not (trial and isinstance(trial.check, Agreement)):
             continue
         after = trial.check.metrics[wrong[0].tensor].scaled_snr_db
-        if after < wrong[0].scaled_snr_db + _LEAST_GAIN_DB:
+        if after < wrong[0].scaled_snr_db + LEAST_GAIN_DB:
             continue
         names = list(dict.fromkeys(name for pair in swaps for name in pair))
         text = phrase(

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxscope.comparison.alternatives.experiments import Experiment
+from onnxscope.comparison.alternatives.search import LEAST_GAIN_DB
 from onnxscope.findings import Source
 from onnxscope.graph import Node, is_float
 from onnxscope.graph.analysis import op_set
@@ -18,8 +19,6 @@ from onnxscope.inputs import PRESETS
 from onnxscope.phrases import Phrase, phrase, public
 from onnxscope.verification import Agreement, Array, compare_outputs
 
-# As for the ops' alternatives: the error must fall to a quarter, not just slip inside the tolerance.
-_LEAST_GAIN_DB = 12.0
 _MOST_TRIED = 24
 _SCALING_OPS = op_set("Div Mul")
 
@@ -43,7 +42,7 @@ def find_value_cause(experiment: Experiment, nodes: Sequence[Node]) -> ValueCaus
         return None
 
     def is_gone(after: Agreement | None) -> bool:
-        return after is not None and bool(after) and _snr(after) >= _snr(before) + _LEAST_GAIN_DB
+        return after is not None and bool(after) and _snr(after) >= _snr(before) + LEAST_GAIN_DB
 
     if found := _last_step(experiment, is_gone):
         return found

@@ -14,7 +14,7 @@ from onnxscope.graph.analysis import needed_nodes
 from onnxscope.verification import Agreement
 
 # A result that only slips inside the tolerance proves nothing: the error must fall to a quarter.
-_LEAST_GAIN_DB = 12.0
+LEAST_GAIN_DB = 12.0
 # With several faults, repairing one gains little. A change below this is taken as no change.
 _NOTICEABLE_DB = 0.5
 _CLEAR_STEP_DB = 6.0
@@ -126,7 +126,7 @@ class _Search:
         self._budget.work += self._experiment.work_below(choices)
         found = self._experiment.agreement([choice.edit for choice in choices.values()])
         score = _score(found)
-        return bool(found) and score >= min(self._start + _LEAST_GAIN_DB, _BEST_DB), score
+        return bool(found) and score >= min(self._start + LEAST_GAIN_DB, _BEST_DB), score
 
     def _climb(self) -> Choices | None:
         """Keep the change that helps most, until the difference is gone or nothing helps."""
