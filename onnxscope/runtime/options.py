@@ -195,6 +195,12 @@ def _providers(given: Any) -> tuple[tuple[str, Mapping[str, Any]], ...]:
         available = available_providers()
         spellings = {known.lower(): known for known in available}
         full = spellings.get(name.lower()) or spellings.get(f"{name.lower()}executionprovider")
+        if full is None and LIBRARY in settings:
+            raise OnnxscopeError(
+                f"{Path(settings[LIBRARY]).name!r} was loaded, but offers no provider {name!r} "
+                "for this machine's hardware. A plugin offers one only for a device that it "
+                f"supports. This onnxruntime has {', '.join(available)}."
+            )
         if full is None:
             gpu = " Install onnxruntime-gpu in its place." if "cuda" in name.lower() else ""
             raise OnnxscopeError(

@@ -45,10 +45,19 @@ def web(monkeypatch):
 
 
 @pytest.fixture
-def plugin():
+def plugin_library():
     folder = runtimes.environment_with(runtimes.OPENVINO_PLUGIN)
     (library,) = folder.glob("lib/*/site-packages/*/libonnxruntime_providers_openvino_plugin.so")
-    return "--provider", "openvino", "--provider-option", f"library={library}"
+    return library
+
+
+def has_a_device(library):
+    """OpenVINO's plugin offers none on an AMD processor. It is loaded apart from the other tests."""
+    code = (
+        "import sys, onnxruntime as ort; ort.register_execution_provider_library('p', sys.argv[1]);"
+        "print([device.ep_name for device in ort.get_ep_devices()])"
+    )
+    return "OpenVINO" in subprocess.check_output([sys.executable, "-c", code, library], text=True)
 
 
 @pytest.mark.parametrize("name", ["unet", "gpt2"])
@@ -112,7 +121,17 @@ def test_int8_minilm_differs_between_versions_only_by_rounding(old):
     assert "that is rounding" in result.notes[0]
 
 
-def test_debug_crosschecks_a_plugin_provider_that_compiles(plugin):
+def test_debug_crosschecks_a_plugin_provider_that_compiles(plugin_library):
+    if not has_a_device(plugin_library):
+        pytest.skip("OpenVINO's plugin does not support this machine's processor")
+    plugin = "--provider", "openvino", "--provider-option", f"library={plugin_library}"
     status, report = onnxscope_json("debug", *files("ceil_pool"), *plugin)
     assert "OpenVINO was crosschecked" in " ".join(report["notes"])
     assert status == 1 and [f["op_type"] for f in report["findings"]] == ["MaxPool"]
+
+
+def test_a_plugin_without_the_provider_is_not_called_missing(plugin_library):
+    name = "qnn" if has_a_device(plugin_library) else "openvino"
+    plugin = "--provider", name, "--provider-option", f"library={plugin_library}"
+    status, report = onnxscope_json("debug", *files("ceil_pool"), *plugin)
+    assert status == 2 and f"was loaded, but offers no provider {name!r}" in report["error"]

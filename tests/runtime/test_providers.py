@@ -54,3 +54,11 @@ def test_a_snapshot_cannot_name_a_library():
 def test_a_misplaced_provider_option_is_refused(capsys, words, message):
     assert main(["debug", str(MODEL), *words]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_provider_that_compiles_is_crosschecked_against_the_cpu(monkeypatch):
+    """Azure's provider comes with every onnxruntime, so this runs on any processor."""
+    monkeypatch.setattr(options, "_KERNEL_PROVIDERS", {"CPU"})
+    report = onnxscope.diagnose(MODEL, INPUTS, providers=["azure", "cpu"])
+    assert report.ok and report.run.options.provider_names == (options.CPU,)
+    assert any("Azure was crosschecked" in note for note in report.notes)
