@@ -7,6 +7,7 @@ import numpy as np
 
 from onnxscope.graph import is_float
 from onnxscope.inspector import arrays
+from onnxscope.verification import log_softmax
 
 TOP = 10
 _ROUNDING = 0.01  # A forest's votes add up to a little over 1, and int8 has steps of 0.004.
@@ -32,7 +33,7 @@ def top_classes(rows: Sequence[arrays.Array], names: Sequence[str] | None) -> di
             {
                 "scores": row[classes],
                 "ranks": rank[classes].tolist(),
-                "shares": _softmax(row)[classes] if _are_logits(row, given) else None,
+                "shares": np.exp(log_softmax(row)[classes]) if _are_logits(row, given) else None,
             }
             for row, rank, given in zip(numbers, ranks, rows, strict=True)
         ],
@@ -43,8 +44,3 @@ def _are_logits(row: arrays.Array, given: arrays.Array) -> bool:
     """Scores from 0 to 1 are taken for probabilities. A masked logit may be -Inf."""
     is_usable = is_float(given.dtype) and bool(np.isfinite(row.max()))
     return is_usable and (row.min() < -_ROUNDING or row.max() > 1 + _ROUNDING)
-
-
-def _softmax(row: arrays.Array) -> arrays.Array:
-    powers: arrays.Array = np.exp(row - row.max())
-    return powers / float(powers.sum())

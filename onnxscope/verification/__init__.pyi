@@ -26,6 +26,7 @@ from .slices import worst_slice as worst_slice
 from .tasks import Task as Task
 from .tasks import TaskFigures as TaskFigures
 from .tasks import has_slices as has_slices
+from .tasks import log_softmax as log_softmax
 from .tasks import merged_figures as merged_figures
 from .tasks import task_figures as task_figures
 from .tasks import task_of as task_of

@@ -235,8 +235,13 @@ def _per_row(ours: Array, theirs: Array, kind: TaskKind) -> tuple[Array, Array, 
 
 def _log_probabilities(rows: Array, kind: TaskKind) -> Array:
     logits = np.log(np.maximum(rows, _LEAST_PROBABILITY)) if kind == "probabilities" else rows
-    shifted = logits - logits.max(1, keepdims=True)
-    return np.asarray(shifted - np.log(np.exp(shifted).sum(1, keepdims=True)))
+    return log_softmax(logits)
+
+
+def log_softmax(logits: Array, axis: int = -1) -> Array:
+    """The logarithm of the softmax, which stays finite for large logits."""
+    shifted = logits - logits.max(axis, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)))
 
 
 def _label_figures(value: Array, reference: Array, where: Array | None) -> TaskFigures | None:
