@@ -19,7 +19,7 @@ from onnxscope.comparison.value_patterns import pattern_of
 from onnxscope.display import ProgressBar, jsonable
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Address, Node, is_float
-from onnxscope.graph.analysis import CLAMP_OPS, DEQUANTIZE_OPS, QUANTIZE_OPS, upstream
+from onnxscope.graph.analysis import CLAMP_OPS, DEQUANTIZE_OPS, ML, QUANTIZE_OPS, upstream
 from onnxscope.inputs import Value
 from onnxscope.runtime import ExecutionError, may_be_random
 from onnxscope.verification import (
@@ -116,7 +116,9 @@ class Blamer:
         with ProgressBar("Blaming", len(suspects), enabled=self._ours.run.options.progress) as bar:
             for address in suspects:
                 if blame := self._blame(address):
-                    worst[blame.node_id] = min(worst.get(blame.node_id, blame), blame, key=_rank)
+                    worst[blame.node_id] = min(
+                        worst.get(blame.node_id, blame), blame, key=self._use
+                    )
                 bar.done += 1
         refuted = set(map(str, self.refuted))
         worst = {id: blame for id, blame in worst.items() if blame.tensor not in refuted}
@@ -181,6 +183,12 @@ class Blamer:
         run_bytes = 4 * sum(found.size for found in self._differences.values()) + 1
         most = int(min(max(_EFFECT_BYTES / run_bytes, _LEAST_EFFECTS), _MOST_EFFECTS))
         return [*islice(near, _NEAREST_TO_OUTPUT), *islice(by_tensor.values(), most)]
+
+    def _use(self, blame: Blame) -> tuple[bool, bool, float]:
+        """Of a classifier's results, its scores say more than the label that it picks from them."""
+        dtype = self._ours.dtype(self._ours.graph.address(blame.tensor).id)
+        is_label = self._ours.graph.node(blame.node_id).domain == ML and not is_float(dtype)
+        return not blame.significant, is_label, blame.own_snr_db
 
     def _suspects(self) -> Iterator[Address]:
         tries: Counter[str] = Counter()

@@ -1,11 +1,15 @@
 """The verdict of a comparison, and its findings: what differs, and why where that can be shown."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.diff.run_diff import Change
-from onnxscope.comparison.quantization_causes import with_quantization_cause
+from onnxscope.comparison.quantization import N_BITS_OPS
+from onnxscope.comparison.quantization_causes import with_quantization_cause, with_saturated_bias
 from onnxscope.comparison.references.optimization import optimizer_finding
 from onnxscope.comparison.references.preparation import Sides
 from onnxscope.comparison.row_leaks import leak_finding
@@ -15,10 +19,18 @@ from onnxscope.comparison.value_patterns import dropout_share
 from onnxscope.comparison.wording import extent_text, slice_text, worst_element_text
 from onnxscope.display import count, join_words
 from onnxscope.findings import Finding, Fix, Source, errors_first
-from onnxscope.graph import Node, is_float
+from onnxscope.graph import Node, element_type, is_float
+from onnxscope.graph.analysis import (
+    ANY_CONV_OPS,
+    ANY_MATMUL_OPS,
+    CAST_OPS,
+    LAYOUT_OPS,
+    Dependence,
+    dependence_of,
+)
 from onnxscope.phrases import Phrase, phrase, public
 from onnxscope.runtime import Failure, may_be_random
-from onnxscope.verification import Metrics, Tolerance
+from onnxscope.verification import Metrics, Tolerance, measure, precision_of
 
 _MOST_NODE_FINDINGS = 3
 _SMALL_GROUP = 12
@@ -135,24 +147,26 @@ def _blamed(evidence: Evidence, blame: Blame) -> Finding:
     node, group = graph.node(blame.node_id), [graph.node(id) for id in blame.nodes]
     changes = [change for change in _real_changes(evidence) if change.node in blame.nodes]
     details = list(_worst_element(blame.own, blame.tensor))
-    # A fused group is one step of the reference. Between plain values, any node may be at fault.
     is_alike = evidence.sides.kind not in ("tensors", "function") or _is_quantized(group)
-    steps = [n for n in group if not evidence.sides.ours.constant.issuperset(n.outputs)]
-    is_wide = (len(group) > _SMALL_GROUP if is_alike else len(steps) > 1) and not changes
+    theirs = evidence.tensors.get(blame.tensor) if evidence.sides.module else None
+    module, is_input, _ = theirs.reference.partition(":input") if theirs else ("", "", "")
+    before = f"in a step before {module} that the export lacks"
+    is_wide = _has_several_suspects(evidence.sides, group, node) and not changes
     if is_wide:
         message = _state(blame.tensor, blame.own)
         where = f"somewhere in the {count(len(group), 'node')} above it"
+        where += f", or {before}" if is_input else ""
         details.append(("arises", f"{where}: the reference has no value between them"))
+        if len(group) <= _SMALL_GROUP:
+            workers = _workers(evidence.sides, group) or group
+            details.append(("among", join_words((other.label for other in workers), most=6)))
+        details += _wrong_operands(evidence, blame)
     else:
         message = phrase(
             "on the reference's own inputs, its result {extent}", extent=extent_text(blame.own)
         )
-        if (theirs := evidence.tensors.get(blame.tensor)) and evidence.sides.module:
-            module, is_input, _ = theirs.reference.partition(":input")
-            where = phrase(
-                "here, or in a step before {module} that the export lacks", module=public(module)
-            )
-            details += [("arises", where)] if is_input else []
+        if is_input:
+            details.append(("arises", phrase("here, or {before}", before=public(before))))
         elif not is_alike:
             details.append(("arises", phrase("here, or in a step beside it that the export lacks")))
         others = [other.label for other in group if other is not node]
@@ -170,9 +184,79 @@ def _blamed(evidence: Evidence, blame: Blame) -> Finding:
         details=tuple(details),
         **node.place(graph.address(blame.tensor).iterations),
     )
-    if changes or blame.pattern or not _is_quantized(group):
-        return finding
+    if saturated := with_saturated_bias(finding, group, evidence.sides, is_sure=bool(changes)):
+        return saturated
+    if changes or blame.pattern or not (_is_quantized(group) or node in N_BITS_OPS):
+        return _with_overflow(finding, blame, node)
     return with_quantization_cause(finding, blame, evidence.sides, evidence.tensors, is_wide)
+
+
+def _has_several_suspects(sides: Sides, group: Sequence[Node], lead: Node) -> bool:
+    """A fused group is one step of the reference. Between plain values, any node may be at fault."""
+    if sides.kind not in ("tensors", "function", "pytorch") or _is_quantized(group):
+        return len(group) > _SMALL_GROUP
+    if sides.kind != "pytorch":
+        return sum(not sides.ours.constant.issuperset(node.outputs) for node in group) > 1
+    # One layer of PyTorch's is an op that does the work, its bias, and the layout around them.
+    others = [node for node in _workers(sides, group) if node is not lead]
+    has_bias = lead in ANY_MATMUL_OPS | ANY_CONV_OPS and any(
+        node.standard_op == "Add" and not sides.ours.constant.isdisjoint(node.inputs)
+        for node in others
+    )
+    return len(group) > _SMALL_GROUP or len(others) > has_bias
+
+
+def _workers(sides: Sides, group: Sequence[Node]) -> list[Node]:
+    levels = dependence_of(sides.ours.graph)
+    return [
+        node
+        for node in group
+        if node not in LAYOUT_OPS | CAST_OPS
+        if any(id and levels[id] == Dependence.VALUES for id in node.outputs)
+    ]
+
+
+def _wrong_operands(evidence: Evidence, blame: Blame) -> Iterator[tuple[str, str]]:
+    """Where a Concat makes the tensor, its parts that agree clear the nodes above them."""
+    ours, pairs = evidence.sides.ours, evidence.sides.alignment.pairs
+    address = ours.graph.address(blame.tensor)
+    concat = ours.graph.producer(address.id)
+    if concat is None or concat.standard_op != "Concat" or blame.own.problem:
+        return
+    axis, precision = concat.attribute("axis"), precision_of(ours.dtype(address.id) or "")
+    parts = [ours.run[ours.graph.tensor(id).at(address.iterations)] for id in concat.inputs]
+    ends = np.cumsum([part.shape[axis] for part in parts])[:-1]
+    expected = np.split(pairs[address][1].read(), ends, axis)
+    wrong = [
+        id
+        for id, part, meant in zip(concat.inputs, parts, expected, strict=True)
+        if not measure(part, meant, evidence.tolerance, precision=precision).match
+    ]
+    if 0 < len(wrong) < len(parts):
+        yield "only in", f"what {concat.label} takes from {join_words(wrong, most=3)}"
+
+
+def _with_overflow(finding: Finding, blame: Blame, node: Node) -> Finding:
+    """For a Cast to float16 that is given a number beyond its range."""
+    is_narrowing = node.standard_op == "Cast" and node.attribute("to") == element_type("float16")
+    size = abs(blame.own.worst_reference or 0) if blame.own.non_finite else 0
+    if not (
+        is_narrowing and float(np.finfo(np.float16).max) < size < math.inf and len(blame.nodes) == 1
+    ):
+        return finding
+    cause = phrase("it casts {size:.3g} to float16, whose largest number is 65504", size=size)
+    readers = node.graph.consumers(node.outputs[0])
+    advice = "keep this tensor and its readers in float32; `fix --fp16` lists such nodes"
+    if readers and all(
+        reader.standard_op == "Cast" and reader.attribute("to") == element_type("float32")
+        for reader in readers
+    ):
+        cause = phrase("{cause}, and the next node only casts it back", cause=cause)
+        advice = (
+            "remove both Casts. onnxruntime's bare convert_float_to_float16 leaves such a pair "
+            "between two blocked nodes, and OnnxModel's method of that name does not"
+        )
+    return replace(finding, cause=cause, fix=Fix(advice))
 
 
 def _is_quantized(group: Sequence[Node]) -> bool:

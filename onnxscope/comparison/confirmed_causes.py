@@ -7,14 +7,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from onnxscope.comparison.alternatives.experiments import Experiment
+from onnxscope.comparison.alternatives.fitting import base_value_hints
 from onnxscope.comparison.alternatives.search import Budget, Cause, Explanation, find_causes
 from onnxscope.comparison.alternatives.table import Alternative, Site
 from onnxscope.comparison.alternatives.thresholds import Crossings, find_crossings
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.blame_experiments import experiment_on
+from onnxscope.comparison.quantization import N_BITS_OPS
 from onnxscope.comparison.tensor_differences import Gauge
 from onnxscope.comparison.value_causes import ValueCause, find_value_cause
-from onnxscope.comparison.wording import extent_text
+from onnxscope.comparison.wording import GROUP_DETAILS, extent_text
 from onnxscope.display import count, join_words, jsonable
 from onnxscope.findings import Edit, Finding, Fix, Source
 from onnxscope.graph import Address, Node, attributes_with_defaults
@@ -97,7 +99,7 @@ class _Confirmer:
 
     def _search(self, blame: Blame) -> tuple[Cause, ...]:
         nodes = [self._graph.node(id) for id in blame.nodes]
-        if any(node in QUANTIZE_OPS or node in DEQUANTIZE_OPS for node in nodes):
+        if any(node in QUANTIZE_OPS | DEQUANTIZE_OPS | N_BITS_OPS for node in nodes):
             return ()  # Its rounding would outlast any alternative.
         experiment = experiment_on(self._sides, self._gauge, self._evidence.tolerance, blame)
         if experiment is None:
@@ -106,10 +108,12 @@ class _Confirmer:
             if crossings := find_crossings(experiment, node):
                 self._crossings[blame.node_id] = node, crossings
         hints = [hint for node in nodes for hint in self._hints(node, experiment)]
-        found = find_causes(experiment, nodes, hints=hints, budget=self._budget)
+        fitted = [hint for node in nodes for hint in base_value_hints(experiment, node)]
+        found = find_causes(experiment, nodes, hints=hints or fitted, budget=self._budget)
         self._searches[blame.node_id] = found
         is_open = not (found.causes or hints or blame.node_id in self._crossings)
-        if is_open and (value_cause := find_value_cause(experiment, nodes)):
+        module = self._sides.module
+        if is_open and (value_cause := find_value_cause(experiment, nodes, self._budget, module)):
             self._value_causes[blame.node_id] = value_cause
         return found.causes
 
@@ -173,9 +177,7 @@ class _Confirmer:
         first, *others = sorted(cause.alternatives, key=lambda found: order[found.node])
         node = first.node
         is_alone = len(blame.nodes) == 1 and plain is not None
-        details = [
-            row for row in (plain.details if plain else ()) if row[0] not in ("arises", "with")
-        ]
+        details = [row for row in (plain.details if plain else ()) if row[0] not in GROUP_DETAILS]
         sources: tuple[Source, ...] = (node.as_source(),)
         why: str = first.cause
         if plain and first.row == _FROM_THE_REFERENCE:
@@ -228,7 +230,10 @@ class _Confirmer:
                 message=self._state(tensor),
                 cause=found.cause,
                 sources=(found.source,),
-                details=(("tried", phrase("with that change, the difference goes")),),
+                details=(
+                    *found.details,
+                    ("tried", phrase("with that change, the difference goes")),
+                ),
                 fix=Fix(found.advice),
                 **(found.node.place() if found.node else {}),
             )
@@ -264,7 +269,7 @@ def _crossing_details(crossings: Crossings) -> list[tuple[str, Phrase]]:
 
 
 def _with_crossings(finding: Finding, node: Node, crossings: Crossings) -> Finding:
-    details = [row for row in finding.details if row[0] not in ("arises", "with")]
+    details = [row for row in finding.details if row[0] not in GROUP_DETAILS]
     details += _crossing_details(crossings)
     if len(crossings.found) < crossings.tried:  # Something else is wrong too.
         return replace(finding, details=tuple(details))

@@ -20,6 +20,8 @@ from onnxscope.runtime import Run, Slot
 from onnxscope.verification import Array, decibels, sum_of_products
 
 INTEGER_OPS = {"MatMulInteger": "MatMul", "ConvInteger": "Conv"}
+# MatMulBnb4 packs its weight too, but its levels are not evenly spaced.
+N_BITS_OPS = op_set(microsoft="MatMulNBits")
 # The operands of a Concat may each have their own scale.
 _KEEPS_SCALE = MOVE_OPS - op_set("Concat") | op_set("MaxPool Resize")
 _KEEPS_VALUES = _KEEPS_SCALE - op_set("Resize")
@@ -64,7 +66,7 @@ class Dequantized(Slot):
         raw = self.raw.read()
         if raw.shape != real.shape or not raw.ndim or not raw.size:
             return None
-        scale, zero_point = (np.broadcast_to(p, raw.shape) for p in self._parameters(raw.shape))
+        scale, zero_point = (np.broadcast_to(p, raw.shape) for p in self.parameters(raw.shape))
         most = _HALF_A_STEP * np.abs(self._scale.read().astype(np.float32)).max()
         signal = noise = 0.0
         step = max(1, _BLOCK_ELEMENTS * len(raw) // raw.size)
@@ -80,14 +82,14 @@ class Dequantized(Slot):
         return decibels(signal, noise)
 
     def decode(self, raw: Array) -> Array:
-        scale, zero_point = self._parameters(raw.shape)
+        scale, zero_point = self.parameters(raw.shape)
         real = raw.astype(np.float32)
         real -= zero_point
         real *= scale
         return real
 
     def encode(self, real: Array) -> Array:
-        scale, zero_point = self._parameters(real.shape)
+        scale, zero_point = self.parameters(real.shape)
         levels = self._to_levels(real / scale) + zero_point
         return np.asarray(np.clip(levels, *self.levels)).astype(self._dtype)
 
@@ -99,7 +101,7 @@ class Dequantized(Slot):
 
     def limits(self) -> tuple[Array, Array, Array]:
         """The least and the greatest real number that it holds, and its scale. They broadcast."""
-        scale, zero_point = self._parameters(self.raw.type.shape or ())  # type: ignore[arg-type]
+        scale, zero_point = self.parameters(self.raw.type.shape or ())  # type: ignore[arg-type]
         low, high = (np.asarray((level - zero_point) * scale) for level in self.levels)
         return np.minimum(low, high), np.maximum(low, high), np.abs(scale)
 
@@ -121,7 +123,8 @@ class Dequantized(Slot):
             return np.asarray(np.clip(scaled, *self.levels)).astype(self._dtype).astype(np.float32)
         return np.asarray(np.rint(scaled))
 
-    def _parameters(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
+    def parameters(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
+        """Its scale and zero point, which broadcast to this shape."""
         zero_point = self._spread(self._zero_point.read(), shape) if self._zero_point else 0
         return self._spread(self._scale.read(), shape), zero_point
 
@@ -152,6 +155,45 @@ def real_slot(run: Run, address: Address) -> Slot:
     assert scale is not None
     fits = _fits(scale.type.shape, slot.type.shape, encoding)
     return Dequantized(slot, scale, zero_point, encoding) if fits else slot
+
+
+class _Unpacked(Slot):
+    __slots__ = ("_value",)
+
+    def __init__(self, value: Array) -> None:
+        self._value = value
+
+    @property
+    def type(self) -> ValueType:
+        return ValueType(self._value.dtype.name, self._value.shape)
+
+    def read(self) -> Array:
+        return self._value
+
+
+def packed_weight(run: Run, node: Node) -> Dequantized | None:
+    """A MatMulNBits' weight as the K x N matrix that it stands for, in blocks along K."""
+    bits, ids = node.attribute("bits", 4), [node.input(at) for at in (1, 2, 3)]
+    is_plain = node in N_BITS_OPS and bits in (2, 4, 8) and not node.input(4)
+    if not is_plain or not all(id in run and run.slot(Address(id)).available for id in ids if id):
+        return None
+    rows, columns = node.attribute("K"), node.attribute("N")
+
+    def unpacked(id: str, length: int) -> Array:
+        shifts = np.arange(0, 8, bits, dtype=np.uint8)  # The low bits come first.
+        levels = (run[id].reshape(columns, -1, 1) >> shifts) & np.uint8(2**bits - 1)
+        return np.asarray(levels.reshape(columns, -1)[:, :length].T)
+
+    scale = run[ids[1]].reshape(columns, -1).T
+    if not ids[2]:
+        zero_point = np.array(2 ** (bits - 1))
+    elif run.type(ids[2]).dtype == "uint8":
+        zero_point = unpacked(ids[2], len(scale))
+    else:
+        zero_point = run[ids[2]].reshape(columns, -1).T
+    raw = unpacked(ids[0], rows).astype(numpy_dtype(element_type(f"uint{bits}")))
+    encoding = Encoding(ids[1], ids[2], axis=0, block_size=node.attribute("block_size"))
+    return Dequantized(_Unpacked(raw), _Unpacked(scale), _Unpacked(zero_point), encoding)
 
 
 def _fits(scale: Any, shape: Any, encoding: Encoding) -> bool:

@@ -7,14 +7,16 @@ import numpy as np
 
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.effects import OutputJudge
-from onnxscope.comparison.quantization import repeats_rounding
+from onnxscope.comparison.quantization import N_BITS_OPS, repeats_rounding
 from onnxscope.comparison.quantized_ranges import QuantizedTensor, RangeReader
 from onnxscope.comparison.references.preparation import Sides
 from onnxscope.comparison.tensor_differences import Difference
-from onnxscope.comparison.wording import decibel_text, indices_text
+from onnxscope.comparison.wording import GROUP_DETAILS, decibel_text, indices_text
 from onnxscope.findings import Finding, Fix, Source
 from onnxscope.graph import Address, Graph, Node
 from onnxscope.graph.analysis import (
+    ANY_CONV_OPS,
+    ANY_MATMUL_OPS,
     CLAMP_OPS,
     DEQUANTIZE_OPS,
     DYNAMIC_SCALE_OPS,
@@ -34,6 +36,9 @@ _UNDERUSED = 1 / 8
 _PLAINLY_WRONG_DB = 20.0
 # onnxruntime's quantizer ignores per_channel for the weights of these.
 _ONE_SCALE_ONLY = op_set("ConvInteger Gather")
+# Quantizers clip in float32, whose last step below 2 ** 31 is 128.
+_INT32_END = 2**31 - 128
+_INT8_ACTIVATIONS, _SMALLEST_BLOCK = 4, 16  # An accuracy_level and a block_size of MatMulNBits.
 _KEEPS_LEVELS = MOVE_OPS | QUANTIZE_OPS | DEQUANTIZE_OPS | op_set("MaxPool")
 
 
@@ -87,7 +92,7 @@ def with_quantization_cause(
     kept = _float_node(sides, blame, worst)
     if kept:
         remedies.append(f"keep {kept} in float, with nodes_to_exclude or `fix --reference`")
-    details = [row for row in finding.details if not (is_wide and row[0] == "arises")]
+    details = [row for row in finding.details if not (is_wide and row[0] in GROUP_DETAILS)]
     details += _range_rows(worst)
     if before is not None and after is not None and after > before:
         levels = {"before": decibel_text(before), "after": decibel_text(after)}
@@ -103,6 +108,47 @@ def with_quantization_cause(
         sources=(*sources, *([node.as_source()] if is_wide else finding.sources)),
         **(node.place(sides.ours.first[node.outputs[0]].iterations) if is_wide else {}),
     )
+
+
+def with_saturated_bias(
+    finding: Finding, group: Sequence[Node], sides: Sides, *, is_sure: bool
+) -> Finding | None:
+    """The finding, if a bias in the group stands at the end of int32.
+
+    Its scale is the input's times the weight's, so a channel of tiny weights leaves it no range.
+    It `is_sure` to be the cause if the reference's file has other values.
+    """
+    ours = sides.ours
+    for node in (node for node in group if node in ANY_CONV_OPS | ANY_MATMUL_OPS):
+        for bias in map(ours.graph.tensor, ours.operands(node.outputs[0])):
+            if bias.stored is None or ours.dtype(bias.id) != "int32" or bias.id not in ours.run:
+                continue
+            levels = np.abs(ours.run[bias.id].astype(np.int64)).ravel()
+            if not (channels := np.flatnonzero(levels >= _INT32_END).tolist()):
+                continue
+            cause = phrase(
+                "{hedge}quantization clips the bias {name} at the end of int32, at {part}: its "
+                "scale is the input's times the weight's, which is too small to hold it",
+                hedge=public("" if is_sure else "probably, "),
+                name=public(bias.name),
+                part=public(indices_text(tuple(channels))),
+            )
+            advice = (
+                "give those channels' weights a larger scale, as onnxruntime's quantizer does "
+                "unless QDQDisableWeightAdjustForInt32Bias is set; or quantize per tensor; or keep "
+                f"{node.label} in float"
+            )
+            files = [("the files", finding.cause)] if is_sure and finding.cause else []
+            details = [row for row in finding.details if row[0] not in GROUP_DETAILS]
+            return replace(
+                finding,
+                cause=cause,
+                fix=Fix(advice),
+                details=(*details, *files),
+                sources=(Source("constant", bias.name),),
+                **node.place(ours.first[node.outputs[0]].iterations),
+            )
+    return None
 
 
 def _lost_clamp(sides: Sides, blame: Blame) -> Node | None:
@@ -210,6 +256,8 @@ def _explained(
 
 def _explained_weight(tensor: QuantizedTensor, reader: Node) -> tuple[Phrase, list[str]]:
     facts = {"name": public(tensor.source), "step": tensor.step}
+    if reader in N_BITS_OPS:
+        return _explained_blocks(tensor, reader)
     better = tensor.per_channel_snr_db
     if better is None or (better < tensor.snr_db + _WORTHWHILE_DB and not tensor.zero_channels):
         verb = public("clips" if tensor.is_clipped else "rounds")
@@ -224,6 +272,27 @@ def _explained_weight(tensor: QuantizedTensor, reader: Node) -> tuple[Phrase, li
         return cause, []
     gain = f"from {tensor.snr_db:.0f} to about {better:.0f} dB"
     return cause, [f"quantize with per_channel=True, which takes this weight {gain}"]
+
+
+def _explained_blocks(tensor: QuantizedTensor, reader: Node) -> tuple[Phrase, list[str]]:
+    bits, size = reader.attribute("bits", 4), reader.attribute("block_size")
+    rounds_input = reader.attribute("accuracy_level") == _INT8_ACTIVATIONS
+    cause = phrase(
+        "rounds the weight {name} to {bits} bits, in blocks of {size} with steps of up to "
+        "{step:.3g}{also}",
+        name=public(tensor.source),
+        bits=public(bits),
+        size=public(size),
+        step=tensor.step,
+        also=public(", and the node's input to int8" if rounds_input else ""),
+    )
+    remedies = {
+        "give each block a zero point, with is_symmetric=False": not reader.input(3),
+        "leave the input in float, with accuracy_level=1": rounds_input,
+        "use a smaller block_size": size > _SMALLEST_BLOCK,
+        "give it 8 bits": bits < 8,
+    }
+    return cause, [text for text, applies in remedies.items() if applies]
 
 
 def _range_rows(tensor: QuantizedTensor) -> Iterator[tuple[str, str]]:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from onnxscope.comparison.matching.canonical_graph import Structure
-from onnxscope.comparison.quantization import Dequantized, channel_axis, real_slot
+from onnxscope.comparison.quantization import Dequantized, channel_axis, packed_weight, real_slot
 from onnxscope.comparison.tensor_differences import Difference
 from onnxscope.display import jsonable
 from onnxscope.graph import Node, is_float
@@ -143,10 +143,11 @@ class RangeReader:
         for id in ours.operands(node.outputs[0]):
             if id in seen or ours.graph.tensor(id).stored is None:
                 continue
-            if (slot := self._encoded(id)) is None or not slot.type.shape:
+            slot = packed_weight(ours.run, node) if id == node.input(1) else None
+            if (slot := slot or self._encoded(id)) is None or not slot.type.shape:
                 continue
             seen.add(id)
-            for name in self._float_weights(node, id):
+            for name in self._float_weights(node, slot.type.shape):
                 real = theirs[name]
                 # Dynamic quantization turns a Gemm into a MatMul, and transposes its weight.
                 for view in (real, real.T):
@@ -155,7 +156,7 @@ class RangeReader:
                         yield _measured(slot, view, axis, tensor=id, source=name, node=node.id)
                         break
 
-    def _float_weights(self, node: Node, id: str) -> list[str]:
+    def _float_weights(self, node: Node, shape: tuple[Any, ...]) -> list[str]:
         """The stored operands of the reference's node, if they have this weight's dims in any order."""
         ours, theirs = self._ours, self._reference
         assert theirs is not None
@@ -169,14 +170,13 @@ class RangeReader:
         maker = theirs.graph.producer(theirs.graph.address(found.reference).id)
         if maker and maker in CLAMP_OPS:
             maker = theirs.graph.producer(maker.inputs[0])
-        sizes = Counter(ours.run.type(id).shape or ())
         return [
             read
             for read in (maker.reads if maker else ())
             if theirs.graph.tensor(read).stored is not None
             and read in theirs
             and is_float(theirs.type(read).dtype)
-            and Counter(theirs.type(read).shape or ()) == sizes
+            and Counter(theirs.type(read).shape or ()) == Counter(shape)
         ]
 
 
@@ -189,11 +189,11 @@ def _sampled(real: Array, *parameters: Array) -> list[Array]:
 
 def _is_rounded_to(real: Array, slot: Dequantized) -> bool:
     """Whether these are the numbers that the weight was made from, and not another's."""
-    low, high, step = slot.limits()
-    sample, raw, low, high, step = _sampled(real, slot.raw.read(), low, high, step)
+    parameters = *slot.limits(), *slot.parameters(real.shape)
+    sample, raw, low, high, step, scale, zero_point = _sampled(real, slot.raw.read(), *parameters)
     if raw.dtype.name.startswith("float"):
         return True
-    decoded = low + (raw.astype(np.float32) - slot.levels[0]) * step
+    decoded = (raw.astype(np.float32) - zero_point) * scale  # A block's scale may be negative.
     return bool((np.abs(decoded - np.clip(sample, low, high)) <= step).all())
 
 

@@ -7,17 +7,21 @@ such reading is tried, and counts only if the difference goes.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 
 import numpy as np
 
 from onnxscope.comparison.alternatives.experiments import Experiment
-from onnxscope.comparison.alternatives.search import LEAST_GAIN_DB
+from onnxscope.comparison.alternatives.fitting import FittedOperand, fit_operands
+from onnxscope.comparison.alternatives.search import LEAST_GAIN_DB, Budget
+from onnxscope.comparison.references.pytorch import ModuleReference
+from onnxscope.display import join_words
 from onnxscope.findings import Source
 from onnxscope.graph import Node, is_float
-from onnxscope.graph.analysis import op_set
+from onnxscope.graph.analysis import Dependence, dependence_of, op_set
 from onnxscope.inputs import PRESETS
 from onnxscope.phrases import Phrase, phrase, public
-from onnxscope.verification import Agreement, Array, compare_outputs
+from onnxscope.verification import Agreement, Array, compare_outputs, log_softmax
 
 _MOST_TRIED = 24
 _SCALING_OPS = op_set("Div Mul")
@@ -31,12 +35,15 @@ class ValueCause:
     advice: Phrase
     source: Source
     node: Node | None = None
+    details: tuple[tuple[str, Phrase], ...] = ()
 
 
 Reading = tuple[ValueCause, dict[str, Array]]
 
 
-def find_value_cause(experiment: Experiment, nodes: Sequence[Node]) -> ValueCause | None:
+def find_value_cause(
+    experiment: Experiment, nodes: Sequence[Node], budget: Budget, module: ModuleReference | None
+) -> ValueCause | None:
     """The first reading with which these nodes give the expected values."""
     if (before := experiment.agreement()) is None:
         return None
@@ -47,19 +54,46 @@ def find_value_cause(experiment: Experiment, nodes: Sequence[Node]) -> ValueCaus
     if found := _last_step(experiment, is_gone):
         return found
     readings = [*_other_inputs(experiment, nodes), *_frozen_numbers(experiment, nodes)]
-    for cause, values in readings[:_MOST_TRIED]:
+    traced = _traced_constants(nodes, module) if module else ()
+    for cause, values in chain(readings[:_MOST_TRIED], islice(traced, _MOST_TRIED)):
         if is_gone(experiment.agreement(values=values)):
             return cause
-    return None
+    fitted = fit_operands(experiment, nodes, budget)
+    return _other_number(*fitted) if fitted else None
 
 
 def _snr(agreement: Agreement) -> float:
     return min(metrics.scaled_snr_db for metrics in agreement.metrics.values())
 
 
-def _softmax(x: Array, axis: int) -> Array:
-    grown = np.exp(x - x.max(axis, keepdims=True))
-    return grown / grown.sum(axis, keepdims=True)
+def _other_number(found: FittedOperand, *rivals: FittedOperand) -> ValueCause:
+    node, *others = found.nodes
+    tensor = node.graph.tensor(found.tensor)
+    cause = phrase(
+        "its operand {name} is {own:.5g}, and the reference behaves as with {meant:.5g}",
+        name=public(tensor.name),
+        own=found.own,
+        meant=found.meant,
+    )
+    details = []
+    if others:
+        labels = public(join_words((other.label for other in others), most=2))
+        details.append(("also at", phrase("{nodes}", nodes=labels)))
+    for rival in rivals[:2]:
+        text = phrase(
+            "{node} with {meant:.5g} in place of {own:.5g}: these inputs fit that too",
+            node=public(rival.nodes[0].label),
+            own=rival.own,
+            meant=rival.meant,
+        )
+        details.append(("or", text))
+    advice = phrase("look at the code that gives this number, or at a factor beside it")
+    if dependence_of(node.graph)[tensor.id] == Dependence.SIZES:
+        advice = phrase(
+            "see how this number is worked out from a size. One trap is `n += 1`: under tracing "
+            "a size is a tensor, so that changes every other name for it too"
+        )
+    return ValueCause(cause, advice, node.as_source(), node, tuple(details))
 
 
 def _last_step(experiment: Experiment, is_gone: Callable[[Agreement], bool]) -> ValueCause | None:
@@ -69,10 +103,10 @@ def _last_step(experiment: Experiment, is_gone: Callable[[Agreement], bool]) -> 
     if ours.shape != theirs.shape or not (ours.size and ours.ndim and is_float(ours.dtype)):
         return None
     steps: dict[str, Callable[[Array], Array]] = {
-        "Softmax": lambda x: _softmax(x, -1),
-        "Softmax over axis 1": lambda x: _softmax(x, min(1, x.ndim - 1)),
+        "Softmax": lambda x: np.exp(log_softmax(x)),
+        "Softmax over axis 1": lambda x: np.exp(log_softmax(x, min(1, x.ndim - 1))),
         "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-        "LogSoftmax": lambda x: np.log(_softmax(x, -1)),
+        "LogSoftmax": log_softmax,
         "L2 normalization": lambda x: x / np.linalg.norm(x, axis=-1, keepdims=True),
     }
     for step, apply in steps.items():
@@ -156,3 +190,33 @@ def _frozen_numbers(experiment: Experiment, nodes: Sequence[Node]) -> Iterator[R
                     )
                     found = ValueCause(cause, advice, Source("constant", tensor.name), node)
                     yield found, {tensor.id: np.full_like(stored, size**power)}
+
+
+def _traced_constants(nodes: Sequence[Node], module: ModuleReference) -> Iterator[Reading]:
+    """The module works a value out in a way that tracing cannot follow, as through numpy."""
+    levels = dependence_of(nodes[0].graph)
+    readers = {
+        tensor: node
+        for node in reversed(nodes)
+        for tensor in map(node.graph.tensor, filter(None, node.inputs))
+        if levels[tensor.id] == Dependence.CONSTANT and tensor.stored_shape is not None
+    }
+    sizes = {tensor: math.prod(tensor.stored_shape or ()) for tensor in readers}
+    values = module.untraced_values(set(sizes.values())) if readers else []
+    for tensor, node in readers.items():
+        alike = [value for value in values if value.size == sizes[tensor]]
+        if not alike:
+            continue
+        stored = tensor.value()
+        alike = [value.reshape(stored.shape).astype(stored.dtype) for value in alike]
+        cause = phrase(
+            "{name} is a constant in the export, and the module has other values there for these "
+            "inputs. Tracing stores what it cannot follow, as it was for the example",
+            name=public(tensor.name),
+        )
+        advice = phrase(
+            "compute it with PyTorch's ops, without numpy, .data, .item() or torch.tensor(), and "
+            "export again; if it is a buffer or a cache, export the module as it is now"
+        )
+        found = ValueCause(cause, advice, Source("constant", tensor.name), node)
+        yield from ((found, {tensor.id: v}) for v in alike if not np.array_equal(v, stored))

@@ -7,6 +7,9 @@ from onnxscope.display import count, element_text, join_words, number_text
 from onnxscope.phrases import Phrase, phrase, public
 from onnxscope.verification import Metrics, Slice
 
+# The details of a finding that describe a group of nodes, and go once one of them is named.
+GROUP_DETAILS = ("arises", "among", "only in", "with")
+
 
 def decibel_text(snr_db: float) -> Phrase:
     return (

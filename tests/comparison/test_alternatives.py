@@ -76,7 +76,86 @@ def roi_align(x):
     return plain_run(model, {"x": x.numpy()})["y"]
 
 
+def recurrent(kind, attributes="", order=None, bias=lambda both: both):
+    """A layer of PyTorch's, and the node and operands that an export would give it."""
+    torch.manual_seed(0)
+    layer = getattr(torch.nn, kind)(4, 3).requires_grad_(False)
+    order = order or {"LSTM": [0, 3, 1, 2], "GRU": [1, 0, 2], "RNN": [0]}[kind]
+    w, r, *biases = (p.unflatten(0, (-1, 3))[order].flatten(0, 1)[None] for p in layer.parameters())
+    body = f"s = {kind}<hidden_size=3{attributes}>(a, w, rw, b)\nr = Squeeze(s, one)"
+    stored = {"w": w, "rw": r, "b": bias(torch.cat(biases, 1)), "one": torch.tensor([1])}
+    return body, lambda x: layer(x)[0], {name: v.numpy() for name, v in stored.items()}
+
+
+def recurrent_case(row, says, *arguments, **changes):
+    body, meant, stored = recurrent(*arguments, **changes)
+    return case(row, body, floats(5, 2, 4), meant, says, "s", **stored)
+
+
+def summed_twice(both):
+    return sum(both.chunk(2, 1)).repeat(1, 2)
+
+
+def scattered(reduce, **options):
+    return lambda x: torch.zeros(4).scatter_reduce(0, torch.tensor(PLACES), x, reduce, **options)
+
+
+PLACES, UPDATES = np.int64([0, 2, 0, 3, 2, 1]), np.float32([3, -1, 2, -4, -2, 5])
+SCATTER = {"zeros": np.zeros(4, np.float32), "at": PLACES}
+HARD_GATES = ', activations=["HardSigmoid","Tanh","Tanh"], activation_alpha=[0.2]'
+
 CASES = [
+    recurrent_case("reset_gate", "linear_before_reset=0", "GRU"),
+    recurrent_case("recurrent_activations", "are Sigmoid, Tanh, Tanh", "LSTM", HARD_GATES),
+    recurrent_case("recurrent_activations", "are Tanh", "RNN", ', activations=["Relu"]'),
+    recurrent_case("recurrent_bias", "twice", "LSTM", bias=summed_twice),
+    recurrent_case(
+        "recurrent_bias", "forget", "LSTM", bias=lambda b: b - (torch.arange(24) // 3 == 2).float()
+    ),
+    recurrent_case("gate_order", "ifco", "LSTM", order=[0, 1, 2, 3]),
+    recurrent_case("gate_order", "rzh", "GRU", ", linear_before_reset=1", order=[0, 1, 2]),
+    case(
+        "scatter_reduction",
+        "r = ScatterElements(zeros, at, a)",
+        UPDATES,
+        scattered("sum"),
+        "repeated index",
+        opset=14,
+        **SCATTER,
+    ),
+    case(
+        "scatter_reduction",
+        'r = ScatterElements<reduction="max">(zeros, at, a)',
+        UPDATES,
+        scattered("amax", include_self=False),
+        "include_self",
+        **SCATTER,
+    ),
+    case("flag", "r = Trilu(a)", ROWS_OF, torch.tril, "upper=0"),
+    case(
+        "comparison_ties",
+        "g = Greater(a, two)\nr = Where(g, a, zero)",
+        UPDATES,
+        lambda x: x * (x >= 2),
+        "GreaterOrEqual",
+        "g",
+        two=np.float32(2),
+        zero=np.float32(0),
+    ),
+    case(
+        "flattening_order",
+        "r = Flatten(a)",
+        IMAGE,
+        lambda x: x.permute(0, 2, 3, 1).flatten(1),
+        "axis 1 last",
+    ),
+    case(
+        "largest_magnitude",
+        'r = ai.onnx.ml.Normalizer<norm="MAX">(a)',
+        ROWS_OF,
+        lambda x: x / x.abs().amax(1, keepdim=True),
+        "absolute",
+    ),
     case(
         "resize_modes",
         'r = Resize<mode="linear">(a, s)',

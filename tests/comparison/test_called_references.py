@@ -9,10 +9,15 @@ from onnx import TensorProto, helper
 from skl2onnx import to_onnx
 from sklearn.cluster import KMeans
 from sklearn.compose import ColumnTransformer
-from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    GradientBoostingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import Normalizer, OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
 
 import onnxscope
@@ -178,3 +183,38 @@ def test_a_step_that_the_export_dropped_is_not_blamed_on_a_module(place, between
     assert f"lacks a step between {between}" in finding.message
     assert "scaled by 2" in dict(finding.details)["result"]
     assert not any(blame.significant for blame in found.blame)
+
+
+@pytest.mark.parametrize("step", ["Scaler", "Normalizer", "LinearRegressor"])
+def test_the_step_of_a_pipeline_that_differs_is_blamed(step):
+    pipeline = make_pipeline(StandardScaler(), Normalizer(), LinearRegression()).fit(X, X[:, 0])
+    model = to_onnx(pipeline, X)
+    assert not onnxscope.compare(model, pipeline, X).findings
+    if step == "Scaler":
+        pipeline[0].scale_[1] *= 2
+    elif step == "Normalizer":
+        pipeline[1].norm = "l1"
+    else:
+        pipeline[2].coef_[1] += 1
+
+    [finding] = onnxscope.compare(model, pipeline, X).findings
+
+    assert [source.name for source in finding.sources] == [step]
+
+
+@pytest.mark.parametrize("classes", [0, 2, 3])
+def test_base_values_that_a_converter_left_out_are_restored(classes, tmp_path):
+    kind = GradientBoostingClassifier if classes else GradientBoostingRegressor
+    target = np.digitize(X.sum(1), [-1, 0][: classes - 1]) if classes else X.sum(1) + 3
+    trees = kind(n_estimators=4).fit(X, target)
+    model = to_onnx(trees, X, options={"zipmap": False} if classes else None)
+    right = plain_run(model, {"X": X})
+    [node] = [node for node in model.graph.node if node.op_type.startswith("Tree")]
+    [base] = [attribute for attribute in node.attribute if attribute.name == "base_values"]
+    base.floats[:] = [0] * len(base.floats)
+
+    fixed = onnxscope.fix(model, X, reference=trees)
+
+    assert "base_values" in fixed.changes[0].text
+    for name, value in plain_run(fixed.save(tmp_path / "m.onnx"), {"X": X}).items():
+        np.testing.assert_allclose(value, right[name], atol=1e-5)

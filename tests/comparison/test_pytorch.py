@@ -171,3 +171,47 @@ def test_other_references_do_not_import_torch():
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+class Peaks(nn.Module):
+    def __init__(self, keep):
+        super().__init__()
+        self.heat, self.keep = nn.Conv2d(3, 1, 3), keep
+
+    def forward(self, x):
+        heat = self.heat(x).sigmoid()
+        return torch.cat([heat, heat.exp() * self.keep(heat)], 1)
+
+
+def traced(module, path):
+    torch.onnx.export(
+        module.eval(), (torch.randn(2, 3, 9, 9),), path, input_names=["image"], dynamo=False
+    )
+    return path
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize(
+    "keep",
+    [
+        lambda heat: torch.from_numpy(heat.detach().numpy() > 0.5).float(),
+        lambda heat: torch.tensor(heat.tolist()),
+        lambda heat: heat.data,
+    ],
+)
+def test_a_value_that_tracing_stored_is_named(keep, tmp_path):
+    module = Peaks(keep)
+
+    [finding] = onnxscope.compare(traced(module, tmp_path / "m.onnx"), module, FEEDS).findings
+
+    assert (finding.op_type, finding.sources[0].kind) == ("Mul", "constant")
+    assert "Tracing" in finding.cause
+
+
+def test_the_last_of_several_ops_between_submodules_is_not_blamed(tmp_path):
+    module = Peaks(torch.cos)
+    path, module.keep = traced(module, tmp_path / "m.onnx"), torch.sin
+
+    [finding] = onnxscope.compare(path, module, FEEDS).findings
+
+    assert not finding.sources and "/Cos" in dict(finding.details)["among"]

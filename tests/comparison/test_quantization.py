@@ -4,10 +4,13 @@ import json
 
 import numpy as np
 import pytest
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import onnxscope
 from onnxscope.comparison import Comparison
 from tests.comparison import conversions
+from tests.comparison.faults import copy_of
 from tests.comparison.quantized_models import (
     conv_net,
     detector,
@@ -175,3 +178,54 @@ def test_a_dynamic_scale_does_not_hide_a_missing_mask(is_masked):
     assert finding.op_type == ("DynamicQuantizeLinear" if is_masked else "ReduceSum")
     assert ("the mask is sound" in str(finding)) == is_masked
     assert ("static quantization" in str(finding)) == is_masked
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("is_symmetric", [True, False])
+def test_a_packed_weight_has_the_error_that_onnxruntime_gives_it(bits, is_symmetric):
+    weight, feeds = floats(80, 24), {"x": np.eye(80, dtype=np.float32)}  # Its last block is short.
+    model = parse("(float[80, 80] x) => (float[80, 24] y) { [mm] y = MatMul(x, w) }", w=weight)
+    quantizer = MatMulNBitsQuantizer(copy_of(model), bits, 32, is_symmetric)
+    quantizer.process()
+
+    diff = onnxscope.compare(quantizer.model.model, model, feeds)
+
+    [found], decoded = diff.quantized, plain_run(quantizer.model.model, feeds)["y"]
+    assert found.snr_db == pytest.approx(snr_db(decoded, weight), abs=0.5)
+    assert f"w to {bits} bits" in diff.findings[0].cause
+
+
+@pytest.mark.parametrize("has_graph", [True, False])
+def test_a_bias_that_saturates_int32_is_named(has_graph):
+    weight = floats(8, 4, 1, 1)
+    weight[5] *= 1e-9
+    model = parse(
+        "(float[1, 4, 6, 6] x) => (float[1, 8, 6, 6] y) { [conv] y = Conv(x, w, b) }",
+        w=weight,
+        b=np.full(8, 2, np.float32),
+    )
+    feeds = {"x": floats(1, 4, 6, 6, seed=1)}
+    reference = model if has_graph else plain_run(model, feeds)
+
+    def cause(is_left_alone):
+        options = {"QDQDisableWeightAdjustForInt32Bias": is_left_alone}
+        int8 = conversions.static_int8(model, feeds, per_channel=True, extra_options=options)
+        return onnxscope.compare(int8, reference, feeds).findings[0].cause
+
+    assert "end of int32, at index 5" in cause(True)
+    assert "int32" not in cause(False)
+
+
+def test_casts_between_two_blocked_nodes_are_named():
+    model = parse(
+        """(float[4, 8] x) => (float[4, 8] y) {
+            [first] a = Neg(x)  [square] b = Mul(a, a)  [root] c = Sqrt(b)  [last] y = Neg(c)
+        }"""
+    )
+    half = convert_float_to_float16(
+        copy_of(model), keep_io_types=True, node_block_list=["square", "root"]
+    )
+
+    finding = onnxscope.compare(half, model, {"x": 400 * floats(4, 8)}).findings[0]
+
+    assert finding.op_type == "Cast" and "remove both" in finding.fix.text

@@ -57,3 +57,36 @@ def test_no_node_is_blamed_for_a_difference_that_nothing_locates():
 
     assert (finding.sources, finding.cause) == ((), None)
     assert "somewhere in the 4 nodes" in dict(finding.details)["arises"]
+
+
+ATTENTION = """(float[6, 8] x) => (float[6, 8] y) <float scale = {%s}, float half = {0.5}> {
+    k = Transpose(x)  s = MatMul(x, k)  [scaling] t = Div(s, scale)  w = Softmax(t)  v = MatMul(w, x)
+    y = Mul(v, half)
+}"""
+TOKENS = {"x": np.random.default_rng(1).standard_normal((6, 8), np.float32)}
+
+
+def test_a_wrong_scalar_is_fitted_through_the_nodes_below_it():
+    expected = plain_run(parse(ATTENTION % 2.5), TOKENS)["y"]
+
+    finding = only_finding(parse(ATTENTION % 4.3), expected, TOKENS)
+
+    assert (finding.node, finding.fix.kind) == ("scaling", "advice")
+    assert finding.facts["meant"] == pytest.approx(2.5, rel=1e-3)
+
+
+def test_a_scalar_that_only_lessens_the_difference_is_no_cause():
+    expected = plain_run(parse(ATTENTION % 2.5), TOKENS)["y"]
+    expected[0] *= 1.05
+
+    assert only_finding(parse(ATTENTION % 4.3), expected, TOKENS).cause is None
+
+
+def test_the_part_of_a_concat_that_differs_is_named():
+    model = parse(
+        "(float[6, 8] x) => (float[6, 16] y) { a = Exp(x)  b = Cos(x)  y = Concat<axis=1>(a, b) }"
+    )
+
+    finding = only_finding(model, np.hstack([np.exp(TOKENS["x"]), np.sin(TOKENS["x"])]), TOKENS)
+
+    assert dict(finding.details)["only in"].endswith("takes from b")

@@ -64,6 +64,11 @@ class Budget:
     def is_spent(self) -> bool:
         return self.used >= _MOST_TRIALS or self.work > _MOST_WORK
 
+    def spend(self, experiment: Experiment, changed: Iterable[Node]) -> None:
+        """Count one run of all that lies below these nodes."""
+        self.used += 1
+        self.work += experiment.work_below(changed)
+
 
 def find_causes(
     experiment: Experiment,
@@ -122,8 +127,7 @@ class _Search:
     def _try(self, choices: Choices) -> tuple[bool, float]:
         """Whether the difference goes, and how close the results are."""
         self._tried += 1
-        self._budget.used += 1
-        self._budget.work += self._experiment.work_below(choices)
+        self._budget.spend(self._experiment, choices)
         found = self._experiment.agreement([choice.edit for choice in choices.values()])
         score = _score(found)
         return bool(found) and score >= min(self._start + LEAST_GAIN_DB, _BEST_DB), score

@@ -76,8 +76,12 @@ class Site:
 
     def itself(self, position: int, local: str) -> str:
         """The last step of a rewrite that only gives the node another input."""
+        return self.reading({position: local})
+
+    def reading(self, operands: Mapping[int, str]) -> str:
+        """The same, for other inputs at several positions."""
         node = self.node
-        inputs = [local if at == position else f"in{at}" for at in range(len(node.inputs))]
+        inputs = [operands.get(at, f"in{at}") for at in range(len(node.inputs))]
         outputs = [f"out{at}" for at in range(len(node.outputs))]
         return f"{', '.join(outputs)} = Self({', '.join(inputs)})"
 

@@ -86,6 +86,23 @@ def call_reference(
     return _by_output(graph, result, outputs, drop_others=False)
 
 
+def pipeline_steps(reference: Any, feeds: Outputs, arguments: Any = None) -> list[Array]:
+    """The numeric result of each step but the last, if the reference is a pipeline."""
+    if not (_is_estimator(reference) and hasattr(reference, "named_steps")):
+        return []
+    data = copy.deepcopy(_estimator_data(reference, feeds) if arguments is None else arguments)
+    results = []
+    for _, step in reference.steps[:-1]:
+        if hasattr(step, "transform"):  # Not "passthrough", or a sampler that acts only in fit.
+            data = step.transform(data)
+            results.append(_dense(data).copy())
+    return [result for result in results if result.dtype.kind in "fiu"]
+
+
+def _dense(value: Any) -> Array:
+    return np.asarray(value.toarray() if hasattr(value, "toarray") else value)
+
+
 def _is_estimator(reference: object) -> bool:
     return hasattr(reference, "get_params") and any(
         hasattr(reference, name) for name in ("fit", "predict")
@@ -158,8 +175,7 @@ def _estimator_results(
     for tensor, methods in zip(graph.outputs, _ESTIMATOR_METHODS, strict=False):
         ours = as_table(outputs.get(tensor.id))
         for method in (getattr(estimator, name) for name in methods if hasattr(estimator, name)):
-            value = method(data)
-            value = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
+            value = _dense(method(data))
             if isinstance(ours, np.ndarray):
                 if method.__name__ == "decision_function" and ours.shape == (value.size, 2):
                     value = np.column_stack([-value, value])  # One score for each of two classes.

@@ -16,8 +16,14 @@ from onnxscope.comparison.references.expected import (
     keep_expected,
     with_class_labels,
 )
-from onnxscope.comparison.references.functions import call_reference, function_name, is_function
+from onnxscope.comparison.references.functions import (
+    call_reference,
+    function_name,
+    is_function,
+    pipeline_steps,
+)
 from onnxscope.comparison.references.optimization import as_optimized
+from onnxscope.comparison.references.pipelines import step_tensors
 from onnxscope.comparison.references.pytorch import ModuleReference
 from onnxscope.comparison.references.pytorch_calls import is_module
 from onnxscope.comparison.references.rows import align_rows
@@ -66,7 +72,10 @@ def prepare(
         alignment = module.align(by_user)
     elif kind in ("tensors", "function"):
         if kind == "function":
-            reference = call_reference(reference, graph, run.inputs, run.outputs, reference_inputs)
+            results = call_reference(reference, graph, run.inputs, run.outputs, reference_inputs)
+            fed = {t.name: run.inputs[t.name] for t in graph.inputs if t.name in run.inputs}
+            steps = pipeline_steps(reference, fed, reference_inputs)
+            reference = results | (step_tensors(run, steps, results) if steps else {})
         labeled = ((id, with_class_labels(graph, id, value)) for id, value in reference.items())
         expected = keep_expected(labeled, options.budget())
         alignment = align_expected(ours, expected, by_user)

@@ -1,13 +1,18 @@
 """A reference that is a live PyTorch module: its submodules' values, matched to the scopes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from onnxscope.comparison.matching.canonical_graph import Structure
 from onnxscope.comparison.matching.pairs import Alignment, Match
 from onnxscope.comparison.matching.value_samples import distance, sketch
-from onnxscope.comparison.references.pytorch_calls import Call, arguments_for, record_calls
+from onnxscope.comparison.references.pytorch_calls import (
+    Call,
+    arguments_for,
+    record_calls,
+    untraced_values,
+)
 from onnxscope.comparison.references.pytorch_scopes import SAME_VALUE, Scopes, Step
 from onnxscope.comparison.references.pytorch_weights import weight_changes
 from onnxscope.display import count, join_words
@@ -15,6 +20,7 @@ from onnxscope.errors import NotFoundError, did_you_mean
 from onnxscope.findings import Finding
 from onnxscope.graph import Address
 from onnxscope.graph.analysis import downstream
+from onnxscope.inputs import Value
 from onnxscope.phrases import phrase, public
 from onnxscope.runtime import Slot
 from onnxscope.runtime.store import Store
@@ -96,6 +102,10 @@ class ModuleReference:
             and not measure(step.before.read(), step.after.read()).match
         ):
             self.steps.append(step)
+
+    def untraced_values(self, sizes: Collection[int]) -> list[Value]:
+        """What tracing on these inputs would store as constants of these sizes."""
+        return untraced_values(self._module, self._arguments, sizes)
 
     def training_mode_finding(self, tolerance: Tolerance) -> Finding | None:
         """For a mismatch: whether eval mode would repair it."""

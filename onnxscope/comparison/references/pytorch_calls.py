@@ -3,7 +3,7 @@
 import inspect
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +16,7 @@ from onnxscope.runtime import Slot
 from onnxscope.runtime.store import Store, keep_value
 
 _DEEPEST = 6
+_MOST_UNTRACED = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +106,40 @@ def module_outputs(module: Any, arguments: Any) -> dict[str, Value]:
     with _left_as_found(module) if module.training else _without_fast_path(), torch.no_grad():
         result = _called(module, args, kwargs)
     return {place.removeprefix("."): from_torch(tensor) for place, tensor in _tensors_in(result)}
+
+
+def untraced_values(module: Any, arguments: Any, sizes: Collection[int]) -> list[Value]:
+    """The tensors of these sizes that a call works with, and that tracing would store as constants.
+
+    Those are the ones that no PyTorch op derives from the arguments, such as a result of numpy's.
+    """
+    import torch
+    from torch.utils.weak import WeakIdKeyDictionary
+
+    args, kwargs = _as_torch(arguments, module)
+    traced, seen = WeakIdKeyDictionary(), WeakIdKeyDictionary()
+    traced.update((tensor, True) for _, tensor in _tensors_in([args, kwargs]))
+    seen.update((tensor, True) for tensor in module.parameters())
+    found: list[Value] = []
+
+    class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+        def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+            operands = [tensor for _, tensor in _tensors_in([args, kwargs], depth=_DEEPEST - 3)]
+            is_traced = any(tensor in traced for tensor in operands)
+            for tensor in operands if is_traced else ():
+                is_new = tensor not in traced and tensor not in seen
+                if is_new and tensor.numel() in sizes and len(found) < _MOST_UNTRACED:
+                    seen[tensor] = True
+                    found.append(from_torch(tensor).copy())
+            result = func(*args, **(kwargs or {}))
+            if is_traced and func != torch.Tensor.data.__get__:
+                made = args[0] if func is torch.Tensor.__setitem__ else result
+                traced.update((t, True) for _, t in _tensors_in(made, depth=_DEEPEST - 1))
+            return result
+
+    with _left_as_found(module), torch.no_grad(), Watcher():
+        _called(module, args, kwargs)
+    return found
 
 
 def _called(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

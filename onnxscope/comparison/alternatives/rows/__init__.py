@@ -3,10 +3,21 @@
 from onnxscope.comparison.alternatives.rows import (
     activations,
     arithmetic,
+    indexing,
+    recurrent,
     sampling,
     text,
     trees,
     windows,
 )
 
-__all__ = ["activations", "arithmetic", "sampling", "text", "trees", "windows"]
+__all__ = [
+    "activations",
+    "arithmetic",
+    "indexing",
+    "recurrent",
+    "sampling",
+    "text",
+    "trees",
+    "windows",
+]

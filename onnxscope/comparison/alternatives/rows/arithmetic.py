@@ -96,6 +96,18 @@ def round_halves(site: Site) -> Iterator[Option]:
         yield option(how, cause, advice, steps=steps, constants={"half": (0.5, site.dtype)})
 
 
+@row(op_set(ml="Normalizer"))
+def largest_magnitude(site: Site) -> Iterator[Option]:
+    if site.attributes["norm"] == "MAX" and _has_negative(site):
+        cause = phrase(
+            "with norm=MAX it divides by a row's largest value, and the reference by its largest "
+            "absolute value, as scikit-learn does"
+        )
+        steps = ["size = Abs(in0)", "share = Self(size)", "sign = Sign(in0)"]
+        advice = phrase("normalize Abs(x), and multiply by Sign(x)")
+        yield option("absolute", cause, advice, steps=[*steps, "out0 = Mul(share, sign)"], opset=9)
+
+
 @row(
     NORMALIZATION_OPS,
     op_set(
