@@ -6,12 +6,12 @@ from functools import cached_property
 
 from onnxscope.display import size_text
 from onnxscope.findings import Finding
-from onnxscope.graph import Iterations, Node
+from onnxscope.graph import Address, Iterations, Node
 from onnxscope.graph.analysis import tensors_that_matter
 from onnxscope.incomplete import guarded
 from onnxscope.inputs import shapes_of
 from onnxscope.provenance import Step, Tracer
-from onnxscope.runtime import ExecutionError, Run
+from onnxscope.runtime import ExecutionError, Options, Run
 from onnxscope.runtime.ort import fits_in_one_session, parse_reason
 from onnxscope.shapes import Analysis
 from onnxscope.verification import Outputs, Trials
@@ -22,10 +22,15 @@ class Context:
 
     def __init__(self, run: Run) -> None:
         self.run, self.graph, self.feeds = run, run.graph, run.inputs
+        # An overridden input is what the model was fed, and so what a fix may edit.
+        self.overrides = run.overrides
+        for tensor in self.graph.inputs:
+            if Address(tensor.id) in self.overrides:
+                self.feeds = {**self.feeds, tensor.name: self.overrides.pop(Address(tensor.id))}
         self.tracer = Tracer(run)
         self.notes: list[str] = []
         level = "all" if run.options.optimization == "none" else run.options.optimization
-        self.as_user = Trials(self.graph, self.feeds, replace(run.options, optimization=level))
+        self.as_user = self._trials(replace(run.options, optimization=level))
         self._in_segments = False
         if not fits_in_one_session(self.graph, run.options):
             self._keep_to_segments()
@@ -55,7 +60,10 @@ class Context:
 
     @cached_property
     def unoptimized(self) -> Trials:
-        return Trials(self.graph, self.feeds, replace(self.run.options, optimization="none"))
+        return self._trials(replace(self.run.options, optimization="none"))
+
+    def _trials(self, options: Options) -> Trials:
+        return Trials(self.graph, self.feeds, options, self.overrides)
 
     @cached_property
     def trials(self) -> Trials:

@@ -145,6 +145,13 @@ class Run(Displayable, Mapping[Any, Value]):
         return self._overridden
 
     @property
+    def overrides(self) -> dict[Address, Value]:
+        """Internal: the values that those were given, also where a paused run has yet to get."""
+        if self._record is not None:
+            return {address: slot.read() for address, slot in self._record.overrides.items()}
+        return {self._graph.address(key): self[key] for key in self._overridden if key in self}
+
+    @property
     def paused_at(self) -> str | None:
         """The address of the node at which a Debugger stood, if it had not finished."""
         return self._paused_at

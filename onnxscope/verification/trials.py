@@ -1,15 +1,18 @@
 """Tries a fix on the whole model, as its user would run it. Only this marks a Fix verified."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from onnxscope.findings import UNPROVEN, Edit, Fix
-from onnxscope.graph import Graph, is_float
+from onnxscope.graph import Address, Graph, is_float
+from onnxscope.inputs import Value
 from onnxscope.runtime import ExecutionError, Options, are_large, is_heavy, open_model
+from onnxscope.runtime.capture import SegmentedSession
 from onnxscope.transforms import Feeds, apply_edits, data_lost
 from onnxscope.verification.equivalence import Agreement, Outputs, compare_outputs
 
 Check = Callable[[Outputs], Agreement | bool]
+Overrides = Mapping[Address, Value]
 RUNS, NOT_ENOUGH = "the model runs", "that alone is not enough"
 _AGREES = "the outputs match the expected ones"
 
@@ -65,11 +68,13 @@ class Evidence:
 class CachedSession:
     """A session that stays open. If the model does not load, every run raises that `refusal`."""
 
-    def __init__(self, graph: Graph, options: Options) -> None:
+    def __init__(self, graph: Graph, options: Options, overrides: Overrides | None = None) -> None:
         self._session = None
         self.refusal: ExecutionError | None = None
         try:
             self._session = open_model(graph, options)
+            if overrides:  # The whole model loads, but only segments take a value in mid-graph.
+                self._session = SegmentedSession(graph, options, overrides)
         except ExecutionError as error:
             self.refusal = error
         typed = zip(self._session.names, self._session.types, strict=True) if self._session else ()
@@ -83,10 +88,19 @@ class CachedSession:
 
 
 class Trials:
-    """Runs of one model, with and without edits. `options` say how it is optimized."""
+    """Runs of one model, with and without edits. `options` say how it is optimized.
 
-    def __init__(self, graph: Graph, feeds: Feeds, options: Options) -> None:
-        self.graph, self.feeds, self.options = graph, feeds, options
+    `overrides` stay in force in each one, since a fault that they cause would pass any other trial.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        feeds: Feeds,
+        options: Options,
+        overrides: Overrides | None = None,
+    ) -> None:
+        self.graph, self.feeds, self.options, self.overrides = graph, feeds, options, overrides
         self._kept: CachedSession | None = None
 
     def outputs(self) -> Outputs:
@@ -99,7 +113,11 @@ class Trials:
         """Run with the edits. With `twice`, the check is that a second run gives the same."""
         try:
             graph, feeds = apply_edits(self.graph, self.feeds, edits)
-            session = self._session if graph is self.graph else CachedSession(graph, self.options)
+            session = (
+                self._session
+                if graph is self.graph
+                else CachedSession(graph, self.options, self.overrides)
+            )
             outputs = session.run(feeds)
             # Only a second run of the same session draws new random numbers.
             again = compare_outputs(session.run(feeds), outputs) if twice else None
@@ -129,7 +147,7 @@ class Trials:
     @property
     def _session(self) -> CachedSession:
         """With heavy weights or large inputs, each trial loads anew: two sessions never pile up."""
-        session = self._kept or CachedSession(self.graph, self.options)
+        session = self._kept or CachedSession(self.graph, self.options, self.overrides)
         if session.refusal or not (is_heavy(self.graph) or are_large(self.feeds.values())):
             self._kept = session
         return session

@@ -21,7 +21,8 @@ def explain(context: Context) -> Iterator[Finding]:
     """Only the first is reported, since the values after it mean nothing."""
     if step := _first_out_of_range(context):
         strict = copy(context)
-        strict.trials = _StrictTrials(context.graph, context.feeds, context.as_user.options)
+        options = context.as_user.options
+        strict.trials = _StrictTrials(context.graph, context.feeds, options, context.overrides)
         if finding := index_bounds.explain(strict, step):
             yield replace(finding, details=(*finding.details, _LET_PASS))
 
@@ -43,6 +44,6 @@ class _StrictTrials(Trials):
     ) -> Evidence:
         if evidence := super().attempt(edits, check, twice=twice):
             graph, feeds = apply_edits(self.graph, self.feeds, edits)
-            run = capture(graph, feeds, replace(self.options, optimization="none"))
+            run = capture(graph, feeds, replace(self.options, optimization="none"), self.overrides)
             return replace(evidence, check=False) if _first_out_of_range(Context(run)) else evidence
         return evidence

@@ -61,9 +61,15 @@ def start_record(model: ModelLike, inputs: InputsLike | None, options: RunOption
     return Record.start(graph, feeds, Options.of(**given.options(options)))
 
 
-def capture(graph: Graph, feeds: Mapping[str, Value], options: Options) -> Run:
+def capture(
+    graph: Graph,
+    feeds: Mapping[str, Value],
+    options: Options,
+    overrides: Mapping[Address, Value] | None = None,
+) -> Run:
     """`run` as one step of a larger job: the feeds are already read, and Ctrl-C propagates."""
-    result = finish(Record.start(graph, feeds, options))
+    record = Record.start(graph, feeds, options)
+    result = finish(record.fork(overrides) if overrides else record)
     if result.interrupted:
         raise KeyboardInterrupt
     return result
