@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -40,8 +41,8 @@ def save(
         weights: False leaves out the weights and their copies.
         values: False leaves out inputs and computed values, and weights too unless `weights=True`.
         budget: The room for values in a page. The default is "4MB".
-        labels: For a page, the names of the classes, as for `plot`.
-        tokenizer: For a page, what names the tokens, as for `plot`.
+        labels: The names of the classes, as for `plot`.
+        tokenizer: What names the tokens, as for `plot`.
 
     Returns:
         The file's path.
@@ -57,14 +58,13 @@ def save(
 
         subject = Subject([*shared, Naming(labels, tokenizer)])
         write_page(subject, target, budget=budget, max_size=max_size)
-    elif labels is not None or tokenizer is not None:
-        raise OnnxscopeError(
-            "Labels and a tokenizer are for a page. Give them when you view the snapshot."
-        )
     elif budget is None:
+        from onnxscope.inputs import given_names
         from onnxscope.snapshots import write_snapshot
 
-        write_snapshot(shared[0], target, max_size=max_size)
+        snapshot = shared[0]
+        names = given_names(snapshot.graph, labels, tokenizer).over(snapshot.names)
+        write_snapshot(replace(snapshot, names=names), target, max_size=max_size)
     else:
         raise OnnxscopeError("A budget is for a page. To cap a snapshot, give max_size.")
     return target

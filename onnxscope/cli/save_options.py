@@ -68,9 +68,7 @@ def save_options(arguments: argparse.Namespace) -> dict[str, Any]:
         is_snapshot = checked_target(arguments.save).suffix.lower() == SNAPSHOT_SUFFIX
         if "budget" in given and is_snapshot:
             raise OnnxscopeError("--budget is for a page. To cap a snapshot, give --max-size.")
-        if "labels" in given and is_snapshot:
-            raise OnnxscopeError("--labels is for a page. Give it when you view the snapshot.")
-        if getattr(arguments, "tokenizer", None) and not is_snapshot:
+        if getattr(arguments, "tokenizer", None):
             given["tokenizer"] = arguments.tokenizer
     elif given and hasattr(arguments, "save"):
         raise OnnxscopeError(f"{_FLAGS[next(iter(given))]} is for a saved file. Add --save FILE.")

@@ -12,13 +12,14 @@ from onnxscope.comparison.causes import Evidence, explain, without_guessed_place
 from onnxscope.comparison.confirmed_causes import with_confirmed_causes
 from onnxscope.comparison.diff.run_diff import Change, ChangeFinder
 from onnxscope.comparison.matching.alignment import by_matches
+from onnxscope.comparison.quantization import real_slot
 from onnxscope.comparison.references.preparation import Sides, prepare
 from onnxscope.comparison.result import Comparison
 from onnxscope.comparison.tensor_differences import Difference, Gauge, measure_pairs
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Address, Graph
 from onnxscope.inputs import InputsLike
-from onnxscope.runtime import ModelLike, Options, Run, RunOptions, resolve, with_run_options
+from onnxscope.runtime import ModelLike, Options, Run, RunOptions, Slot, resolve, with_run_options
 from onnxscope.runtime.ort import start_worker
 from onnxscope.verification import Tolerance
 
@@ -120,11 +121,21 @@ def compare(
         changes=tuple(changes),
         findings=findings,
         reference_slots={
-            str(at): slot for at, (_, slot) in alignment.pairs.items() if str(at) in tensors
+            **(_changed_weights(alignment.theirs.run, changes) if alignment.theirs else {}),
+            **{str(at): slot for at, (_, slot) in alignment.pairs.items() if str(at) in tensors},
         },
         opsets=_differing_opsets(ours.graph, alignment.theirs.graph) if alignment.theirs else {},
         reference_run=alignment.theirs.run if alignment.theirs else None,
     )
+
+
+def _changed_weights(reference: Run, changes: Sequence[Change]) -> dict[str, Slot]:
+    """Not those that were only rounded: a snapshot would then hold all of the float model too."""
+    return {
+        change.name: real_slot(reference, Address(change.reference_name))
+        for change in changes
+        if change.name and change.reference_name and not change.rounding
+    }
 
 
 def _their_outputs(sides: Sides, names: Sequence[str]) -> list[str]:

@@ -153,7 +153,7 @@ class Comparison(Displayable):
         return tuple(sorted(RangeReader(*sides).read(), key=lambda tensor: tensor.snr_db))
 
     def values(self, tensor: str | Address) -> tuple[Value, Value]:
-        """Read both sides of one tensor.
+        """Read both sides of one tensor, or of a weight that differs by more than rounding.
 
         Args:
             tensor: Its id or address in the model.
@@ -173,8 +173,8 @@ class Comparison(Displayable):
                 else "the reference has none like it"
             )
             raise NotFoundError(f"{str(address)!r} cannot be compared: {why}.")
-        value, clamp = real_slot(self.run, address).read(), self.tensors[str(address)].clamp
-        return np.clip(value, *clamp) if clamp else value, slot.read()
+        value, found = real_slot(self.run, address).read(), self.tensors.get(str(address))
+        return np.clip(value, *found.clamp) if found and found.clamp else value, slot.read()
 
     def error(self, tensor: str | Address) -> Array:
         """Subtract the reference's value of one tensor from the model's.
@@ -190,7 +190,10 @@ class Comparison(Displayable):
         """
         address = self.graph.address(tensor)
         value, reference = self.values(address)
-        found = self.tensors[str(address)]
+        if (found := self.tensors.get(str(address))) is None:  # A weight.
+            if value.shape != reference.shape or value.dtype.kind == "O":
+                raise NotFoundError(f"{str(address)!r} has no difference to show.")
+            return error_of(value, reference, masks=False, rtol=0)
         if (
             found.problem
             or not isinstance(value, np.ndarray)

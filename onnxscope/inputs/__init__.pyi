@@ -7,6 +7,10 @@ from .files import SUFFIXES as SUFFIXES
 from .files import holds_tensors as holds_tensors
 from .images import is_image as is_image
 from .json_text import json_document as json_document
+from .names import Names as Names
+from .names import Vocabulary as Vocabulary
+from .names import given_names as given_names
+from .names import names_beside as names_beside
 from .preprocessing import PRESETS as PRESETS
 from .preprocessing import Preprocessing as Preprocessing
 from .preprocessing import find_preprocessing as find_preprocessing

@@ -23,7 +23,7 @@ from onnxscope.graph.analysis import (
     token_inputs,
     token_tensors,
 )
-from onnxscope.inputs import SetupError, find_labels, find_tokenizer
+from onnxscope.inputs import Names, SetupError, Vocabulary, find_labels, find_tokenizer
 from onnxscope.inspector import arrays
 from onnxscope.runtime import Run
 
@@ -31,7 +31,6 @@ Meaning = dict[str, Any]
 MOST_TOKENS = 16_384
 _FEWEST_FOR_A_LINE = 17  # A table shows fewer at a glance.
 _MOST_PADDING = 0.05  # Vocabularies are padded to a round size: T5's by 0.1%, Phi-2's by 1.8%.
-_BLANKS = str.maketrans(" \n\r\t", "▁↵␍⇥")
 _BEST_FIRST = ("trees", "tokens", "top", "image", "grid", "line")
 
 
@@ -46,8 +45,8 @@ class Naming:
 class Meanings:
     """Knows one model's tensors. Each fact about the graph is worked out when first needed."""
 
-    def __init__(self, graph: Graph, namings: Sequence[Naming] = ()) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, namings: Sequence[Naming], saved: Names) -> None:
+        self.graph, self.saved = graph, saved
         labels = next((n.labels for n in reversed(namings) if n.labels is not None), None)
         tokenizer = next((n.tokenizer for n in reversed(namings) if n.tokenizer is not None), None)
         # What was given is read now, so that a wrong path is refused at once.
@@ -60,16 +59,21 @@ class Meanings:
 
     @cached_property
     def labels(self) -> tuple[str, ...] | None:
-        return self._given_labels or find_labels(self.graph)
+        return self._given_labels or self.saved.labels or find_labels(self.graph)
 
     @cached_property
-    def tokenizer(self) -> Any:
-        if self._given_tokenizer is not None:
-            return self._given_tokenizer
+    def vocabulary(self) -> Vocabulary | None:
         try:
-            return find_tokenizer(self.graph)
+            source = self._given_tokenizer or self.saved.tokens or find_tokenizer(self.graph)
         except SetupError:  # Nobody asked for tokens, so the ids will do.
             return None
+        return None if source is None else Vocabulary(source)
+
+    @property
+    def given(self) -> Names:
+        """The names that the user gave, for a snapshot to keep."""
+        tokens = self._given_tokenizer and tuple(Vocabulary(self._given_tokenizer).tokens)
+        return Names(self._given_labels, tokens)
 
     def of(self, key: str, grid: arrays.Grid, run: Run | None) -> Meaning:
         """The views that fit a value, each with its axes, and the `best` of them, if any."""
@@ -107,7 +111,7 @@ class Meanings:
                 found["top"] = {"startsAtEnd": is_vocabulary or size in self._embedding_rows}
                 best |= {"top"} if is_named or self._scores[id] else set()
         is_ids = array.dtype.kind in "iu" and array.size <= MOST_TOKENS
-        if is_ids and id in self.token_tensors and self.tokenizer:
+        if is_ids and id in self.token_tensors and self.vocabulary:
             found["tokens"] = True
             best.add("tokens")
         elif run is not None and (named := self._token_axes(id, array.shape, run)):
@@ -126,14 +130,14 @@ class Meanings:
             if names and len(names) == size:
                 return names, None
         if self._is_vocabulary(id, size):
-            return self._vocabulary, None
+            return self._tokens, None
         if not self.labels:
             return None, None
         return None, f"the {len(self.labels):,} labels do not fit {size:,} scores"
 
     def token_text(self, id: int) -> str:
         """The token of an id; or nothing, if the tokenizer does not have it."""
-        return self._readable((self.tokenizer.id_to_token(id) if 0 <= id < 2**32 else None) or "")
+        return self.vocabulary.text(id) if self.vocabulary else ""
 
     @cached_property
     def token_tensors(self) -> set[str]:
@@ -144,21 +148,14 @@ class Meanings:
     def ranked_tensors(self) -> list[str]:
         return list(self._scores)
 
-    def _readable(self, token: str) -> str:
-        """GPT-2 and its heirs spell " é" as "ĠÃ©". A part of a character stays as it is spelled."""
-        decoder = self.tokenizer.decoder
-        if type(decoder).__name__ != "ByteLevel" or "\ufffd" in (text := decoder.decode([token])):
-            return token
-        return str(text).translate(_BLANKS)
-
     def _is_vocabulary(self, id: str, size: int) -> bool:
-        if not (self._scores.get(id) and self._fed_by and self.tokenizer):
+        if not (self._scores.get(id) and self._fed_by and self.vocabulary):
             return False
-        return 0 <= size - len(self._vocabulary) <= _MOST_PADDING * size
+        return 0 <= size - len(self._tokens) <= _MOST_PADDING * size
 
     def _token_axes(self, id: str, shape: Sequence[int], run: Run) -> list[dict[str, Any]]:
         """The axes that run along an input's tokens. Equal sizes alone would not show that."""
-        if len(shape) < 3 or not (self._fed_by and self.tokenizer):
+        if len(shape) < 3 or not (self._fed_by and self.vocabulary):
             return []
         if attention := self._attention.get(id):
             sides = {len(shape) - 2: attention.queries, len(shape) - 1: attention.keys}
@@ -209,13 +206,9 @@ class Meanings:
         """The size of the vocabulary, as the graph shows it without a tokenizer."""
         return {use.rows for id in token_inputs(self.graph) for use in lookups_by(self.graph, id)}
 
-    @cached_property
-    def _vocabulary(self) -> list[str]:
-        numbers = self.tokenizer.get_vocab()
-        tokens = [""] * (max(numbers.values(), default=-1) + 1)
-        for token, at in numbers.items():
-            tokens[at] = self._readable(token)
-        return tokens
+    @property
+    def _tokens(self) -> Sequence[str]:
+        return self.vocabulary.tokens if self.vocabulary else ()
 
     @cached_property
     def _attention(self) -> Mapping[str, Attention]:

@@ -22,10 +22,11 @@ def snapshot_of(subject: Subject, *, weights: bool = True, values: bool = True) 
     comparison = next((c for c in subject.all(Comparison) if is_drawn(c.graph)), None)
     results = [subject.graph, subject.run, report, shapes, comparison, *subject.findings]
     opened = subject.first(Snapshot)
-    return withheld(
-        replace(
-            gather(results, opened.note if opened else None), calls_report=shown_calls(subject)
-        ),
+    whole = gather(results, opened.note if opened else None)
+    names = subject.meanings.saved.over(whole.names)
+    shared = withheld(
+        replace(whole, calls_report=shown_calls(subject), names=names),
         weights=weights and not subject.hide_weights,
         values=values and not subject.hide_values,
     )
+    return replace(shared, names=subject.meanings.given.over(shared.names))

@@ -14,7 +14,7 @@ from onnxscope.errors import NotFoundError, OnnxscopeError
 from onnxscope.findings import Finding, errors_first
 from onnxscope.graph import Graph
 from onnxscope.graph.io import same_model
-from onnxscope.inputs import Inputs, holds_tensors, is_image, is_table
+from onnxscope.inputs import Inputs, Names, holds_tensors, is_image, is_table
 from onnxscope.inspector import arrays
 from onnxscope.inspector.feature import Feature, installed_features
 from onnxscope.inspector.meanings import Meanings, Naming
@@ -69,7 +69,9 @@ class Subject:
         runs = (run for run in self.all(Run) if run.graph not in self.other_graphs)
         self.run: Run | None = next(runs, None)
         self._masked = cache(partial(masked_tensors, self.graph))
-        self.meanings = Meanings(self.graph, self.all(Naming))
+        held = (getattr(result, "names", None) for result in self.results)  # A snapshot's.
+        saved = next((names for names in held if isinstance(names, Names)), Names())
+        self.meanings = Meanings(self.graph, self.all(Naming), saved)
         self.features: dict[str, Feature] = {}
         for kind in self._kinds:
             self.guarded(kind.__module__.rpartition(".")[2], self._start, kind)
@@ -251,8 +253,8 @@ def _is_inputs(result: object) -> bool:
 
 
 def _diagnosed_failures(run: Run) -> list[Finding]:
-    """A bare Run opens on the answer too. Trials of a fix would not see an override."""
-    if not run.is_live or run.overridden or run.interrupted:
+    """A bare Run opens on the answer too."""
+    if not run.is_live or run.interrupted:
         return []
     from onnxscope.diagnosis import diagnose
 

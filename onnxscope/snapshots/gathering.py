@@ -11,6 +11,7 @@ from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Finding
 from onnxscope.graph import Graph
 from onnxscope.graph.io import same_model
+from onnxscope.inputs import Names, names_beside
 from onnxscope.runtime import Run, parts_of
 from onnxscope.runtime.calls import Call, CallSequence
 from onnxscope.shapes import Shapes
@@ -22,7 +23,7 @@ Part = TypeVar("Part")
 def gather(
     results: object, note: str | None = None, others: list[object] | None = None
 ) -> Snapshot:
-    """Nothing is read or copied. Results about different models, or two of a kind, are refused.
+    """No value is read or copied. Results about different models, or two of a kind, are refused.
 
     Results of other kinds go to `others`. Without that, only their findings can be kept.
     """
@@ -50,6 +51,7 @@ def gather(
         other_findings=tuple(part for part in parts if isinstance(part, Finding)),
         calls_report=_only(parts, CallsReport),
         note=note,
+        names=names_beside(graphs[0]) if run is not None else Names(),
     )
     if earlier is None:
         return snapshot
@@ -57,6 +59,7 @@ def gather(
         snapshot,
         note=earlier.note if note is None else note,
         saved_with=earlier.saved_with,
+        names=earlier.names,
         calls_left_out=earlier.calls_left_out,
     )
 

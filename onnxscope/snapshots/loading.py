@@ -12,6 +12,7 @@ from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Finding
 from onnxscope.graph import Address, Graph, ValueType
 from onnxscope.graph.io import open_archived, user_path
+from onnxscope.inputs import Names
 from onnxscope.runtime import Run, Slot
 from onnxscope.runtime.store import StoredSlot
 from onnxscope.shapes import Shapes
@@ -112,7 +113,13 @@ class _Reader:
             calls_left_out=int(self._manifest.get("calls_left_out", 0)),
             note=None if note is None else _text(note),
             saved_with=dict(self._manifest["environment"]),
+            names=self._names(),
         )
+
+    def _names(self) -> Names:
+        document = self._part("names") or {}
+        lists = (document.get(kind) for kind in ("labels", "tokens"))
+        return Names(*(tuple(map(_text, names)) if names else None for names in lists))
 
     def _model(self, entry: str, name: str) -> Graph:
         if entry not in self._graphs:

@@ -10,7 +10,7 @@ from onnxscope.comparison import Comparison
 from onnxscope.errors import ModelError
 from onnxscope.graph import Address, Graph
 from onnxscope.graph.analysis import copies_of, weight_ids
-from onnxscope.inputs import Value
+from onnxscope.inputs import Names, Value
 from onnxscope.runtime import Slot
 from onnxscope.runtime.store import StoredSlot
 from onnxscope.shapes import Shapes
@@ -74,6 +74,7 @@ def withheld(snapshot: Snapshot, *, weights: bool, values: bool) -> Snapshot:
         shapes=shapes,
         comparison=comparison,
         other_findings=redactor.findings(result.other_findings),
+        names=result.names if weights else Names(),  # They go as the model's metadata does.
     )
 
 

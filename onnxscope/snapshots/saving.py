@@ -2,7 +2,10 @@
 
 import io
 import itertools
+import json
+import zlib
 from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -11,6 +14,7 @@ from onnxscope.display import ProgressBar, size_text
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph, Tensor
 from onnxscope.graph.io import archive_model, replacing, same_model
+from onnxscope.inputs import Names
 from onnxscope.runtime import Run, Slot, parse_size
 from onnxscope.runtime.ort import environment_of
 from onnxscope.runtime.store import StoredSlot
@@ -24,6 +28,7 @@ from onnxscope.snapshots.values import ValueWriter
 
 # Sizes are reckoned before compression, so a snapshot that seems this much too large may fit.
 _MAY_SHRINK_BY = 4
+_SHARE_FOR_NAMES = 0.1  # Under a tight cap, a vocabulary must not crowd out the values.
 
 
 def write_snapshot(snapshot: Snapshot, target: Path, *, max_size: int | str | None = None) -> None:
@@ -41,6 +46,8 @@ def _write_within(snapshot: Snapshot, file: BinaryIO, cap: int) -> None:
         _Writer(snapshot).write(file)
         if file.tell() <= cap:
             return
+    if _names_bytes(snapshot.names) > cap * _SHARE_FOR_NAMES:
+        snapshot = replace(snapshot, names=Names())
     bare = io.BytesIO()
     _Writer(*fitted(snapshot, 0)).write(bare)
     if bare.tell() > cap:
@@ -56,6 +63,10 @@ def _write_within(snapshot: Snapshot, file: BinaryIO, cap: int) -> None:
         if file.tell() <= cap:
             return
         room = max(0, min(room - 2 * (file.tell() - cap), room * 3 // 4))
+
+
+def _names_bytes(names: Names) -> int:
+    return len(zlib.compress(json.dumps([names.labels, names.tokens]).encode()))
 
 
 class _Writer:
@@ -74,6 +85,7 @@ class _Writer:
             "comparison": snapshot.comparison,
             "findings": snapshot.other_findings or None,
             "calls": snapshot.calls_report,
+            "names": snapshot.names or None,
         }
         manifest: dict[str, Any] = {
             "format": FORMAT,
@@ -138,6 +150,8 @@ class _Writer:
             return calls_document(part, self._snapshot.run, add_model, lambda s: self._rows[id(s)])
         if name == "run":
             return self._run(part)
+        if name == "names":
+            return {"labels": part.labels, "tokens": part.tokens}
         if name == "findings":
             return [finding.to_dict() for finding in part]
         if name != "comparison":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any
@@ -16,6 +16,7 @@ from onnxscope.findings import SCHEMA, Finding, errors_first, has_error
 from onnxscope.generation import Generation
 from onnxscope.graph import Address, Graph
 from onnxscope.graph.io import is_left_out
+from onnxscope.inputs import Names
 from onnxscope.runtime import Run, Slot
 from onnxscope.runtime.calls import CallSequence
 from onnxscope.shapes import Shapes
@@ -56,6 +57,7 @@ class Snapshot(Displayable):
     calls_left_out: int = 0
     note: str | None = None
     saved_with: Mapping[str, Any] | None = None
+    names: Names = field(default_factory=Names)
 
     def __repr__(self) -> str:
         return f"<Snapshot of {self.graph.name!r}: {join_words(self._contents())}>"

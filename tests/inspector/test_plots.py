@@ -117,8 +117,30 @@ def test_labels_that_do_not_fit_or_cannot_be_read_name_nothing(tmp_path):
         onnxscope.plot(run, "y", labels=tmp_path / "missing.txt")
     with pytest.raises(OnnxscopeError, match="has no labels"):
         onnxscope.plot(run, "y", labels=tmp_path / "other.json")
-    with pytest.raises(OnnxscopeError, match="are for a page"):
-        onnxscope.save(run, tmp_path / "a.onnxscope", labels=LABELS)
+
+
+def test_a_snapshot_keeps_the_names_that_were_given_or_lay_beside_the_model(tmp_path):
+    def first_class(results, name, **options):
+        path = onnxscope.save(results, tmp_path / "a.onnxscope", **options)
+        return onnxscope.plot(path, name, view="top").layout.yaxis.ticktext[0]
+
+    onnx.save(models.classifier(), tmp_path / "model.onnx")
+    (tmp_path / "config.json").write_text(json.dumps({"id2label": {19: "config"}}))
+    run = classified(tmp_path / "model.onnx")
+    named = [*LABELS[:19], "given"]
+
+    assert first_class(run, "y") == "config (19)"
+    assert first_class(tmp_path / "a.onnxscope", "y") == "config (19)"
+    assert first_class(onnxscope.inspect(tmp_path / "a.onnxscope"), "y") == "config (19)"
+    assert first_class(tmp_path / "a.onnxscope", "y", weights=False) == "19"
+    assert first_class(run, "y", labels=named, weights=False) == "given (19)"
+    assert first_class(onnxscope.inspect(run, labels=named), "y") == "given (19)"
+
+    onnx.save(models.language_model(), tmp_path / "model.onnx")
+    models.tokenizer().save(str(tmp_path / "tokenizer.json"))
+    run = onnxscope.run(tmp_path / "model.onnx", {"input_ids": SENTENCE})
+    best = onnxscope.plot(run, "logits").layout.yaxis.ticktext[0]
+    assert "(" in best and first_class(run, "logits") == best
 
 
 def test_tokens_name_ids_attention_and_logits_but_no_axis_that_only_has_their_size():

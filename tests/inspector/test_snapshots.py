@@ -1,3 +1,5 @@
+import zipfile
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -121,6 +123,18 @@ def test_a_snapshots_page_has_findings_shapes_differences_and_heatmaps(
     expect(screen(".graph")).to_contain_text("rows")
     screen.app("app.valuePanel.show('t')")
     expect(screen(".js-plotly-plot .hm")).to_have_count(3)
+
+    screen.app("app.valuePanel.show('w')")
+    if options:
+        expect(screen(".value-body")).to_contain_text("left out")
+        assert weight.T.tobytes() not in b"".join(
+            map(zipfile.ZipFile(path).read, zipfile.ZipFile(path).namelist())
+        )
+    else:
+        expect(screen.root.get_by_role("tab", name="Compare")).to_be_visible()
+        np.testing.assert_array_equal(
+            onnxscope.load_snapshot(path).comparison.error("w"), weight - weight.T
+        )
 
 
 def test_the_demos_page_with_everything_is_under_three_megabytes(report, tmp_path):

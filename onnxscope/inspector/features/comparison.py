@@ -139,25 +139,27 @@ class Differences(Feature):
 
     @cached_property
     def _weights(self) -> "dict[str, Change]":
-        """The changed weights that can be shown. A snapshot does not hold the reference's."""
+        """The changed weights that can be shown. A snapshot lacks those that were only rounded."""
         comparison, subject = self._comparison, self.subject
-        if comparison.reference_run is None or subject.hide_weights or subject.hide_values:
+        if subject.hide_weights or subject.hide_values:
             return {}
+        held = {key for key, slot in comparison.reference_slots.items() if slot.available}
         return {
             change.name: change
             for change in comparison.changes
             if change.name and change.reference_name and change.name not in comparison.tensors
+            if comparison.reference_run is not None or change.name in held
         }
 
     def _weight_slots(self, change: "Change") -> tuple[Slot, Slot]:
         from onnxscope.comparison import real_slot
 
-        run, reference_run = self._comparison.run, self._comparison.reference_run
-        assert reference_run is not None and change.name and change.reference_name
-        return (
-            real_slot(run, Address(change.name)),
-            real_slot(reference_run, Address(change.reference_name)),
-        )
+        comparison, name = self._comparison, change.name
+        assert name and change.reference_name
+        ours = real_slot(comparison.run, Address(name))
+        if comparison.reference_run is None:
+            return ours, comparison.reference_slots[name]
+        return ours, real_slot(comparison.reference_run, Address(change.reference_name))
 
     def _weight_row(self, change: "Change") -> dict[str, Any]:
         ours, theirs = (slot.type for slot in self._weight_slots(change))

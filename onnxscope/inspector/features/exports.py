@@ -8,7 +8,6 @@ from onnxscope.graph import is_float
 from onnxscope.inspector import arrays
 from onnxscope.inspector.downloads import download, shared_stem
 from onnxscope.inspector.feature import Feature, request
-from onnxscope.inspector.meanings import Naming
 from onnxscope.inspector.subject import Subject
 
 
@@ -29,8 +28,7 @@ class Exports(Feature):
 
         shared = self.subject
         if not (weights and values):
-            private = snapshot_of(shared, weights=weights, values=values)
-            shared = Subject([private, *shared.all(Naming)])
+            shared = Subject([snapshot_of(shared, weights=weights, values=values)])
         stem = shared_stem(shared.graph, weights=weights, values=values)
         return download(stem, ".html", lambda path: write_page(shared, path))
 

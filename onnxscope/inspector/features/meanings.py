@@ -25,7 +25,7 @@ class Names(Feature):
     @request
     def tokens(self, key: str, source: str) -> dict[str, Any]:
         ids, meanings = self.subject.grid(key, source).array, self.subject.meanings
-        if meanings.tokenizer is None or ids.size > MOST_TOKENS or ids.dtype.kind not in "iu":
+        if meanings.vocabulary is None or ids.size > MOST_TOKENS or ids.dtype.kind not in "iu":
             raise NotFoundError(f"{key!r} cannot be shown as tokens.")
         flat = ids.ravel().tolist()
         texts = [meanings.token_text(id) for id in flat]
@@ -46,7 +46,7 @@ class Names(Feature):
             return
         meanings, is_compared = subject.meanings, "comparison" in subject.features
         for id in meanings.token_tensors:
-            if id in run and meanings.tokenizer:
+            if id in run and meanings.vocabulary:
                 for source in (OWN_VALUES, *(COMPARED if is_compared else ())):
                     recording.add_request(self.tokens, key=id, source=source)
         for id in filter(run.__contains__, meanings.ranked_tensors):
