@@ -150,13 +150,15 @@ class Blamer:
             )
         tried = [b for b in (ranked if chosen is None else chosen) if b.own.problem is None]
         names = {b.tensor: self._alignment.pairs[graph.address(b.tensor)][0].name for b in tried}
-        meter, effects = EffectMeter(theirs.run, set(names.values()), outputs), {}
+        reference, effects = theirs.run, {}
+
+        def own_value(tensor: str) -> Value:
+            value = self._own_value(graph.address(tensor))
+            return converted(value, reference.type(names[tensor]).dtype)
+
         with ProgressBar("Effects", len(names), enabled=self._ours.run.options.progress) as bar:
-            for tensor, other in names.items():
-                value = self._own_value(graph.address(tensor))
-                effects[tensor] = meter.snr_db(
-                    other, converted(value, theirs.run.type(other).dtype)
-                )
+            for tensor, level in EffectMeter(reference, outputs).measure(names, own_value):
+                effects[tensor] = level
                 bar.done += 1
         found = [replace(blame, effect_snr_db=effects.get(blame.tensor)) for blame in ranked]
         return sorted(found, key=_rank_by_effect)

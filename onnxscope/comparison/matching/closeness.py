@@ -9,6 +9,7 @@ from onnxscope.comparison.matching.value_samples import Sketches, distance, sket
 from onnxscope.comparison.quantization import real_slot
 from onnxscope.comparison.rerunning import Anchor, Rerunner
 from onnxscope.graph import Address
+from onnxscope.graph.analysis import QUANTIZE_OPS
 from onnxscope.runtime import ExecutionError
 from onnxscope.verification import Array, coarsest, precision_of
 
@@ -32,6 +33,19 @@ class Probe:
         except ExecutionError:
             pass
         return self.our_sketches.get(id), self._ours.shape(id)
+
+    def is_rounded(self, id: str) -> bool:
+        """Whether only the model rounds it to 8 bits on its way from the reference's values."""
+        group = self._rerunner.group(self._ours.first[id], _MOST_RERUN) if self._rounds else None
+        return group is not None and any(
+            node in QUANTIZE_OPS and self._ours.dtype(node.outputs[0]) in ("int8", "uint8")
+            for node in group.stale
+        )
+
+    @cached_property
+    def _rounds(self) -> bool:
+        ours, theirs = (any(n in QUANTIZE_OPS for n in s.nodes) for s in (self._ours, self._theirs))
+        return ours and not theirs
 
     def _anchor(self, address: Address) -> Anchor | None:
         if (matched := self._matches.get(address.id)) is None:

@@ -257,6 +257,8 @@ class FusedGroupMatcher:
             ]
 
         for reader in islice(reachable([id], readers), 1, _LOOK_AHEAD + 1):
+            if probe.is_rounded(reader):
+                continue  # It cannot come that near, so running it would be wasted.
             sample, shape = probe.forced(reader)
             if sample is not None and is_distinctive(sample):
                 # Stricter than elsewhere, since a real fault may fade within a few nodes.
