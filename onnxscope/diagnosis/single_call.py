@@ -7,7 +7,7 @@ from pathlib import PureWindowsPath
 from onnxscope.diagnosis.engine import diagnose_model
 from onnxscope.diagnosis.report import Report
 from onnxscope.errors import near_matches
-from onnxscope.findings import Finding, Fix, errors_first
+from onnxscope.findings import Finding, Fix, Source, errors_first
 from onnxscope.phrases import join_phrases, phrase, public
 from onnxscope.runtime import RunOptions, resolve
 from onnxscope.runtime.calls import Call
@@ -16,6 +16,11 @@ from onnxscope.runtime.ort import clean
 # The kinds of error that a model can have while it runs to its end.
 _SILENT = ("non_finite", "nondeterministic", "suspicious_value", "unused_input", "mismatch")
 _UNKNOWN_OUTPUT = re.compile(r"Invalid output name:(.*)", re.IGNORECASE)
+_NO_ARRAY = re.compile(
+    r"Input must be a list of dictionaries or a single numpy array for input '(.*)'"
+)
+_UNKNOWN_TYPE = re.compile(r"Unable to handle object of type <class '(.*?)'>")
+_WRONG_ARGUMENTS = "incompatible function arguments"
 
 
 def diagnose_call(call: Call, options: RunOptions) -> Report:
@@ -41,6 +46,8 @@ def diagnose_call(call: Call, options: RunOptions) -> Report:
         is_explained = not has_nan or any(finding.kind == "non_finite" for finding in findings)
     if unknown := _UNKNOWN_OUTPUT.search(str(call.error)):
         findings.insert(0, _unknown_output(call, unknown[1]))
+    elif not is_explained and (refusal := _refused_argument(call)):
+        findings.insert(0, refusal)
     elif not is_explained:
         cause = phrase("it does not happen when the model is run again on the same inputs")
         advice = phrase(
@@ -78,6 +85,39 @@ def _unknown_output(call: Call, name: str) -> Finding:
             else phrase("ask for one of those, or pass None to get them all")
         ),
     )
+
+
+def _refused_argument(call: Call) -> Finding | None:
+    """The call is made again with arrays, so what Python's binding refuses does not recur."""
+    error, own = str(call.error), replace(as_raised(call), kind="bad_feed") if call.error else None
+    if own and (found := _NO_ARRAY.search(error)):
+        return replace(
+            own,
+            cause=phrase(
+                "{name} was fed as something other than a NumPy array", name=public(found[1])
+            ),
+            sources=(Source("input", found[1]),),
+            fix=Fix(phrase("convert it: tensor.detach().cpu().numpy(), or numpy.asarray(value)")),
+        )
+    if own and (found := _UNKNOWN_TYPE.search(error)):
+        scalars = [name for name, value in call.inputs.items() if getattr(value, "ndim", 0) == 0]
+        return replace(
+            own,
+            cause=phrase("a {type} was fed, and a session takes arrays", type=public(found[1])),
+            sources=tuple(Source("input", name) for name in scalars if len(scalars) == 1),
+            fix=Fix(phrase("wrap it as numpy.array(value, dtype), also if it is a single number")),
+        )
+    if own and _WRONG_ARGUMENTS in error:
+        return replace(
+            own,
+            message=phrase("the session was called with arguments of the wrong types"),
+            cause=phrase(
+                "it takes None or a list of output names, then a dict from input names to arrays, "
+                "and then RunOptions"
+            ),
+            fix=Fix(phrase("put a single output name in a list, and pass names, not NodeArgs")),
+        )
+    return None
 
 
 def _extreme(call: Call, name: str) -> object:

@@ -184,3 +184,18 @@ def test_the_magic_opens_the_inspector_on_the_last_error(shell):
     view = shell.run_line_magic("onnxscope", "")
 
     assert [finding.node for finding in view.subject.findings] == ["rows"]
+
+
+def test_a_feed_that_is_no_array_is_named():
+    import torch
+
+    [tensor] = onnxscope.diagnose(
+        raised_by(session_of(lookup()).run, None, {"ids": torch.tensor([1])})
+    ).findings
+    negation = session_of(parse("(float x) => (float y) { y = Neg(x) }"))
+    [scalar] = onnxscope.diagnose(raised_by(negation.run, None, {"x": np.float32(1)})).findings
+    [name] = onnxscope.diagnose(raised_by(negation.run, "y", {"x": np.ones((), "f")})).findings
+
+    assert (tensor.kind, tensor.sources[0].name) == ("bad_feed", "ids")
+    assert "numpy.float32" in scalar.cause and scalar.sources[0].name == "x"
+    assert "list of output names" in name.cause
