@@ -113,6 +113,11 @@ def converted(values: Mapping[str, Any], side: Side) -> Values:
 
 def as_row(values: Values, side: Side) -> Values:
     """A line of a data set as one sample: with a batch axis, and without its other columns."""
+    spelled = {key: side.by_spelling(key) for key in values if key not in side.names}
+    for key, name in spelled.items():
+        if name and name not in values:  # skl2onnx makes "mean_age" of the column "mean age".
+            values = {name if own == key else own: value for own, value in values.items()}
+            side.note(f"{name}: the column {key!r}.")
     values = converted(values, side)
     extra = [name for name in values if name not in side.names]
     # Beside a missing input, an unknown name may be a misspelling, which the finding needs.

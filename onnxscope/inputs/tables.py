@@ -65,7 +65,9 @@ def table_feeds(columns: Sequence[Column], side: Side, name: str | None = None) 
     named = {name: named[name]} if name else named
     if not named:
         found = join_words(repr(column.name) for column in columns)
-        raise InputError(f"No column is named after an input: it has {found}, and {side.summary}.")
+        raise InputError(
+            f"No column is named after an {side.word}: it has {found}, and {side.summary}."
+        )
     names = (column.name or f"column {at + 1}" for at, column in enumerate(columns))
     if unused := [name for name in names if side.by_spelling(name) not in named]:
         side.note(f"Columns that name no input were left out: {join_words(unused)}.")

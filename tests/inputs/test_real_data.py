@@ -306,6 +306,12 @@ def test_json_lines_may_lack_the_batch_axis_and_have_other_columns(tmp_path):
     assert any("left out: label" in note for note in results.notes)
 
 
+def test_json_lines_name_their_columns_as_a_table_does(tmp_path):
+    (tmp_path / "rows.jsonl").write_text('{"Mean age": 3, "n": 1}\n{"Mean age": 4, "n": 2}\n')
+    feeds = fed(taking("float[B,1] mean_age", "float[B,1] n"), f"{tmp_path}/rows.jsonl#1")
+    assert feeds["mean_age"].tolist() == [[4]]
+
+
 def test_a_positional_npz_reads_the_same_by_path_and_loaded(tmp_path):
     np.savez(tmp_path / "in.npz", np.ones(2, np.float32), np.zeros(2, np.float32))
     with contextlib.closing(np.load(tmp_path / "in.npz")) as loaded:
