@@ -8,6 +8,7 @@ import numpy as np
 
 from onnxscope.display import ProgressBar
 from onnxscope.graph import Address, Node, ValueType
+from onnxscope.graph.analysis import ML
 from onnxscope.graph.io import to_proto
 from onnxscope.inputs import Value, type_of
 from onnxscope.runtime.failure import Failure
@@ -52,6 +53,10 @@ def _evaluate_node(node: Node, reads: Mapping[str, Slot]) -> list[Value]:
     from onnx.inliner import inline_local_functions
     from onnx.reference import ReferenceEvaluator
 
+    if node.op == (ML, "ZipMap"):  # The evaluator lacks it, and most classifiers end in one.
+        labels = node.attribute("classlabels_int64s") or node.attribute("classlabels_strings")
+        rows = np.atleast_2d(reads[node.inputs[0]].read()).tolist()
+        return [[dict(zip(labels, row, strict=True)) for row in rows]]
     tensor = node.graph.tensor
     inputs = {tensor(id): slot.type for id, slot in reads.items()}
     alone = cut([node], inputs, {tensor(id): ValueType() for id in node.outputs if id})

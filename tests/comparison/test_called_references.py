@@ -218,3 +218,11 @@ def test_base_values_that_a_converter_left_out_are_restored(classes, tmp_path):
     assert "base_values" in fixed.changes[0].text
     for name, value in plain_run(fixed.save(tmp_path / "m.onnx"), {"X": X}).items():
         np.testing.assert_allclose(value, right[name], atol=1e-5)
+
+
+def test_a_classifier_that_ends_in_a_zipmap_matches_the_evaluator():
+    model = to_onnx(LogisticRegression().fit(X, np.where(X[:, 0] > 0, 3, 7)), X)
+
+    diff = onnxscope.compare(model, "evaluator", X)
+
+    assert diff.ok and len(diff.outputs) == 2
