@@ -131,6 +131,9 @@ CASES = [
         "include_self",
         **SCATTER,
     ),
+    case("other_activation", "r = Relu(a)", ROWS_OF * 9, F.relu6, "is Relu6"),
+    case("other_activation", "r = Relu(a)", ROWS_OF, F.gelu, "is Gelu"),
+    case("other_activation", "r = HardSwish(a)", ROWS_OF, F.silu, "is SiLU"),
     case("flag", "r = Trilu(a)", ROWS_OF, torch.tril, "upper=0"),
     case(
         "comparison_ties",

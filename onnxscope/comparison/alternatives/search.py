@@ -7,7 +7,13 @@ from dataclasses import dataclass
 
 from onnxscope.comparison.alternatives import rows  # noqa: F401  (It fills the table.)
 from onnxscope.comparison.alternatives.experiments import Experiment
-from onnxscope.comparison.alternatives.table import ROWS, Alternative, Site, alternatives_at
+from onnxscope.comparison.alternatives.table import (
+    ONLY_TOGETHER,
+    ROWS,
+    Alternative,
+    Site,
+    alternatives_at,
+)
 from onnxscope.findings import Edit
 from onnxscope.graph import Node
 from onnxscope.graph.analysis import needed_nodes
@@ -167,7 +173,7 @@ class _Search:
         )
         for part in (lambda _: (), lambda n: n.scope[:1], lambda n: n.scope[-1:], lambda n: n):
             groups: dict[object, dict[Node, Alternative]] = {}
-            for found in ordered:
+            for found in (f for f in ordered if not (stages and f.row in ONLY_TOGETHER)):
                 groups.setdefault((found.row, found.choice, part(found.node)), {})[found.node] = (
                     found
                 )

@@ -89,14 +89,19 @@ class Site:
 Option = tuple[str, Phrase, Phrase, Mapping[str, Any]]
 Row = Callable[[Site], Iterable[Option]]
 ROWS: dict[str, tuple[frozenset[Op], Row]] = {}
+ONLY_TOGETHER: set[str] = set()
 
 
-def row(*families: OpSet | str) -> Callable[[Row], Row]:
-    """Register a row for sets of ops. A string names ops of the default domain."""
+def row(*families: OpSet | str, together: bool = False) -> Callable[[Row], Row]:
+    """Register a row for sets of ops. A string names ops of the default domain.
+
+    A row with many choices for a common op is tried only on all alike nodes `together`.
+    """
 
     def add(options: Row) -> Row:
         sets = (op_set(family) if isinstance(family, str) else family for family in families)
         ROWS[options.__name__] = frozenset().union(*(ops.ops for ops in sets)), options
+        ONLY_TOGETHER.update([options.__name__] if together else [])
         return options
 
     return add

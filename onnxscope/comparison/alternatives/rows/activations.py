@@ -1,6 +1,7 @@
 """Softmax's axes, the causal mask of attention, and the forms of Gelu and other activations."""
 
 import math
+import re
 from collections.abc import Iterator
 from itertools import islice
 
@@ -21,6 +22,19 @@ _ADD_MASK = phrase(
     "add the mask. If the code builds it only for more than one token, tracing took the other "
     "Python branch: export again with a longer example"
 )
+_ACTIVATIONS = {
+    "Relu": ["out0 = Relu(in0)"],
+    "Relu6": ["positive = Relu(in0)", "out0 = Min(positive, six)"],
+    "SiLU": ["gate = Sigmoid(in0)", "out0 = Mul(in0, gate)"],
+    "HardSwish": ["gate = HardSigmoid<alpha=0.16666667>(in0)", "out0 = Mul(in0, gate)"],
+    "Gelu": [
+        "scaled = Div(in0, root)",
+        "curve = Erf(scaled)",
+        "raised = Add(curve, one)",
+        "gate = Mul(raised, half)",
+        "out0 = Mul(in0, gate)",
+    ],
+}
 _GELU_FORMS = {
     "exact": "exact, with erf",
     "tanh": "the tanh approximation",
@@ -187,6 +201,21 @@ def default_slope(site: Site) -> Iterator[Option]:
     own = float(f"{site.attributes['alpha']:.6g}")
     for slope in (0.2, 0.166667) if site.node.op_type == "HardSigmoid" else (0.01, 0.1, 0.2, 0.3):
         yield from with_attributes(site, {"alpha": slope}, {"alpha": own})
+
+
+@row("Elu Gelu HardSwish LeakyRelu Relu", together=True)
+def other_activation(site: Site) -> Iterator[Option]:
+    """The model was built from another configuration, or its activation replaced for the export."""
+    own = site.node.op_type
+    numbers = {"six": 6, "one": 1, "half": 0.5, "root": math.sqrt(2)}
+    for meant, steps in _ACTIVATIONS.items() if is_float(site.dtype) else ():
+        if meant != own and (meant != "Relu6" or (site.value(site.node.inputs[0]) > 6).any()):
+            names = {"own": public(own), "meant": public(meant)}
+            cause = phrase("this activation is {own}, and the reference's is {meant}", **names)
+            advice = phrase("use {meant} in place of {own}", **names)
+            read = {word for step in steps for word in re.findall(r"\w+", step)}
+            constants = {name: (n, site.dtype) for name, n in numbers.items() if name in read}
+            yield option(f"{own} {meant}", cause, advice, steps=steps, constants=constants, opset=9)
 
 
 def _gelu(own: str, meant: str, **rewrite: object) -> Option:
