@@ -162,3 +162,9 @@ def test_generated_lengths_fit_a_time_major_sequence():
     )
 
     assert onnxscope.diagnose(model).findings == ()
+
+
+def test_a_vector_of_the_wrong_length_is_one_bad_feed():
+    finding = only_finding(of_x("y = Neg(x)"), {"x": np.arange(5, dtype="float32")})
+
+    assert finding.kind == "bad_feed"

@@ -88,7 +88,8 @@ def _moved(name: str, shape: Shape, dims: Dims) -> Iterator[Reading]:
     lacks_batch = len(shape) + 1 == len(dims) and len(shape) > 1
     if not (lacks_batch or len(shape) == len(dims)) or exchanges_height_and_width(shape, dims):
         return
-    rank = len(shape)
+    if (rank := len(shape)) < 2:
+        return
     first = 0 if lacks_batch or rank == 2 or _is_one_image(dims) else 1  # Where channels go.
     channels = {
         (rank - 1, first): phrase("channels-last"),
