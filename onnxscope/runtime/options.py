@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import re
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -206,6 +207,11 @@ def _providers(given: Any) -> tuple[tuple[str, Mapping[str, Any]], ...]:
             raise OnnxscopeError(
                 f"The provider {name!r} is not available. "
                 f"This onnxruntime has {', '.join(available)}.{gpu}"
+            )
+        if full == CPU and settings:  # It accepts any option, so a slip would pass unseen.
+            keys = ", ".join(map(repr, settings))
+            warnings.warn(
+                f"onnxruntime's CPU provider has no options, and ignores {keys}.", stacklevel=1
             )
         # A plugin that the user has loaded must be loaded again in a worker.
         library = plugin_libraries().get(full) if full != CPU else None

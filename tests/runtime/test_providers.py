@@ -33,7 +33,8 @@ def test_a_commands_provider_options_reach_the_snapshot_without_its_paths(tmp_pa
     given = ["--provider-option", "use_arena=0", "--provider-option", "cache_dir=/home/me"]
     saved = str(tmp_path / "a.onnxscope")
     inputs = str(MODEL.with_suffix(".inputs.npz"))
-    assert main(["debug", str(MODEL), inputs, "--provider", "cpu", *given, "--save", saved]) == 0
+    with pytest.warns(UserWarning, match="ignores 'use_arena', 'cache_dir'"):
+        assert not main(["debug", str(MODEL), inputs, "--provider", "cpu", *given, "--save", saved])
     snapshot = onnxscope.load_snapshot(saved)
     assert snapshot.environment["provider_options"] == {options.CPU: {"use_arena": "0"}}
     assert snapshot.run.options.providers == ((options.CPU, {"use_arena": "0"}),)
