@@ -98,8 +98,9 @@ class Cutter:
     def analysis(self) -> Analysis:
         return Analysis(self.run.graph)
 
-    def inside(self, body: Graph, iterations: Iterations) -> "Cutter":
-        inner = Cutter(self.run, body, iterations)
+    def inside(self, body: Graph, iterations: Iterations, run: Run | None = None) -> "Cutter":
+        """`run` is another run of the model, for a branch that this one did not take."""
+        inner = Cutter(run or self.run, body, iterations)
         inner.edits, inner.analysis, inner.owners = self.edits, self.analysis, self.owners
         return inner
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
+import numpy as np
+
 from onnxscope.comparison import Blame, blame_against
 from onnxscope.crosschecks.faults import Fault, Subject
 from onnxscope.crosschecks.interface import (
@@ -17,14 +19,16 @@ from onnxscope.crosschecks.parts import Cutter, Form, Part
 from onnxscope.crosschecks.reduction import Reducer, first_true
 from onnxscope.crosschecks.repeats import add_repeats, place_like
 from onnxscope.crosschecks.suspects import is_beyond_rounding, lower_precision
+from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Node
-from onnxscope.runtime import may_be_random
+from onnxscope.runtime import Run, may_be_random
 from onnxscope.verification import Array
 
 # One fault may take 40 calls. Its repeats get what the search and the repairs leave of that.
 _CALLS_WITH_REPEATS, _LEAST_FOR_REPEATS = 33, 4
 # Guesses that did not hold cost calls, so after these few the graph is halved instead.
 _MOST_NAMED, _MOST_UNCONFIRMED = 2, 3
+_MOST_ITERATIONS = 8  # Each takes a call.
 _COPIES_HELD = 2  # Of exposed tensors: as they were read, and as the comparison keeps them.
 
 
@@ -252,8 +256,17 @@ class _Search:
             for cutter in self._bodies(owner):
                 if not inner or not cutter.iterations:
                     inner += self._faults_inside(cutter, outer.verdict)
-            if not inner and owner.standard_op in ("If", "Loop"):
-                inner = self._faults_while_nested(owner, outer.verdict)
+            # An importer reads both branches, so a refusal may come of the one that did not run.
+            untaken = [] if inner or outer.verdict.ran else self._untaken_branch(owner)
+            for cutter in untaken:
+                found = self._faults_inside(cutter, outer.verdict)
+                inner += (f for f in found if f.verdict.is_like(outer.verdict, wrapped=True))
+            if not inner and owner.standard_op in ("If", "Loop", "Scan"):
+                inner = self._faults_while_nested(
+                    [*self._bodies(owner), *untaken], owner, outer.verdict
+                )
+            if not inner and outer.verdict.ran:
+                inner = self._faults_in_between(owner, outer.verdict)
             for fault in inner:
                 self._add(fault)
             if not any(fault.verdict.is_like(outer.verdict, wrapped=True) for fault in inner):
@@ -280,10 +293,19 @@ class _Search:
             found += (fault for fault in more if fault.verdict.is_like(outer, wrapped=True))
         return found
 
-    def _faults_while_nested(self, owner: Node, outer: Verdict) -> list[Fault]:
+    def _faults_in_between(self, owner: Node, outer: Verdict) -> list[Fault]:
+        """A node may be wrong only for some values, which the first and last iterations lack."""
+        for cutter in self._bodies(owner, _MOST_ITERATIONS):
+            if found := self._faults_inside(cutter, outer):
+                return found
+        return []
+
+    def _faults_while_nested(
+        self, cutters: Sequence[Cutter], owner: Node, outer: Verdict
+    ) -> list[Fault]:
         """A runtime may run a subgraph by other code, so each part is put back into one."""
         found: list[Fault] = []
-        for cutter in self._bodies(owner):
+        for cutter in cutters:
             cutter.owners = (owner.op_type, *cutter.owners)
             nested = _Search(self._judge, cutter, self._outcome, found)
             nested.form = Form.STATIC
@@ -296,15 +318,32 @@ class _Search:
                 nested.run()
         return [fault for fault in found if fault.verdict.is_like(outer, wrapped=True)]
 
-    def _bodies(self, owner: Node) -> Iterator[Cutter]:
-        """Each subgraph that ran. Of a loop, the first iteration and the last."""
-        run, around = self._cutter.run, self._cutter.iterations
+    def _bodies(self, owner: Node, most: int = 2, run: Run | None = None) -> Iterator[Cutter]:
+        """Each subgraph that ran. Of a loop, `most` iterations from the first to the last."""
+        run, around = run or self._cutter.run, self._cutter.iterations
         for body in owner.bodies.values():
             made = (id for node in body.nodes if not node.is_constant for id in node.outputs if id)
             seen = run.iterations(first) if (first := next(made, None)) else ()
             here = [at for at in seen if at[: len(around)] == around]
-            for iterations in dict.fromkeys([*here[:1], *here[-1:]]):
-                yield self._cutter.inside(body, iterations)
+            spread = (here[n * (len(here) - 1) // (most - 1)] for n in range(most if here else 0))
+            for iterations in dict.fromkeys(spread):
+                yield self._cutter.inside(body, iterations, run)
+
+    def _untaken_branch(self, owner: Node) -> list[Cutter]:
+        """The other branch of an If, as far as onnxruntime runs it on the values that there are."""
+        cutter = self._cutter
+        if owner.standard_op != "If":
+            return []
+        condition = cutter.graph.tensor(owner.inputs[0]).at(cutter.iterations)
+        taken = {inner.graph for inner in self._bodies(owner)}
+        try:
+            run = cutter.run.override({condition: np.asarray(~cutter.run[condition])})
+        except OnnxscopeError:
+            return []
+        others = [inner for inner in self._bodies(owner, run=run) if inner.graph not in taken]
+        for inner in others:
+            inner.nodes = [n for n in inner.nodes if any(map(inner.has_value, n.outputs))]
+        return others
 
     def _replace(self, nodes: Sequence[Node]) -> None:
         self._cutter.replaced.update(tied for node in nodes for tied in self._cutter.tied(node))

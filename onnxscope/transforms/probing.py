@@ -53,7 +53,7 @@ def with_noise(graph: Graph, amplitudes: Mapping[str, float]) -> Graph:
 
 
 def nested_in(graph: Graph, op_type: str) -> Graph:
-    """The same model with its nodes in a subgraph: of a Loop that runs once, or of an If."""
+    """The same model with its nodes in a subgraph: of an If, or a Loop or Scan that runs once."""
     model, names = copy_proto(graph), Names.of(graph)
     results = [info.name for info in model.graph.output]
     inner = {name: names.fresh(f"{name}_inner") for name in results}
@@ -70,17 +70,27 @@ def nested_in(graph: Graph, op_type: str) -> Graph:
         model.graph.initializer.append(stored)
         return stored.name
 
-    true, add = constant("true", True), model.graph.node.append
+    add = model.graph.node.append
     if op_type == "If":
-        add(helper.make_node("If", [true], results, then_branch=body, else_branch=body))
+        add(
+            helper.make_node(
+                "If", [constant("true", True)], results, then_branch=body, else_branch=body
+            )
+        )
         return reindexed(graph, model)
     step, before, after = map(names.fresh, ("iteration", "condition_in", "condition_out"))
-    body.input.add(name=step, type=ValueType("int64", ()).to_proto())
-    body.input.add(name=before, type=ValueType("bool", ()).to_proto())
-    body.output.insert(0, onnx.ValueInfoProto(name=after, type=body.input[1].type))
-    body.node.append(helper.make_node("Identity", [before], [after]))
     stacks, first = [names.fresh(f"{name}_stack") for name in results], constant("first", 0)
-    add(helper.make_node("Loop", [constant("trips", 1), true], stacks, body=body))
+    if op_type == "Scan":
+        body.input.add(name=step, type=ValueType("float32", (1,)).to_proto())
+        rows = constant("rows", np.zeros((1, 1), np.float32))
+        add(helper.make_node("Scan", [rows], stacks, body=body, num_scan_inputs=1))
+    else:
+        body.input.add(name=step, type=ValueType("int64", ()).to_proto())
+        body.input.add(name=before, type=ValueType("bool", ()).to_proto())
+        body.output.insert(0, onnx.ValueInfoProto(name=after, type=body.input[1].type))
+        body.node.append(helper.make_node("Identity", [before], [after]))
+        controls = [constant("trips", 1), constant("true", True)]
+        add(helper.make_node("Loop", controls, stacks, body=body))
     for stack, result in zip(stacks, results, strict=True):
         add(helper.make_node("Gather", [stack, first], [result]))
     return reindexed(graph, model)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from onnxruntime.quantization import quantize_dynamic
 
+import onnxscope
 from onnxscope import OnnxscopeError
 from tests.crosschecks.models import X, model_of, tower
 from tests.support.models import export_inputs, export_path, parse
@@ -193,8 +194,14 @@ BRANCH = """go = Constant<value=bool {1}>() y = If(go) <
     else_branch = no () => (float[N, 8] c) { c = Neg(x) }>"""
 
 
+SCAN = """last, y = Scan<num_scan_inputs=1, body = body (float[8] h, float[8] row)
+    => (float[8] next, float[8] out) { m = Add(h, row) next = Sigmoid(m) out = Sub(next, row) }>(b, x)"""
+
+
 @each_effect
-@pytest.mark.parametrize(("text", "op"), [(LOOP, "Loop"), (BRANCH, "If")], ids=["Loop", "If"])
+@pytest.mark.parametrize(
+    ("text", "op"), [(LOOP, "Loop"), (BRANCH, "If"), (SCAN, "Scan")], ids=["Loop", "If", "Scan"]
+)
 def test_a_fault_that_needs_its_subgraph_is_found_there(planted, effect, kind, text, op, tmp_path):
     fault = {"op": "Sigmoid", "nested": True, **effect}
     result = planted(model_of([text]), X, fault, output=tmp_path / "out")
@@ -202,6 +209,23 @@ def test_a_fault_that_needs_its_subgraph_is_found_there(planted, effect, kind, t
     assert (finding.kind, finding.op_type) == (kind, "Sigmoid") and result.runs <= 40
     assert f"in the subgraph of its {op}" in finding.cause
     assert result.reproductions[0].verified
+
+
+@pytest.mark.parametrize("nested", [{}, {"nested": True}])
+def test_a_refusal_in_the_branch_that_is_not_taken_is_found_there(planted, nested, tmp_path):
+    fault = {"op": "Neg", "does": "refuse", **nested}
+    result = planted(model_of([BRANCH]), X, fault, output=tmp_path / "out")
+    assert [f.op_type for f in result.findings] == ["Neg"] and result.reproductions[0].verified
+    for name in ("a.html", "a.onnxscope"):
+        onnxscope.save(result, tmp_path / name)
+    assert onnxscope.load_snapshot(tmp_path / "a.onnxscope").findings[0].op_type == "Neg"
+
+
+def test_a_node_that_is_wrong_only_in_a_middle_iteration_is_found(planted):
+    text = SCAN.replace("m = Add(h, row) next = Sigmoid(m)", "m = Abs(row) next = Add(h, m)")
+    x = {"x": np.abs(X["x"]) * np.float32([[1], [-1], [1]])}
+    result = planted(model_of([text]), x, {"op": "Abs", "does": "become", "other": "Relu"})
+    assert [f.op_type for f in result.findings] == ["Abs"]
 
 
 def test_a_loop_that_is_itself_wrong_has_no_inner_node_blamed(planted):
