@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--first-step", metavar="MODEL", help="the model that takes the prompt, if it is another"
     )
     parser.add_argument(
-        "--buffer", type=int, metavar="N", help="feed GroupQueryAttention caches of N tokens"
+        "--buffer", type=int, metavar="N", help="the length of caches written in place"
     )
     add_run_options(parser)
     add_save_options(parser)

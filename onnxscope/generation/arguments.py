@@ -10,8 +10,9 @@ import numpy as np
 
 from onnxscope.errors import InputError, OnnxscopeError, did_you_mean
 from onnxscope.generation.loop import Loop, Model
+from onnxscope.generation.readings import settled
 from onnxscope.graph import Graph
-from onnxscope.graph.analysis import GROUP_QUERY_ATTENTION, is_encoders
+from onnxscope.graph.analysis import GROUP_QUERY_ATTENTION, buffers_of, declared_shape, is_encoders
 from onnxscope.graph.io import user_path
 from onnxscope.inputs import (
     InputsLike,
@@ -25,6 +26,7 @@ from onnxscope.runtime import ModelLike, Options, resolve
 
 _IDS = re.compile(r"[\s\[]*-?\d+([\s,]+-?\d+)*[\s,\]]*")
 _WITH_PAST = "_with_past"
+_USUAL_BUFFER = 128  # Room for a short prompt and the default steps.
 
 
 def first_step_of(graph: Graph, given: ModelLike | None) -> Graph | None:
@@ -69,12 +71,20 @@ def open_loop(
     options: Options,
     buffer: int | None = None,
 ) -> Loop:
-    if buffer and not any(node in GROUP_QUERY_ATTENTION for node in graph.walk()):
-        raise OnnxscopeError("Only a model with GroupQueryAttention fills a buffer in place.")
+    is_open = any(
+        not isinstance(declared_shape(graph.tensor(found.past))[found.axis], int)
+        for found in buffers_of(graph)
+    )
+    if buffer and not (is_open or any(node in GROUP_QUERY_ATTENTION for node in graph.walk())):
+        raise OnnxscopeError(
+            "Only GroupQueryAttention, or a static cache whose length is open, takes a buffer."
+        )
+    if is_open and not buffer:
+        buffer = _USUAL_BUFFER
     model = Model(graph, further, wiring, options, buffer)
     if first is None:
-        return Loop(model)
-    return Loop(model, Model(first, further, wiring_for(first, wiring), options))
+        return settled(Loop(model), wiring)
+    return settled(Loop(model, Model(first, further, wiring_for(first, wiring), options)), wiring)
 
 
 def wiring_for(graph: Graph, wiring: Mapping[str, str]) -> dict[str, str]:

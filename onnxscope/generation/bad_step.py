@@ -9,6 +9,7 @@ from onnxscope.findings import Source
 from onnxscope.generation.departure import Departure, StepPair
 from onnxscope.generation.distance import distance
 from onnxscope.generation.loop import Turn
+from onnxscope.graph.analysis import copies_from
 from onnxscope.inputs import Value
 from onnxscope.phrases import Phrase, phrase
 from onnxscope.runtime import Run
@@ -36,7 +37,9 @@ class BadStep:
         self.wiring = turn.model.wiring
         self.run: Run = turn.capture()
         self.pair = StepPair(self.run, uncached.capture(), uncached.new, precision)
-        self.chain = self.pair.departures(self.wiring.tokens)
+        fixed = (s.past for s in self.wiring.carried if s.axis is None and not s.is_buffer)
+        states = {id for past in fixed for id in copies_from(self.run.graph, past)}
+        self.chain = self.pair.departures(self.wiring.tokens, states)
         self.departure = self.chain[0] if self.chain else None
         self.seen = uncached.new - 1  # The tokens before this step's.
 

@@ -8,8 +8,8 @@ from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Source
 from onnxscope.generation.bad_step import BadStep, Cause
 from onnxscope.generation.departure import Departure
-from onnxscope.generation.wiring import State, continuations, copies_from
-from onnxscope.graph.analysis import SCATTER_OPS
+from onnxscope.generation.wiring import State
+from onnxscope.graph.analysis import SCATTER_OPS, continuations, copies_from
 from onnxscope.phrases import phrase, public
 from onnxscope.verification import Array
 
@@ -95,6 +95,26 @@ def wrong_cache(bad: BadStep) -> Cause | None:
             sources,
             phrase("return as {present} the very tensor that attention reads", **facts),
         )
+    return None
+
+
+def frozen_state(bad: BadStep) -> Cause | None:
+    """A state that the first node to depart reads, and that takes nothing from the new token."""
+    name = bad.wiring.tokens
+    other = {name: (bad.turn.feeds[name] == 0).astype(bad.turn.feeds[name].dtype)}
+    for state in pasts_read(bad):
+        if state.present and bad.changes_nothing(other, [state.present]):
+            facts = {"present": public(state.present), "past": public(state.past)}
+            return Cause(
+                phrase("{present} takes nothing from the new token", **facts),
+                phrase(
+                    "it stays the same bit for bit when the token changes, so {past} never holds "
+                    "the tokens before",
+                    **facts,
+                ),
+                (Source("input", state.past),),
+                phrase("return as {present} the state after the last token", **facts),
+            )
     return None
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from onnxscope.findings import Finding, Fix, Source
 from onnxscope.generation.bad_step import BadStep
 from onnxscope.generation.cache_faults import (
+    frozen_state,
     idle_cache,
     pasts_read,
     short_cache,
@@ -24,8 +25,9 @@ from onnxscope.verification import measure
 
 _MOST_PRINTED = 4
 _CAUSES = (
-    *(short_cache, swapped_caches, wrong_cache, idle_cache),
-    *(idle_positions, stuck_positions, wrong_mask),
+    *(short_cache, swapped_caches, frozen_state, wrong_cache),
+    # A mask that hides all cached tokens makes the caches idle too.
+    *(idle_positions, stuck_positions, wrong_mask, idle_cache),
 )
 
 

@@ -44,7 +44,7 @@ def find_leak(
     leaks = any(distance(*pair) > precision.rtol for pair in pairs)
     # A model that returns only the last logits shows its earlier positions in the caches.
     for state in turn.model.wiring.carried if len(turn.logits) == 1 else ():
-        if state.axis is not None and state.present:
+        if state.axis is not None and state.present and not state.is_buffer:
             values = turn.outputs[state.present], changed.outputs[state.present]
             leaks |= _reaches_back(*values, turn.new, precision)
     return Leak(turn, changed, precision) if leaks else None

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import islice
 from statistics import median
 
@@ -16,10 +15,12 @@ from onnxscope.generation.cached_steps import cached_step_finding
 from onnxscope.generation.causality import find_leak, leak_finding
 from onnxscope.generation.distance import (
     distance,
+    first_beyond_drift,
     first_jump,
     float_precision,
     is_quantized,
     own_precision,
+    steepest_rise,
 )
 from onnxscope.generation.loop import Expected, Loop, Turn
 from onnxscope.generation.reference_faults import (
@@ -38,6 +39,7 @@ from onnxscope.verification import Array, Precision, Task, TaskFigures, task_fig
 
 # Rounding falls otherwise in every edited model, which over a few steps can pass for a gain.
 _LEAST_STEPS, _LEAST_GAIN = 4, 1.5
+_ROTATIONS = 8  # Of the text. Each takes one uncached run of either model.
 _MOST_LIMITS_TRIED = 2  # Each try runs the loop again.
 
 
@@ -190,10 +192,8 @@ def check_against_reference(decoded: Decoded, reference: Reference, before: int 
         verdict.figures[step] = task_figures(row[None], np.asarray(wanted)[None], Task("logits"))
     errors = list(verdict.errors.values())
     if drifts:
-        earlier = ((row, reference.after(n)) for n, row in enumerate(decoded.first.logits[:-1], 1))
-        drift = [distance(row, wanted) for row, wanted in earlier if wanted is not None]
         bad, found = _limit_under_drift(decoded, reference, errors) or (
-            first_jump(errors, drift, limit, partial(_error_afresh, decoded, reference)),
+            _fault_under_drift(decoded, reference, errors, limit),
             None,
         )
         if bad is None and max(errors, default=0) > limit:
@@ -254,15 +254,31 @@ def _limit_under_drift(
     return None
 
 
-def _error_afresh(decoded: Decoded, reference: Reference, step: int) -> float | None:
-    """The median error of the last tokens, fed as a sequence as long as that before `step`."""
-    tokens = decoded.tokens[-max(decoded.prompt + step - 1, 1) :]
+def _fault_under_drift(
+    decoded: Decoded, reference: Reference, errors: Sequence[float], floor: float
+) -> int | None:
+    """Some text drifts more than other. A fault stays at its position when the text is moved."""
+    earlier = ((row, reference.after(n)) for n, row in enumerate(decoded.first.logits[:-1], 1))
+    drift = [distance(row, wanted) for row, wanted in earlier if wanted is not None]
+    jump, beyond = first_jump(errors, drift, floor), first_beyond_drift(errors)
+    if jump is None or (beyond is not None and beyond <= jump):
+        return beyond
+    tokens, start = decoded.tokens[: decoded.prompt + len(errors) - 1], decoded.prompt - 1
+    cuts = {len(tokens) * n // _ROTATIONS for n in range(_ROTATIONS)}
+    tried = [_errors_on(tokens[cut:] + tokens[:cut], decoded, reference) for cut in sorted(cuts)]
+    if not (whole := [own for own in tried if len(own) == len(tokens)]):
+        return beyond
+    typical = np.exp(np.log(np.maximum(whole, floor)).mean(0)).tolist()
+    position = steepest_rise(typical, start, floor)
+    steps = (beyond, None if position is None else position - start)
+    return min((step for step in steps if step is not None), default=None)
+
+
+def _errors_on(tokens: list[int], decoded: Decoded, reference: Reference) -> list[float]:
+    """The `distance` at each position at which both run."""
     ours, theirs = Expected(decoded.loop, tokens), reference.on(tokens)
-    rows = [(ours.after(n), theirs.after(n)) for n in range(1, len(tokens) + 1)]
-    errors = [
-        distance(row, wanted) for row, wanted in rows if row is not None and wanted is not None
-    ]
-    return median(errors) if errors else None
+    rows = ((ours.after(n), theirs.after(n)) for n in range(1, len(tokens) + 1))
+    return [distance(row, wanted) for row, wanted in rows if row is not None and wanted is not None]
 
 
 def _unchecked(step: int, what: str) -> Finding:

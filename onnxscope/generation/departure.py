@@ -1,6 +1,6 @@
 """Finds the first node at which a cached step departs from an uncached run of the same tokens."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,11 +48,11 @@ class StepPair:
             (uncached.graph.tensor(id).name, node.op_type): id for id, node in computed(uncached)
         }
 
-    def departures(self, tokens: str) -> list[Departure]:
+    def departures(self, tokens: str, states: Collection[str]) -> list[Departure]:
         """Sizes and counters differ by right, so start at the first activation that differs.
 
         From there, go back through operands that differ too, as far as they are no such counters.
-        The earliest comes first.
+        The earliest comes first. An RNN's `states` differ by right too: an uncached run has zeros.
         """
         activations = made_from(self.cached, tokens)
         floats = (
@@ -65,7 +65,8 @@ class StepPair:
         while found:
             chain.append(found)
             is_counter = found.value.dtype.kind in "iu"
-            found = next(filter(None, self._operands(found)), None)
+            earlier = (d for d in self._operands(found) if d and d.tensor not in states)
+            found = next(earlier, None)
             if found and is_counter and levels[found.tensor] < Dependence.VALUES:
                 break
         return chain[::-1]

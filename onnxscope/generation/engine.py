@@ -64,7 +64,8 @@ def generate(
             "tokens" or "mask". The key "logits" names that output. The rest is worked out.
         tokenizer: A tokenizer.json or a fast tokenizer. By default, the one beside the model.
         first_step: The model that takes the prompt, if `model` is a "with past" export.
-        buffer: For GroupQueryAttention, feed caches of this fixed length, as a shared buffer is.
+        buffer: The length of caches that are written in place: GroupQueryAttention's shared
+            buffer, or static caches whose length the model leaves open.
         **options: The run options below.
 
     Returns:

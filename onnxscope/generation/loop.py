@@ -9,9 +9,9 @@ import numpy as np
 
 from onnxscope.errors import OnnxscopeError
 from onnxscope.generation.feeds import Feeder, Feeds
-from onnxscope.generation.input_uses import shape_of
-from onnxscope.generation.wiring import State, wire
+from onnxscope.generation.wiring import State, table_rows, wire
 from onnxscope.graph import Graph
+from onnxscope.graph.analysis import declared_shape
 from onnxscope.inputs import Value
 from onnxscope.runtime import ExecutionError, Options, Run
 from onnxscope.runtime.capture import capture
@@ -46,6 +46,18 @@ class Model:
             return self
         return Model(graph, *self._given, self.options, self.feeder.buffer)
 
+    def with_roles(self, roles: Mapping[str, str]) -> "Model":
+        """The same model and session, with these inputs read otherwise."""
+        further, by_user = self._given
+        other = Model(self.graph, further, {**by_user, **roles}, self.options, self.feeder.buffer)
+        other.session = self.session
+        return other
+
+    @cached_property
+    def words(self) -> list[int]:
+        """The size of the vocabulary, as far as the embedding shows it."""
+        return table_rows(self.graph, self.wiring.tokens)
+
     def call(self, feeds: Feeds, new: int) -> "Turn":
         try:
             return Turn(self, feeds, new, self.session.run(feeds))
@@ -67,6 +79,10 @@ class Turn:
     def logits(self) -> Array:
         """A row for each new token; or only one, if the model keeps only the last."""
         logits = np.asarray(self.outputs[self.model.wiring.logits])
+        words = self.model.words
+        if logits.ndim == 3 and logits.shape[1] in words and logits.shape[2] in (self.new, 1):
+            is_square = logits.shape[2] in words
+            logits = logits if is_square else logits.swapaxes(1, 2)  # As a convolution has them.
         return logits.reshape(-1, logits.shape[-1])[: self.new]
 
     @property
@@ -141,9 +157,11 @@ class Loop:
     def _holds_only_new(self, state: State, present: Value) -> bool:
         """Some exports leave it to the caller to append. One that promises more has a fault."""
         graph = self.model.graph
+        if state.is_buffer:
+            return False
         if state.axis is None or state.present is None or present.shape[state.axis] != 1:
             return False
-        dims = shape_of(graph.tensor(state.present))[state.axis : state.axis + 1]
+        dims = declared_shape(graph.tensor(state.present))[state.axis : state.axis + 1]
         if dims and dims[0] in (1, self.model.feeder.length_dim or 1):
             return True
         return not _PROMISES_ALL.search(f"{state.present} {dims}")

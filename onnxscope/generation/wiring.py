@@ -7,32 +7,33 @@ from typing import Literal
 
 from onnxscope.display import join_words
 from onnxscope.errors import OnnxscopeError, did_you_mean
-from onnxscope.generation.input_uses import dtype_of, role_by_use, shape_of
 from onnxscope.graph import Graph, Node, Tensor, is_float
 from onnxscope.graph.analysis import (
-    CONVERSION_OPS,
-    MOVE_OPS,
-    SCATTER_OPS,
     SHAPE_OPS,
     Cache,
+    buffers_of,
     caches_of,
+    continuations,
+    declared_dtype,
+    declared_shape,
     decoder_around,
     downstream,
-    extensions_of,
     is_encoders,
+    is_one_integer,
     lookups_by,
     may_have_same_type,
-    operand_role,
     output_by_name,
-    recurrent_outputs,
+    role_by_use,
     role_of,
+    token_axis,
     words_of,
 )
 
 ROLES = (
-    *("tokens", "mask", "positions", "cache_flag"),
+    *("tokens", "mask", "inverted_mask", "positions", "cache_flag"),
     *("past_length", "last_position", "total_length", "zeros", "ones"),
 )
+COUNTERS = ("past_length", "last_position", "total_length")
 LOGITS = "logits"
 PairedBy = Literal["map", "name", "graph", "order"]
 # The words in which the name of a past differs from that of its present.
@@ -43,7 +44,6 @@ _TENSES = {
 _KEY_VALUES = re.compile(r"key_?values", re.IGNORECASE)
 # Such a number counts the model's inputs or its outputs, and so pairs nothing.
 _BY_PLACE = re.compile(r"(in|out)(put)?[\W_]*\d+", re.IGNORECASE)
-_LENGTH = re.compile(r"past|seq|len|time|token|cache(?!_dim)", re.IGNORECASE)
 _UNPAIRED: tuple[None, PairedBy] = (None, "name")
 _MOST_NAMED = 6
 
@@ -53,7 +53,8 @@ class State:
     """An input that takes an output of the step before.
 
     `axis` holds the tokens. It is None for a state of fixed shape, such as a buffer or an RNN's.
-    The cache of cross-attention `is_constant`: it is made once, by the first step.
+    The cache of cross-attention `is_constant`: it is made once, by the first step. One that
+    `is_buffer` has room for all tokens from the start, and is written in place.
     """
 
     past: str
@@ -61,6 +62,7 @@ class State:
     axis: int | None
     paired_by: PairedBy
     is_constant: bool = False
+    is_buffer: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +75,10 @@ class Wiring:
 
     def named(self, role: str) -> list[str]:
         return [name for name, own in self.roles.items() if own == role]
+
+    @property
+    def masks(self) -> list[str]:
+        return [*self.named("mask"), *self.named("inverted_mask")]
 
     @property
     def tokens(self) -> str:
@@ -104,20 +110,26 @@ class Wiring:
 
 
 def wire(graph: Graph, given: Collection[str], by_user: Mapping[str, str]) -> Wiring:
-    """The wiring of every input that is not `given`. Raises if one is left over."""
+    """The wiring of every input that is not `given`. Raises if one is left over.
+
+    One integer that nothing explains gets the role "counter", for `settled` to try.
+    """
     roles, pairs, named_logits = _read_map(graph, by_user)
     free = [t for t in graph.inputs if t.id not in roles and (t.id in pairs or t.id not in given)]
     states = _states(graph, free, pairs, named_logits)
     taken = {state.past for state in states}
     roles |= _roles(graph, [t for t in free if t.id not in taken], states, roles)
-    if left := [t for t in free if t.id not in taken and t.id not in roles]:
-        raise OnnxscopeError(_cannot_feed(graph, left))
+    left = [t for t in free if t.id not in taken and t.id not in roles]
+    if len(left) == 1 and is_one_integer(left[0]) and states:
+        roles[left[0].id] = "counter"
+    elif left:
+        raise OnnxscopeError(cannot_feed(graph, left))
     if "tokens" not in roles.values():
         raise OnnxscopeError(
             f"{graph.name!r} has no input of token ids that can be told. If it has one, name it "
             "with --map INPUT=tokens, or in Python with `wiring=`."
         )
-    return Wiring(roles, tuple(states), named_logits or _logits(graph, states))
+    return Wiring(roles, tuple(states), named_logits or _logits(graph, states, roles))
 
 
 def _read_map(
@@ -151,7 +163,7 @@ def _states(
     """Names decide before the graph does, since they are what a user's own loop goes by."""
     caches = {cache.past: cache for cache in caches_of(graph)}
     pairs: dict[str, tuple[str, PairedBy]] = {n: (o, "map") for n, o in by_user.items()}
-    pasts = [t for t in free if t.id in caches or t.id in pairs or is_float(dtype_of(t))]
+    pasts = [t for t in free if t.id in caches or t.id in pairs or is_float(declared_dtype(t))]
 
     def fitting(past: Tensor) -> list[str]:
         taken = {logits, *(present for present, _ in pairs.values())}
@@ -170,34 +182,23 @@ def _states(
     for past in (t for t in pasts if t.id not in pairs and not is_encoders(t.id)):
         rivals = [t for t in pasts if t.id not in pairs and fitting(t) == fitting(past)]
         if len(rivals) == len(fitting(past)):
-            pairs[past.id] = fitting(past)[0], "order"
-    ids = [tensor.id for tensor in graph.inputs if "int" in dtype_of(tensor)]
+            # Where the graph has paired all others, the one that is left is no guess.
+            hows = {how for _, how in pairs.values()}
+            is_left = len(rivals) == 1 and hows == {"graph"}
+            pairs[past.id] = fitting(past)[0], "graph" if is_left else "order"
+    ids = [tensor.id for tensor in graph.inputs if "int" in declared_dtype(tensor)]
     states, from_ids = [], set(downstream(graph, ids, _reads_values))
+    buffers = {buffer.past: buffer for buffer in buffers_of(graph)}
     for past in (t for t in pasts if t.id in pairs or t.id in caches):
         present, paired_by = pairs.get(past.id, _UNPAIRED)
         cache = caches.get(past.id)
         is_constant = not cache.grows if cache else is_encoders(past.id)
         is_constant &= present not in from_ids  # "memory" also names a model's own past.
         if present or is_constant:
-            axis = _token_axis(graph, past, present, cache)
-            states.append(State(past.id, present, axis, paired_by, is_constant))
+            usual = (cache or buffers[past.id]).axis if cache or past.id in buffers else None
+            axis = token_axis(graph, past, present, usual)
+            states.append(State(past.id, present, axis, paired_by, is_constant, past.id in buffers))
     return states
-
-
-def continuations(graph: Graph, pasts: Sequence[str], outputs: Sequence[str]) -> dict[str, str]:
-    """For each past, the one among these outputs that the graph extends it to, if there is one."""
-    found = {}
-    for past in pasts:
-        reached = copies_from(graph, past) | extensions_of(graph, past)
-        reached.update(recurrent_outputs(graph, graph.tensor(past)))
-        if len(made := [id for id in outputs if id in reached]) == 1:
-            found[past] = made[0]
-    return found
-
-
-def copies_from(graph: Graph, id: str) -> set[str]:
-    """A tensor, and those that hold its values moved, converted or extended."""
-    return {id, *downstream(graph, [id], _copies)}
 
 
 def _reads_values(node: Node, position: int) -> bool:
@@ -206,11 +207,6 @@ def _reads_values(node: Node, position: int) -> bool:
 
 def _is_further(tensor: Tensor) -> bool:
     return role_of(tensor.name) == "mask" or is_encoders(tensor.name) or "embed" in tensor.name
-
-
-def _copies(node: Node, position: int) -> bool:
-    moves = node in MOVE_OPS | SCATTER_OPS | CONVERSION_OPS
-    return moves and operand_role(node, position) == "data"
 
 
 def _are_named_alike(past: str, present: str) -> bool:
@@ -222,24 +218,6 @@ def _stem(name: str) -> tuple[str, ...]:
     return tuple(word for word in words if word not in _TENSES)
 
 
-def _token_axis(graph: Graph, past: Tensor, present: str | None, cache: Cache | None) -> int | None:
-    shape = shape_of(past)
-    free = [
-        axis
-        for axis, dim in enumerate(shape)
-        if not isinstance(dim, int) and "batch" not in str(dim).lower()
-    ]
-    if named := [axis for axis in free if _LENGTH.search(str(shape[axis]))]:
-        return cache.axis if cache and cache.axis in named else named[-1]
-    if cache and cache.axis in free:
-        return cache.axis
-    # A dim that the token ids have too is the batch, and so is one that the present keeps.
-    ids = {dim for t in graph.inputs if len(shape_of(t)) == 2 for dim in shape_of(t)[:1]}
-    after = shape_of(graph.tensor(present)) if present else ()
-    changing = [a for a in free if shape[a] not in ids and after[a : a + 1] != shape[a : a + 1]]
-    return changing[-1] if changing else None
-
-
 def _roles(
     graph: Graph, inputs: Sequence[Tensor], states: Sequence[State], by_user: Mapping[str, str]
 ) -> dict[str, str]:
@@ -249,15 +227,16 @@ def _roles(
     if decoder:
         known = {
             decoder.mask: "mask",
+            decoder.past_length: "past_length",
             decoder.cache_flag: "cache_flag",
             decoder.last_positions: "last_position",
             decoder.total_length: "total_length",
         }
     roles = {t.id: role for t in inputs if (role := known.get(t.id) or _role_by_name(t, known))}
-    ids = [t for t in inputs if t.id not in roles and "int" in dtype_of(t)]
-    rows = {t.id: max((found.rows for found in lookups_by(graph, t.id)), default=0) for t in ids}
+    ids = [t for t in inputs if t.id not in roles and "int" in declared_dtype(t)]
+    rows = {t.id: max(table_rows(graph, t.id), default=0) for t in ids}
     if "tokens" not in by_user.values():
-        words = {dim for t in graph.outputs for dim in shape_of(t)[-1:]}
+        words = {dim for t in graph.outputs for dim in declared_shape(t)[-1:]}
         likeliest = [
             *(t.id for t in ids if role_of(t.name) == "token"),
             *(id for id, number in rows.items() if number in words),
@@ -266,6 +245,12 @@ def _roles(
         roles |= dict.fromkeys(likeliest[:1], "tokens")
     taken = {**roles, **by_user}
     for tokens in (graph.tensor(id) for id, role in taken.items() if role == "tokens"):
+        if any(not isinstance(dim, int) for dim in declared_shape(tokens)[-1:]):
+            # One number cannot be the positions of several tokens. It may be the first's or the last's.
+            for tensor in (
+                t for t in inputs if roles.get(t.id) == "positions" and is_one_integer(t)
+            ):
+                roles[tensor.id] = "counter"
         unnamed = [t for t in inputs if t.id not in taken and not role_of(t.name)]
         by_use = {t.id: role_by_use(graph, t, tokens) for t in unnamed if not _is_further(t)}
         for id, role in by_use.items():  # Of two that are used alike, either may be meant.
@@ -278,21 +263,30 @@ def _role_by_name(tensor: Tensor, known: Mapping[str | None, str]) -> str | None
     role, name = role_of(tensor.name), tensor.name.lower()
     if role == "mask":
         has_own = any(id and own == "mask" for id, own in known.items())
-        is_other = is_encoders(name) or (has_own and len(shape_of(tensor)) == 2)
+        is_other = is_encoders(name) or (has_own and len(declared_shape(tensor)) == 2)
         return "ones" if is_other else "mask"
-    if "int" not in dtype_of(tensor):
+    if "int" not in declared_dtype(tensor):
         return None
     if re.search(r"(past|cache).*len|offset|start_pos|n_past", name):
         return "past_length"
     return {"position": "positions", "type": "zeros"}.get(role or "")
 
 
-def _logits(graph: Graph, states: Sequence[State]) -> str:
+def table_rows(graph: Graph, id: str) -> list[int]:
+    """The rows of each table that an input indexes."""
+    return [lookup.rows for lookup in lookups_by(graph, id)]
+
+
+def _logits(graph: Graph, states: Sequence[State], roles: Mapping[str, str]) -> str:
     presents = {state.present for state in states}
-    others = [t for t in graph.outputs if t.id not in presents and is_float(dtype_of(t))]
-    others = [t for t in others if len(shape_of(t)) <= 3]
+    others = [t for t in graph.outputs if t.id not in presents and is_float(declared_dtype(t))]
+    others = [t for t in others if len(declared_shape(t)) <= 3]
     named = [t for t in others if re.search("logit|prob|score", t.name, re.IGNORECASE)]
-    if chosen := named or (others if len(others) == 1 else []):
+    words = {
+        rows for id, role in roles.items() if role == "tokens" for rows in table_rows(graph, id)
+    }
+    wide = [t for t in others if not words.isdisjoint(declared_shape(t))]
+    if chosen := named or next((found for found in (others, wide) if len(found) == 1), []):
         return chosen[0].id
     raise OnnxscopeError(
         f"Cannot tell which output of {graph.name!r} holds the logits. "
@@ -300,7 +294,7 @@ def _logits(graph: Graph, states: Sequence[State]) -> str:
     )
 
 
-def _cannot_feed(graph: Graph, left: Sequence[Tensor]) -> str:
+def cannot_feed(graph: Graph, left: Sequence[Tensor]) -> str:
     names = [f"{tensor.name!r} ({tensor.declared})" for tensor in left[:_MOST_NAMED]]
     names += [f"{len(left) - _MOST_NAMED} more"] if len(left) > _MOST_NAMED else []
     return (

@@ -227,11 +227,102 @@ def only_new(net):
     )
 
 
-def static_cache(net, length=NEW):
+def counted(net, name="position", shift=0):
+    """One number places the new tokens: the first one's position, or the length with them."""
+
+    def call(x, number, *past):
+        start = number - shift * x.shape[1]
+        return net.after(x, past, (torch.arange(x.shape[1]) + start)[None])
+
+    return Interface(
+        call,
+        ids() | {name: (torch.tensor([OLD + shift * NEW]), ())} | caches(PAST),
+        LOGITS | dict.fromkeys(PRESENT, GROWN),
+    )
+
+
+def counted_with_new(net):
+    return counted(net, "seq_len", 1)
+
+
+def padding_mask(net):
+    """As torch's own attention has it: true hides a token."""
+    return Interface(
+        lambda x, hide, *past: net.after(x, past, keep=(~hide).long()),
+        ids()
+        | {"key_padding_mask": (torch.zeros(1, OLD + NEW) > 0, ("batch_size", "all"))}
+        | caches(PAST),
+        LOGITS | dict.fromkeys(PRESENT, GROWN),
+    )
+
+
+def square_mask(net, is_bool=False):
+    """The caller's mask has a row for each new token, and no batch."""
+
+    def call(x, mask, positions, *past):
+        return net.masked(x, past, positions, torch.where(mask, HIDDEN, 0.0) if is_bool else mask)
+
+    mask = torch.zeros(NEW, OLD + NEW, dtype=torch.bool if is_bool else torch.float32)
+    return Interface(
+        call,
+        ids() | {"mask": (mask, ("rows", "columns"))} | ids("position_ids") | caches(PAST),
+        LOGITS | dict.fromkeys(PRESENT, GROWN),
+    )
+
+
+def square_hiding_mask(net):
+    return square_mask(net, is_bool=True)
+
+
+def counted_mask(net):
+    """Nameless. As in OPT, the positions are the mask's running sum. Hidden states come out too."""
+
+    def call(keep, x, *past):
+        positions = (keep.cumsum(1) - 1)[:, past[0].shape[2] :]
+        return net.embed(x), *net.after(x, past, positions, keep)
+
+    return Interface(
+        call,
+        ids("a", ("s0", "s2"), OLD + NEW)
+        | ids("b", ("s0", "s1"))
+        | caches("cdef", dims=("s0", None, "s3")),
+        dict.fromkeys("uv", ("s0", "s1")) | dict.fromkeys("wxyz", ("s0", None, "s2")),
+    )
+
+
+def words_first(net):
+    """The logits are [batch, words, tokens], as a convolution gives them."""
+
+    def call(x, *past):
+        logits, *made = net.after(x, past)
+        return logits.transpose(1, 2), *made
+
+    outputs = {"logits": ("batch_size", None, "sequence_length")} | dict.fromkeys(PRESENT, GROWN)
+    return Interface(call, ids() | caches(PAST), outputs)
+
+
+def shifting_cache(net):
+    """A cache of fixed length that moves left. The mask hides its empty front."""
+
+    def call(x, keep, positions, *past):
+        logits, *made = net.after(x, past, positions, keep)
+        return logits, *(part[:, :, -ROOM:] for part in made)
+
+    return Interface(
+        call,
+        ids()
+        | ids("attention_mask", ("batch_size", "all"), ROOM + NEW)
+        | ids("position_ids")
+        | caches(PAST, (1, HEADS, ROOM, HEAD), ("batch_size",)),
+        LOGITS | dict.fromkeys(PRESENT, ("batch_size",)),
+    )
+
+
+def static_cache(net, length=NEW, cache_dims=()):
     """As gpt-fast has it: caches of a fixed length, written in place at `input_pos`."""
 
     def call(x, places, *past):
-        mask = torch.where(torch.arange(ROOM)[None] <= places[:, None], 0.0, HIDDEN)
+        mask = torch.where(torch.arange(past[0].shape[2])[None] <= places[:, None], 0.0, HIDDEN)
         return net.masked(
             x, past, places[None], mask, lambda old, new: old.index_copy(2, places, new)
         )
@@ -241,9 +332,13 @@ def static_cache(net, length=NEW):
         call,
         ids("idx", (None, dim), length)
         | {"input_pos": (torch.arange(length), (dim,))}
-        | caches(each_cache("{part}_cache_{layer}"), (1, HEADS, ROOM, HEAD), ()),
+        | caches(each_cache("{part}_cache_{layer}"), (1, HEADS, ROOM, HEAD), cache_dims),
         {"logits": (None, dim)} | dict.fromkeys(each_cache("updated_{part}_cache_{layer}"), ()),
     )
+
+
+def open_buffer(net):
+    return static_cache(net, cache_dims=(None, None, "room"))
 
 
 def one_token(net):
@@ -269,8 +364,9 @@ def recurrent(net):
     for weight in net.lstm.parameters():
         weight.data *= 3
 
-    def call(x, h, c):
-        y, (h, c) = net.lstm(net.embed(x), (h, c))
+    def call(x, h, start):
+        y, (h, c) = net.lstm(net.embed(x), (h, start))
+        c = start * 0.5 if net.fault == "frozen_state" else c
         return net.head(y), *((c, h) if net.fault == "swapped_caches" else (h, c))
 
     return Interface(
@@ -282,7 +378,9 @@ def recurrent(net):
 
 INTERFACES = (
     *(optimum, nameless, stacked_by_layer, one_cache, time_first, added_mask, only_new),
-    *(static_cache, one_token, sliding_window, no_cache, recurrent),
+    *(static_cache, one_token, sliding_window, no_cache, recurrent, open_buffer),
+    *(counted, counted_with_new, padding_mask, square_mask, square_hiding_mask, counted_mask),
+    *(words_first, shifting_cache),
 )
 
 

@@ -38,7 +38,11 @@ def toolchain(name, plant=None, *arguments):
         ("swapped_caches", exports.stacked_by_layer, 1, "Concat", "present_1 is not in the order"),
         ("swapped_caches", exports.static_cache, 1, "ScatterElements", "caches are swapped"),
         ("swapped_caches", exports.recurrent, 1, "LSTM", "h0 needs cn"),
+        ("frozen_state", exports.recurrent, 1, "LSTM", "cn takes nothing from the new token"),
         ("unrotated_keys", exports.optimum, 1, "Concat", "present.0.key is not what"),
+        ("unrotated_keys", exports.padding_mask, 1, "Concat", "present.0.key is not what"),
+        ("unrotated_keys", exports.counted, 1, "Concat", "present.0.key is not what"),
+        ("no_mask", exports.padding_mask, 0, "Softmax", "the prompt sees its future"),
     ],
 )
 def test_a_fault_is_found_without_a_reference(fault, interface, step, op, words):
@@ -153,6 +157,24 @@ def test_drift_is_no_fault(tmp_path):
     assert made.figures.positions == 24 and made.figures.top1 > 0.8
 
 
+def test_text_that_drifts_more_is_no_fault(tmp_path):
+    """The later tokens are rounded coarsely, so the error jumps, but not at a fixed position."""
+    model, prompt = exported(), [*PROMPT, 1, 2, 4, 5, 6, 7]
+    [table] = [w for w in model.graph.initializer if w.name == "net.embed.weight"]
+    rows = onnx.numpy_helper.to_array(table).copy()
+    coarse = np.isin(np.arange(len(rows)), prompt, invert=True)
+    rows[coarse] = np.round(rows[coarse] * 2) / 2
+    table.CopyFrom(onnx.numpy_helper.from_array(rows, table.name))
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(
+        model, tmp_path / "int8.onnx", op_types_to_quantize=["MatMul"], reduce_range=True
+    )
+    made = onnxscope.generate(tmp_path / "int8.onnx", prompt, 8, exported())
+    errors = [step.reference_error for step in made.steps]
+    assert np.median(errors[1:]) > 2 * errors[0] and not made.findings
+
+
 @pytest.mark.parametrize(("fault", "step"), [("baked_positions", 1), ("clamped_positions", 12)])
 def test_a_fault_is_told_from_drift(fault, step, tmp_path):
     made = onnxscope.generate(quantized(fault, tmp_path), PROMPT, 24, exported())
@@ -184,5 +206,5 @@ def test_a_burst_of_drift_is_no_jump_but_a_rise_that_stays_is_one():
     burst += [0.37, 0.44, 0.45, 0.45, 0.4, 0.41, 0.42, 0.45]
     rise = [0.38, 0.4, 0.38, 0.41, 0.38, 0.36, 0.31, 0.28, 0.3, 0.34, 0.39, 0.33, 0.53, 0.61]
     rise += [0.97, 0.82, 0.75, 0.76, 0.63, 0.62, 0.59, 1.04, 0.86, 0.79, 0.71, 0.65, 0.58, 0.65]
-    assert first_jump(burst, [], 1e-4, lambda step: None) is None
-    assert first_jump(rise, [0.58, 0.36, 0.41, 0.42], 1e-4, lambda step: None) == 12
+    assert first_jump(burst, [], 1e-4) is None
+    assert first_jump(rise, [0.58, 0.36, 0.41, 0.42], 1e-4) == 12

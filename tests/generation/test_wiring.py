@@ -25,17 +25,19 @@ def tokens():
 
 @pytest.mark.parametrize("interface", exports.INTERFACES)
 def test_a_healthy_decoder_gets_no_finding(interface, tokens):
-    wiring = {"n": "past_length"} if interface is exports.only_new else None
     is_another_model = interface in (exports.sliding_window, exports.recurrent)
     reference = None if is_another_model else Transformer()
-    made = onnxscope.generate(exported(None, interface), PROMPT, STEPS, reference, wiring=wiring)
+    made = onnxscope.generate(exported(None, interface), PROMPT, STEPS, reference)
     assert not made.findings and made.first_bad_step is None and len(made.steps) == STEPS
     assert is_another_model or made.tokens == tokens
 
 
 def test_an_input_that_cannot_be_told_is_named():
+    """With this fault, no reading of the number makes a cached step right."""
+    model = exported("unrotated_keys", exports.only_new)
     with pytest.raises(OnnxscopeError, match=r"nothing feeds 'n'.*--map"):
-        onnxscope.generate(exported(None, exports.only_new), PROMPT)
+        onnxscope.generate(model, PROMPT)
+    assert onnxscope.generate(model, PROMPT, 3, wiring={"n": "past_length"}).first_bad_step == 1
 
 
 def test_the_wiring_that_was_found_can_be_given_back():

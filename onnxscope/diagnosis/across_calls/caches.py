@@ -41,9 +41,11 @@ def takes_likeliest_token(turn: Turn, call: Call) -> bool:
     """Whether its one token is the best of that call's logits, as in greedy decoding."""
     tokens = turn[turn.decoder.tokens]
     caches = {turn.present(cache, call) for cache in turn.decoder.caches}
-    logits: Value = next(
-        (slot.read() for name, slot in call.returned.items() if name not in caches), None
-    )
+    others = [slot.read() for name, slot in call.returned.items() if name not in caches]
+    # Beside hidden states, the logits are the widest output.
+    scores = [value for value in others if np.ndim(value) in (2, 3)]
+    logits: Value = max(scores, key=lambda value: np.shape(value)[-1], default=None)
+    logits = logits.swapaxes(0, 1) if turn.time_first and np.ndim(logits) == 3 else logits
     if tokens.shape != (turn.rows, 1) or np.ndim(logits) not in (2, 3) or not np.size(logits):
         return False
     best = (logits[:, -1] if logits.ndim == 3 else logits).argmax(-1)

@@ -1,7 +1,7 @@
 """A decoder's call, and the earlier call whose caches it continues."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,20 +23,29 @@ _MOST_SEARCHED = 8
 
 @dataclass(frozen=True, eq=False)
 class Turn:
-    """One call of a decoder. `earlier` has the calls of any model that came shortly before."""
+    """One call of a decoder. `earlier` has the calls of any model that came shortly before.
+
+    The inputs in `time_first` are read transposed, so that every rule sees [rows, tokens].
+    """
 
     call: Call
     decoder: Decoder
     sequence: CallSequence
     earlier: Sequence[Call]
+    time_first: Collection[str | None] = ()
+    marks_padding: bool = False
 
     def __getitem__(self, name: str) -> Value:
-        return self.call.given[name].read()
+        return self.turned(name, self.call.given[name].read())
+
+    def turned(self, name: str | None, value: Value) -> Value:
+        return value.T if name in self.time_first else value
 
     def get(self, name: str | None, call: Call | None = None) -> Value:
         """An array that this call, or another, was fed; or None."""
         slot = (call or self.call).given.get(name or "")
-        return slot.read() if slot and isinstance(slot.read(), np.ndarray) else None
+        is_array = slot and isinstance(slot.read(), np.ndarray)
+        return self.turned(name, slot.read()) if slot and is_array else None
 
     @property
     def is_whole(self) -> bool:
@@ -68,10 +77,10 @@ class Turn:
         return None if flag is None else bool(flag.any())
 
     def mask(self, call: Call | None = None) -> Value:
-        """As bools. None if there is none, or if it is additive."""
+        """As bools. None if there is none, if it is additive, or if its ones mark padding."""
         mask = self.get(self.decoder.mask, call)
         is_plain = np.ndim(mask) == 2 and mask.any() and ((mask == 0) | (mask == 1)).all()
-        return mask != 0 if is_plain else None
+        return mask != 0 if is_plain and not self.marks_padding else None
 
     @cached_property
     def last(self) -> Call | None:

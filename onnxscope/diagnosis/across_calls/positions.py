@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from onnxscope.diagnosis.across_calls.caches import takes_likeliest_token
 from onnxscope.diagnosis.across_calls.faults import LoopFault, step_text
 from onnxscope.diagnosis.across_calls.history import Turn
 from onnxscope.inputs import Value
@@ -19,7 +20,10 @@ def position_faults(turn: Turn, turns: Mapping[int, Turn]) -> Iterator[LoopFault
         total, before = _filled(turn, turn.call), _filled(turn, parent)
         if total is None or before is None:
             return  # Nothing says whether the buffer was started afresh.
-        yield from _buffer_length(turn, parent, total - before, turns)
+        if fault := _buffer_length(turn, parent, total - before, turns):
+            yield fault
+            if fault.inputs == (turn.decoder.positions,):
+                return
         trimmed = before + turn.new - total
         if total > turn.new and trimmed >= 0:
             yield from _positions(turn, parent, total - turn.new, trimmed)
@@ -66,35 +70,45 @@ def _filled(turn: Turn, call: Call) -> int | None:
     """How many tokens a call says that a buffer holds, its new ones included."""
     if (mask := turn.mask(call)) is not None:
         return int(mask.sum(1).max())
-    last = turn.get(turn.decoder.last_positions, call)
-    return None if last is None else int(last.max(initial=0)) + 1
+    if (last := turn.get(turn.decoder.last_positions, call)) is not None:
+        return int(last.max(initial=0)) + 1
+    positions, tokens = turn.get(turn.decoder.positions, call), turn.get(turn.decoder.tokens, call)
+    if turn.decoder.mask or positions is None or not positions.size or np.ndim(tokens) < 2:
+        return None
+    return int(positions.max()) + (tokens.shape[1] if positions.size == 1 else 1)
 
 
 def _buffer_length(
     turn: Turn, parent: Call, growth: int, turns: Mapping[int, Turn]
-) -> Iterator[LoopFault]:
+) -> LoopFault | None:
     """A length that shrinks rolls tokens back. One that stands still for long overwrites them."""
-    name = turn.decoder.mask or turn.decoder.last_positions or ""
+    decoder = turn.decoder
+    name = decoder.mask or decoder.last_positions or decoder.positions or ""
     children = (other for other in turns.values() if other.parent is turn.call)
     is_stuck = growth == 0 and any(_filled(t, t.call) == _filled(t, parent) for t in children)
-    # A buffer that is used again for a prompt of the same length has not stood still.
-    if growth > turn.new or (is_stuck and _filled(turn, turn.call) != turn.new):
-        facts = {"input": public(name), "new": public(turn.new)}
-        yield LoopFault(
-            rule="mask length",
-            call=turn.call,
-            inputs=(name,),
-            message=phrase(
-                "{input} counts {growth:,} more tokens than at {step}, and {new:,} are new",
-                growth=public(growth),
-                step=step_text(parent, turn.call),
-                **facts,
-            ),
-            cause=phrase(
-                "the op takes that count for the place in its buffer to write the new tokens to"
-            ),
-            advice=phrase("extend {input} by the new tokens in each call", **facts),
-        )
+    # A buffer that is used again for a new prompt starts at 0 too. But a prompt is not, time after
+    # time, the answer of the call before.
+    is_fresh = _filled(turn, turn.call) == turn.new
+    overwrites = is_fresh and takes_likeliest_token(turn, parent)
+    if not (growth > turn.new or (is_stuck and not is_fresh) or overwrites):
+        return None
+    facts = {"input": public(name), "new": public(turn.new), "step": step_text(parent, turn.call)}
+    return LoopFault(
+        rule="overwrites" if overwrites else "mask length",
+        call=turn.call,
+        inputs=(name,),
+        message=phrase("{input} starts at 0 again, though this call goes on from {step}", **facts)
+        if overwrites
+        else phrase(
+            "{input} counts {growth:,} more tokens than at {step}, and {new:,} are new",
+            growth=public(growth),
+            **facts,
+        ),
+        cause=phrase(
+            "the model takes that count for the place in its buffer to write the new tokens to"
+        ),
+        advice=phrase("advance {input} by the new tokens in each call", **facts),
+    )
 
 
 def _positions(turn: Turn, parent: Call, cached: int, trimmed: int) -> Iterator[LoopFault]:
@@ -109,7 +123,7 @@ def _positions(turn: Turn, parent: Call, cached: int, trimmed: int) -> Iterator[
         fitting = [at for source in sorted(sources) for at in _next_positions(turn, parent, source)]
         if trimmed > 0:  # A rollback goes back, a window goes on, and a sink counts its cache.
             fitting += [*(at - trimmed for at in fitting), cached]
-        if trimmed or turn.get(name, parent) is None:
+        if trimmed or turn.get(name, parent) is None or _is_length(turn):
             fitting += [cached] if mask is None else [int(mask[row].sum()) - turn.new, cached]
         is_padding = mask is not None and not _is_buffer(turn, parent) and not mask[row, -turn.new]
         is_wrong = bool(sources and fitting) and now[row, 0] not in fitting and not is_padding
@@ -141,8 +155,13 @@ def _positions(turn: Turn, parent: Call, cached: int, trimmed: int) -> Iterator[
             "start {input} in each call just after the last position of the call before",
             input=public(name),
         ),
-        meant={name: np.asarray(given + shift, given.dtype)},
+        meant={name: turn.turned(name, np.asarray(given + shift, given.dtype))},
     )
+
+
+def _is_length(turn: Turn) -> bool:
+    """One number may count the tokens in the cache, which a sliding window keeps short."""
+    return turn.decoder.positions == turn.decoder.past_length and not turn.decoder.has_buffer
 
 
 def _by_row(positions: Value, rows: int) -> Value:

@@ -8,8 +8,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from onnxscope.graph import Graph, Node, Tensor
-from onnxscope.graph.analysis.ops import CONVERSION_OPS, MICROSOFT, SHAPE_OPS, op_set
+from onnxscope.graph.analysis.input_uses import (
+    converts,
+    copies_from,
+    copy_returned,
+    declared_dtype,
+    declared_shape,
+    is_one_integer,
+    role_by_use,
+    token_axis,
+)
+from onnxscope.graph.analysis.ops import MICROSOFT, SCATTER_OPS, SHAPE_OPS, op_set
 from onnxscope.graph.analysis.roles import lookups_by, role_of
+from onnxscope.graph.analysis.states import recurrent_outputs
 from onnxscope.graph.analysis.traversal import downstream, final_uses
 
 GROUP_QUERY_ATTENTION = op_set(microsoft="GroupQueryAttention")
@@ -25,6 +36,7 @@ _FUSED_CACHES = {
 LAST_POSITIONS, TOTAL_LENGTH = 5, 6
 _LEAST_CACHE_RANK = 3
 _PAST = re.compile(r"past(_key_values?)?", re.IGNORECASE)
+_PAST_LENGTH = re.compile(r"(?<!max_)(past|cache).*len|offset|start_pos|n_past", re.IGNORECASE)
 _CROSS = re.compile("encoder|cross|memory|src", re.IGNORECASE)
 
 
@@ -50,6 +62,7 @@ class Decoder:
         caches: In the order of the inputs.
         mask: A mask of rank 2 that covers the cached and the new tokens.
         positions: The new tokens' positions.
+        past_length: One number, the position of the first new token.
         cache_flag: A bool that chooses the branch that reads the caches, as in a merged decoder.
         last_positions: Each row's total length less one, where a fused op is fed it directly.
         total_length: The longest row's total length, likewise.
@@ -60,6 +73,7 @@ class Decoder:
     caches: tuple[Cache, ...]
     mask: str | None = None
     positions: str | None = None
+    past_length: str | None = None
     cache_flag: str | None = None
     last_positions: str | None = None
     total_length: str | None = None
@@ -99,9 +113,50 @@ def caches_of(graph: Graph) -> tuple[Cache, ...]:
     return tuple(filter(None, (_cache(graph, tensor) for tensor in graph.inputs)))
 
 
+def buffers_of(graph: Graph) -> tuple[Cache, ...]:
+    """The static caches: inputs that the graph writes new tokens into, and returns."""
+    found = []
+    for tensor in (t for t in graph.inputs if len(declared_shape(t)) >= _LEAST_CACHE_RANK):
+        present, makers = copy_returned(graph, tensor)
+        if any(node in SCATTER_OPS for node in makers):
+            # The op seldom names the axis. A buffer has more tokens than heads, layers or rows.
+            sizes = [dim if isinstance(dim, int) else 0 for dim in declared_shape(tensor)[:-1]]
+            axis = token_axis(graph, tensor, None, None)
+            axis = sizes.index(max(sizes)) if axis is None else axis
+            found.append(Cache(tensor.id, present, axis, grows=True))
+    return tuple(found)
+
+
+def continuations(graph: Graph, pasts: Sequence[str], outputs: Sequence[str]) -> dict[str, str]:
+    """For each past, the one among these outputs that the graph extends it to, if there is one."""
+    found = {}
+    for past in map(graph.tensor, pasts):
+        extended = [made for made, _ in _extensions(graph, past)]
+        reached = copies_from(graph, past.id).union(downstream(graph, extended, converts))
+        reached.update(recurrent_outputs(graph, past))
+        if len(made := [id for id in outputs if id in reached]) == 1:
+            found[past.id] = made[0]
+    return found
+
+
+def is_time_first(graph: Graph, tokens: str, pasts: Sequence[str]) -> bool:
+    """The batch is the dim that is named so, or else the one that the caches share with the ids."""
+    if len(declared_shape(graph.tensor(tokens))) != 2:
+        return False
+    first, second = declared_shape(graph.tensor(tokens))
+    if not isinstance(first, str) or "batch" in first.lower() or "batch" in str(second).lower():
+        return "batch" in str(second).lower()
+    shapes = [declared_shape(graph.tensor(past)) for past in pasts]
+    if not shapes or any(first in shape for shape in shapes):
+        return False
+    if second == 1:  # Then no cache may have an open dim beside that of its tokens.
+        return all(sum(not isinstance(dim, int) for dim in shape) <= 1 for shape in shapes)
+    return isinstance(second, str) and all(second in shape for shape in shapes)
+
+
 def decoder_around(graph: Graph, caches: tuple[Cache, ...]) -> Decoder | None:
     """The roles of the inputs other than these caches, of which there may be none."""
-    inputs = [tensor for tensor in graph.inputs if _shape(tensor)]
+    inputs = [tensor for tensor in graph.inputs if declared_shape(tensor)]
     cached = {cache.past for cache in caches}
     others = [tensor for tensor in inputs if tensor.id not in cached]
     own = [tensor for tensor in others if not _CROSS.search(tensor.name)]
@@ -110,26 +165,32 @@ def decoder_around(graph: Graph, caches: tuple[Cache, ...]) -> Decoder | None:
     if (tokens := _tokens(graph, own)) is None:
         return None
     fused = next((node for node in graph.walk() if node in GROUP_QUERY_ATTENTION), None)
-    rows = [tensor for tensor in own if len(_shape(tensor)) == 2 and tensor is not tokens]
+    rows = [tensor for tensor in own if len(declared_shape(tensor)) == 2 and tensor is not tokens]
+    unnamed = [
+        t for t in own if t is not tokens and not role_of(t.name) and len(declared_shape(t)) <= 2
+    ]
+    used = {tensor.id: role_by_use(graph, tensor, tokens) for tensor in unnamed}
+
+    def only(role: str) -> str | None:
+        """Of two that are used alike, either may be meant."""
+        ids = [id for id, own in used.items() if own == role]
+        return ids[0] if len(ids) == 1 else None
+
     masks = (
         t for t in rows if role_of(t.name) == "mask" and not _covers_encoder(t, others, tokens)
     )
+    counters = (t.id for t in graph.inputs if is_one_integer(t) and _PAST_LENGTH.search(t.name))
     return Decoder(
         tokens=tokens.id,
         caches=caches,
-        mask=next((tensor.id for tensor in masks), None),
-        positions=next((t.id for t in own if role_of(t.name) == "position"), None),
+        mask=next((tensor.id for tensor in masks), only("mask")),
+        positions=next((t.id for t in own if role_of(t.name) == "position"), only("positions")),
+        past_length=next(counters, None),
         cache_flag=next((t.id for t in graph.inputs if _is_cache_flag(graph, t)), None),
         last_positions=_fed_operand(graph, fused, LAST_POSITIONS),
         total_length=_fed_operand(graph, fused, TOTAL_LENGTH),
         has_buffer=fused is not None,
     )
-
-
-def extensions_of(graph: Graph, id: str) -> set[str]:
-    """The tensors that are this cache with new tokens behind it, at most converted."""
-    extended = [made for made, _ in _extensions(graph, graph.tensor(id))]
-    return set(downstream(graph, extended, _converts))
 
 
 def is_encoders(name: str) -> bool:
@@ -139,43 +200,47 @@ def is_encoders(name: str) -> bool:
 
 def counted_only(graph: Graph, mask: str) -> bool:
     """Whether a mask is only summed and measured, so that the places of its zeros do not matter."""
-    uses = [node for node, _ in final_uses(graph, mask, _converts)]
+    uses = [node for node, _ in final_uses(graph, mask, converts)]
     return bool(uses) and all(node in SHAPE_OPS | op_set("ReduceSum") for node in uses)
 
 
-def _shape(tensor: Tensor) -> tuple[int | str | None, ...]:
-    return (tensor.declared and tensor.declared.shape) or ()
-
-
-def _converts(node: Node, position: int) -> bool:
-    return node in CONVERSION_OPS and position == 0
-
-
 def _cache(graph: Graph, tensor: Tensor) -> Cache | None:
-    shape = _shape(tensor)
+    shape = declared_shape(tensor)
     if len(shape) < _LEAST_CACHE_RANK:
         return None
     outputs = {output.id for output in graph.outputs}
     for extended, axis in _extensions(graph, tensor):
         present = next(
-            (id for id in downstream(graph, [extended], _converts) if id in outputs), None
+            (id for id in downstream(graph, [extended], converts) if id in outputs), None
         )
         if present and not isinstance(shape[axis], int):
             return Cache(tensor.id, present, axis % len(shape), grows=True)
-    if not _PAST.search(tensor.name):
+    # Caches that are stacked or transposed are taken apart before they are extended.
+    (present, makers), usual = copy_returned(graph, tensor), len(shape) - 2
+    if any(node in SCATTER_OPS for node in makers):
         return None
-    # Keys and values that are stacked in one tensor are split up before they are extended.
-    present, axis = _present_by_name(graph, tensor), len(shape) - 2
-    if _CROSS.search(tensor.name):
-        return Cache(tensor.id, present, axis, grows=False)
-    is_dynamic = not isinstance(shape[axis], int)
-    return Cache(tensor.id, present, axis, grows=True) if present and is_dynamic else None
+    if not any(node.standard_op == "Concat" for node in makers) or not _takes_ids(graph):
+        if not _PAST.search(tensor.name):
+            return None
+        present = _present_by_name(graph, tensor)
+        if _CROSS.search(tensor.name):
+            return Cache(tensor.id, present, usual, grows=False)
+    found = token_axis(graph, tensor, present, usual if _PAST.search(tensor.name) else None)
+    return Cache(tensor.id, present, found, grows=True) if present and found is not None else None
+
+
+def _takes_ids(graph: Graph) -> bool:
+    """A model of audio or video that joins a state to its chunk is a stream, and no decoder."""
+    return any(
+        len(declared_shape(t)) == 2 and "int" in declared_dtype(t) and lookups_by(graph, t.id)
+        for t in graph.inputs
+    )
 
 
 def _extensions(graph: Graph, tensor: Tensor) -> Iterator[tuple[str, int]]:
     """Each tensor that is this one with more behind it, and the axis along which."""
-    rank = len(_shape(tensor))
-    for node, position in final_uses(graph, tensor.id, _converts):
+    rank = len(declared_shape(tensor))
+    for node, position in final_uses(graph, tensor.id, converts):
         output = _FUSED_CACHES.get(node.op, {}).get(position)  # type: ignore[arg-type]
         axis = node.attribute("axis", rank)
         if output is not None and output < len(node.outputs):
@@ -196,25 +261,33 @@ def _tokens(graph: Graph, inputs: Sequence[Tensor]) -> Tensor | None:
     ids = [
         tensor
         for tensor in inputs
-        if len(_shape(tensor)) == 2
-        and "int" in ((tensor.declared and tensor.declared.dtype) or "")
+        if len(declared_shape(tensor)) == 2
+        and "int" in declared_dtype(tensor)
         and role_of(tensor.name) in ("token", None)
     ]
+    words = {dim for output in graph.outputs for dim in declared_shape(output)[-1:]}
     likeliest = [
         *(tensor for tensor in ids if role_of(tensor.name) == "token"),
+        *(t for t in ids if any(lookup.rows in words for lookup in lookups_by(graph, t.id))),
         *(tensor for tensor in ids if lookups_by(graph, tensor.id)),
-        *(tensor for tensor in inputs if len(_shape(tensor)) == 3 and "embed" in tensor.name),
+        *(
+            tensor
+            for tensor in inputs
+            if len(declared_shape(tensor)) == 3 and "embed" in tensor.name
+        ),
         *ids,
     ]
     # With no ids, the one sequence of vectors is the new tokens.
-    vectors = [tensor for tensor in inputs if len(_shape(tensor)) == 3]
+    vectors = [tensor for tensor in inputs if len(declared_shape(tensor)) == 3]
     return likeliest[0] if likeliest else vectors[0] if len(vectors) == 1 else None
 
 
 def _covers_encoder(mask: Tensor, inputs: Sequence[Tensor], tokens: Tensor) -> bool:
     """Whether a mask may cover an encoder's states, rather than the decoder's own tokens."""
     states = [
-        t for t in inputs if t is not tokens and len(_shape(t)) == 3 and _CROSS.search(t.name)
+        t
+        for t in inputs
+        if t is not tokens and len(declared_shape(t)) == 3 and _CROSS.search(t.name)
     ]
     has_own = any(role_of(t.name) == "mask" and _CROSS.search(t.name) for t in inputs)
     return bool(states) and not has_own and "decoder" not in mask.name.lower()
@@ -224,11 +297,11 @@ def _is_cache_flag(graph: Graph, tensor: Tensor) -> bool:
     is_bool = tensor.declared is not None and tensor.declared.dtype == "bool"
     if not (is_bool and re.search(r"(use|has|with)_?(cache|past)", tensor.name, re.IGNORECASE)):
         return False
-    return any(node.standard_op == "If" for node, _ in final_uses(graph, tensor.id, _converts))
+    return any(node.standard_op == "If" for node, _ in final_uses(graph, tensor.id, converts))
 
 
 def _fed_operand(graph: Graph, node: Node | None, position: int) -> str | None:
     """The model's input that is this operand, at most converted."""
     operand = node.input(position) if node else ""
-    fed = (t.id for t in graph.inputs if operand in downstream(graph, [t.id], _converts))
+    fed = (t.id for t in graph.inputs if operand in downstream(graph, [t.id], converts))
     return next(fed, None) if operand else None

@@ -3,6 +3,12 @@
 from collections.abc import Iterator
 
 from onnxscope.graph import Graph, Node, Tensor
+from onnxscope.graph.analysis.input_uses import (
+    converts,
+    copy_returned,
+    declared_shape,
+    may_have_same_type,
+)
 from onnxscope.graph.analysis.ops import (
     CONVERSION_OPS,
     MOVE_OPS,
@@ -24,7 +30,7 @@ _SIDES = {
 }
 _STATE_WORDS = {
     *("buffer", "c", "cache", "cached", "carry", "cell", "context", "h", "hidden"),
-    *("key", "mem", "memory", "state", "value"),
+    *("key", "kv", "mem", "memory", "state", "value"),
 }
 _SHORT_FORMS = {"hn": "h", "hx": "h", "ht": "h", "cn": "c", "cx": "c", "ct": "c", "states": "state"}
 
@@ -33,6 +39,7 @@ def states_of(graph: Graph) -> dict[str, str]:
     """Each input that holds state, with the output that continues it.
 
     A recurrent op's operands decide first. Names decide for cells that are made of plain ops.
+    A window that slides over the chunks, as before a causal convolution, needs no name.
 
     >>> states_of(graph)
     {'h': 'hn', 'c': 'cn'}
@@ -40,19 +47,9 @@ def states_of(graph: Graph) -> dict[str, str]:
     pairs = {}
     for tensor in graph.inputs:
         found = next(recurrent_outputs(graph, tensor), None) or output_by_name(graph, tensor)
-        if found:
+        if found := found or _slid_output(graph, tensor):
             pairs[tensor.id] = found
     return pairs
-
-
-def may_have_same_type(one: Tensor, other: Tensor) -> bool:
-    first, second = one.declared, other.declared
-    if not (first and second and first.shape and second.shape):
-        return not (first and second) or first.dtype == second.dtype
-    sizes = zip(first.shape, second.shape, strict=False)
-    return (first.dtype, len(first.shape)) == (second.dtype, len(second.shape)) and all(
-        a == b or not (isinstance(a, int) and isinstance(b, int)) for a, b in sizes
-    )
 
 
 def _keeps_values(node: Node, position: int) -> bool:
@@ -67,6 +64,21 @@ def recurrent_outputs(graph: Graph, tensor: Tensor) -> Iterator[str]:
             final = node.outputs[_FINAL_STATES[position] :][:1]
             reached = (outputs.get(id) for id in downstream(graph, final, _keeps_values))
             yield from (out.id for out in reached if out and may_have_same_type(tensor, out))
+
+
+def _slid_output(graph: Graph, tensor: Tensor) -> str | None:
+    """The one output that is this input with more behind it, cut to the same fixed size."""
+    joins = [
+        n
+        for n, at in final_uses(graph, tensor.id, converts)
+        if n.standard_op == "Concat" and not at
+    ]
+    shape = declared_shape(tensor)
+    axes = (node.attribute("axis", len(shape)) for node in joins)
+    if not any(-len(shape) <= axis < len(shape) and isinstance(shape[axis], int) for axis in axes):
+        return None
+    found, makers = copy_returned(graph, tensor)
+    return found if any(node.standard_op == "Slice" for node in makers) else None
 
 
 def output_by_name(graph: Graph, tensor: Tensor) -> str | None:
