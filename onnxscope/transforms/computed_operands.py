@@ -168,7 +168,14 @@ def _triangle(writer: NodeWriter, old: str, shape: Sequence[int], size: Formula)
     return writer.add("Gather", flat, index, axis=len(shape) - 2)
 
 
+def _rows(writer: NodeWriter, old: str, rows: Formula, rank: int, steps: Sequence[Formula]) -> str:
+    """The indices of one row for each of `rows`. Each adds `steps` to those of the row before."""
+    offsets = writer.add("Mul", writer.positions(rows, 0, rank), writer.sizes(steps))
+    return writer.add("Add", writer.add("Cast", old, to=onnx.TensorProto.INT64), offsets)
+
+
 _FORMS: dict[str, Callable[..., str]] = {
+    "rows": _rows,
     "sizes": _sizes,
     "repeat": _repeat,
     "ramp": _ramp,

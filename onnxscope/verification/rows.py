@@ -1,9 +1,11 @@
 """Checks a model with a freed batch against the original, which takes the rows in turn."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
+from onnxscope.graph import has_non_finite
 from onnxscope.inputs import Value
 from onnxscope.runtime import ExecutionError
 from onnxscope.transforms import Feeds
@@ -22,23 +24,64 @@ def rows_agree(
     Args:
         freed: Runs the model that takes any number of rows.
         original: Runs the model that takes `size` of them.
-        feeds: The rows to use. They are repeated if there are too few.
+        feeds: The rows to use. They are repeated if there are too few, and an input whose rows
+            are all alike is also tried with rows that differ.
         axes: By input, the axis that holds the rows.
         size: The number of rows that the original takes.
 
     Returns:
         False also if one of the models does not run.
     """
+    taken = np.arange(_TURNS * size)
+    feeds = {**feeds, **{n: feeds[n].take(taken, axis, mode="wrap") for n, axis in axes.items()}}
 
-    def rows(start: int, stop: int) -> Feeds:
-        taken = np.arange(start, stop)
-        return {**feeds, **{n: feeds[n].take(taken, a, mode="wrap") for n, a in axes.items()}}
+    def in_turns(rows: Feeds) -> list[Outputs]:
+        return [
+            original({**rows, **{n: rows[n].take(part, axis) for n, axis in axes.items()}})
+            for part in np.split(taken, _TURNS)
+        ]
 
     try:
-        turns = [original(rows(turn * size, (turn + 1) * size)) for turn in range(_TURNS)]
-        outputs = freed(rows(0, _TURNS * size))
+        if not _is_joined(freed(feeds), in_turns(feeds), size):
+            return False
+        for varied in _with_rows_that_differ(feeds, axes):
+            turns = None
+            with suppress(ExecutionError):  # The changed values may be out of the model's range.
+                turns = in_turns(varied)
+            if turns and not any(has_non_finite(dict(turn)) for turn in turns):
+                return _is_joined(freed(varied), turns, size)
     except ExecutionError:
         return False
+    return True
+
+
+def _with_rows_that_differ(feeds: Feeds, axes: Mapping[str, int]) -> Iterator[Feeds]:
+    """A mask of ones cannot show that every row was given the first row's mask.
+
+    Zeros are changed only in the first proposal, since a table of token types may have one row.
+    """
+    alike = [
+        name
+        for name, axis in axes.items()
+        if feeds[name].size
+        and feeds[name].dtype.kind in "biuf"
+        and (feeds[name] == feeds[name].take([0], axis)).all()
+    ]
+    for names in dict.fromkeys((tuple(alike), tuple(n for n in alike if feeds[n].any()))):
+        if names:
+            yield {**feeds, **{name: _padded(feeds[name], axes[name]) for name in names}}
+
+
+def _padded(value: Value, axis: int) -> Value:
+    """Row n has its last n elements changed: ones become zeros, and a position stays in range."""
+    changed = value.copy()
+    for number, row in enumerate(np.moveaxis(changed[..., None], axis, 0)):
+        tail = slice(row.size - min(number, max(row.size // 2, 1)), None)
+        row.flat[tail] = np.where(row.flat[tail] == 0, 1, row.flat[tail] // 2)
+    return changed
+
+
+def _is_joined(outputs: Outputs, turns: Sequence[Outputs], size: int) -> bool:
     expected: dict[str, Value] = {}
     has_rows = False
     for name, value in outputs.items():

@@ -7,6 +7,7 @@ from onnxscope.findings import Edit
 from onnxscope.shapes import Analysis
 from onnxscope.shapes.frozen_dims.baked_operands import BakedOperand, baked_operands
 from onnxscope.shapes.frozen_dims.reshape_search import Sizes, free_reshapes
+from onnxscope.shapes.frozen_dims.row_indices import row_index_edits
 from onnxscope.transforms import apply_edits
 
 # Each round infers the whole model about seven times: some ten seconds for this many nodes.
@@ -58,7 +59,13 @@ def free_sizes(
         edits += reshapes.edits
         analysis = reshapes.analysis
         if not (misfits := analysis.misfits(wanted)):
-            break
+            if not (lookups := dict(row_index_edits(analysis, working, wanted))):
+                break
+            new = [edit for of_one in lookups.values() for edit in of_one]
+            analysis = Analysis(apply_edits(analysis.graph, {}, new)[0])
+            edits += new
+            steps += [f"let {node.label} read each row, and not only the first" for node in lookups]
+            continue
         tried = [operand.edits for operand in operands]
         for operand in baked_operands(analysis, misfits[0], working, wanted):
             if operand.edits not in tried:
