@@ -60,6 +60,7 @@ def graph_change_for(graph: Graph, finding: Finding) -> GraphChange | None:
     edits = finding.fix.edits if finding.fix else ()
     actions = {edit.action for edit in edits}
     is_restamped = finding.kind == "invalid_model" and "set_opset" in actions
+    is_restamped |= bool(edits[1:] and actions & {"set_opset", "set_ir_version"})
     # A remedy for a refused model has edits only if nothing speaks against them.
     if finding.fix and (is_restamped or actions & _LOAD_ACTIONS):
         return GraphChange(

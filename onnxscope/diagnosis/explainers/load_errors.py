@@ -6,36 +6,23 @@ from onnxscope.checks import op_name
 from onnxscope.checks.model import why_unknown
 from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.load_remedies.kernels import no_kernel_finding
-from onnxscope.findings import Edit, Finding, Fix, Source
+from onnxscope.diagnosis.load_remedies.opsets import too_new
+from onnxscope.findings import Finding, Fix, Source
 from onnxscope.graph.io import MissingWeightError
 from onnxscope.runtime import Failure
 from onnxscope.runtime.ort import Reason
-from onnxscope.transforms import is_only_a_stamp
 
 
 def explain_model(context: Context, reason: Reason) -> Finding | None:
     """A refusal that no node is to blame for."""
-    graph, domain, limit = context.graph, reason.domain, reason.limit
-    if reason.kind == "opset":
-        what, used = f"{domain} opset".strip(), graph.opsets.get(domain)
-        edit = Edit("set_opset", domain, {"version": limit})
-    elif reason.kind == "ir_version":
-        what, used = "IR version", graph.ir_version
-        edit = Edit("set_ir_version", "", {"version": limit})
-    else:
+    remedy = too_new(context.graph, reason)
+    if remedy is None or remedy.finding.fix is None:
         return None
-    text = f"upgrade onnxruntime, or lower the {what} to {limit}"
-    runs = f"stamped as {limit}, the model runs"
-    is_same = is_only_a_stamp(graph, edit)
-    proof = f"{runs}, and it uses nothing that changed since" if is_same else None
-    loses = None if is_same else f"its ops may mean something else in {what} {used}"
-    return Finding(
-        kind="unsupported",
-        severity="error",
-        message=f"the model has {what} {used}, and this onnxruntime goes up to {limit}",
-        sources=(Source("declaration", reason.kind, value=used),),
-        fix=context.as_user.attempt([edit]).fix(text, runs, proof=proof, loses=loses),
+    runs = f"stamped as {reason.limit}, the model runs"
+    fix = context.as_user.attempt(remedy.edits).fix(
+        remedy.finding.fix.text, runs, proof=f"{runs}, and {remedy.proof}", loses=remedy.loses
     )
+    return replace(remedy.finding, fix=fix)
 
 
 def explain_node(context: Context, failure: Failure) -> Finding | None:

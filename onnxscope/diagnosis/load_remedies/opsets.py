@@ -8,11 +8,12 @@ from onnxscope.display import count, join_words
 from onnxscope.findings import Edit, Finding, Fix, Source
 from onnxscope.graph import Graph, Node, ValueType, schema_of
 from onnxscope.phrases import phrase, public
-from onnxscope.runtime.ort import defines
+from onnxscope.runtime.ort import Reason, defines
 from onnxscope.shapes import Analysis
 from onnxscope.transforms import (
     can_convert,
     changes_meaning,
+    is_only_a_stamp,
     misfit_at,
     newest_opset,
     newest_opset_of_ir,
@@ -93,6 +94,29 @@ def other_form(analysis: Analysis) -> Remedy | None:
     )
     proof = "every node then fits its definition"
     return Remedy(finding, proof, rivals=tuple(readings[1:]))
+
+
+def too_new(graph: Graph, reason: Reason) -> Remedy | None:
+    """Stamp the newest opset or IR version that onnxruntime's refusal says it knows."""
+    domain, limit = reason.domain, reason.limit
+    if reason.kind == "opset":
+        what, used = f"{domain} opset".strip(), graph.opsets.get(domain)
+        edit = Edit("set_opset", domain, {"version": limit})
+    elif reason.kind == "ir_version":
+        what, used = "IR version", graph.ir_version
+        edit = Edit("set_ir_version", "", {"version": limit})
+    else:
+        return None
+    finding = Finding(
+        kind="unsupported",
+        severity="error",
+        message=f"the model has {what} {used}, and this onnxruntime goes up to {limit}",
+        sources=(Source("declaration", reason.kind, value=used),),
+        fix=Fix(f"upgrade onnxruntime, or lower the {what} to {limit}", edits=(edit,)),
+    )
+    is_same = is_only_a_stamp(graph, edit)
+    loses = None if is_same else f"its ops may mean something else in {what} {used}"
+    return Remedy(finding, "it uses nothing that changed since", loses)
 
 
 def too_old(analysis: Analysis) -> Remedy | None:

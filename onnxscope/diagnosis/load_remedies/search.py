@@ -1,6 +1,6 @@
 """Applies remedies until onnxruntime loads the model, and tests what they did to its meaning."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -32,7 +32,8 @@ def explain_refusal(context: Context) -> Finding | None:
     if not isinstance(refusal, ExecutionError) or refusal.stage != "load":
         return None
     stages, graph, left = _apply_remedies(context, refusal)
-    if not stages:
+    # A version that is too new, and hides no other fault, is explained with the run's failure.
+    if not stages or (refusal.reason.limit is not None and not stages[1:]):
         return None
     first, *later = (remedy.finding for remedy, _ in stages)
     details = [("onnxruntime", str(refusal)), *(("then", _in_one_line(f)) for f in later)]
@@ -60,10 +61,15 @@ def _apply_remedies(
         partial(kernels.other_kernels, options=options),
         structure.running_order,
     )
-    while refusal and refusal.reason.limit is None and len(stages) < _MOST_REMEDIES:
+    while refusal and len(stages) < _MOST_REMEDIES:
         analysis = Analysis(graph) if stages else context.analysis
-        usable = finders[:1] if graph.faults else finders
-        for remedy in filter(None, (find(analysis) for find in usable)):
+        found: Iterable[Remedy | None] = (
+            find(analysis) for find in (finders[:1] if graph.faults else finders)
+        )
+        if refusal.reason.limit is not None:
+            stamp = opsets.too_new(graph, refusal.reason)
+            found = [stamp] if stamp and not stamp.loses else []
+        for remedy in filter(None, found):
             if not remedy.edits:
                 return [*stages, (remedy, graph)], graph, refusal
             try:
