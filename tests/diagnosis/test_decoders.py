@@ -98,6 +98,14 @@ def test_lengths_that_are_fed_directly_must_cover_the_cache():
     assert not onnxscope.diagnose(model).findings
 
 
+def test_a_last_position_that_is_fed_as_a_length_is_one_too_large():
+    model, feeds = group_query_decoder(fed_lengths=True), step(8, 9)
+    del feeds["attention_mask"]
+    feeds |= {"seqlens_k": np.int32([9]), "total_length": np.array(9, np.int32)}
+    finding = only_finding(model, feeds)
+    assert [(e.target, e.arguments["value"]) for e in finding.fix.edits] == [("seqlens_k", 8)]
+
+
 def test_a_rotary_table_limits_the_total_length():
     model = group_query_decoder(positions=40)
     assert onnxscope.infer_shapes(model).limits["total"].max == 40

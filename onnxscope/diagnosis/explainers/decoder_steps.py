@@ -244,20 +244,36 @@ def _length_fault(context: Context, step: DecodingStep) -> Finding | None:
     decoder = step.decoder
     offsets = {decoder.last_positions: 1, decoder.total_length: 0}
     meant = {name: step.total - offset for name, offset in offsets.items() if name}
-    short = {n: size for n, size in meant.items() if context.feeds[n].max(initial=0) < size}
+    fed = {name: context.feeds[name].max(initial=0) for name in meant}
+    # Too large a length may be meant for a buffer, so it is a fault only if the op refuses it.
+    is_refused = _attention(context) in GROUP_QUERY_ATTENTION and context.run.failure
+    wrong = {
+        n: size for n, size in meant.items() if fed[n] < size or (is_refused and fed[n] > size)
+    }
     edits = [
         Edit("set_elements", n, {"indices": list(np.ndindex(context.feeds[n].shape)), "value": v})
-        for n, v in short.items()
+        for n, v in wrong.items()
     ]
-    if not short or not (evidence := context.trials.attempt(edits)):
+    if not wrong or not (evidence := context.trials.attempt(edits)):
         return None
-    name, size = next(iter(short.items()))
+    name, size = next(iter(wrong.items()))
     facts = {"input": public(name), "size": public(size), "sum": step.sum_text}
+    message = phrase("{input} is too small for {sum}", **facts)
+    cause = phrase(
+        "the op takes these lengths on trust, so it overwrites and ignores cached tokens"
+    )
+    if fed[name] > size:
+        message = phrase("{input} is too large for {sum}", **facts)
+        cause = (
+            phrase("{input} is the position of a row's last token: its length minus 1", **facts)
+            if offsets[name]
+            else phrase("{input} counts the cached and the new tokens", **facts)
+        )
     return _error(
         context,
-        phrase("{input} is too small for {sum}", **facts),
-        phrase("the op takes these lengths on trust, so it overwrites and ignores cached tokens"),
-        (*(Source("input", n) for n in short), *step.sources),
+        message,
+        cause,
+        (*(Source("input", n) for n in wrong), *step.sources),
         evidence.fix(phrase("feed {size} as {input}", **facts)),
     )
 

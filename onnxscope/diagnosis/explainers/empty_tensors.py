@@ -1,10 +1,12 @@
 """Follows a size of 0 to the node that found nothing."""
 
+from collections.abc import Mapping, Sequence
+
 from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.size_conflicts import Clash, SizeCause
 from onnxscope.display import shape_text
 from onnxscope.findings import Edit, Fix
-from onnxscope.graph import Node
+from onnxscope.graph import Iterations, Node
 from onnxscope.phrases import Phrase, phrase, public
 
 _FOUND_NOTHING = {
@@ -17,9 +19,17 @@ _GUARD = phrase("guard the empty case, or keep at least one element, and export 
 
 def blame_emptiness(context: Context, clash: Clash) -> SizeCause | None:
     """For a node that fails on an operand which the values have left empty."""
-    trace = context.tracer.extents.at(clash.failure.iterations)
-    for id, slot in clash.failure.operands.items():
-        for axis in (at for at, size in enumerate(slot.type.shape or ()) if size == 0):
+    shapes = {id: slot.type.shape or () for id, slot in clash.failure.operands.items()}
+    return empty_operand(context, clash.node, clash.failure.iterations, shapes)
+
+
+def empty_operand(
+    context: Context, node: Node, iterations: Iterations, shapes: Mapping[str, Sequence[object]]
+) -> SizeCause | None:
+    """The first of these operands that the values have left empty, and the node that did so."""
+    trace = context.tracer.extents.at(iterations)
+    for id, shape in shapes.items():
+        for axis in (at for at, size in enumerate(shape) if size == 0):
             # A filter after an empty one is empty too, so go back to the first.
             origin, finder = None, None
             origins = trace.origins(id, axis)
@@ -34,9 +44,9 @@ def blame_emptiness(context: Context, clash: Clash) -> SizeCause | None:
                     for other in (trace.origins(read, at) if size == 0 else ())
                 ]
             if origin and finder:
-                sources = [finder.as_source(), clash.node.as_source()]
-                fix = _without_minus_one(context, clash.node) or Fix(_GUARD)
-                return SizeCause(sources, origin.path, _cause(finder, clash.node), fix)
+                sources = [finder.as_source(), node.as_source()]
+                fix = _without_minus_one(context, node) or Fix(_GUARD)
+                return SizeCause(sources, origin.path, _cause(finder, node), fix)
     return None
 
 

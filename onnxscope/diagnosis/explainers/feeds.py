@@ -11,6 +11,7 @@ from onnxscope.diagnosis.explainers.feed_layouts import (
     Dims,
     Reading,
     exchanges_height_and_width,
+    fits,
     readings,
 )
 from onnxscope.diagnosis.explainers.shared_dims import are_always_read, sizes_meet
@@ -177,10 +178,8 @@ def _slip(graph: Graph, feeds: Feeds, problem: FeedProblem) -> Slip:
         fix = Fix(text, edits=edits, loses=_unscaled(value, declared))
     else:
         if problem.axis is not None:
-            sources = (
-                Source("input_dim", name, axis=problem.axis, value=value.shape[problem.axis]),
-                *sources,
-            )
+            size = value.shape[problem.axis]
+            sources = (Source("input_dim", name, axis=problem.axis, value=size),)
         dims = declared.shape or ()
         if found := readings(name, value.shape, dims, _named_sizes(graph, feeds, name)):
             first, *others = found
@@ -227,6 +226,13 @@ def _resizing(
 ) -> tuple[Phrase | None, Fix]:
     """For an array that no reading fits."""
     feed_it = phrase("feed it with shape {shape}", shape=public(shape_text(dims)))
+    if axis is None and shape[1:2] == (1,) and dims[:1] == (1,) and fits(shape[1:], dims):
+        cause = phrase(
+            "it stacks {count:,} samples that each have a batch axis, and the batch is fixed at 1",
+            count=public(shape[0]),
+        )
+        text = "run them one at a time; or export with a dynamic batch, and concatenate them"
+        return cause, Fix(text)
     if axis is None:
         return None, Fix(feed_it)
     if exchanges_height_and_width(shape, dims):

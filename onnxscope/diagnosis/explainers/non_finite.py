@@ -18,6 +18,7 @@ from onnxscope.graph.analysis import (
     MATMUL_OPS,
     MOVE_OPS,
     RANKING_OPS,
+    REDUCE_OPS,
     SOFTMAX_OPS,
     op_set,
 )
@@ -102,7 +103,7 @@ def _follow(context: Context, start: Element, severity: Severity, effect: str) -
         sources = (_with_its_row(context, trace.source), own)
     value = tracer.values.of(chain[-1])
     made = int((~np.isfinite(step.result.array)).sum())
-    return Finding(
+    finding = Finding(
         kind="non_finite",
         severity=severity,
         **step.node.place(step.iterations),
@@ -120,6 +121,21 @@ def _follow(context: Context, start: Element, severity: Severity, effect: str) -
         path=trace.path if trace else (),
         fix=_fix(context, birth, trace, severity),
     )
+    return _after_nothing_was_found(context, step, finding)
+
+
+def _after_nothing_was_found(context: Context, step: Step, finding: Finding) -> Finding:
+    """onnxruntime does not refuse to reduce an empty tensor: its maximum is -Inf."""
+    if step.node not in REDUCE_OPS or 0 not in step.data.shape:
+        return finding
+    # It is slow to import, and a healthy model never comes this far.
+    from onnxscope.diagnosis.explainers.empty_tensors import empty_operand
+
+    shapes = {step.node.inputs[0]: step.data.shape}
+    if (blame := empty_operand(context, step.node, step.iterations, shapes)) is None:
+        return finding
+    sources = tuple(blame.sources)
+    return replace(finding, cause=blame.cause, sources=sources, path=blame.path, fix=blame.fix)
 
 
 def _with_its_row(context: Context, source: Source) -> Source:

@@ -12,6 +12,7 @@ from onnxscope.graph.analysis import (
     CAST_OPS,
     MOVE_OPS,
     NORMALIZATION_OPS,
+    REDUCE_OPS,
     SOFTMAX_OPS,
     Dependence,
     dependence_of,
@@ -52,6 +53,10 @@ class Birth:
 
 def birth_at(tracer: Tracer, step: Step, element: Element) -> Birth:
     op = step.node.standard_op
+    if step.node in REDUCE_OPS and 0 in step.data.shape:
+        empty = step.data.extent(step.data.shape.index(0))
+        what, advice = phrase("a reduction over no elements"), "guard the empty case"
+        return Birth(what, advice, empty, has_a_wrong_element=False)
     try:
         leads = list(Tracer(step.values.run).leads(element))
     except TrailEnds:

@@ -8,12 +8,13 @@ from onnxscope.diagnosis.context import Context
 from onnxscope.display import number_text, shape_text
 from onnxscope.findings import Edit, Finding, Fix
 from onnxscope.graph import Node, is_float
-from onnxscope.graph.analysis import OPERAND_ROLES, REPEAT_OPS, op_set
-from onnxscope.phrases import phrase
+from onnxscope.graph.analysis import OPERAND_ROLES, RECURRENT_OPS, REPEAT_OPS, op_set
+from onnxscope.phrases import phrase, public
 from onnxscope.provenance import Lead, Step
 from onnxscope.runtime import Failure
 
 _MOST_LISTED = 8
+_SEQUENCE_LENS = 4
 _NONZERO_OPERANDS = {
     "Range": (2, "step"),
     "Slice": (4, "step"),
@@ -101,6 +102,15 @@ def refused_value(step: Step) -> tuple[Lead, str] | None:
             if smallest.any():
                 why = f"the smallest {step.data.array.dtype} divided by -1 overflows"
                 return step.data.at_flat(smallest.argmax()), why
+    if node in RECURRENT_OPS and node.input(_SEQUENCE_LENS) and len(step.data.shape) == 3:
+        lengths, steps = step.input(_SEQUENCE_LENS), step.data.shape[node.attribute("layout", 0)]
+        if (bad := (lengths.array < 0) | (lengths.array > steps)).any():
+            element = lengths.at_flat(bad.argmax())
+            return element, phrase(
+                "a sequence's length is given as {length}, but it has {steps:,} steps",
+                length=step.values.of(element),
+                steps=public(steps),
+            )
     if op in ("ArgMax", "ArgMin") and 0 in step.data.shape:
         return step.data.extent(step.data.shape.index(0)), "it has no element to choose from"
     return None

@@ -9,6 +9,7 @@ from onnxscope.display import count, number_text
 from onnxscope.findings import Finding, Fix
 from onnxscope.graph import is_float, numpy_dtype
 from onnxscope.graph.analysis import Dependence, dependence_of, lookup_of
+from onnxscope.phrases import phrase, public
 from onnxscope.provenance import Step
 
 
@@ -16,12 +17,11 @@ def explain(context: Context) -> Iterator[Finding]:
     """One finding for each source, however many nodes it reaches."""
     dependence, blamed = dependence_of(context.graph), set()
     for node in context.graph.walk():
-        examine = {"Gather": _wrapped_index, "Cast": _overflowing_cast}.get(node.standard_op)
-        if examine is None or not (node.inputs and node.inputs[-1]):
+        examine, position = _SUSPECTS.get(node.standard_op, (None, 0))
+        if examine is None or not node.input(position):
             continue
-        if dependence[node.inputs[-1]] == Dependence.VALUES and not context.mattering.isdisjoint(
-            node.outputs
-        ):
+        is_fed = dependence[node.inputs[position]] == Dependence.VALUES
+        if is_fed and not context.mattering.isdisjoint(node.outputs):
             finding = next(
                 filter(None, (examine(context, step) for step in context.executions(node))), None
             )
@@ -98,3 +98,37 @@ def _overflowing_cast(context: Context, step: Step) -> Finding | None:
         path=trace.path,
         fix=Fix("cast to a wider dtype, or clamp before the cast"),
     )
+
+
+def _class_past_the_depth(context: Context, step: Step) -> Finding | None:
+    """A negative class is how TensorFlow asks for a row of zeros, so it is left alone."""
+    depth = int(step.input(1).array.flat[0])
+    if not (past := step.data.array >= depth).any():
+        return None
+    element = step.data.at_flat(past.argmax())
+    trace = context.tracer.trace(element)
+    if trace.source.kind != "input":
+        return None
+    return Finding(
+        kind="suspicious_value",
+        severity="warning",
+        **step.node.place(step.iterations),
+        message=phrase(
+            "class {index} is past a depth of {depth:,}, so its row marks no class",
+            index=step.values.of(element),
+            depth=public(depth),
+        ),
+        cause="ONNX's OneHot lets such a class pass; PyTorch's one_hot would raise",
+        details=(("extent", f"{int(past.sum()):,} of {count(past.size, 'index', 'indices')}"),),
+        sources=trace.sources,
+        path=trace.path,
+        fix=Fix("correct that value; or, if the class is real, export with a larger depth"),
+    )
+
+
+# What examines an op, and the operand that must depend on the inputs' values.
+_SUSPECTS = {
+    "Gather": (_wrapped_index, 1),
+    "Cast": (_overflowing_cast, 0),
+    "OneHot": (_class_past_the_depth, 0),
+}
