@@ -9,6 +9,7 @@ from onnxscope.diagnosis.branches import idle_branches_note, nodes_reached
 from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers import (
     column_order,
+    declarations,
     decoder_steps,
     feeds,
     fixed_windows,
@@ -161,11 +162,4 @@ def _findings(context: Context) -> list[Finding]:
     findings += [*random, *unused]
     if not context.graph.faults:
         findings += context.guarded("the model", partial(known_faults.explain, context, findings))
-    # Where a size was frozen, the declaration says what was meant, and it is the node that is wrong.
-    frozen = {finding.node_id for finding in findings if finding.kind == "frozen_dim"} - {None}
-    return [
-        finding
-        for finding in findings
-        if (finding.kind, finding.severity) != ("invalid_model", "warning")
-        or finding.node_id not in frozen
-    ]
+    return declarations.without_symptoms(context, findings)

@@ -154,9 +154,18 @@ def _graph_changes(
         freed_dims.append(unfrozen)
         yield unfrozen.graph_change
     yield from filter(None, map(proven_size_change, report.findings))
+    # To declare what such a model does would hide that it drops or cuts up the user's data.
+    if any(map(_spoils_the_result, report.findings)):
+        return
     yield from waiting
     if declarations := wrong_declarations(analysis):
         yield declarations
+
+
+def _spoils_the_result(finding: Finding) -> bool:
+    """A warning that an axis of the inputs is not followed, although the model runs."""
+    on_an_axis = any(source.kind == "input_dim" for source in finding.sources[:1])
+    return finding.kind in ("frozen_dim", "unused_input") and on_an_axis
 
 
 def _verify(
@@ -200,6 +209,9 @@ def _left(report: Report) -> tuple[Finding, ...]:
 def _unchanged(result: RepairedExport) -> RepairedExport:
     if frozen := [finding for finding in result.findings if _is_frozen_by_export(finding)]:
         return replace(result, summary=f"not repaired: {_who_can_mend(frozen[0])}")
+    if any(map(_spoils_the_result, result.findings)):
+        why = "it runs, but does not follow these inputs' sizes, and no edit is known to help"
+        return replace(result, summary=f"not repaired: {why}")
     left = ", and no edit helps with its warnings" if result.findings else ""
     return replace(result, ok=True, summary=f"nothing to repair: it runs{left}")
 
@@ -216,6 +228,8 @@ def _still_frozen(original: Graph, report: Report, *, is_freed: bool) -> str | N
     is_rearranged = finding.fix and any(e.action in _REARRANGING for e in finding.fix.edits)
     if finding.kind != "shape_mismatch" or is_rearranged or original.faults:
         return None
+    if finding.sources[0].kind == "input_dim" and not is_freed:
+        return None  # The diagnosis found that the model was built for that size.
     analysis = Analysis(original)
     limits = {name: limits.frozen for name, limits in analysis.limits.items()}
     if frozen := join_words(
@@ -239,13 +253,15 @@ def _who_can_mend(finding: Finding) -> str:
     if name := finding.facts.get("misnamed_input"):
         return f"only a new export can repair it, in which {name} is the mask"
     edits = finding.fix.edits if finding.fix else ()
-    blames_inputs = finding.kind == "bad_feed" or any(
-        source.kind in ("input", "input_dim") for source in finding.sources[:1]
-    )
-    if finding.kind != "frozen_dim" and (
-        blames_inputs or (edits and edits[0].action in INPUT_ACTIONS)
-    ):
+    blames_inputs = any(source.kind in ("input", "input_dim") for source in finding.sources[:1])
+    edits_inputs = edits and edits[0].action in INPUT_ACTIONS
+    if finding.kind == "bad_feed" or (edits_inputs and finding.kind != "frozen_dim"):
         return "the fault is in the inputs, and only other inputs can repair it"
+    # No trial has shown that the inputs are wrong: the model may fail on legal ones.
+    if blames_inputs and finding.kind != "frozen_dim":
+        return "it needs other inputs, or a new export that handles these"
+    if finding.kind == "runtime_error" and not finding.cause:
+        return "its cause was not found"
     if finding.kind == "unsupported":
         return "only a new export, or another onnxruntime, can repair it"
     if finding.kind == "invalid_model" and edits:

@@ -27,6 +27,7 @@ from .size_findings import constraint_origins as constraint_origins
 from .size_findings import declaration_findings as declaration_findings
 from .size_findings import frozen_findings as frozen_findings
 from .size_findings import is_learned as is_learned
+from .size_findings import side_origins as side_origins
 from .size_findings import source_of as source_of
 from .tracing import DimOrigin as DimOrigin
 from .tracing import DimTrace as DimTrace

@@ -125,7 +125,9 @@ def _by_trial(name: str, least: int, constraints: Sequence[Constraint]) -> dict[
         node = decider(lambda left: int((left > 1).sum()))
         return fields | {"frozen": only, "frozen_node": node}
     period = _period(final)
-    if period > 1 and len(final) > 3 and not (final[final > period] % period).any():
+    # Among a few sizes, a small one is no stray: 2 and 4 divide 20, as 5 and 10 do.
+    counted = real if "max" in fields else final[final > period]
+    if period > 1 and len(final) > 3 and not (counted % period).any():
         fields |= {"multiple_of": period, "multiple_of_node": decider(_period)}
     return fields
 

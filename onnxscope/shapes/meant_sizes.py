@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from onnxscope.graph import Node
-from onnxscope.shapes.algebra import Expr, evaluate_many, product
+from onnxscope.graph.analysis import BROADCAST_OPS
+from onnxscope.shapes.algebra import Expr, evaluate_many, exact_quotient, floordiv, product
 from onnxscope.shapes.constraints import Constraint, Side
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ def silent_constraints(analysis: "Analysis") -> Iterator[Constraint]:
     for node in analysis.graph.nodes:
         if node.standard_op == "Reshape" and node.input(1):
             yield from _beside_a_minus_one(analysis, node)
+            yield from _parts_of_a_sample(analysis, node)
     yield from _promised_by_outputs(analysis)
 
 
@@ -54,6 +56,12 @@ def _beside_a_minus_one(analysis: "Analysis", node: Node) -> Iterator[Constraint
         return
     free = target.index(-1)
     after = product(result[free + 1 :])
+    is_static = data[1:] and all(isinstance(dim, int) for dim in data)
+    if is_static and free > 0 and result[0] in _batches(analysis):
+        # [1, 10, 16] to [batch, -1, 16]: the ten rows would be dealt out among the samples.
+        sides = Side(result[0], node.inputs[1], None, 0), Side(data[0], node.inputs[0], 0)
+        yield Constraint("equal", *sides, node.id)
+        return
     if free == 0 and isinstance(after, int) and _flattens_a_map(data, result):
         # [batch, 20, height, width] to [-1, 320]: a larger map would become more samples.
         sides = Side(product(data[1:]), node.inputs[0]), Side(after, node.inputs[1], None, 1)
@@ -83,6 +91,33 @@ def _beside_a_minus_one(analysis: "Analysis", node: Node) -> Iterator[Constraint
                     Side(result[axis], node.inputs[1], None, axis),
                 )
                 yield Constraint("equal", *sides, node.id)
+
+
+def _parts_of_a_sample(analysis: "Analysis", node: Node) -> Iterator[Constraint]:
+    """[batch * windows, ...] to [-1, 9, ...], which then meets a tensor stored for 9 windows.
+
+    With 18 windows it runs, and the second half of a sample is taken for another sample.
+    """
+    data, result = (analysis.facts[id].shape or () for id in (node.inputs[0], node.outputs[0]))
+    if not data or len(result) < 2 or not isinstance(result[1], int) or result[1] < 2:
+        return
+    quotients = (exact_quotient(data[0], batch) for batch in _batches(analysis))
+    parts = next((quotient for quotient in quotients if isinstance(quotient, Expr)), None)
+    if parts is None or result[0] != floordiv(data[0], result[1]):
+        return
+    readers = (n for n in node.graph.consumers(node.outputs[0]) if n in BROADCAST_OPS)
+    for id in (id for reader in readers for id in reader.inputs):
+        shape = analysis.facts[id].shape or ()
+        axis = len(shape) - len(result) + 1
+        if axis >= 0 and shape[axis] == result[1] and all(isinstance(d, int) for d in shape):
+            sides = Side(parts, node.inputs[0], 0), Side(result[1], id, axis)
+            yield Constraint("equal", *sides, node.id, "count of a sample's parts")
+            return
+
+
+def _batches(analysis: "Analysis") -> list[Expr]:
+    shapes = (analysis.facts[tensor.id].shape for tensor in analysis.graph.inputs)
+    return [shape[0] for shape in shapes if shape and isinstance(shape[0], Expr)]
 
 
 def _flattens_a_map(data: Any, result: Any) -> bool:

@@ -1,11 +1,11 @@
 """The findings of an inference: sizes that cannot work, frozen dims, and wrong declarations."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from onnxscope.display import count, join_words, shape_text
 from onnxscope.findings import Finding, Fix, Source
 from onnxscope.graph import Graph
-from onnxscope.graph.analysis import downstream, pattern_of
+from onnxscope.graph.analysis import MATMUL_OPS, downstream, pattern_of
 from onnxscope.phrases import phrase, public
 from onnxscope.shapes.algebra import (
     Expr,
@@ -131,6 +131,8 @@ def source_of(graph: Graph, origin: DimOrigin) -> Source:
             return Source("input_dim", tensor.name, axis=origin.axis, value=size)
         case "input_value":
             return Source("input", tensor.name, origin.index, value=size)
+        case "constant" if origin.index is None:  # It sets the size without holding it.
+            return Source("constant", tensor.name, id=id)
         case "constant":
             return Source("constant", tensor.name, origin.index, value=size, id=id)
         case "weight":
@@ -147,8 +149,11 @@ def _sources(graph: Graph, origins: Iterable[DimOrigin]) -> tuple[Source, ...]:
     return tuple(source_of(graph, origin) for origin in list(first.values())[:3])
 
 
-def frozen_findings(analysis: Analysis) -> Iterator[Finding]:
-    """One for each input dim, or product of them, that is declared dynamic but has one size."""
+def frozen_findings(analysis: Analysis, fed: Mapping[str, int] | None = None) -> Iterator[Finding]:
+    """One for each input dim, or product of them, that is declared dynamic but has one size.
+
+    Where inference cannot prove a limit on a product, `fed` sizes that break it show that too.
+    """
     reported: set[str] = set()
     for name, limits in analysis.limits.items():
         if limits.frozen_node:
@@ -158,7 +163,7 @@ def frozen_findings(analysis: Analysis) -> Iterator[Finding]:
                 for c in analysis.meant_constraints
                 if c.node == limits.frozen_node and any(s.name == name for s in c.symbols)
             )
-            constraint = min(own, key=lambda c: c.relation not in PINNING)
+            constraint = min(own, key=lambda c: (c.relation not in PINNING, _has_two_dims(c)))
             spelling = analysis.symbols[name].declared or name
             message = f"`{spelling}` is declared dynamic, but is frozen at {limits.frozen:,}"
             # genai's builder names a cache's head size, although no other size could ever fit.
@@ -171,6 +176,7 @@ def frozen_findings(analysis: Analysis) -> Iterator[Finding]:
         )
         pins = constraint.relation in PINNING and isinstance(number, int)
         is_bounded = all(analysis.limits[name].max is not None for name in names)
+        is_bounded |= bool(fed) and constraint.holds(fed) is False
         if pins and is_bounded and not (reported.issuperset(names) or is_designed_one(constraint)):
             reported.update(names)
             shared = common_factor(dim, number)
@@ -181,6 +187,21 @@ def frozen_findings(analysis: Analysis) -> Iterator[Finding]:
                 f"{listed} {verb} declared dynamic, but {format_dim(dim)} is frozen at {number}"
             )
             yield _frozen_finding(analysis, constraint, names, message)
+
+
+def _has_two_dims(constraint: Constraint) -> bool:
+    return all(isinstance(side.dim, Expr) for side in (constraint.left, constraint.right))
+
+
+def _weight_of_rows(analysis: Analysis, constraint: Constraint) -> str | None:
+    """For a Reshape that cuts rows of a fixed length: the weight that they are multiplied by."""
+    graph, node = analysis.graph, analysis.graph.node(constraint.node)
+    target = analysis.facts[node.inputs[1]].values if node.standard_op == "Reshape" else None
+    if target != (-1, constraint.right.dim):
+        return None
+    products = (other for other in graph.consumers(node.outputs[0]) if other in MATMUL_OPS)
+    factors = (graph.tensor(other.inputs[1]) for other in products)
+    return next((tensor.name for tensor in factors if tensor.stored is not None), None)
 
 
 def _frozen_finding(
@@ -196,7 +217,11 @@ def _frozen_finding(
         )
         fixed = [*baked, *fixed]
     cause, advice = None, "declare it with that size"
-    if fixed and fixed[0].kind == "constant":
+    if weight := _weight_of_rows(analysis, constraint):
+        fixed, symbolic_side_only = [], [*(o for o in symbolic_side_only if o.axis), *fixed]
+        cause = f"a sample must fit the weight `{weight}`. The -1 cuts a larger one into several"
+        advice = "feed the size that the model was trained at, and declare it"
+    elif fixed and fixed[0].kind == "constant":
         cause = f"the export baked a size into the constant `{fixed[0].tensor}`"
         advice = "export again with that size read from the tensor's shape, or declare it as fixed"
     elif fixed and fixed[0].kind == "input":

@@ -7,7 +7,7 @@ from onnxscope.diagnosis.context import Context
 from onnxscope.display import count, join_words
 from onnxscope.findings import Edit, Finding, Fix, Severity, Source
 from onnxscope.graph import Dim, Tensor, ValueType
-from onnxscope.graph.analysis import op_set
+from onnxscope.graph.analysis import downstream, op_set
 from onnxscope.shapes import has_own_shape
 from onnxscope.verification import OPTIMIZED, Check, compare_outputs
 
@@ -70,7 +70,26 @@ def contradictions(context: Context) -> list[WrongDeclaration]:
 def harmless(found: Sequence[WrongDeclaration]) -> Iterator[Finding]:
     if certain := [contradiction for contradiction in found if contradiction.certain]:
         cause = "it does no harm in this run, but a tool that trusts declarations may fail on it"
+        if certain[0].bindings:
+            cause = f"the model may not follow that dim as it should. If only the name is wrong, {cause}"
         yield _finding(certain, "warning", cause, _fix(certain))
+
+
+def without_symptoms(context: Context, findings: Sequence[Finding]) -> list[Finding]:
+    """Where a size was frozen, a later declaration says what was meant, and is no second fault."""
+    graph, frozen = context.graph, list[str]()
+    for finding in findings:
+        if finding.kind == "frozen_dim" and finding.node_id:
+            frozen.append(finding.node_id)
+        elif finding.kind == "unused_input" and finding.sources[0].kind == "input_dim":
+            frozen += finding.related
+    spoiled = set(downstream(graph, [id for node in frozen for id in graph.node(node).outputs]))
+    return [
+        finding
+        for finding in findings
+        if (finding.kind, finding.severity) != ("invalid_model", "warning")
+        or spoiled.isdisjoint(finding.path)
+    ]
 
 
 def harmful(

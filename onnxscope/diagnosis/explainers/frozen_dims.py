@@ -12,7 +12,7 @@ from onnxscope.diagnosis.explainers.size_remedies import Remedy, symbol_of
 from onnxscope.diagnosis.input_sizes import axis_text
 from onnxscope.findings import Fix
 from onnxscope.graph import Node
-from onnxscope.graph.analysis import pattern_of
+from onnxscope.graph.analysis import Dependence, dependence_of, pattern_of, upstream
 from onnxscope.phrases import Phrase, phrase, public
 from onnxscope.provenance import is_dynamic_input
 from onnxscope.shapes import (
@@ -89,6 +89,9 @@ def _freed_constant(
     places = {(origin.tensor, origin.index, origin.axis) for origin in baked}
     if here := next((o for o in clash.origins if (o.tensor, o.index, o.axis) in places), None):
         return here
+    is_data_fixed = clash.constraint and clash.constraint.right.tensor == clash.node.input(0)
+    if clash.node.standard_op == "Reshape" and is_data_fixed and clash.right:
+        return clash.right[0]  # The target follows the batch. The data was stored for one sample.
     if freed.edits[0].action == "set_reshape_target":
         return _constant_of(context, clash, context.graph.node(freed.edits[0].target), remedy)
     return next(iter(baked), None)
@@ -103,11 +106,29 @@ def _pinning_constant(
     dims = (objection.left.dim, objection.right.dim) if objection else (None, None)
     for origins, dim in zip((clash.right, clash.left), dims[::-1], strict=True):
         if isinstance(dim, int) or not any(is_dynamic_input(context.run, o) for o in origins):
-            if any(is_learned(context.graph, origin) for origin in origins):
-                return None
+            if learned := [origin for origin in origins if is_learned(context.graph, origin)]:
+                return _resizing_scales(context, learned)
             frozen = [origin for origin in origins if origin.kind in ("constant", "weight")]
             frozen = [origin for origin in frozen if not _splits_a_weight(context, clash, origin)]
             return min(frozen, key=lambda o: not (remedy and o.value == remedy.size), default=None)
+    return None
+
+
+def _resizing_scales(context: Context, learned: Sequence[DimOrigin]) -> DimOrigin | None:
+    """A learned table is interpolated so that it fits the input. Stored scales fit only one."""
+    graph = context.graph
+    for origin in learned:
+        for at, id in enumerate(origin.path):
+            node = graph.producer(id)
+            if node and node.standard_op in ("Resize", "Upsample"):
+                scales = node.input(2 if (node.opset or 0) >= 11 else 1)
+                if scales and dependence_of(graph)[scales] == Dependence.CONSTANT:
+                    stored = (
+                        i for i in upstream(graph, [scales]) if graph.tensor(i).stored is not None
+                    )
+                    first = next(stored, scales)
+                    path = (first, *origin.path[at:])
+                    return DimOrigin("constant", first, None, None, None, origin.value, path)
     return None
 
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from onnxscope.checks.model import Topic, model_checks
 from onnxscope.diagnosis.context import Context
 from onnxscope.findings import Finding, has_error
+from onnxscope.shapes import frozen_findings
 
 # The run's own explainers report these, with the values in hand.
 _LEFT_TO_THE_RUN: tuple[Topic, ...] = ("structure", "unused inputs")
@@ -16,7 +18,9 @@ _BESIDE_AN_ERROR: tuple[Topic, ...] = ("training mode",)
 def explain(context: Context, found: Sequence[Finding]) -> Iterator[Finding]:
     """A fault that can spoil results in silence is a warning. One that did no harm is a note."""
     told = {(f.kind, id) for f in found for id in (f.node_id, *f.related)}
-    for topic, find in model_checks(context.analysis, context.mattering).items():
+    checks = dict(model_checks(context.analysis, context.mattering))
+    checks["frozen dims"] = partial(frozen_findings, context.analysis, context.sizes)
+    for topic, find in checks.items():
         if topic in _LEFT_TO_THE_RUN or (has_error(found) and topic not in _BESIDE_AN_ERROR):
             continue
         for finding in context.guarded(topic, find):

@@ -1,5 +1,7 @@
 """shape_mismatch: which two sizes disagree, and where each was born."""
 
+from dataclasses import replace
+
 from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.plain_failure import operand_details
 from onnxscope.diagnosis.explainers.size_blame import blame_for, special_blame
@@ -7,9 +9,10 @@ from onnxscope.diagnosis.explainers.size_conflicts import Clash
 from onnxscope.display import shape_text
 from onnxscope.findings import Finding
 from onnxscope.graph import Node
-from onnxscope.provenance import likeliest_first
+from onnxscope.provenance import is_dynamic_input, likeliest_first
 from onnxscope.runtime import Failure
-from onnxscope.shapes import Constraint, DimOrigin, Side, source_of
+from onnxscope.shapes import PINNING, Constraint, DimOrigin, Side, side_origins, source_of
+from onnxscope.shapes.algebra import Expr, substitute, symbols_of
 
 _NEEDS = {
     "equal": "but",
@@ -50,7 +53,7 @@ def explain(context: Context, failure: Failure) -> Finding | None:
     else:
         sides, message = [[], []], failure.message
     is_about_shapes = constraint or failure.reason.about_shapes
-    clash = Clash(failure, node, constraint, *sides)
+    clash = _as_meant(context, Clash(failure, node, constraint, *sides))
     if (blame := (blame_for if is_about_shapes else special_blame)(context, clash)) is None:
         return None
     return Finding(
@@ -64,6 +67,36 @@ def explain(context: Context, failure: Failure) -> Finding | None:
         path=blame.path,
         fix=blame.fix,
     )
+
+
+def _as_meant(context: Context, clash: Clash) -> Clash:
+    """For a Reshape: the clash between the sizes that were meant to be equal.
+
+    The run has only numbers. It cancels a batch of 3 against 3 heads, and beside a -1 it knows
+    only that a count does not divide. Inference keeps the dims apart.
+    """
+    analysis, sizes = context.analysis, context.sizes
+    if clash.node.standard_op != "Reshape" or clash.constraint is None:
+        return clash
+    own = (c for c in analysis.misfits(sizes) if c.node == clash.node.id and c.relation in PINNING)
+    meant = next((c for c in own if int in (type(c.left.dim), type(c.right.dim))), None)
+    if meant is None:
+        return clash
+    moving = [any(is_dynamic_input(context.run, o) for o in s) for s in (clash.left, clash.right)]
+    should_move = [isinstance(side.dim, Expr) for side in (meant.left, meant.right)]
+    if clash.constraint.relation in PINNING and moving == should_move:
+        return clash
+    names = {symbol.name for symbol in meant.symbols}
+    left, right = (
+        [
+            replace(origin, value=substitute(origin.value, sizes))
+            for origin in side_origins(analysis, meant, side)
+            # The batch is a factor of the axis, but no part of what is compared.
+            if {symbol.name for symbol in symbols_of(origin.value)} <= names
+        ]
+        for side in (meant.left, meant.right)
+    )
+    return replace(clash, constraint=meant.at(sizes), left=left, right=right)
 
 
 def _message(failure: Failure, node: Node, constraint: Constraint) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.empty_tensors import blame_emptiness
 from onnxscope.diagnosis.explainers.fixed_windows import ADVICE, whole_map_pools, window_text
+from onnxscope.diagnosis.explainers.freed_fixes import EXPORT_AGAIN
 from onnxscope.diagnosis.explainers.frozen_dims import blame_frozen_dim
 from onnxscope.diagnosis.explainers.needless_squeezes import blame_needless_squeeze
 from onnxscope.diagnosis.explainers.size_conflicts import (
@@ -23,7 +24,7 @@ from onnxscope.diagnosis.input_sizes import axis_text
 from onnxscope.display import join_words, shape_text
 from onnxscope.findings import Edit, Fix
 from onnxscope.provenance import is_dynamic_input
-from onnxscope.shapes import PINNING, DimOrigin, is_designed_one, is_learned
+from onnxscope.shapes import PINNING, DimOrigin, by_symbol, is_designed_one, is_learned, limits_of
 
 
 def blame_for(context: Context, clash: Clash) -> SizeCause:
@@ -76,7 +77,7 @@ def _wrong_size(
     if remedy is None:
         return blame_on(context, axes[0], clash, None, None)
     axis, size = remedy.axis, remedy.size
-    needed = _broken_limit(context, axis) or f"{size:,} works"
+    needed = _broken_limit(context, axis) or _broken_period(context, remedy) or f"{size:,} works"
     cause = (
         f"{axis_text(context, axis.tensor, axis.axis or 0)} has size {axis.value:,}, and {needed}"
     )
@@ -94,7 +95,7 @@ def _why_limited(context: Context, clash: Clash, remedy: Remedy) -> tuple[str, s
     """What the model was built around, and how to meet it without cutting the input."""
     limits = context.analysis.limits.get(symbol_of(context, remedy.axis) or "")
     if limits is None or limits.max is None or limits.frozen:
-        return "", ""
+        return _learned_size(context, clash), ""
     if pool := next(whole_map_pools(context), None):
         return f", since {window_text(pool)}", f"; or, {ADVICE}"
     if any(map(is_designed_one, context.analysis.misfits(context.sizes)[:1])):
@@ -106,7 +107,16 @@ def _why_limited(context: Context, clash: Clash, remedy: Remedy) -> tuple[str, s
     if table and remedy.size == limits.max:
         why = f", which is all that the stored `{table.name}` serves"
         return why, "; feed a longer input in chunks, or export with a longer table"
-    return "", ""
+    return _learned_size(context, clash), ""
+
+
+def _learned_size(context: Context, clash: Clash) -> str:
+    """Names the weight that is all of one side of an equality."""
+    if clash.constraint and clash.constraint.relation in PINNING:
+        for side in (clash.left, clash.right):
+            if len(side) == 1 and is_learned(context.graph, side[0]):
+                return f", to fit the stored `{context.graph.tensor(side[0].tensor).name}`"
+    return ""
 
 
 def _broken_limit(context: Context, axis: DimOrigin) -> str | None:
@@ -122,6 +132,17 @@ def _broken_limit(context: Context, axis: DimOrigin) -> str | None:
     }
     words = join_words(clause for clause, is_broken in broken.items() if is_broken)
     return f"it must be {words}" if words else None
+
+
+def _broken_period(context: Context, remedy: Remedy) -> str | None:
+    """A node may speak only of an area. With the other dims at sizes that work, one is left."""
+    name, size = symbol_of(context, remedy.axis), remedy.axis.value
+    if not (name and remedy.sizes and isinstance(size, int)):
+        return None
+    others = {other: its for other, its in remedy.sizes.items() if other != name}
+    alone = [c.at(others) for c in by_symbol(context.analysis.meant_constraints)[name]]
+    period = limits_of(name, 1, alone).multiple_of
+    return f"it must be a multiple of {period}" if period and size % period else None
 
 
 def _transpositions(
@@ -176,9 +197,15 @@ def _fault_of_the_model(context: Context, clash: Clash) -> SizeCause:
         kinds = ["constant", "data", "weight"] if pins else ["data", "constant", "weight"]
         return kinds.index(origin.kind) if origin.kind in kinds else len(kinds), len(origin.path)
 
-    cause = "these sizes are fixed in the model, so it fails on any input"
+    first = min(clash.origins, key=likelihood)
+    cause, fix = "these sizes are fixed in the model, so it fails on any input", None
     if by_values:
         cause = f"one size depends on the values, at {by_values[0].node}, and the model assumes what it is"
+        if first.kind == "constant":
+            cause += ": most likely the export froze its example's count in this constant"
+            fix = Fix(EXPORT_AGAIN)
+        elif clash.node.standard_op == "TopK":
+            fix = Fix("make k the smaller of that count and its present value, in the graph")
     elif clash.constraint is None or any(origin.kind == "no_rule" for origin in clash.origins):
         cause = ""
-    return blame_on(context, min(clash.origins, key=likelihood), clash, cause or None, None)
+    return blame_on(context, first, clash, cause or None, fix)

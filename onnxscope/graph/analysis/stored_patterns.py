@@ -22,6 +22,8 @@ _DTYPES = ("bool", "int32", "int64", "float16", "float32", "float64")
 # A 2,048 by 2,048 mask for 4 heads. Anything larger is not read.
 _MOST_ELEMENTS = 1 << 24
 _MOST_COLUMNS = 16
+# Fewer elements than this may take only two values by chance.
+_LEAST_MASK = 16
 # SSD's priors take about 30 different steps over their six levels. Learned values never repeat one.
 _MOST_STEPS = 64
 
@@ -59,13 +61,18 @@ def pattern_of(graph: Graph, id: str, axis: int) -> str | None:
         return "a triangle"
     if axis >= array.ndim - 2 and _has_diagonals(array):
         return "one value for each distance"
+    others = array[array != array.flat[0]]
+    is_mask = array.size >= _LEAST_MASK and (others == others[0]).all()
     if not np.isfinite(array).all():
-        return None
+        return "a mask" if is_mask else None
     columns = np.moveaxis(array, axis, 0).reshape(array.shape[axis], -1)
+    columns = columns[:, (columns != columns[0]).any(0)]
     columns = columns[:, :: -(-columns.shape[1] // _MOST_COLUMNS)].astype(np.float64)
     steps = np.diff(columns, axis=0) / (np.abs(columns).max() or 1)
     if len(columns) > 2 and np.ptp(steps, axis=0).max() < 1e-3 * np.abs(steps).max():
-        return "a range" if columns.shape[1] == 1 else "a grid"
+        return "a range" if array.size == len(columns) else "a grid"
+    if is_mask:
+        return "a mask"
     # Whisper keeps its sinusoids as a parameter, and was trained at that one length.
     if _is_sinusoid(columns) and not _PARAMETER_NAME.search(graph.tensor(id).origin.name):
         return "sines and cosines"

@@ -79,7 +79,7 @@ class _Finder:
         found.sort(key=lambda pair: (pair[0].kind != "constant", len(pair[0].path)))
         for origin, dim in found:
             if origin.kind == "constant":
-                yield from self._size_operand(origin, dim, node)
+                yield from self._size_operand(origin, node, found)
             else:
                 yield from self._stored(origin, dim, node)
         yield from self._pad(broken)
@@ -96,7 +96,7 @@ class _Finder:
                 # A buffer that is sliced to the input's length is a limit that was designed.
                 is_whole = origin.kind == "weight" and isinstance(fixed.dim, int)
                 if (is_whole or origin.kind == "constant") and isinstance(origin.value, int):
-                    dim = self._meant(int(origin.value), moving.dim)
+                    dim = self._meant(origin, moving.dim)
                     pairs += [] if dim is None else [(origin, dim)]
         return pairs
 
@@ -112,22 +112,56 @@ class _Finder:
                 if isinstance(dim, int) and dim > 1:
                     yield from self._through_reshapes(self.analysis.trace.origins(data, axis))
 
-    def _meant(self, size: int, moving: Dim) -> Dim | None:
-        """The dynamic dim that was `size` at export, given the one that it ends up beside."""
+    def _meant(self, origin: DimOrigin, moving: Dim) -> Dim | None:
+        """The dynamic dim that a size stood for at export, given the one that it ends up beside."""
+        size = int(origin.value)  # type: ignore[arg-type]
         if size == (total := self._at_export(moving)):
             return moving
         alike = [dim for dim in self._dynamic_dims if self._at_export(dim) == size > 1]
         alike = [dim for dim in alike if dim.symbols <= moving.symbols]  # type: ignore[union-attr]
         if moving + (size - total) in alike:
             return moving + (size - total)
+        if len({evaluate(dim, self.wanted) for dim in alike}) > 1:
+            alike = self._on_the_same_axis(origin, alike)
         return alike[0] if len({evaluate(dim, self.wanted) for dim in alike}) == 1 else None
 
-    def _size_operand(self, origin: DimOrigin, dim: Dim, clash: Node) -> Iterator[BakedOperand]:
+    def _on_the_same_axis(self, origin: DimOrigin, dims: Sequence[Dim]) -> list[Dim]:
+        """A square example does not tell height from width, but their places in a Resize do."""
+        reader = self._size_reader(origin, None) if origin.kind == "constant" else None
+        if reader is None or reader[0].standard_op != "Resize" or reader[0].attribute("axes"):
+            return []
+        rank, axes = (
+            len(self.facts[reader[0].outputs[0]].shape or ()),
+            self._holding(origin, *reader),
+        )
+        # The first map has the input's layout. Later ones may be transposed.
+        shapes = (facts.shape for facts in self.facts.values() if len(facts.shape or ()) == rank)
+        first = next((shape for shape in shapes if shape and set(dims) & set(shape)), None)
+        return [first[at] for at in axes if first[at] in dims] if first else []
+
+    def _size_operand(
+        self, origin: DimOrigin, clash: Node, found: Sequence[tuple[DimOrigin, Dim]]
+    ) -> Iterator[BakedOperand]:
+        """All that were `found` in one operand at once: with one of two factors freed, both move."""
         if (reader := self._size_reader(origin, clash)) is None:
             return
         node, position = reader
-        if node.standard_op not in _SIZE_POSITIONS or _SIZE_POSITIONS[node.standard_op] != position:
+        if _SIZE_POSITIONS.get(node.standard_op) != position:
             return
+        dims = {
+            at: dim
+            for other, dim in found
+            if other.kind == "constant" and self._size_reader(other, clash) == reader
+            for at in self._holding(other, node, position)
+        }
+        # Two sizes that might each be the same dim are alternatives, and not both factors.
+        if len(set(dims.values())) < len(dims):
+            dims = {at: dims[at] for at in self._holding(origin, node, position)}
+        if dims:
+            yield self._resized(origin, node, position, dims)
+
+    def _holding(self, origin: DimOrigin, node: Node, position: int) -> list[int]:
+        """The elements of a size operand that are this constant."""
         held = self.analysis.trace.facts[node.inputs[position]].values or ()
         place = origin.tensor, origin.index
         elements = [
@@ -139,8 +173,7 @@ class _Finder:
         if node.standard_op == "Tile":  # A count of 1 beside a longer axis repeats nothing.
             shape = self.facts[node.inputs[0]].shape or ()
             elements = [at for at in elements if shape[at : at + 1] == (1,)]
-        if elements:
-            yield self._resized(origin, node, position, dict.fromkeys(elements, dim))
+        return elements
 
     def _size_reader(self, origin: DimOrigin, clash: Node | None) -> tuple[Node, int] | None:
         """The first node on a constant's path that turns it into the size of an axis."""

@@ -10,7 +10,8 @@ import numpy as np
 
 from onnxscope.findings import Edit
 from onnxscope.graph import Graph, Node
-from onnxscope.shapes import Analysis
+from onnxscope.shapes import PINNING, Analysis
+from onnxscope.shapes.algebra import symbols_of
 from onnxscope.shapes.frozen_dims.reshape_axes import (
     Axis,
     Factor,
@@ -91,12 +92,16 @@ def _square_sizes(analysis: Analysis, near: Sizes) -> Iterator[dict[str, int] | 
         shape = analysis.facts[tensor.id].shape or ()
         names = list(map(str, shape[-2:])) if len(shape) > 3 else []
         limits = [analysis.limits[name] for name in names if name in analysis.limits]
-        if len(limits) < 2 or any(limit.frozen or limit.max is None for limit in limits):
+        if len(limits) < 2 or any(limit.frozen for limit in limits):
+            continue
+        joint = [c for c in analysis.meant_constraints if {s.name for s in c.symbols} == set(names)]
+        # Behind convolutions without padding, a fixed area is no proof of a maximum.
+        is_fixed = any(c.relation in PINNING and not symbols_of(c.right.dim) for c in joint)
+        if not is_fixed and any(limit.max is None for limit in limits):
             continue
         sides = np.arange(1, _LARGEST_SIDE)
-        for constraint in analysis.meant_constraints:
-            if {symbol.name for symbol in constraint.symbols} == set(names):
-                sides = sides[constraint.holds_for_each(dict.fromkeys(names, sides))]
+        for constraint in joint:
+            sides = sides[constraint.holds_for_each(dict.fromkeys(names, sides))]
         if 0 < len(sides) <= _MOST_SIDES:
             # Strides make a few sides give one area, and people export at the roundest.
             side = max(sides.tolist(), key=lambda side: side & -side)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from onnxscope.shapes.algebra import Dim, product
+from onnxscope.shapes.constraints import Relation, Side
 from onnxscope.shapes.facts import Facts
 from onnxscope.shapes.step import Step, rule
 
@@ -14,8 +15,23 @@ def _rows(step: Step) -> Dim:
     return shape[0] if len(shape) > 1 else 1
 
 
+def _require_features(step: Step, count: int, relation: Relation = "equal") -> None:
+    """A list of one attribute value serves any number of features, so a count of 1 says nothing."""
+    if count > 1 and len(step.inputs[0].shape or ()) == 2:
+        step.require(relation, step.side(0, 1), Side(count), "feature count")
+
+
+def _fit_weights(step: Step) -> None:
+    """The features that a linear model or a tree was trained on."""
+    if intercepts := step.node.op_type.startswith("Linear") and step.attribute("intercepts"):
+        _require_features(step, len(step.attribute("coefficients", ())) // len(intercepts))
+    elif columns := step.attribute("nodes_featureids"):
+        _require_features(step, max(columns) + 1, "at_least")
+
+
 @rule("Normalizer Scaler", domain=ML)
 def _to_float(step: Step) -> Facts:
+    _require_features(step, len(step.attribute("scale", ())))
     return Facts("float32", step.inputs[0].shape)
 
 
@@ -36,6 +52,7 @@ def _vectorizer(step: Step) -> Facts:
 
 @rule("LinearRegressor SVMRegressor TreeEnsembleRegressor", domain=ML)
 def _regressor(step: Step) -> Facts:
+    _fit_weights(step)
     return Facts(
         "float32", (_rows(step), step.attribute("targets", step.attribute("n_targets", 1)))
     )
@@ -43,6 +60,7 @@ def _regressor(step: Step) -> Facts:
 
 @rule("LinearClassifier SVMClassifier TreeEnsembleClassifier", domain=ML)
 def _classifier(step: Step) -> list[Facts]:
+    _fit_weights(step)
     texts = step.attribute("classlabels_strings")
     labels = texts or step.attribute("classlabels_ints") or step.attribute("classlabels_int64s")
     scores: Any = len(labels)
