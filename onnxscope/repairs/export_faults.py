@@ -228,8 +228,9 @@ def _still_frozen(original: Graph, report: Report, *, is_freed: bool) -> str | N
     is_rearranged = finding.fix and any(e.action in _REARRANGING for e in finding.fix.edits)
     if finding.kind != "shape_mismatch" or is_rearranged or original.faults:
         return None
-    if finding.sources[0].kind == "input_dim" and not is_freed:
-        return None  # The diagnosis found that the model was built for that size.
+    source = finding.sources[0]
+    if source.kind == "input_dim" and source.axis and not is_freed:
+        return None  # The model was built for that size, as it never is for a batch.
     analysis = Analysis(original)
     limits = {name: limits.frozen for name, limits in analysis.limits.items()}
     if frozen := join_words(

@@ -22,7 +22,7 @@ ANSWERS = {
     reports.atan2_of_zeros: ("node", "advice", "atan2"),
     reports.softmax_without_its_maximum: ("input", "advice", "subtract the maximum"),
     reports.expand_with_minus_one: ("constant", "repair", "1 in place of -1"),
-    reports.split_by_traced_count: ("constant", None, "depends on the values"),
+    reports.split_by_traced_count: ("constant", "advice", "depends on the values"),
     reports.offsets_shorter_than_ids: ("input_dim", "workaround", "must be equal"),
     reports.length_mask_traced: ("constant", "repair", "froze it at 7"),
     reports.best_of_no_boxes: ("node", "advice", "found nothing"),

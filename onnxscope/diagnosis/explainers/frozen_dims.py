@@ -41,7 +41,8 @@ def blame_frozen_dim(
         return None
     constant, fix = _pinning_constant(context, clash, objection, remedy), None
     working = remedy and remedy.sizes and (traced_sizes(analysis, context.sizes) or remedy.sizes)
-    if working:
+    is_scale = constant and constant.kind == "constant" and constant.index is None
+    if working and not is_scale:
         freed = free_sizes(analysis, working, context.sizes)
         if left := freed.analysis.misfits(context.sizes):
             # The constant may only repeat what a weight demands, here or further on.
@@ -122,7 +123,8 @@ def _resizing_scales(context: Context, learned: Sequence[DimOrigin]) -> DimOrigi
             node = graph.producer(id)
             if node and node.standard_op in ("Resize", "Upsample"):
                 scales = node.input(2 if (node.opset or 0) >= 11 else 1)
-                if scales and dependence_of(graph)[scales] == Dependence.CONSTANT:
+                # A map that the inputs made is scaled by design, as in a decoder's upsampling.
+                if scales and dependence_of(graph)[id] == Dependence.CONSTANT:
                     stored = (
                         i for i in upstream(graph, [scales]) if graph.tensor(i).stored is not None
                     )
