@@ -17,7 +17,11 @@ from onnxscope.display import jsonable
 from onnxscope.errors import OnnxscopeError
 
 WEB = Path(__file__).parent / "web"
-_IMPORT = re.compile(r'^((?:import|export)\b[^;"]*?\bfrom )"(\.[^"]+)";', re.MULTILINE)
+_IMPORT = re.compile(r'^import (\{[^}]*\}) from "(\.[^"]+)";', re.MULTILINE)
+_EXPORT = re.compile(
+    r"^export (default )?(?=(?:async function|function|class|const) (\w+))", re.MULTILINE
+)
+_EXPORT_LIST = re.compile(r"\bexport ?\{([^}]*)\};\s*$")  # How a minified library ends.
 _TYPED_ARRAYS = {
     *("float32", "float64", "int8", "int16", "int32", "int64"),
     *("uint8", "uint16", "uint32", "uint64"),
@@ -30,7 +34,8 @@ def pack_bytes(data: bytes, level: int = 6) -> str:
 
 def pack(data: Any) -> str:
     """Strict JSON, gzipped, as base64: it can hold no markup, whatever a model's names are."""
-    return pack_bytes(json.dumps(data, allow_nan=False, separators=(",", ":")).encode(), 4)
+    text = json.dumps(data, allow_nan=False, check_circular=False, separators=(",", ":"))
+    return pack_bytes(text.encode(), 4)
 
 
 def split_buffers(reply: Any, keep: Callable[[bytes], Any]) -> Any:
@@ -53,16 +58,22 @@ def loader_source() -> str:
 
 @cache
 def packed_code(features: tuple[str, ...]) -> str:
-    """The modules that these features need, each after those it imports, and the styles."""
-    entries = {name: f"features/{name}/index.js" for name in features}
-    entries = {name: path for name, path in entries.items() if (WEB / path).exists()}
-    modules: dict[str, str] = {}
-    for path in ("main.js", *entries.values()):
-        _link(path, modules, ())
-    folders = [WEB / "styles", *(WEB / "features" / name for name in entries)]
+    """One script for the core, one for each of these features, and the styles.
+
+    A browser takes longer to load eighty modules one by one than to draw the graph.
+    """
+    names = [name for name in features if (WEB / "features" / name / "index.js").exists()]
+    core: dict[str, str] = {}
+    _link("main.js", core, ())
+    scripts = {"main.js": _script(core.values())}
+    for name in names:
+        modules = dict.fromkeys(core, "")
+        _link(path := f"features/{name}/index.js", modules, ())
+        scripts[path] = _script(filter(None, modules.values()))
+    folders = [WEB / "styles", *(WEB / "features" / name for name in names)]
     sheets = [sheet for folder in folders for sheet in sorted(folder.glob("*.css"))]
     styles = "\n".join(sheet.read_text(encoding="utf-8") for sheet in sheets)
-    return pack({"modules": list(modules.items()), "features": entries, "styles": styles})
+    return pack({"scripts": scripts, "styles": styles})
 
 
 def plotly_source() -> bytes:
@@ -74,19 +85,34 @@ def plotly_source() -> bytes:
     return path.read_bytes()
 
 
+def _script(modules: Iterable[str]) -> str:
+    return "export default ($modules) => {\n" + "\n".join(modules) + "\n};"
+
+
 def _link(path: str, modules: dict[str, str], importers: Iterable[str]) -> None:
-    """Rewrite a module's relative imports to "onnxscope:PATH", which the loader resolves."""
+    """Add a module after those that it imports, as a statement that puts it in `$modules`."""
     if path in modules:
         return
     if path in importers:
         raise OnnxscopeError(f"The inspector's module {path} is in an import cycle.")
+    exported: list[str] = []
 
-    def resolve(match: re.Match[str]) -> str:
+    def imported(match: re.Match[str]) -> str:
         target = posixpath.normpath(posixpath.join(posixpath.dirname(path), match[2]))
         _link(target, modules, (*importers, path))
-        return f'{match[1]}"onnxscope:{target}";'
+        return f'const {match[1].replace(" as ", ": ")} = $modules["{target}"];'
 
-    modules[path] = _IMPORT.sub(resolve, _text(path))
+    def declared(match: re.Match[str]) -> str:
+        exported.append(f"default: {match[2]}" if match[1] else match[2])
+        return ""
+
+    def listed(match: re.Match[str]) -> str:
+        exported.extend(": ".join(name.split(" as ")[::-1]) for name in match[1].split(","))
+        return ""
+
+    text = _EXPORT_LIST.sub(listed, _EXPORT.sub(declared, _IMPORT.sub(imported, _text(path))))
+    returned = ", ".join(exported)
+    modules[path] = f'$modules["{path}"] ??= (() => {{\n{text}\nreturn {{ {returned} }};\n}})();'
 
 
 def _text(path: str) -> str:

@@ -10,19 +10,18 @@ function unpack(packed) {
 }
 
 async function link(packed) {
-  const { modules, features, styles } = await unpack(packed).json();
-  const urls = new Map();
-  for (const [path, source] of modules) {
-    const linked = source.replace(/"onnxscope:([\w./-]+)"/g, (_, to) => `"${urls.get(to)}"`);
-    const text = `${linked}\n//# sourceURL=onnxscope/${path}`;
-    urls.set(path, URL.createObjectURL(new Blob([text], { type: "text/javascript" })));
-  }
-  const { mount } = await import(urls.get("main.js"));
-  return {
-    mount,
-    styles,
-    loadFeature: (name) => features[name] && import(urls.get(features[name])),
+  const { scripts, styles } = await unpack(packed).json();
+  const modules = {};
+  const load = async (path) => {
+    if (path in scripts && !modules[path]) {
+      const text = `${scripts[path]}\n//# sourceURL=onnxscope/${path}`;
+      const url = URL.createObjectURL(new Blob([text], { type: "text/javascript" }));
+      (await import(url)).default(modules);
+    }
+    return modules[path];
   };
+  const { mount } = await load("main.js");
+  return { mount, styles, loadFeature: (name) => load(`features/${name}/index.js`) };
 }
 
 // Inspectors with the same code share it, and with it their layouts and plotly.

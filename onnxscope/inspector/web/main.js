@@ -46,9 +46,9 @@ export async function mount(parent, source) {
   if (host.selection) app.select(host.selection);
   else if (state.findings[0]?.severity === "error") showFinding(app, state.findings[0]);
   if (linked) selectFromAddress(app, linked);
-  for (const name of Object.keys(state.features)) {
-    await app.attempt(() => startFeature(app, name, source.loadFeature));
-  }
+  const names = Object.keys(state.features);
+  const loaded = await Promise.all(names.map((n) => app.attempt(() => source.loadFeature(n))));
+  for (const [at, name] of names.entries()) app.attempt(() => startFeature(app, name, loaded[at]));
   Object.assign(element, { app }); // For the browser's console, and for tests.
   element.dataset.ready = "true";
   return () => {
@@ -59,8 +59,7 @@ export async function mount(parent, source) {
 }
 
 /** @param {App} app */
-async function startFeature(app, name, loadFeature) {
-  const module = await loadFeature(name);
+function startFeature(app, name, module) {
   module?.default(app, {
     get state() {
       return app.state.features[name];
