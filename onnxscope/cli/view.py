@@ -1,12 +1,14 @@
 """Open a model in the inspector, offline or live. With inputs, it is run and diagnosed first."""
 
 import argparse
+import gc
 import os
 import sys
 import tempfile
 import threading
 import webbrowser
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from onnxscope.api import PAGE_SUFFIXES, to_share
@@ -22,6 +24,9 @@ from onnxscope.inspector import Naming, Subject, write_page
 from onnxscope.runtime import best_profile, resolve
 
 _MOST_SHOWN = 3
+# A graph's index is many small objects, and none is garbage. At Python's 700, searching them takes
+# an eighth of the time.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,8 +58,9 @@ def execute(arguments: argparse.Namespace) -> Outcome:
     naming = Naming(options.pop("labels", None), arguments.tokenizer)
     results = _results(arguments)
     path = user_path(arguments.output or _temporary_page(arguments.model)).absolute()
-    subject = Subject([*to_share(results, path, **options), naming])
-    page = write_page(subject, path, budget=budget, max_size=max_size)
+    with _collecting_rarely():
+        subject = Subject([*to_share(results, path, **options), naming])
+        page = write_page(subject, path, budget=budget, max_size=max_size)
     opened = not arguments.output and _wants_browser(arguments) and webbrowser.open(path.as_uri())
     findings = subject.findings
 
@@ -78,9 +84,11 @@ def _serve(arguments: argparse.Namespace) -> Outcome:
             "--output and the sharing flags are for a file, and a live view writes none. "
             "Use its Export menu, or `onnxscope view` without --live."
         )
-    subject = Subject([*_results(arguments), Naming(arguments.labels, arguments.tokenizer)])
-    server = LiveServer(subject, arguments.port or 0)
-    findings = subject.findings
+    results = _results(arguments)
+    with _collecting_rarely():
+        subject = Subject([*results, Naming(arguments.labels, arguments.tokenizer)])
+        server = LiveServer(subject, arguments.port or 0)
+        findings = subject.findings
 
     def blocks() -> list[Block]:
         title: list[str | Span] = [
@@ -103,6 +111,17 @@ def _serve(arguments: argparse.Namespace) -> Outcome:
 
     data = {"url": server.url, "findings": findings}
     return Outcome(blocks, lambda: data, has_error(findings), stay=stay)
+
+
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """Not for running or serving, where garbage holds sessions and large arrays."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _first_findings(findings: Sequence[Finding]) -> list[Block]:

@@ -54,12 +54,12 @@ def render_page(subject: Subject, *, budget: int | str | None = None) -> Page:
     limit = 0 if budget in (0, "0") else parse_size(budget or DEFAULT_BUDGET)
     recording = Recording(subject, limit)
     with ThreadPoolExecutor(1) as pool:  # zlib lets go of the interpreter's lock.
-        plotly = pool.submit(lambda: packing.pack_bytes(packing.plotly_source()))
-        structure = structure_of(subject.graph, hide_weights=subject.hide_weights)
+        plotly = pool.submit(lambda: packing.pack_bytes(packing.plotly_source(), 5))
         for name, feature in subject.features.items():
             subject.guarded(name, feature.record, recording)
         recording.finish()
         data = pool.submit(packing.pack_bytes, bytes(recording.data), 1)
+        structure = structure_of(subject.graph, hide_weights=subject.hide_weights)
         note = _note(recording)
         first = {
             "code": packing.packed_code(tuple(subject.features)),

@@ -68,6 +68,7 @@ class Subject:
         self.other_graphs = [g for g in graphs if not same_model(g.root, self.graph)]
         runs = (run for run in self.all(Run) if run.graph not in self.other_graphs)
         self.run: Run | None = next(runs, None)
+        self._breaks = cache(partial(structural_findings, self.graph))
         self._masked = cache(partial(masked_tensors, self.graph))
         held = (getattr(result, "names", None) for result in self.results)  # A snapshot's.
         saved = next((names for names in held if isinstance(names, Names)), Names())
@@ -101,7 +102,7 @@ class Subject:
         for name, feature in self.features.items():
             found += self.guarded(name, feature.findings) or ()
         if not any(finding.severity == "error" for finding in found):
-            found += self._failure_findings() or structural_findings(self.graph)
+            found += self._failure_findings() or self._breaks()
         return errors_first({repr(finding.to_dict()): finding for finding in found}.values())
 
     def changed(self) -> None:

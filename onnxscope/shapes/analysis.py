@@ -73,7 +73,7 @@ class Analysis:
     @cached_property
     def limits(self) -> dict[str, Limits]:
         """For each unbound input dim."""
-        return self._limits(self.meant_constraints)
+        return self._limits(self.meant_constraints) if self._least else {}
 
     @cached_property
     def trace(self) -> DimTrace:

@@ -44,7 +44,7 @@ def find_duplicates(graph: Graph) -> Duplicates:
                 (found.copies if _are_equal(graph, holder, name) else found.initializers).append(
                     name
                 )
-    found.shadowed = _shadowed(model.graph, set())
+    found.shadowed = _shadowed(model.graph, set()) if len(holders) > 1 else []
     return found
 
 

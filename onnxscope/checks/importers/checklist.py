@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from importlib.metadata import version
+from importlib import import_module
 
 from onnxscope.checks.blockers import Blocker
 from onnxscope.checks.result import Check
@@ -24,9 +24,10 @@ def checklist(result: Check) -> str:
     facts += [f"- Input {_code(t.name)}: {_code(str(t.declared))}" for t in graph.inputs[:12]]
     facts += [f"- Bound: {_code(f'{name}={size}')}" for name, size in result.dims.items()]
     basis = f", {_text(target.basis)}" if target else ""
+    release = import_module("onnxscope").__version__  # It is above every layer.
     parts = [
         f"## {title or f'Check of {_code(graph.name)}'}",
-        f"Found by onnxscope {version('onnxscope')}{basis}. The model was not run.",
+        f"Found by onnxscope {release}{basis}. The model was not run.",
         "\n".join(facts),
     ]
     missing = [blocker for blocker in result.blockers if blocker.rule == "operator"]

@@ -7,12 +7,16 @@ from typing import Any
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph.io import user_path
 from onnxscope.inspector.feature import Feature, request
-from onnxscope.repairs import Repair
+from onnxscope.inspector.subject import is_analysis
 
 
 class Repairs(Feature):
     @staticmethod
     def unpack(result: object) -> Iterable[object] | None:
+        if not is_analysis(result):
+            return None
+        from onnxscope.repairs import Repair
+
         if not isinstance(result, Repair):
             return None
         shown = [result.graph, result.original] if result.graph else [result.original]
