@@ -199,3 +199,9 @@ def test_a_feed_that_is_no_array_is_named():
     assert (tensor.kind, tensor.sources[0].name) == ("bad_feed", "ids")
     assert "numpy.float32" in scalar.cause and scalar.sources[0].name == "x"
     assert "list of output names" in name.cause
+
+
+def test_a_call_in_a_notebook_is_placed_by_its_cell(shell):
+    error = shell.run_cell("session.run(None, feeds)", store_history=True).error_in_exec
+
+    assert "In[1]" in str(onnxscope.diagnose(error))

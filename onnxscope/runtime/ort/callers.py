@@ -32,9 +32,17 @@ def caller_location(stack: Iterable[tuple[FrameType, int]]) -> Location | None:
         if _module(frame).startswith(_PLUMBING):
             continue
         if not _is_library(file := frame.f_code.co_filename):
-            return Location(file, line, _code(file, line), library)
+            return Location(_cell_name(frame) or file, line, _code(file, line), library)
         library = library or Location(file, line, _code(file, line))
     return library
+
+
+def _cell_name(frame: FrameType) -> str | None:
+    """`In[4]`, as a traceback has it. A cell's file is named by a hash, and does not exist."""
+    shell = frame.f_globals.get("get_ipython", lambda: None)()
+    name_of = getattr(getattr(shell, "compile", None), "format_code_name", None)
+    named = name_of and name_of(frame.f_code.co_filename)
+    return str(named[1]) if named else None
 
 
 def _module(frame: FrameType) -> str:
