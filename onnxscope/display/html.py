@@ -1,5 +1,6 @@
 """A description as HTML, with inline styles that suit light and dark notebooks."""
 
+import re
 from collections.abc import Iterable, Sequence
 from html import escape
 
@@ -14,6 +15,7 @@ _STYLES = {
     "warning": "color:#c27c0e",
     "error": "color:#e0453a",
 }
+_CODE = re.compile(r"`([^`]+)`")  # How our sentences mark a name or a command.
 _CELL = "padding:1px 14px 1px 0;vertical-align:top;border:0;max-width:none;text-align:"
 # The classes keep MathJax from typesetting dollar signs in a model's names.
 _FRAME = (
@@ -39,15 +41,22 @@ def _block(block: Block) -> str:
 
 
 def _text(text: Text) -> str:
-    return "".join(
-        f'<span style="{_STYLES[span.style]}">{escape(printable(span.text))}</span>'
-        for span in spans(text)
-    )
+    return "".join(map(_span, spans(text)))
+
+
+def _span(span: Span) -> str:
+    content = escape(printable(span.text))
+    if span.style != "name":
+        content = _CODE.sub(rf'<span style="{_STYLES["name"]}">\1</span>', content)
+    return f'<span style="{_STYLES[span.style]}">{content}</span>'
 
 
 def _table(rows: Sequence[Sequence[Text]], numeric: Sequence[int]) -> str:
     def cell(column: int, text: Text) -> str:
-        return f'<td style="{_CELL}{"right" if column in numeric else "left"}">{_text(text)}</td>'
+        side = "right" if column in numeric else "left"
+        # Only the last column wraps. Spaces stay, since they indent a module under its parent.
+        spaces = "pre-wrap" if column == len(rows[0]) - 1 else "pre"
+        return f'<td style="{_CELL}{side};white-space:{spaces}">{_text(text)}</td>'
 
     body = "".join(
         f'<tr style="background:none">{"".join(cell(*pair) for pair in enumerate(row))}</tr>'

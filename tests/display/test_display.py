@@ -5,6 +5,7 @@ import pytest
 
 import onnxscope
 from onnxscope.display import Fields, Heading, Span, Table, to_text
+from onnxscope.display.html import to_html
 from onnxscope.display.terminal import show
 from onnxscope.runtime.ort.messages import clean
 from tests.support.models import parse
@@ -32,6 +33,11 @@ def test_markup_in_a_name_stays_text_in_a_notebook():
     for result in results("<img src=x onerror=alert(1)>"):
         assert "<img" not in result._repr_html_()
         assert "&lt;img" in result._repr_html_()
+
+
+def test_a_notebook_shows_backticks_as_code_except_in_a_name():
+    assert "`" not in to_html([Heading("Run `onnxscope fix`.")])
+    assert "a`b`" in to_html([Heading(Span("a`b`", "name"))])
 
 
 def test_every_result_has_a_short_repr_and_strict_json():
