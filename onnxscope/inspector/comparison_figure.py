@@ -9,7 +9,14 @@ from plotly.subplots import make_subplots
 
 from onnxscope.comparison import Comparison, extent_text
 from onnxscope.inspector import arrays
-from onnxscope.inspector.figures import Axes, axis_layout, choose_slice, heatmap_traces, slice_text
+from onnxscope.inspector.figures import (
+    PLAIN_LAYOUT,
+    Axes,
+    axis_layout,
+    choose_slice,
+    heatmap_traces,
+    slice_text,
+)
 from onnxscope.verification import masked_tensors
 
 
@@ -56,7 +63,7 @@ def comparison_figure(
             "text": html.escape(f"{key}{where} {extent_text(found)}", quote=False),
             "font": {"size": 14},
         },
-        template="plotly_white",
+        **PLAIN_LAYOUT,
         showlegend=False,
         coloraxis=_color_axis(figure, "coloraxis", x=0.64 if is_linked else 1.0),
         coloraxis2=_color_axis(figure, "coloraxis2", x=1.0),

@@ -14,6 +14,11 @@ from onnxscope.inspector import arrays
 from onnxscope.inspector.subject import Subject
 
 MOST_CELLS = (160, 240)
+# plotly's own margins leave half of the height that JupyterLab gives a figure.
+PLAIN_LAYOUT: dict[str, Any] = {
+    "template": "plotly_white",
+    "margin": {"t": 64, "b": 24, "l": 24, "r": 24},
+}
 _BAD, _FILL = "#e11d48", "#c5cad3"
 
 Axes = tuple[int | None, int | None]
@@ -41,7 +46,7 @@ def figure_of(
     figure = graph_objects.Figure(heatmap_traces(grid, chosen, index))
     figure.update_layout(
         title={"text": f"{html.escape(title, quote=False)}{slice_text(chosen, index)}"},
-        template="plotly_white",
+        **PLAIN_LAYOUT,
         showlegend=False,
         xaxis=axis_layout(grid.array, chosen[1]),
         yaxis=axis_layout(grid.array, chosen[0], reverse=True),

@@ -17,7 +17,7 @@ from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Address
 from onnxscope.inspector import arrays
 from onnxscope.inspector.channels import channel_figures, planes
-from onnxscope.inspector.figures import choose_slice, figure_of
+from onnxscope.inspector.figures import PLAIN_LAYOUT, choose_slice, figure_of
 from onnxscope.inspector.meanings import Meaning, Naming, by_shape
 from onnxscope.inspector.rankings import top_classes
 from onnxscope.inspector.subject import COMPARED, DIFFERENCE, Subject
@@ -26,6 +26,15 @@ from onnxscope.inspector.tree_paths import TreePaths
 _COLORS = ("#2563eb", "#f08a24", "#d92d3a")
 _MAGENTA = (255, 0, 200)
 _LONGEST_SIDE, _MOST_GRID_PIXELS, _MOST_POINTS = 640, 250_000, 4000
+_TOP_MARGINS, _BAR_HEIGHT = 120, 24
+_MOST_NUMBERED = 64  # More tiles are too small for a number. Hovering gives it.
+_NUMBER_STYLE: dict[str, Any] = {
+    "showarrow": False,
+    "xanchor": "left",
+    "yanchor": "top",
+    "font": {"size": 10, "color": "white"},
+    "bgcolor": "rgba(0, 0, 0, 0.45)",
+}
 _SORTS = ("index", "energy", "error")
 
 
@@ -96,7 +105,7 @@ def fitted_figure(
             f"This {shape} tensor has no view {view!r}. It has {join_words(names)}."
         )
     figure, where = _VIEWS[view][1](shown)
-    return figure.update_layout(title={"text": _text(key + where)}, template="plotly_white")
+    return figure.update_layout(title={"text": _text(key + where)}, **PLAIN_LAYOUT)
 
 
 def _sides(subject: Subject, key: str) -> dict[str, arrays.Grid]:
@@ -185,8 +194,9 @@ def _grid(shown: _Shown) -> tuple[Figure, str]:
     order = np.argsort(np.where(np.isnan(energy), -np.inf, -energy), kind="stable")
     order = np.arange(count) if sort == "index" else order
     wide = 2 if len(found) == 1 else 1
-    across = min(count, math.ceil(math.sqrt(wide * count * height / width)))
-    down, gap = -(-count // across), max(1, width // 12)
+    down = max(1, round(math.sqrt(count * width / height / wide)))
+    across, gap = -(-count // min(down, count)), max(1, width // 12)
+    down = -(-count // across)
 
     def tiled(cube: arrays.Array) -> arrays.Array:
         padding = ((0, down * across - count), (0, gap), (0, gap))
@@ -212,8 +222,12 @@ def _grid(shown: _Shown) -> tuple[Figure, str]:
             x = spoiled % across * (width + gap) + (width - 1) / 2
             y = spoiled // across * (height + gap) + (height - 1) / 2
             figure.add_trace(_bad_markers(x, y), row=1, col=column)
+    for at, channel in enumerate(order.tolist() if count <= _MOST_NUMBERED else ()):
+        corner = {"x": at % across * (width + gap) - 0.5, "y": at // across * (height + gap) - 0.5}
+        figure.add_annotation(text=str(channel), **corner, **_NUMBER_STYLE)
+    beside = {"x": -0.08} if DIFFERENCE in found else {}
     figure.update_layout(
-        coloraxis={"colorscale": "Viridis", "colorbar": {"x": -0.08, "thickness": 10}},
+        coloraxis={"colorscale": "Viridis", "colorbar": {**beside, "thickness": 10}},
         coloraxis2={"colorscale": "PuOr_r", "cmid": 0, "colorbar": {"thickness": 10}},
     )
     where = f"{_slice_text(axes, index)}: {noun}s by {sort}"
@@ -269,16 +283,19 @@ def _top(shown: _Shown) -> tuple[Figure, str]:
         figure.add_bar(
             x=side["shares" if has_shares else "scores"],
             y=places,
-            text=[f"{score:.4g}" for score in side["scores"]],
+            text=[
+                f"score {score:.4g}" if has_shares else f"{score:.4g}" for score in side["scores"]
+            ],
             orientation="h",
             name=name,
             marker_color=color,
         )
     if has_shares:
-        figure.update_xaxes(title="softmax", tickformat=".0%")
+        figure.update_xaxes(title="softmax", tickformat="~%")
     labels = zip(ranking["names"] or [""] * len(places), ranking["classes"], strict=True)
     ticks = [_text(f"{name} ({at})" if name else at) for name, at in labels]
-    figure.update_yaxes(tickvals=places, ticktext=ticks, autorange="reversed")
+    figure.update_yaxes(tickvals=places, ticktext=ticks, autorange="reversed", ticksuffix=" ")
+    figure.update_layout(height=_TOP_MARGINS + _BAR_HEIGHT * len(places) * len(figure.data))
     return figure, _slice_text([last], index)
 
 
