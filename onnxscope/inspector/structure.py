@@ -34,7 +34,7 @@ from onnxscope.inspector.outline import Box, module_tree
 
 Json = dict[str, Any]
 ABSENT = -1
-_MOST_INLINE_ELEMENTS = 6
+_MOST_INLINE_ELEMENTS = 8  # An image's `pads` has eight.
 _TREE_ARRAYS = ("nodes_", "class_", "target_", "leaf_", "tree_roots", "membership_values")
 _MOST_ATTRIBUTE_ITEMS = 32
 _LONGEST_TEXT = 400

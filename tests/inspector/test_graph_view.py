@@ -82,6 +82,7 @@ def test_exploring_by_mouse_search_and_keys(open_live):
     screen.page.keyboard.press("ArrowDown")
     expect(panel.locator("h2")).to_have_text("MatMul")
     screen.page.keyboard.press("u")
+    screen.page.keyboard.press("f")  # Only what is near the view is drawn.
     expect(screen.item("input_ids")).to_contain_class("is-lit")
     expect(screen.item("logits")).not_to_contain_class("is-lit")
 

@@ -34,6 +34,25 @@ def test_a_model_of_two_large_halves_opens_on_their_parts(open_live):
     assert screen.app("app.graph.viewport.scale") >= 0.7
 
 
+def test_an_edge_with_several_tensors_gives_the_shape_of_the_last(open_page):
+    screen = open_page(
+        parse(
+            """(float[2, 3] x) => (float[2, 2] y) {
+                ["/a/Neg"] p = Neg(x)
+                ["/a/Transpose"] q = Transpose(p)
+                ["/b/MatMul"] y = MatMul(p, q)
+            }"""
+        )
+    )
+    screen.app(
+        "app.graph.scene.open.has(app.model.item('a/')) && app.graph.toggle(app.model.item('a/'))"
+    )
+
+    screen(".edge-label", has_text="3×2 +1").click()
+
+    assert screen.app("app.selection.id") == "q"
+
+
 def test_edge_labels_do_not_meet_and_never_cut_a_number(open_live):
     screen = open_live(export_path("decoder_with_past"))
     expect(screen(".dim-row").first).to_be_visible()

@@ -64,8 +64,9 @@ def test_the_panel_tells_declared_inferred_and_observed_apart(open_live):
     screen.app("app.select(app.model.tensor('logits'))")
 
     expect(screen(".shape-text")).to_have_text(
-        ["float32 [batch_size, sequence] wrong", "float32 [batch_size, 2]", f"float32 [{batch}, 2]"]
+        ["float32 [batch_size, sequence] wrong", "float32 [batch_size, 2]"]
     )
+    expect(screen(".operand-head .type-text[title=observed]")).to_have_text(f"float32 [{batch}, 2]")
     screen(".open-dim").click()
     assert lit(screen)[0] in inputs
     assert lit(screen)[-1] == "logits"

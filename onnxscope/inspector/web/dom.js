@@ -93,3 +93,8 @@ export function nameText(text) {
 export function wrapping(text) {
   return text.split(/(?<=\w[/._])(?=[a-z])/i).map((part, at) => [at > 0 && h("wbr"), part]);
 }
+
+/** A sentence from Python, which marks a name or a command with backticks. */
+export function prose(text) {
+  return text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", {}, part) : wrapping(part)));
+}

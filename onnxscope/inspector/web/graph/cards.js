@@ -67,7 +67,12 @@ function operandRows(item, scene) {
     const dtype = folded
       ? (typeOf(folded.reads[0])?.dtype ?? folded.reads[2]?.declared?.dtype)
       : "";
-    const text = [dtype, operandText(tensor)].filter(Boolean).join(" ");
+    // A float constant that is quantized as the model runs is not itself of that dtype.
+    const isFloat = folded && folded.reads[0] !== tensor;
+    const parts = isFloat
+      ? [operandText(tensor), dtype && `via ${dtype}`]
+      : [dtype, operandText(tensor)];
+    const text = parts.filter(Boolean).join(" ");
     rows.push({
       role,
       tensor,

@@ -5,13 +5,14 @@ import { count, shortName } from "../format.js";
 import { isTerminal } from "../model.js";
 import { HEADER, ROW } from "./cards.js";
 import { familyOf, familyShares } from "./families.js";
+import { mainTensor } from "./labels.js";
 import { layoutOf } from "./layout.js";
 import { drawMark, markOn } from "./marks.js";
 import { FONTS, fitted, textWidth } from "./text.js";
 
 const RADIUS = 6;
 // Up to this many items cost less than a frame or two, and then panning never has to draw.
-const MOST_DRAWN_AT_ONCE = 90;
+const MOST_DRAWN_AT_ONCE = 48;
 
 /**
  * The drawing of a scene: its `element`, and its parts, with positions in the whole graph. Every
@@ -95,7 +96,7 @@ export class Drawing {
       endsAtNode && svg("path", { class: "arrow", d: `M${xs.at(-1)} ${to.y}l-3.2-6h6.4z` }),
     );
     this.wires.push({ element, tensors, from: from.item, to: to.item });
-    this.targets.set(element, tensors[0]);
+    this.targets.set(element, mainTensor(tensors));
     return element;
   }
 
@@ -131,7 +132,7 @@ export class Drawing {
   #label(label, place) {
     const element = svg("text", { class: "edge-label", x: label.x, y: label.y });
     this.labels.push({ ...label, place, element });
-    this.targets.set(element, label.tensors[0]);
+    this.targets.set(element, mainTensor(label.tensors));
     return element;
   }
 

@@ -18,11 +18,27 @@ const SPACE_AFTER = 4;
  * @returns {EdgeLabel}
  */
 export function labelOf(app, tensors) {
-  if (tensors.length > 1) return { text: count(tensors.length, "tensor") };
-  const label = typeLabel(app, tensors[0]);
+  const label = typeLabel(app, mainTensor(tensors));
+  if (tensors.length > 1) {
+    const text = label.text
+      ? `${label.text} +${tensors.length - 1}`
+      : count(tensors.length, "tensor");
+    return { ...label, text };
+  }
   const quantizer = soleQuantizer(tensors[0], app.graph.scene);
-  if (!quantizer) return label;
+  // After a QuantizeLinear that is drawn, the mark is only its way back.
+  if (!quantizer || tensors[0].writers[0]?.fold === "pair") return label;
   return { ...label, text: `${label.text} via ${quantizedDtype(quantizer)}`.trim() };
+}
+
+/**
+ * The one whose type stands for several on one edge: the last to be made, unless it is only a size.
+ * @param {Tensor[]} tensors
+ */
+export function mainTensor(tensors) {
+  const place = ({ writers: [writer] }) =>
+    writer && !writer.isShapeArithmetic ? writer.number : -1;
+  return tensors.reduce((main, tensor) => (place(tensor) > place(main) ? tensor : main));
 }
 
 /**
@@ -57,7 +73,8 @@ export function paintLabels(app, drawing) {
   for (const drawn of drawing.labels) {
     const { element, tensors, room } = drawn;
     const { text, tone = "", title = text, aliases = [] } = labelOf(app, tensors);
-    const tip = tensors.length > 1 ? tensors.map(({ id }) => id) : [tensors[0].id, title];
+    const typed = (tensor) => `${tensor.id}  ${typeOf(tensor)?.text ?? ""}`;
+    const tip = tensors.length > 1 ? tensors.map(typed) : [tensors[0].id, title];
     const look = JSON.stringify([text, tone, tip]);
     drawn.aliases = aliases;
     if (look === drawn.look) continue;

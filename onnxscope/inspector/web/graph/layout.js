@@ -153,7 +153,7 @@ function labelsOf(vertices) {
     const exits = [...vertex.exits.values()].sort((a, b) => a.offset - b.offset);
     const labels = exits.map(({ offset, room, tensors }, at) => ({
       x: vertex.x + offset + LABEL_INSET,
-      y: vertex.y + vertex.height + 14,
+      y: vertex.y + vertex.height + 15,
       room: Math.min(room, (exits[at + 1]?.offset ?? Infinity) - offset) - LABEL_INSET,
       tensors,
       reserved: room,

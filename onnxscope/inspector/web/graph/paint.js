@@ -26,8 +26,8 @@ export function paintSelection(app, drawing) {
     element.classList.toggle("is-selected", isSelected);
     if (!isSelected) continue;
     // A ring, since the outline's color already tells of a path or a finding.
-    const size = { width: width + 8, height: height + 8, rx: isTerminal(drawn) ? 17 : 10 };
-    element.append(svg("rect", { class: "ring", x: -4, y: -4, ...size }));
+    const size = { width: width + 6, height: height + 6, rx: isTerminal(drawn) ? 16 : 9 };
+    element.append(svg("rect", { class: "ring", x: -3, y: -3, ...size }));
   }
   const own = item ? drawing.scene.boundary(item) : { reads: new Set(), writes: new Set([tensor]) };
   for (const { element, tensors, to } of drawing.wires) {
@@ -113,7 +113,7 @@ export function paintOverlays(app, drawing) {
   drawing.element.classList.toggle("has-overlay", Boolean(chosen));
   for (const [item, { element, width, isOpen }] of drawing.items) {
     const value = colors.get(item)?.value;
-    element.style.setProperty("--heat", value === undefined ? 0 : scale.heat(value));
+    if (chosen) element.style.setProperty("--heat", value === undefined ? 0 : scale.heat(value));
     element.querySelector(":scope > .badges")?.remove();
     const marks = shown.map((overlay) => [overlay, marksOf(overlay, app.model).get(item)]);
     // An open box leaves tones and counts to the nodes inside it, and keeps its total.

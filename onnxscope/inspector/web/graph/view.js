@@ -159,7 +159,7 @@ export class GraphView {
   reveal(item) {
     if (!item.parent) return this.fit();
     const wasDrawn = this.#drawing?.items.has(item);
-    if (wasDrawn && this.viewport.width && this.viewport.scale >= READABLE_SCALE - 0.2) {
+    if (wasDrawn && this.viewport.width && this.viewport.scale >= READABLE_SCALE - 0.05) {
       return this.#include(this.drawing.items.get(item));
     }
     this.scene.expose(item);
@@ -307,7 +307,8 @@ export class GraphView {
 
   #paint() {
     const { app, drawing } = this;
-    drawing.fill(this.#nearby(0.25));
+    // A new drawing must show at once. A pan is likely to go on, so it draws further ahead.
+    drawing.fill(this.#nearby(drawing.wires.length ? 0.3 : 0.06));
     for (const paint of [paintRun, paintLit, paintSelection, paintLabels]) paint(app, drawing);
     this.#legend = paintOverlays(app, drawing);
     this.minimap.draw(drawing);

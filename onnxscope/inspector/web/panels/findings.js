@@ -1,6 +1,6 @@
 // The list of findings. Clicking one lights its path.
 
-import { fields, h, icon, wrapping } from "../dom.js";
+import { fields, h, icon, prose, wrapping } from "../dom.js";
 import { count, shortName } from "../format.js";
 import { splitAddress } from "../model.js";
 import { link } from "./links.js";
@@ -110,7 +110,7 @@ function findingCard(app, finding) {
       {},
       finding.kind === "non_finite" ? "NaN or Inf" : finding.kind.replaceAll("_", " "),
     ),
-    h("span.finding-message", {}, finding.message),
+    h("span.finding-message", {}, prose(finding.message)),
     where && h("span.finding-place", { title: finding.node }, where),
   );
   return h(
@@ -153,13 +153,13 @@ function findingBody(app, finding) {
       finding.sources.length > 0 &&
         finding.sources.map((source) => sourceButton(app, finding, source)),
     ),
-    part("Cause", finding.cause && h("p", {}, finding.cause)),
-    part(FIX_TITLES[fix?.kind] ?? "Fix", fix && [h("p", {}, fix.text), outcome, caution]),
+    part("Cause", finding.cause && h("p", {}, prose(finding.cause))),
+    part(FIX_TITLES[fix?.kind] ?? "Fix", fix && [h("p", {}, prose(fix.text)), outcome, caution]),
     part("In your code", (finding.module || finding.location) && fields(codeRows(finding))),
     actions.some(Boolean) && h("div.actions", {}, actions),
     part(
       "Evidence",
-      fields([...inside, ...finding.details.map(({ label, text }) => [label, wrapping(text)])]),
+      fields([...inside, ...finding.details.map(({ label, text }) => [label, prose(text)])]),
     ),
     linkList(app, "Path", "tensor", finding.path.length > 1 ? finding.path : []),
     linkList(app, "Also breaks", "node", related),

@@ -13,7 +13,13 @@ import { link } from "./links.js";
 export function operandCard(app, tensor, { role = "", at = "", isLink = true } = {}) {
   const address = addressOf(tensor, at);
   const type = typeOf(tensor);
-  const typeText = h("span.type-text", {}, type?.text);
+  const how = ["observed", "inferred", "declared"].filter(
+    (way) => type && tensor[way]?.text === type.text,
+  );
+  const linked = app.tensorRows.entries
+    .map((entry) => app.attempt(() => entry.type?.(tensor)))
+    .find(Boolean);
+  const typeText = h("span.type-text", { title: how.join(", ") }, linked ?? type?.text);
   const values = h("div");
   const hasValue = tensor.isStored || tensor.observed;
   const show = h(
@@ -60,13 +66,13 @@ async function fillStatistics(app, address, element, typeText) {
     if (
       size > 0 &&
       size <= 8 &&
-      summary.shape.length < 2 &&
+      summary.shape.slice(0, -1).every((length) => length === 1) &&
       !summary.isLeftOut &&
       !summary.length
     ) {
       const slice = {
         rows: null,
-        columns: summary.shape.length ? 0 : null,
+        columns: summary.shape.length ? summary.shape.length - 1 : null,
         index: summary.shape.map(() => 0),
       };
       const { values } = await app.values.tile({
@@ -76,7 +82,8 @@ async function fillStatistics(app, address, element, typeText) {
         most: [1, size],
       });
       const text = [...values].map((value) => valueText(value, summary.dtype, 5)).join(", ");
-      replace(element, h("div.constant", {}, summary.shape.length ? `= [${text}]` : `= ${text}`));
+      const nested = summary.shape.reduce((inner) => `[${inner}]`, text);
+      replace(element, h("div.constant", {}, `= ${nested}`));
     } else
       replace(
         element,

@@ -93,7 +93,10 @@ interface Registries {
   sidebar: Entry & { title: string; render(): unknown };
   findingActions: Entry & { render(finding: Finding): unknown };
   details: Entry & { title: string; render(selection: Partial<Selected>): unknown };
-  tensorRows: Entry & { rows(tensor: Tensor, address: string): unknown[][] };
+  tensorRows: Entry & {
+    rows(tensor: Tensor, address: string): unknown[][];
+    type?(tensor: Tensor): unknown;
+  };
   histogramBands: Entry & {
     band(shown: Shown): { low: number; high: number; label: string } | null;
   };

@@ -132,7 +132,7 @@ function statusOf(app, state) {
     return [h("b", {}, "Finished"), lack].filter(Boolean);
   }
   const at = iterationsOf(state);
-  const reason = ["step", "start"].includes(state.reason) ? "" : state.reason;
+  const reason = ["step", "start", "reached"].includes(state.reason) ? "" : state.reason;
   return [
     h("b", {}, state.has_run ? "After" : "Before"),
     link(app, state.node_id, { text: state.node_id + at, at }),

@@ -1,10 +1,10 @@
 // The Dims section of the sidebar, and inferred shapes everywhere else.
 
-import { h, nameText, select } from "../../dom.js";
+import { h, nameText, prose, select } from "../../dom.js";
 import { count, shortName } from "../../format.js";
 import { showFinding } from "../../panels/findings.js";
 import { Inferred } from "./inferred.js";
-import { edgeLabel, tensorRows } from "./labels.js";
+import { edgeLabel, tensorRows, tensorType } from "./labels.js";
 import { lightInputs, originCard } from "./origin.js";
 
 const MOST_CAUSES = 8;
@@ -36,7 +36,11 @@ export default function shapes(app, feature) {
   const show = (reply) => {
     inferred = new Inferred(app.model, reply);
     refreshEdges();
-    app.tensorRows.add({ id: "shapes", rows: (tensor) => tensorRows(app, inferred, tensor) });
+    app.tensorRows.add({
+      id: "shapes",
+      rows: (tensor) => tensorRows(app, inferred, tensor),
+      type: (tensor) => tensorType(app, inferred, tensor),
+    });
     const marks = reply.clashes.map(({ node_id }) => [node_id, { tone: "error", badge: "!" }]);
     app.overlays.add({ id: "shapes", nodes: Object.fromEntries(marks) });
     app.sidebar.add({ id: "dims", title: "Dims", order: 20, render });
@@ -131,7 +135,7 @@ export default function shapes(app, feature) {
     h(
       "button.dim-problem",
       { onclick: () => showFinding(app, finding) },
-      `${finding.message}, at ${shortName(finding.node)}`,
+      prose(`${finding.message}, at ${shortName(finding.node)}`),
     );
   const chooseEdges = (choice) => {
     showsObserved = choice;

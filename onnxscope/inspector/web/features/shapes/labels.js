@@ -2,6 +2,7 @@
 
 import { h } from "../../dom.js";
 import { briefType } from "../../format.js";
+import { typeOf } from "../../model.js";
 import { NO_RANK, originText, toneOf } from "./inferred.js";
 
 /**
@@ -65,6 +66,40 @@ export function edgeLabel(app, inferred, tensor, showsObserved) {
 export function tensorRows(app, inferred, tensor) {
   const type = inferred.typeOf(tensor);
   if (!type || tensor.isStored) return [];
+  const { declared } = tensor;
+  // The card's first line has the best known type. A row is for one that says something else.
+  const isNews = (other) => other.text !== typeOf(tensor)?.text;
+  const wrong = tensor.isMisdeclared && h("span.tag", { "data-tone": "warning" }, "wrong");
+  const line = (...parts) => h("span.shape-text", {}, parts);
+  return [
+    [
+      "declared",
+      declared &&
+        isNews(declared) &&
+        declared.text !== type.text &&
+        line(declared.text, " ", wrong),
+    ],
+    ["inferred", isNews(type) && line(linkedType(app, inferred, tensor))],
+  ];
+}
+
+/**
+ * The card's first line, with its dims as links, if inference is the best that is known.
+ * @param {App} app
+ * @param {Tensor} tensor
+ */
+export function tensorType(app, inferred, tensor) {
+  const isInferred = !tensor.isStored && typeOf(tensor) && typeOf(tensor) === tensor.inferred;
+  return isInferred && linkedType(app, inferred, tensor);
+}
+
+/**
+ * @param {App} app
+ * @param {Tensor} tensor
+ */
+function linkedType(app, inferred, tensor) {
+  const type = inferred.typeOf(tensor);
+  if (type.kind) return type.text;
   const button = (text, symbols) =>
     h(
       "button.open-dim",
@@ -87,11 +122,5 @@ export function tensorRows(app, inferred, tensor) {
     ),
   ]);
   const shape = dims ? (dims.length ? dims : "[]") : button("rank unknown", []);
-  const wrong = tensor.isMisdeclared && h("span.tag", { "data-tone": "warning" }, "wrong");
-  const line = (...parts) => h("span.shape-text", {}, parts);
-  return [
-    ["declared", tensor.declared && line(tensor.declared.text, " ", wrong)],
-    ["inferred", type.kind ? line(type.text) : line(`${type.dtype ?? "?"} `, shape)],
-    ["observed", tensor.observed && line(tensor.observed.text)],
-  ];
+  return [`${type.dtype ?? "?"} `, shape];
 }

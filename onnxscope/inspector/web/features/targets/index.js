@@ -1,6 +1,6 @@
 // Pick an importer: its blockers are marked on the graph, and listed.
 
-import { fields, h, icon, select, wrapping } from "../../dom.js";
+import { fields, h, icon, prose, select } from "../../dom.js";
 import { count } from "../../format.js";
 import { showFinding } from "../../panels/findings.js";
 
@@ -108,7 +108,7 @@ function blockerCard(blocker, isOpen, open) {
       h("span.finding-kind", {}, isMissing ? `${blocker.op_type} is missing` : titleOf(blocker)),
       h("span.finding-place", {}, facts.filter(Boolean).join(" · ")),
     ),
-    !isMissing && h("span.finding-message", {}, blocker.message.replaceAll("`", "")),
+    !isMissing && h("span.finding-message", {}, prose(blocker.message)),
   );
   const rows = [
     ["at", blocker.node],
@@ -117,7 +117,7 @@ function blockerCard(blocker, isOpen, open) {
     ["fix", blocker.fix?.text],
     ["tried", blocker.fix?.outcome],
   ];
-  const body = isOpen && fields(rows.map(([label, text]) => [label, text && wrapping(text)]));
+  const body = isOpen && fields(rows.map(([label, text]) => [label, text && prose(text)]));
   return h(
     "div.finding.blocker",
     { "data-tone": blocker.severity },
