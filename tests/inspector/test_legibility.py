@@ -48,7 +48,7 @@ def test_an_edge_with_several_tensors_gives_the_shape_of_the_last(open_page):
         "app.graph.scene.open.has(app.model.item('a/')) && app.graph.toggle(app.model.item('a/'))"
     )
 
-    screen(".edge-label", has_text="3×2 +1").click()
+    screen(".edge-label", has_text="3×2 (1 of 2)").click()
 
     assert screen.app("app.selection.id") == "q"
 

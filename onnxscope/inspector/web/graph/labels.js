@@ -20,8 +20,9 @@ const SPACE_AFTER = 4;
 export function labelOf(app, tensors) {
   const label = typeLabel(app, mainTensor(tensors));
   if (tensors.length > 1) {
+    // Not `+2`, which after a named dim reads as a sum.
     const text = label.text
-      ? `${label.text} +${tensors.length - 1}`
+      ? `${label.text} (1 of ${tensors.length})`
       : count(tensors.length, "tensor");
     return { ...label, text };
   }
@@ -36,8 +37,8 @@ export function labelOf(app, tensors) {
  * @param {Tensor[]} tensors
  */
 export function mainTensor(tensors) {
-  const place = ({ writers: [writer] }) =>
-    writer && !writer.isShapeArithmetic ? writer.number : -1;
+  const place = (/** @type {Tensor} */ { writers }) =>
+    writers[0] && !writers[0].isShapeArithmetic ? writers[0].number : -1;
   return tensors.reduce((main, tensor) => (place(tensor) > place(main) ? tensor : main));
 }
 
