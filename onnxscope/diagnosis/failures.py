@@ -6,11 +6,14 @@ from functools import partial
 
 from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers import (
+    broken_nodes,
     frozen_tables,
     index_bounds,
     load_errors,
     plain_failure,
     quantization_axes,
+    rank_origins,
+    resized_batches,
     shape_mismatch,
     unknown_categories,
     whole_model_run,
@@ -64,6 +67,8 @@ def _explain(context: Context, failure: Failure) -> list[Finding]:
         finding = load_errors.explain_node(context, failure) if failure.stage == "load" else None
         finding = finding or unknown_categories.explain_failure(context, failure)
         finding = finding or quantization_axes.explain(context, failure)
+        finding = finding or resized_batches.explain_failure(context, failure)
+        finding = finding or rank_origins.explain_missing_axis(context, failure)
         if finding is None and (finding := index_bounds.explain(context, step)):
             finding = frozen_tables.reblame(context, step, finding)
         if finding is None and failure.stage != "crash":
@@ -72,6 +77,9 @@ def _explain(context: Context, failure: Failure) -> list[Finding]:
             )
             if is_empty or not plain_failure.refused_value(step):
                 finding = shape_mismatch.explain(context, failure)
+        finding = finding or plain_failure.explain(context, failure)
+        if not finding.cause and failure.stage != "crash":
+            finding = broken_nodes.with_cause(context, failure, finding)
     return [finding or plain_failure.explain(context, failure)]
 
 

@@ -35,6 +35,7 @@ _LOAD_ACTIONS = frozenset(
         "cast_around",
         "convert_node",
         "convert_opset",
+        "copy_output",
         "import_opset",
         "rename_duplicates",
         "set_dtype",

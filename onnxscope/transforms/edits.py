@@ -22,7 +22,7 @@ from onnxscope.inputs import Value
 from onnxscope.transforms.computed_operands import drop_declarations_after, with_computed_operands
 from onnxscope.transforms.definitions import expand_node
 from onnxscope.transforms.duplicate_names import with_unique_names
-from onnxscope.transforms.names import rename_reads
+from onnxscope.transforms.names import Names, rename_reads
 from onnxscope.transforms.node_rewrites import with_nodes_rewritten
 from onnxscope.transforms.opset_forms import convert_node, convert_opset
 from onnxscope.transforms.reshape_targets import with_reshape_targets
@@ -180,6 +180,18 @@ def add_output(model: onnx.ModelProto, graph: Graph, id: str, type: dict[str, An
     if all(info.name != name for info in model.graph.output):
         model.graph.output.add(name=name, type=ValueType.from_dict(type).to_proto())
         remove_where(model.graph.value_info, lambda info: info.name == name)
+
+
+@on_model
+def copy_output(model: onnx.ModelProto, graph: Graph, id: str, subgraph: str, name: str) -> None:
+    """Make a node's subgraph return an Identity of an outer value, in place of that value."""
+    holder = find_graph(model, graph.node(id).bodies[subgraph])
+    assert isinstance(holder, onnx.GraphProto)
+    names = Names.of(graph)
+    for output in holder.output:
+        if output.name == name:
+            output.name = names.fresh(f"{name}_copy")
+            holder.node.append(onnx.helper.make_node("Identity", [name], [output.name]))
 
 
 @on_model

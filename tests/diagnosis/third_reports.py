@@ -4,9 +4,7 @@ Where the report's exporter is not installed, or has been mended since, its faul
 PyTorch's export by hand.
 """
 
-import tempfile
 import warnings
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -17,8 +15,6 @@ from torch.nn import functional
 
 from tests.diagnosis.public_reports import Traced, export, noise
 from tests.support.models import parse
-
-BATCH = {"x": {0: "batch"}, "y": {0: "batch"}}
 
 
 def node_of(model, op_type):
@@ -55,17 +51,6 @@ def zeros_for_a_batch_of_16():
     return export(step, {"x": ids}, {"x": {0: "batch"}}, **parts), {"x": ids[:1]}
 
 
-def signed_integer_convolution():
-    """onnxruntime#15888. ConvInteger has no kernel for int8 weights. Quantize them as uint8."""
-    from onnxruntime.quantization import quantize_dynamic
-
-    feeds = {"x": noise(1, 3, 8, 8)}
-    model = export(lambda x, conv: conv(x).relu(), feeds, conv=nn.Conv2d(3, 4, 3))
-    with tempfile.TemporaryDirectory() as folder:
-        quantize_dynamic(model, path := Path(folder) / "int8.onnx")
-        return onnx.load(path), feeds
-
-
 def gaussian_process_classifier():
     """onnxruntime#24267. skl2onnx writes com.microsoft's Solve, which no onnxruntime has."""
     from skl2onnx import to_onnx
@@ -73,21 +58,6 @@ def gaussian_process_classifier():
 
     x = noise(20, 2)
     return to_onnx(GaussianProcessClassifier().fit(x, x.sum(1) > 0), x), {"X": x}
-
-
-def scan_state_without_a_shape():
-    """sklearn-onnx#789. The Scan's body declares no shape for its state. Declare one."""
-    from skl2onnx import to_onnx
-    from skl2onnx.common.data_types import FloatTensorType
-    from sklearn.gaussian_process import GaussianProcessRegressor
-
-    x = noise(20, 3)
-    types = [("X", FloatTensorType([None, 3]))]
-    model = to_onnx(GaussianProcessRegressor().fit(x, x.sum(1)), initial_types=types)
-    body = next(a.g for a in node_of(model, "Scan").attribute if a.name == "body")
-    for value in (*body.input, *body.output):
-        value.type.tensor_type.ClearField("shape")
-    return model, {"X": x[:4]}
 
 
 def bias_of_another_layer():

@@ -7,6 +7,7 @@ from onnxscope.checks.blockers import op_name
 from onnxscope.display import count
 from onnxscope.findings import Finding, Fix, Kind, Severity, Source
 from onnxscope.graph import Graph, Node, ValueType, schema_of
+from onnxscope.graph.analysis import MICROSOFT
 from onnxscope.runtime.ort import defines
 from onnxscope.shapes import Analysis
 from onnxscope.transforms import breach_of_definition, newest_opset, signature
@@ -18,6 +19,26 @@ _PASS_LIBRARY = "pass the library that implements it as custom_ops"
 class UnknownOp(NamedTuple):
     cause: str
     advice: str
+
+
+_EXTENSIONS = UnknownOp(
+    "it is a custom op, in the domain of onnxruntime-extensions",
+    "pass onnxruntime_extensions.get_library_path() as custom_ops, or else your own op's library",
+)
+# For these, "a custom op" would send the user looking for a library that is known, or is none.
+_KNOWN_DOMAINS = {
+    MICROSOFT: UnknownOp(
+        f"{MICROSOFT} is onnxruntime's own domain, but this build has no such op",
+        "try a newer onnxruntime, or the build that the model was made for; "
+        "if none has it, export without the step that needs it",
+    ),
+    "org.pytorch.aten": UnknownOp(
+        "PyTorch's exporter had no ONNX form for this op, and fell back on ATen",
+        "export again without ONNX_ATEN_FALLBACK, with that op rewritten or a higher opset",
+    ),
+    "ai.onnx.contrib": _EXTENSIONS,
+    "com.microsoft.extensions": _EXTENSIONS,
+}
 
 
 class _Problem(NamedTuple):
@@ -71,6 +92,8 @@ def why_unknown(node: Node) -> UnknownOp:
     if schema_of(node.op_type, newest_opset(node.domain), node.domain):
         cause = f"ONNX added {op_name(node)} after the model's opset, {node.opset}"
         return UnknownOp(cause, "export with a higher opset")
+    if node.domain in _KNOWN_DOMAINS:
+        return _KNOWN_DOMAINS[node.domain]
     cause = "it is a custom op" if node.domain else "it is not part of ONNX"
     return UnknownOp(cause, f"{_PASS_LIBRARY}, or export with standard ops")
 

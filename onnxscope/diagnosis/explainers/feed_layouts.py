@@ -17,6 +17,7 @@ Dims = Sequence[int | str | None]
 _BATCH = re.compile(r"batch|^(n|b|bs)$", re.IGNORECASE)
 _COLOR_CHANNELS = (1, 3, 4)  # Gray, RGB and RGBA.
 _MOST_MISSING_AXES = 2  # A gray image lacks both its batch and its channel.
+_LEAST_SAMPLES = 400  # One window of 25 ms, at 16 kHz.
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +60,16 @@ def exchanges_height_and_width(shape: Shape, dims: Dims) -> bool:
     return (a in _COLOR_CHANNELS and fits((n, a, c, b), dims)) or (
         c in _COLOR_CHANNELS and fits((n, b, a, c), dims)
     )
+
+
+def is_stereo(shape: Shape, dims: Dims) -> bool:
+    """Whether samples come in pairs, as soundfile reads them, where one row of them is declared."""
+    *ones, length = dims or (None,)
+    sizes = [size for size in shape if size != 1]
+    if len(sizes) != 2 or sizes[1] != 2 or sizes[0] < _LEAST_SAMPLES:
+        return False
+    # Many pairs may also be many samples of two features, but then a 2 is declared.
+    return all(dim == 1 for dim in ones) and (not isinstance(length, int) or length == sizes[0])
 
 
 def _same_order(name: str, shape: Shape, dims: Dims) -> Iterator[Reading]:

@@ -12,6 +12,7 @@ from onnxscope.diagnosis.explainers.feed_layouts import (
     Reading,
     exchanges_height_and_width,
     fits,
+    is_stereo,
     readings,
 )
 from onnxscope.diagnosis.explainers.shared_dims import are_always_read, sizes_meet
@@ -233,6 +234,9 @@ def _resizing(
         )
         text = "run them one at a time; or export with a dynamic batch, and concatenate them"
         return cause, Fix(text)
+    if is_stereo(shape, dims):
+        cause = phrase("it looks like a stereo recording, and the model takes one channel")
+        return cause, Fix(phrase("average the two channels, and {feed_it}", feed_it=feed_it))
     if axis is None:
         return None, Fix(feed_it)
     if exchanges_height_and_width(shape, dims):

@@ -12,21 +12,11 @@ from onnxscope.verification import Outputs
 
 def blame_needless_squeeze(context: Context, clash: Clash) -> SizeCause | None:
     """None unless the model runs without this Squeeze, and gives outputs of the declared ranks."""
-    node = clash.node
-    ranks = {
-        tensor.id: len(tensor.declared.shape)
-        for tensor in context.graph.outputs
-        if tensor.declared and tensor.declared.kind == "tensor"
-        if tensor.declared.shape is not None
-    }
+    node, ranks = clash.node, declared_ranks(context)
     if node.standard_op != "Squeeze" or not ranks:
         return None
-
-    def has_declared_ranks(outputs: Outputs) -> bool:
-        return all(np.ndim(outputs[id]) == rank for id, rank in ranks.items())
-
     edit = Edit("rewrite_node", node.id, {"steps": ["out0 = Identity(in0)"], "reshapes": True})
-    if not (evidence := context.trials.attempt([edit], has_declared_ranks)):
+    if not (evidence := context.trials.attempt([edit], lambda got: has_ranks(got, ranks))):
         return None
     sources = [node.as_source(), *(source_of(context.graph, o) for o in clash.origins[:1])]
     inferred = {id: context.analysis.facts[id].shape for id in ranks}
@@ -47,3 +37,16 @@ def blame_needless_squeeze(context: Context, clash: Clash) -> SizeCause | None:
     proof = phrase("the model runs, and only so do its outputs have their declared ranks")
     text = phrase("remove {node}", node=public(node.label))
     return SizeCause(sources, cause=cause, fix=evidence.fix(text, proof=proof))
+
+
+def declared_ranks(context: Context) -> dict[str, int]:
+    return {
+        tensor.id: len(tensor.declared.shape)
+        for tensor in context.graph.outputs
+        if tensor.declared and tensor.declared.kind == "tensor"
+        if tensor.declared.shape is not None
+    }
+
+
+def has_ranks(outputs: Outputs, ranks: dict[str, int]) -> bool:
+    return all(np.ndim(outputs[id]) == rank for id, rank in ranks.items())

@@ -11,7 +11,7 @@ from onnxscope.diagnosis.explainers.float16_overflow import in_float32
 from onnxscope.diagnosis.explainers.non_finite_causes import Birth, birth_at
 from onnxscope.display import count, element_text, join_words
 from onnxscope.findings import Edit, Finding, Fix, Severity, Source
-from onnxscope.graph import Address, has_non_finite, is_float
+from onnxscope.graph import Address, Node, has_non_finite, is_float
 from onnxscope.graph.analysis import (
     CAST_OPS,
     CONV_OPS,
@@ -51,6 +51,20 @@ def explain(context: Context) -> Iterator[Finding]:
                         None, [_follow(context, step.data.at_flat(bad.argmax()), "warning", effect)]
                     )
                     return
+
+
+def only_when_captured(context: Context, output: str) -> Node | None:
+    """Where a float16 value overflows on the way to an output that a plain run keeps finite."""
+    if not has_non_finite(context.run.shifted[output].read()):
+        return None
+    maker = context.graph.producer(output)
+    operands = [Address(id) for id in (maker.inputs if maker else ()) if id and id in context.run]
+    for address in (address for address in operands if has_non_finite(context.run[address])):
+        for start in _samples(context, address):
+            first = _chain(context, start)[-1]
+            if not _is_mask_value(context, first):
+                return context.graph.producer(first.address.id)
+    return None
 
 
 def _outputs_text(outputs: Sequence[Address]) -> str:

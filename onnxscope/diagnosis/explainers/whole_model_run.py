@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from onnxscope.diagnosis.context import Context
-from onnxscope.diagnosis.explainers import declarations, load_errors
+from onnxscope.diagnosis.explainers import declarations, load_errors, non_finite
 from onnxscope.diagnosis.explainers.amplification import amplifies_rounding
 from onnxscope.findings import Finding, Fix, Kind
 from onnxscope.graph import Node
@@ -72,7 +72,12 @@ def _float16_shift(context: Context) -> Iterator[Finding]:
     )
     if id := _harmed_output(context, shifted):
         cause += "; a runtime that really computes in float16 may go wrong in the same way"
-        yield _mismatch(context, id, f"with every tensor captured, {change.text(id)}", cause)
+        finding = _mismatch(context, id, f"with every tensor captured, {change.text(id)}", cause)
+        if first := non_finite.only_when_captured(context, id):
+            advice = f"keep {first.label} in float32, with the nodes that read its result"
+            source = replace(first.as_source(), note="it makes the first NaN or Inf")
+            finding = replace(finding, sources=(source,), fix=Fix(advice))
+        yield finding
     elif id := next((id for id, found in change.metrics.items() if not found.identical), None):
         context.notes.append(
             f"With every tensor captured, {change.text(id)}: {cause}. "

@@ -54,6 +54,7 @@ def _apply_remedies(
     finders: Sequence[Callable[[Analysis], Remedy | None]] = (
         structure.unique_names,
         partial(structure.input_types, feeds=context.feeds),
+        structure.outer_outputs,
         opsets.missing_import,
         opsets.too_old,
         opsets.other_form,

@@ -73,9 +73,9 @@ def _scatter_nd(step: Step) -> Facts:
     if isinstance(depth, int):
         sides = [step.side(1, axis) for axis in range(len(leading))]
         sides += [step.side(0, axis) for axis in range(depth, len(data.shape))]
-        if len(sides) == len(updates.shape):
-            for axis, side in enumerate(sides):
-                step.same(step.side(2, axis), side)
+        step.ranked(2, len(sides), len(sides))
+        for axis, side in enumerate(sides):
+            step.same(step.side(2, axis), side)
     if (
         data.values is None
         or not indices.is_constant

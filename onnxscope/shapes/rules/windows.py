@@ -34,6 +34,12 @@ def _pads_to_same(step: Step) -> bool:
     return step.attribute("auto_pad", "").startswith("SAME")
 
 
+def _fit_bias(step: Step, filters: Dim) -> None:
+    if step.has(2) and step.inputs[2].shape is not None:
+        step.ranked(2, 1, 1)
+        step.same(step.side(2, 0), Side(filters, step.node.inputs[1]), "number of filters")
+
+
 def convolved(step: Step, weight: int = 1) -> Shape:
     filters, channels, *kernel = step.ranked(weight, 3)
     shape = step.ranked(0, len(kernel) + 2, len(kernel) + 2)
@@ -58,6 +64,8 @@ def convolved(step: Step, weight: int = 1) -> Shape:
 @rule("Conv DeformConv")
 @rule("FusedConv", domain=MICROSOFT)
 def _conv(step: Step) -> Facts:
+    if step.node.op_type != "DeformConv":
+        _fit_bias(step, step.ranked(1, 3)[0])
     return Facts(step.dtype or step.inputs[1].dtype, convolved(step))
 
 
@@ -77,6 +85,7 @@ def _conv_transpose(step: Step) -> Facts:
     _, filters, *kernel = step.ranked(1, 3)
     batch, _, *sizes = step.ranked(0, len(kernel) + 2, len(kernel) + 2)
     step.same(step.side(0, 1), step.side(1, 0), "channel count")
+    _fit_bias(step, filters * step.attribute("group", 1))
     extra = step.attribute("output_padding") or [0] * len(kernel)
     result = step.attribute("output_shape", [])[-len(kernel) :]
     for at, (extent, stride, before, after) in enumerate(() if result else _geometry(step, kernel)):

@@ -1,0 +1,109 @@
+"""A cause for a node whose operands or attributes break its op's rules, whatever their sizes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from onnxscope.diagnosis.context import Context
+from onnxscope.diagnosis.explainers.needless_squeezes import declared_ranks, has_ranks
+from onnxscope.diagnosis.explainers.rank_origins import blame_rank_origin, blame_undeclared_rank
+from onnxscope.diagnosis.explainers.size_conflicts import SizeCause
+from onnxscope.display import shape_text
+from onnxscope.findings import Edit, Finding, Fix, Source
+from onnxscope.graph import Node
+from onnxscope.graph.analysis import op_set
+from onnxscope.phrases import phrase, public
+from onnxscope.runtime import Failure
+from onnxscope.shapes import Constraint
+
+_POOLS = op_set("AveragePool LpPool MaxPool")
+
+
+def with_cause(context: Context, failure: Failure, finding: Finding) -> Finding:
+    """For a finding that no other explainer found a cause for."""
+    node = failure.node
+    assert node is not None
+    clash = next(iter(context.tracer.extents.at(failure.iterations).clashes(node.id)), None)
+    blame = _oversized_pads(node)
+    if clash and clash.subject == "number of pads":
+        blame = _pads_for_another_rank(context, failure, node, clash)
+    elif clash and clash.subject == "rank" and (id := clash.left.tensor):
+        blame = blame_undeclared_rank(context, failure, id)
+        blame = blame or _gemm_of_a_batch(context, failure, node, id)
+        blame = blame or blame_rank_origin(context, failure, id)
+    if blame is None:
+        return finding
+    sources = tuple(dict.fromkeys(blame.sources))
+    return replace(finding, cause=blame.cause, sources=sources, path=blame.path, fix=blame.fix)
+
+
+def _oversized_pads(node: Node) -> SizeCause | None:
+    kernel, pads = node.attribute("kernel_shape", ()), node.attribute("pads", ())
+    if node not in _POOLS or all(pad < size for pad, size in zip(pads, kernel * 2, strict=False)):
+        return None
+    cause = phrase(
+        "its pads are {pads} and its kernel is {kernel}, so a window could lie wholly in the "
+        "padding. ONNX allows that, and onnxruntime does not",
+        pads=public(shape_text(pads)),
+        kernel=public(shape_text(kernel)),
+    )
+    advice = phrase(
+        "if the exporter padded to round the result's size up, use ceil_mode=1 instead; "
+        "if the padding is meant, move it into a Pad before this node"
+    )
+    return SizeCause([node.as_source()], cause=cause, fix=Fix(advice))
+
+
+def _pads_for_another_rank(
+    context: Context, failure: Failure, node: Node, clash: Constraint
+) -> SizeCause:
+    if blame := blame_undeclared_rank(context, failure, node.inputs[0]):
+        return blame
+    cause = phrase(
+        "a Pad takes the start of each axis that it pads, and then the end of each: {needed} values",
+        needed=public(clash.right.dim),
+    )
+    advice = phrase(
+        "give it a 0 at both ends of each axis that stays as it is, or give the data the rank "
+        "that these pads were written for"
+    )
+    pads = context.graph.tensor(node.inputs[1]) if node.input(1) else None
+    stored = [Source("constant", pads.name)] if pads and pads.stored is not None else []
+    return SizeCause([*stored, node.as_source()], cause=cause, fix=Fix(advice))
+
+
+def _gemm_of_a_batch(context: Context, failure: Failure, node: Node, id: str) -> SizeCause | None:
+    """None unless one reading of the Gemm runs, and gives the outputs their declared ranks."""
+    if node.standard_op != "Gemm" or id != node.inputs[0] or node.attribute("transA"):
+        return None
+    if len(failure.operands[id].type.shape or ()) < 3 or not (ranks := declared_ranks(context)):
+        return None
+    proof = phrase("the model runs, and only so do its outputs have their declared ranks")
+    tried = (
+        context.trials.verify(fix, lambda outputs: has_ranks(outputs, ranks), proof=proof)
+        for fix in _readings_of_gemm(node)
+    )
+    if len(working := [fix for fix in tried if fix.verified]) != 1:
+        return None
+    cause = phrase("a Gemm multiplies only matrices, and was written for an operand with more axes")
+    return SizeCause([node.as_source()], (id,), cause, working[0])
+
+
+def _readings_of_gemm(node: Node) -> Iterator[Fix]:
+    """Caffe's layer flattens each sample, and PyTorch's acts on the last axis."""
+    bias = ", in2" if node.input(2) else ""
+    steps = ["rows = Flatten(in0)", f"out0 = Self(rows, in1{bias})"]
+    yield Fix(
+        phrase("put a Flatten before it"), edits=(Edit("rewrite_node", node.id, {"steps": steps}),)
+    )
+    if node.attribute("alpha", 1) != 1 or node.attribute("beta", 1) != 1:
+        return
+    weight, result = "turned" if node.attribute("transB") else "in1", "product" if bias else "out0"
+    steps = [
+        *(["turned = Transpose(in1)"] if node.attribute("transB") else ()),
+        f"{result} = MatMul(in0, {weight})",
+        *(["out0 = Add(product, in2)"] if bias else ()),
+    ]
+    yield Fix(
+        phrase("write it as a MatMul, which acts on the last axis, and an Add of its bias"),
+        edits=(Edit("rewrite_node", node.id, {"steps": steps}),),
+    )
