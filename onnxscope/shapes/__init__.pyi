@@ -10,6 +10,7 @@ from .facts import MOST_VALUES as MOST_VALUES
 from .facts import Facts as Facts
 from .folding import constant_tensors as constant_tensors
 from .folding import prepared_graph as prepared_graph
+from .limits import Limits as Limits
 from .limits import limits_of as limits_of
 from .limits import sizes_near as sizes_near
 from .meant_sizes import PINNING as PINNING

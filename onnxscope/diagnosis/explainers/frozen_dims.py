@@ -2,8 +2,8 @@
 
 import itertools
 import operator
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.freed_fixes import EXPORT_AGAIN, freed_fix
@@ -12,7 +12,7 @@ from onnxscope.diagnosis.explainers.size_remedies import Remedy, symbol_of
 from onnxscope.diagnosis.input_sizes import axis_text
 from onnxscope.findings import Fix
 from onnxscope.graph import Node
-from onnxscope.graph.analysis import Dependence, dependence_of, pattern_of, upstream
+from onnxscope.graph.analysis import BROADCAST_OPS, Dependence, dependence_of, pattern_of, upstream
 from onnxscope.phrases import Phrase, phrase, public
 from onnxscope.provenance import is_dynamic_input
 from onnxscope.shapes import (
@@ -20,6 +20,7 @@ from onnxscope.shapes import (
     Analysis,
     Constraint,
     DimOrigin,
+    Limits,
     constraint_origins,
     is_designed_one,
     is_learned,
@@ -31,9 +32,21 @@ from onnxscope.shapes.frozen_dims import FreedSizes, free_sizes, traced_sizes
 _MOST_ASKED = 8
 
 
+@dataclass(frozen=True, slots=True)
+class NeededByWeight:
+    """With every constant freed, the `weight` still refuses the size, and these `limits` remain.
+
+    A table that is broadcast may be a slice of a longer one, which the export folded.
+    """
+
+    weight: str
+    limits: Mapping[str, Limits]
+    is_table: bool
+
+
 def blame_frozen_dim(
     context: Context, clash: Clash, remedy: Remedy | None, axes: Sequence[DimOrigin]
-) -> SizeCause | None:
+) -> SizeCause | NeededByWeight | None:
     analysis = context.analysis
     broken = (c for c in analysis.constraints if c.node == clash.node.id)
     objection = next((c for c in broken if c.holds(context.sizes) is False), None)
@@ -46,8 +59,10 @@ def blame_frozen_dim(
         freed = free_sizes(analysis, working, context.sizes)
         if left := freed.analysis.misfits(context.sizes):
             # The constant may only repeat what a weight demands, here or further on.
-            if any(_meets_a_weight(freed.analysis, c) for c in left[:_MOST_ASKED]):
-                return None
+            if needed := _needed_by_weight(freed.analysis, left):
+                return needed
+            if constant is None and freed.edits and _is_stored_pattern(freed.analysis, left[0]):
+                constant = _freed_constant(context, clash, freed, remedy)
         elif freed.edits and (fix := freed_fix(context, freed, working)):
             constant = _freed_constant(context, clash, freed, remedy) or constant
     if constant is None:
@@ -177,8 +192,17 @@ def _constant_of(
     return next(on_the_way, found)
 
 
-def _meets_a_weight(analysis: Analysis, constraint: Constraint) -> bool:
-    return any(
-        is_learned(analysis.graph, origin)
-        for origin in constraint_origins(analysis, constraint)[:1]
-    )
+def _needed_by_weight(analysis: Analysis, misfits: Sequence[Constraint]) -> NeededByWeight | None:
+    graph = analysis.graph
+    for misfit in misfits[:_MOST_ASKED]:
+        for origin in constraint_origins(analysis, misfit)[:1]:
+            if is_learned(graph, origin):
+                is_table = graph.node(misfit.node) in BROADCAST_OPS
+                return NeededByWeight(graph.tensor(origin.tensor).name, analysis.limits, is_table)
+    return None
+
+
+def _is_stored_pattern(analysis: Analysis, misfit: Constraint) -> bool:
+    """Whether what could not be freed was folded too, as a rotary table or a bias by distance."""
+    first = constraint_origins(analysis, misfit)[:1]
+    return misfit.relation in PINNING and any(origin.kind == "weight" for origin in first)

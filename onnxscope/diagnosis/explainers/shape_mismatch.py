@@ -70,19 +70,19 @@ def explain(context: Context, failure: Failure) -> Finding | None:
 
 
 def _as_meant(context: Context, clash: Clash) -> Clash:
-    """For a Reshape: the clash between the sizes that were meant to be equal.
+    """The clash between the sizes that were meant to be equal.
 
     The run has only numbers. It cancels a batch of 3 against 3 heads, and beside a -1 it knows
     only that a count does not divide. Inference keeps the dims apart.
     """
     analysis, sizes = context.analysis, context.sizes
-    if clash.node.standard_op != "Reshape" or clash.constraint is None:
+    moving = [any(is_dynamic_input(context.run, o) for o in s) for s in (clash.left, clash.right)]
+    if clash.constraint is None or (clash.node.standard_op != "Reshape" and any(moving)):
         return clash
     own = (c for c in analysis.misfits(sizes) if c.node == clash.node.id and c.relation in PINNING)
     meant = next((c for c in own if int in (type(c.left.dim), type(c.right.dim))), None)
     if meant is None:
         return clash
-    moving = [any(is_dynamic_input(context.run, o) for o in s) for s in (clash.left, clash.right)]
     should_move = [isinstance(side.dim, Expr) for side in (meant.left, meant.right)]
     if clash.constraint.relation in PINNING and moving == should_move:
         return clash

@@ -10,7 +10,7 @@ from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.empty_tensors import blame_emptiness
 from onnxscope.diagnosis.explainers.fixed_windows import ADVICE, whole_map_pools, window_text
 from onnxscope.diagnosis.explainers.freed_fixes import EXPORT_AGAIN
-from onnxscope.diagnosis.explainers.frozen_dims import blame_frozen_dim
+from onnxscope.diagnosis.explainers.frozen_dims import NeededByWeight, blame_frozen_dim
 from onnxscope.diagnosis.explainers.needless_squeezes import blame_needless_squeeze
 from onnxscope.diagnosis.explainers.size_conflicts import (
     Clash,
@@ -26,6 +26,8 @@ from onnxscope.findings import Edit, Fix
 from onnxscope.provenance import is_dynamic_input
 from onnxscope.shapes import PINNING, DimOrigin, by_symbol, is_designed_one, is_learned, limits_of
 
+_IF_FOLDED = "; or, if the source model takes other sizes, export again with that axis dynamic"
+
 
 def blame_for(context: Context, clash: Clash) -> SizeCause:
     if special := special_blame(context, clash):
@@ -37,9 +39,10 @@ def blame_for(context: Context, clash: Clash) -> SizeCause:
     if not axes:
         return _fault_of_the_model(context, clash)
     remedy = find_remedy(context, clash, axes)
-    return blame_frozen_dim(context, clash, remedy, axes) or _wrong_size(
-        context, clash, remedy, axes
-    )
+    found = blame_frozen_dim(context, clash, remedy, axes)
+    if isinstance(found, SizeCause):
+        return found
+    return _wrong_size(context, clash, remedy, axes, found)
 
 
 def special_blame(context: Context, clash: Clash) -> SizeCause | None:
@@ -62,7 +65,11 @@ def _dynamic_axes(context: Context, clash: Clash) -> list[DimOrigin]:
 
 
 def _wrong_size(
-    context: Context, clash: Clash, remedy: Remedy | None, axes: Sequence[DimOrigin]
+    context: Context,
+    clash: Clash,
+    remedy: Remedy | None,
+    axes: Sequence[DimOrigin],
+    by_weight: NeededByWeight | None,
 ) -> SizeCause:
     for axis in [remedy.axis] if remedy else axes:
         turned = _transpositions(context, clash, axis, remedy)
@@ -78,6 +85,11 @@ def _wrong_size(
         return blame_on(context, axes[0], clash, None, None)
     axis, size = remedy.axis, remedy.size
     needed = _broken_limit(context, axis) or _broken_period(context, remedy) or f"{size:,} works"
+    why, advice = _why_limited(context, clash, remedy)
+    left = by_weight.limits.get(symbol_of(context, axis) or "") if by_weight else None
+    if by_weight and left and left.frozen == size:
+        needed, why = f"it must be exactly {size:,}", f", to fit the stored `{by_weight.weight}`"
+        advice = _IF_FOLDED if by_weight.is_table else ""
     cause = (
         f"{axis_text(context, axis.tensor, axis.axis or 0)} has size {axis.value:,}, and {needed}"
     )
@@ -87,7 +99,6 @@ def _wrong_size(
             shape[edit.arguments["axis"]] = edit.arguments["size"]
     nearest = ", the nearest that works" if remedy.is_nearest else ""
     text = f"give that axis size {size:,}{nearest}: {axis.tensor} {shape_text(shape)}"
-    why, advice = _why_limited(context, clash, remedy)
     return blame_on(context, axis, clash, cause + why, remedy.evidence.fix(text + advice))
 
 
@@ -208,4 +219,6 @@ def _fault_of_the_model(context: Context, clash: Clash) -> SizeCause:
             fix = Fix("make k the smaller of that count and its present value, in the graph")
     elif clash.constraint is None or any(origin.kind == "no_rule" for origin in clash.origins):
         cause = ""
+    elif any(misfit.symbols for misfit in context.analysis.misfits(context.sizes)[:1]):
+        cause = ""  # An input's size did not fit before this, and a -1 may have taken it up.
     return blame_on(context, first, clash, cause or None, fix)

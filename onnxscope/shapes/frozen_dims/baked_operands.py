@@ -86,7 +86,10 @@ class _Finder:
 
     def _pinned(self, broken: Constraint) -> list[tuple[DimOrigin, Dim]]:
         """Each origin of the side that does not move, with the dim that it should be."""
-        if broken.relation not in PINNING or is_designed_one(broken):
+        # GatherElements asks only for as many rows as its indices have, and one was stored.
+        has_one_row = broken.relation == "at_most" and broken.right.dim == 1
+        is_pinned = broken.relation in PINNING or (has_one_row and self._is_batch(broken.left.dim))
+        if not is_pinned or is_designed_one(broken):
             return []
         pairs = []
         for fixed, moving in itertools.permutations((broken.left, broken.right)):
