@@ -1,6 +1,6 @@
 // The tree of modules. It mirrors what is open in the graph.
 
-import { h, icon, replace } from "../dom.js";
+import { h, icon } from "../dom.js";
 import { ancestors, titleOf } from "../model.js";
 
 /** @param {App} app */
@@ -32,9 +32,7 @@ export function addModules(app) {
       element.firstChild.setAttribute("aria-label", isOpen ? "Collapse" : "Expand");
       return element;
     });
-    if (rows.length !== tree.children.length || rows.some((row, at) => row !== tree.children[at])) {
-      replace(tree, rows);
-    }
+    keepOnly(tree, rows);
     if (followed !== app.selection) follow();
     followed = app.selection;
   });
@@ -62,6 +60,17 @@ function row(app, item) {
     h("button.tree-name", { onclick, title: item.id }, titleOf(item), repeats),
     h("span.tree-count", {}, (item.opCount - (item.op ? 1 : 0)).toLocaleString("en")),
   );
+}
+
+/** Rows that stay are left in place. Laying them all out again took half the time of an expand. */
+function keepOnly(tree, rows) {
+  const wanted = new Set(rows);
+  for (const row of [...tree.children]) if (!wanted.has(row)) row.remove();
+  let next = tree.firstChild;
+  for (const row of rows) {
+    if (row === next) next = row.nextSibling;
+    else tree.insertBefore(row, next);
+  }
 }
 
 /** It does under findings and other results, which must stay in view. styles/panels.css decides. */
