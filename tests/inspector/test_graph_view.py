@@ -91,6 +91,17 @@ def test_exploring_by_mouse_search_and_keys(open_live):
     assert screen(".item.op").count() > shown
 
 
+def test_a_node_with_no_scope_in_its_name_is_found_by_its_module(open_page):
+    screen = open_page(export_path("llama_dynamo"))
+
+    for query in ("layers.1 softmax", "layers.1/self_attn/Softmax"):
+        screen.app("app.select(null)")
+        screen.search(query)
+        expect(screen(".crumb")).to_have_text(
+            ["llama_dynamo.onnx", "model", "layers.1", "self_attn", "Softmax"]
+        )
+
+
 def test_the_plain_wheel_scrolls_the_notebook_and_ctrl_zooms(open_live):
     screen = open_live(export_path("lstm"))
     before = screen.app("app.graph.viewport.scale")

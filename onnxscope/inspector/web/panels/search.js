@@ -3,7 +3,7 @@
 import { h, icon, nameText, replace } from "../dom.js";
 import { briefType, count } from "../format.js";
 import { familyOf } from "../graph/families.js";
-import { homeOf, typeOf } from "../model.js";
+import { ancestors, homeOf, typeOf } from "../model.js";
 
 // More are listed as the list is scrolled, since thousands of rows would slow each key.
 const PAGE = 40;
@@ -28,7 +28,7 @@ function indexOf(model) {
       (tensor) => !tensor.readers.some((item) => item.kind === "output"),
     );
     const entries = [
-      ...items.map((item) => entry(item, item, item.id, item.op?.type)),
+      ...items.map((item) => entry(item, item, item.id, item.op?.type, scopedName(item))),
       ...tensors.map((tensor) => entry(tensor, homeOf(tensor), tensor.id, tensor.constantNode)),
     ];
     indexes.set(
@@ -37,6 +37,16 @@ function indexOf(model) {
     );
   }
   return indexes.get(model);
+}
+
+/**
+ * A node's name as it is drawn, where its id, such as `node_Softmax_178`, has no module in it.
+ * @param {Item} item
+ */
+function scopedName(item) {
+  if (!item.op || item.id.includes("/")) return undefined;
+  const module = ancestors(item).findLast((outer) => outer.kind === "module");
+  return `${module?.id ?? ""}${item.label ? `${item.label}/` : ""}${item.op.type}`;
 }
 
 /**
