@@ -14,13 +14,11 @@ _MOST_FINDINGS = 500
 def state_of(subject: Subject) -> dict[str, Any]:
     features = {name: subject.guarded(name, f.state) for name, f in subject.features.items()}
     findings = subject.findings
-    notes = [*(() if subject.run is None else subject.run.caveats)]
-    notes += [str(note) for result in subject.results for note in getattr(result, "notes", ())]
     return {
         "run": None if subject.run is None else _run_state(subject, subject.run),
         "findings": [finding_json(finding) for finding in findings[:_MOST_FINDINGS]],
         "findingCount": len(findings),
-        "notes": list(dict.fromkeys(notes)),
+        "notes": subject.notes,
         "features": jsonable(features),
         "drawing": subject.drawing,
         "errors": subject.errors,

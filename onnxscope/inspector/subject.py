@@ -98,12 +98,24 @@ class Subject:
     @property
     def findings(self) -> tuple[Finding, ...]:
         """Every finding, and each failure or break in the graph that none of them explains."""
-        found = self.all(Finding)
+        outdated = {id(f) for r in self._overruled() for f in getattr(r, "findings", ())}
+        found = [finding for finding in self.all(Finding) if id(finding) not in outdated]
         for name, feature in self.features.items():
             found += self.guarded(name, feature.findings) or ()
         if not any(finding.severity == "error" for finding in found):
             found += self._failure_findings() or self._breaks()
         return errors_first({repr(finding.to_dict()): finding for finding in found}.values())
+
+    @property
+    def notes(self) -> list[str]:
+        """How the run differs from a plain one, and what the results about that run remark."""
+        notes = [*(self.run.caveats if self.run else ())]
+        if self._overruled():
+            notes.append("What was found without the overrides is not listed.")
+        others = {id(result) for result in self._about_other_runs()}
+        current = (result for result in self.results if id(result) not in others)
+        notes += [str(note) for result in current for note in getattr(result, "notes", ())]
+        return list(dict.fromkeys(notes))
 
     def changed(self) -> None:
         """Send the run, the findings and each feature's state to the browser again."""
@@ -175,6 +187,19 @@ class Subject:
             message = f"The inspector's {feature} feature failed: {error_text(error)}"
             self.errors += [] if message in self.errors else [message]
             return None
+
+    def _about_other_runs(self) -> list[Any]:
+        """The results that were worked out before the user paused this run, or changed it."""
+        if self.run is None or not (caveats := self.run.caveats):
+            return []
+        runs = ((result, getattr(result, "run", None)) for result in self.results)
+        return [result for result, run in runs if isinstance(run, Run) and run.caveats != caveats]
+
+    def _overruled(self) -> list[Any]:
+        """Those whose findings may no longer hold. After a mere pause, they are still to come."""
+        overridden = self.run.overridden if self.run else ()
+        others = (r for r in self._about_other_runs() if getattr(r, "findings", ()))
+        return [result for result in others if result.run.overridden != overridden]
 
     def _with_fill(self, grid: arrays.Grid, key: str, source: str) -> arrays.Grid:
         if source == DIFFERENCE:  # A huge difference is no fill, but the thing to see.

@@ -48,6 +48,64 @@ def test_continue_to_a_failure_override_and_finish(open_live):
     assert debugger.reason == "start" and debugger.run.overridden == ()
 
 
+def test_an_override_while_stepping_through_a_report_retires_its_findings(open_live):
+    screen = open_live(export_path("bert_swapped_inputs"), export_inputs("bert_swapped_inputs"))
+    screen.button("Step from here").click()
+    expect(screen(".debug-status")).to_contain_text("Before")
+    expect(screen(".finding")).to_contain_text("outside a table")
+
+    def override(name, value):
+        screen.search(name)
+        screen.root.get_by_label("New value").fill(value)
+        screen.button("Override").click()
+        expect(screen(".override", has_text=name)).to_be_visible()
+        screen.button("Continue").click()
+
+    override("attention_mask", "0")
+    expect(screen(".debug-status")).to_have_text("Finished")
+    expect(screen(".finding")).to_have_count(0)
+    again = onnxscope.inspect(screen.widget).subject
+    assert again.findings == ()
+
+    override("input_ids", "777")
+    expect(screen(".finding")).to_contain_text("index 777")
+
+    screen.button("Stop").click()
+    expect(screen(".finding")).to_contain_text("index 1 is outside")
+
+
+def test_an_overridden_value_is_not_set_beside_an_older_difference(open_live):
+    model, reference = (
+        parse(f"(float[20] x) => (float[20] y) {{ y = {op}(x) }}") for op in ("Sin", "Cos")
+    )
+    screen = open_live(onnxscope.compare(model, reference, {"x": np.ones(20, np.float32)}))
+    screen.button("Step from here").click()
+    expect(screen(".debug-status")).to_contain_text("Before")
+    screen.click("x")
+    screen.root.get_by_label("New value").fill("0")
+    screen.button("Override").click()
+    expect(screen(".comparison")).to_contain_text("without overrides")
+    screen.button("Continue").click()
+    expect(screen(".debug-status")).to_have_text("Finished")
+
+    screen.show_values("y", "comparison")
+
+    expect(screen(".tabs")).to_contain_text("Heatmap")
+    expect(screen(".tabs")).not_to_contain_text("Compare")
+    screen.button("Stop").click()
+    expect(screen(".tabs")).to_contain_text("Compare")
+
+
+def test_a_paused_run_has_no_remark_about_the_finished_one(open_live):
+    screen = open_live(export_path("scripted_loop"), export_inputs("scripted_loop"))
+    expect(screen(".sidebar")).to_contain_text("never ran")
+
+    screen.button("Step through").click()
+
+    expect(screen(".sidebar")).to_contain_text("paused")
+    expect(screen(".sidebar")).not_to_contain_text("never ran")
+
+
 def test_a_doubtful_override_asks_first_and_run_to_goes_back(open_live):
     text = """(float16[2] x) => (float16[2] y) {
         [first] s = Neg(x)

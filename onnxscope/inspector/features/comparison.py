@@ -32,7 +32,9 @@ class Differences(Feature):
     def state(self) -> Any:
         comparison = self._comparison
         first, worst = comparison.first_divergence, comparison.worst
+        run = self.subject.run or comparison.run
         return {
+            "is_outdated": run.overridden != comparison.run.overridden,
             "match": comparison.match,
             "reference": comparison.reference,
             "compared": comparison.compared,

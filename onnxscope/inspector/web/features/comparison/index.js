@@ -33,7 +33,8 @@ export default function comparison(app, feature) {
     app.tensorRows.add({
       rows: (tensor, address) => ofTensor(app, address, compared, iterations.get(tensor.id) ?? []),
     });
-    app.valueViews.add(sideBySide(app, (key) => compared.get(key)));
+    // An overridden value is not the one that the difference was taken from.
+    app.valueViews.add(sideBySide(app, (key) => !feature.state.is_outdated && compared.get(key)));
   });
 }
 
@@ -97,6 +98,7 @@ function summary(app, state, errors) {
       ` against ${state.reference}: ${count(state.compared, "tensor")} compared`,
       state.unmatched > 0 && `, ${state.unmatched.toLocaleString("en")} unmatched`,
     ),
+    state.is_outdated && h("p.muted", {}, "All errors are those of the run without overrides."),
     tensor("starts", state.first),
     state.worst !== state.first && tensor("worst", state.worst),
     ends.map((key) => tensor("ends", key)),

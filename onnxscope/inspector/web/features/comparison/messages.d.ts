@@ -3,6 +3,8 @@
 interface Features {
   comparison: {
     state: {
+      /** Whether the debugger has overridden a value since. */
+      is_outdated: boolean;
       match: boolean;
       reference: string;
       compared: number;
