@@ -7,6 +7,7 @@ from functools import partial
 from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers import (
     broken_nodes,
+    channel_operands,
     frozen_tables,
     index_bounds,
     load_errors,
@@ -67,6 +68,7 @@ def _explain(context: Context, failure: Failure) -> list[Finding]:
         finding = load_errors.explain_node(context, failure) if failure.stage == "load" else None
         finding = finding or unknown_categories.explain_failure(context, failure)
         finding = finding or quantization_axes.explain(context, failure)
+        finding = finding or channel_operands.explain(context, failure)
         finding = finding or resized_batches.explain_failure(context, failure)
         finding = finding or rank_origins.explain_missing_axis(context, failure)
         if finding is None and (finding := index_bounds.explain(context, step)):
@@ -78,7 +80,7 @@ def _explain(context: Context, failure: Failure) -> list[Finding]:
             if is_empty or not plain_failure.refused_value(step):
                 finding = shape_mismatch.explain(context, failure)
         finding = finding or plain_failure.explain(context, failure)
-        if not finding.cause and failure.stage != "crash":
+        if not finding.cause and finding.kind in ("shape_mismatch", "runtime_error"):
             finding = broken_nodes.with_cause(context, failure, finding)
     return [finding or plain_failure.explain(context, failure)]
 

@@ -68,7 +68,9 @@ def graph_change_for(graph: Graph, finding: Finding) -> GraphChange | None:
             "load" if finding.severity == "error" else "form", finding.fix.text, edits
         )
     # As after a refusal, the original has no outputs to hold the result against.
-    is_rewritten = finding.kind == "shape_mismatch" and actions == {"rewrite_node"}
+    is_rewritten = finding.kind in ("shape_mismatch", "invalid_model") and actions == {
+        "rewrite_node"
+    }
     is_typed = actions == {"declare"} and any(
         not t.declared and t.id == edits[0].target for t in graph.inputs
     )

@@ -27,6 +27,16 @@ ANSWERS = {
     reports.stereo_as_a_batch: ("input_dim", "advice", "stereo"),
     reports.gemm_of_rank_three: ("node", "repair", "MatMul"),
     reports.scatter_of_a_scalar: ("node", "advice", "rank of updates"),
+    reports.sentence_of_no_tokens: ("input_dim", "workaround", "is empty"),
+    reports.two_open_sizes: ("constant", "workaround", "more than one -1"),
+    reports.batch_freed_only_in_the_declaration: ("constant", "repair", "froze it at 1"),
+    reports.noise_left_at_float32: ("node", "repair", "RandomNormalLike"),
+    reports.scales_in_float16: ("constant", "repair", "as float32"),
+    reports.empty_scales_behind_a_cast: ("node", "repair", "scales are empty"),
+    reports.offset_fed_as_a_vector: ("input", "repair", "declared a scalar"),
+    reports.range_from_a_vector: ("node", "repair", "asks for a scalar"),
+    reports.slopes_on_the_last_axis: ("constant", "repair", "one slope for each channel"),
+    reports.batch_norm_that_is_not_spatial: ("node", "repair", "spatial=0"),
 }
 
 
@@ -140,3 +150,37 @@ def test_many_samples_of_two_features_are_no_stereo_recording():
     model = parse("(float[1, 2] x) => (float[1, 2] y) { y = Relu(x) }")
 
     assert "stereo" not in str(first_finding(model, {"x": noise(500, 2)}).cause)
+
+
+def test_all_operands_by_channel_are_repaired_also_those_that_run_by_chance(tmp_path):
+    model = parse(
+        """(float[1, 2, 4, 4] x) => (float[1, 2, 2, 2] y) {
+            normal = BatchNormalization<spatial = 0, epsilon = 0.>(x, ones, zeros, zeros, ones)
+            wide = PRelu(normal, slopes)
+            square = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(wide)
+            y = PRelu(square, slopes)
+        }""",
+        opset=8,
+        ones=np.float32([1, 1]),
+        zeros=np.float32([0, 0]),
+        slopes=np.float32([2, 3]),
+    )
+
+    y = fixed_output(model, {"x": np.full((1, 2, 4, 4), -1, np.float32)}, tmp_path)
+
+    assert y.reshape(2, 4).tolist() == [[-4] * 4, [-9] * 4]
+
+
+def test_slopes_are_not_moved_for_an_input_in_the_wrong_layout():
+    model = parse("(float[1, h, w, c] x) => (float[1, h, w, c] y) { y = PRelu(x, s) }", s=noise(3))
+
+    assert first_finding(model, {"x": noise(1, 3, 8, 8)}).sources[0].name == "x"
+
+
+def test_no_input_is_blamed_for_a_shape_error_that_has_no_known_cause():
+    model = parse(
+        "(float[n, 3, 4] x) => (float[n, 3, 4] y) { y = InstanceNormalization(x, s, s) }",
+        s=noise(3, 1),
+    )
+
+    assert first_finding(model, {"x": noise(2, 3, 4)}).sources[0].kind != "input_dim"

@@ -234,3 +234,112 @@ def scatter_of_a_scalar():
         }"""
     )
     return model, {"x": noise(3, 4)}
+
+
+def sentence_of_no_tokens():
+    """onnxruntime#9940. The ids are empty, so a Reshape's -1 has no solution. Feed a token."""
+
+    def step(ids, words):
+        return words(ids.view(-1, ids.shape[-1]))
+
+    dynamic = {"ids": {0: "batch", 1: "length"}}
+    model = export(step, {"ids": np.int64([[1, 2]])}, dynamic, opset=12, words=nn.Embedding(9, 4))
+    return model, {"ids": np.zeros((1, 0), np.int64)}
+
+
+def two_open_sizes():
+    """onnxruntime#18969. A script wrote -1 for the batch beside another -1. It should be 0."""
+    model = parse(
+        """(float[n, 4, 3, 3] x) => (float[n, 2] y) <int64[2] flat = {-1, -1}> {
+            rows = Reshape(x, flat)
+            y = MatMul(rows, w)
+        }""",
+        w=noise(36, 2),
+    )
+    return model, {"x": noise(2, 4, 3, 3)}
+
+
+def batch_freed_only_in_the_declaration():
+    """onnxruntime#6424. The batch was declared dynamic by hand, and a Reshape still holds 1."""
+    parts = {"conv": nn.Conv2d(1, 4, 3), "head": nn.Linear(64, 10)}
+    model = export(
+        lambda x, conv, head: head(conv(x).view(1, 64)), {"x": noise(1, 1, 6, 6)}, **parts
+    )
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_param = "n"
+    return model, {"x": noise(2, 1, 6, 6)}
+
+
+def noise_left_at_float32():
+    """onnxconverter-common#287. The conversion left RandomNormalLike's dtype at float32."""
+    model = parse(
+        """(float16[n, 4] x) => (float16[n, 4] y) <float16[n, 4] drawn> {
+            drawn = RandomNormalLike<dtype = 1>(x)
+            y = Add(x, drawn)
+        }"""
+    )
+    return model, {"x": noise(2, 4).astype(np.float16)}
+
+
+def scales_in_float16():
+    """onnxruntime#8327. The conversion narrowed a Resize's scales, which must stay float32."""
+    text = """(float16[1, 2, 4, 4] x) => (float16[1, 2, 8, 8] y) { y = Resize(x, "", scales) }"""
+    model = parse(text, scales=np.float16([1, 1, 2, 2]))
+    return model, {"x": noise(1, 2, 4, 4).astype(np.float16)}
+
+
+def empty_scales_behind_a_cast():
+    """onnxruntime#17206. A Cast hides that the scales are empty, so both operands seem given."""
+    model = parse(
+        """(float[1, 2, 4, 4] x) => (float[1, 2, 8, 8] y) <int64[4] sizes = {1, 2, 8, 8}> {
+            scales = Cast<to = 1>(nothing)
+            y = Resize(x, "", scales, sizes)
+        }""",
+        opset=13,
+        nothing=np.float16([]),
+    )
+    return model, {"x": noise(1, 2, 4, 4)}
+
+
+def offset_fed_as_a_vector():
+    """onnxruntime#11257. A scalar offset is fed as [1], so a Slice's starts get rank 2."""
+    feeds = {"x": noise(1, 4, 8), "offset": np.array(2)}
+
+    def step(x, offset, places):
+        return x + places.weight[offset : offset + x.shape[1]]
+
+    model = export(step, feeds, {"x": {1: "t"}}, places=nn.Embedding(20, 8))
+    return model, {**feeds, "offset": np.int64([2])}
+
+
+def range_from_a_vector():
+    """onnxruntime#26788. A Range's start is [0] and no scalar. The optimizer's Slice then fails."""
+    model = parse(
+        """(float[n, t] x) => (float[n, ?] y)
+        <int64[1] start = {0}, int64 one = {1}, int64[1] ones = {1}> {
+            shape = Shape(x)
+            length = Gather(shape, ones)
+            limit = Sub(length, ones)
+            steps = Range(start, limit, one)
+            y = Gather<axis = 1>(x, steps)
+        }""",
+        opset=11,
+    )
+    return model, {"x": noise(2, 5)}
+
+
+def slopes_on_the_last_axis():
+    """onnxruntime#3205. MXNet's slopes are [C], which meets the width. They should be [C, 1, 1]."""
+    parts = {"conv": nn.Conv2d(3, 4, 3), "act": nn.PReLU(4)}
+    model = export(lambda x, conv, act: act(conv(x)), {"x": noise(1, 3, 8, 8)}, **parts)
+    store(model, node_of(model, "PRelu"), 1, noise(4))
+    return model, {"x": noise(1, 3, 8, 8)}
+
+
+def batch_norm_that_is_not_spatial():
+    """onnx/models#242. MXNet wrote spatial=0 with one value for each channel. It should be 1."""
+    text = """(float[1, 3, 4, 4] x) => (float[1, 3, 4, 4] y) {
+        y = BatchNormalization<spatial = 0>(x, scale, bias, mean, var)
+    }"""
+    stored = {"scale": noise(3), "bias": noise(3), "mean": noise(3), "var": np.ones(3, np.float32)}
+    return parse(text, opset=8, **stored), {"x": noise(1, 3, 4, 4)}

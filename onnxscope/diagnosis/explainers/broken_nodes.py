@@ -7,13 +7,14 @@ from onnxscope.diagnosis.context import Context
 from onnxscope.diagnosis.explainers.needless_squeezes import declared_ranks, has_ranks
 from onnxscope.diagnosis.explainers.rank_origins import blame_rank_origin, blame_undeclared_rank
 from onnxscope.diagnosis.explainers.size_conflicts import SizeCause
+from onnxscope.diagnosis.input_sizes import axis_text, working_resizing
 from onnxscope.display import shape_text
 from onnxscope.findings import Edit, Finding, Fix, Source
 from onnxscope.graph import Node
 from onnxscope.graph.analysis import op_set
 from onnxscope.phrases import phrase, public
 from onnxscope.runtime import Failure
-from onnxscope.shapes import Constraint
+from onnxscope.shapes import Constraint, source_of
 
 _POOLS = op_set("AveragePool LpPool MaxPool")
 
@@ -23,13 +24,20 @@ def with_cause(context: Context, failure: Failure, finding: Finding) -> Finding:
     node = failure.node
     assert node is not None
     clash = next(iter(context.tracer.extents.at(failure.iterations).clashes(node.id)), None)
-    blame = _oversized_pads(node)
+    blame: SizeCause | None
     if clash and clash.subject == "number of pads":
         blame = _pads_for_another_rank(context, failure, node, clash)
     elif clash and clash.subject == "rank" and (id := clash.left.tensor):
         blame = blame_undeclared_rank(context, failure, id)
         blame = blame or _gemm_of_a_batch(context, failure, node, id)
         blame = blame or blame_rank_origin(context, failure, id)
+    else:
+        blame = _oversized_pads(node) or _several_open_sizes(context, failure, node)
+        blame = blame or _empty_input(context, failure, node)
+        blame = blame or blame_undeclared_rank(context, failure, *filter(None, node.inputs))
+    if blame is None and clash is None:
+        # With no two sizes known to disagree, where the operands' sizes came from blames nothing.
+        return replace(finding, sources=tuple(dict.fromkeys((node.as_source(), *finding.sources))))
     if blame is None:
         return finding
     sources = tuple(dict.fromkeys(blame.sources))
@@ -51,6 +59,46 @@ def _oversized_pads(node: Node) -> SizeCause | None:
         "if the padding is meant, move it into a Pad before this node"
     )
     return SizeCause([node.as_source()], cause=cause, fix=Fix(advice))
+
+
+def _several_open_sizes(context: Context, failure: Failure, node: Node) -> SizeCause | None:
+    """Most often a script made the batch dynamic by writing -1 for it."""
+    slot = failure.operands.get(node.input(1)) if node.standard_op == "Reshape" else None
+    target = slot.read().reshape(-1).tolist() if slot else []
+    if target.count(-1) < 2:
+        return None
+    step = context.step(node, failure.iterations)
+    trace = context.tracer.trace(step.input(1).at_flat(target.index(-1)))
+    cause = phrase("its target has more than one -1, and only one size can be inferred")
+    fix = Fix(phrase("write 0, which copies the operand's size on that axis, for all but one -1"))
+    if target[0] == -1 and target.count(-1) == 2 and not node.attribute("allowzero"):
+        guess = phrase("that the first axis is meant to stay is a guess")
+        edit = Edit("set_reshape_target", node.id, {"shape": [0, *target[1:]]})
+        copying = Fix(phrase("write 0 for the first -1"), edits=(edit,), loses=guess)
+        fix = context.trials.first_that_works([copying]) or fix
+    return SizeCause([trace.source, node.as_source()], trace.path, cause, fix)
+
+
+def _empty_input(context: Context, failure: Failure, node: Node) -> SizeCause | None:
+    """An empty cache is legal, so an empty axis is blamed only if one element is enough."""
+    trace = context.tracer.extents.at(failure.iterations)
+    origins = (
+        origin
+        for id, slot in failure.operands.items()
+        for axis, size in enumerate(slot.type.shape or ())
+        for origin in (trace.origins(id, axis) if size == 0 else ())
+    )
+    origin = next((o for o in origins if o.kind == "input" and o.value == 0), None)
+    if not origin or not (
+        evidence := working_resizing(context, origin.tensor, origin.axis or 0, 1)
+    ):
+        return None
+    cause = phrase(
+        "{where} is empty, and this node cannot take that",
+        where=public(axis_text(context, origin.tensor, origin.axis or 0)),
+    )
+    fix = evidence.fix(phrase("skip an empty input, or feed at least one element on that axis"))
+    return SizeCause([source_of(context.graph, origin), node.as_source()], origin.path, cause, fix)
 
 
 def _pads_for_another_rank(

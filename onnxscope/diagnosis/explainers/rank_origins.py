@@ -116,32 +116,47 @@ def rank_path(context: Context, failure: Failure, id: str) -> tuple[str, ...]:
     return tuple(reversed(path))
 
 
-def blame_undeclared_rank(context: Context, failure: Failure, id: str) -> SizeCause | None:
-    """onnxruntime lets any rank into an input that declares no shape, so it fails further on."""
+def blame_undeclared_rank(context: Context, failure: Failure, *ids: str) -> SizeCause | None:
+    """onnxruntime lets any rank into an input that is a scalar, or declares no shape."""
     assert failure.node is not None
-    before = set(upstream(context.graph, [id]))
-    open_inputs = [
-        tensor.name
+    before, own = set(upstream(context.graph, ids)), failure.node.as_source()
+    declared = {
+        tensor.name: tensor.declared.shape
         for tensor in context.graph.inputs
-        if tensor.id in before and isinstance(context.feeds.get(tensor.name), np.ndarray)
-        if tensor.declared and tensor.declared.shape is None
-    ]
+        if tensor.declared and isinstance(context.feeds.get(tensor.name), np.ndarray)
+    }
+    wrapped = [name for name, shape in declared.items() if shape == () and context.feeds[name].ndim]
+    if before.intersection(wrapped) and (fix := _as_scalars(context, wrapped)):
+        cause = phrase(
+            "{input} is declared a scalar, but has shape {shape}, which onnxruntime lets pass",
+            input=public(wrapped[0]),
+            shape=public(shape_text(context.input_shapes[wrapped[0]])),
+        )
+        return SizeCause([*(Source("input", name) for name in wrapped), own], (), cause, fix)
+    open_inputs = [name for name, shape in declared.items() if shape is None]
+    groups = [[name] for name in open_inputs if name in before][:_MOST_TRIED_INPUTS]
     # A tokenizer's ids and mask lack the batch axis together.
-    groups = [[name] for name in open_inputs[:_MOST_TRIED_INPUTS]]
-    everyone = [t.name for t in context.graph.inputs if t.declared and t.declared.shape is None]
-    for names in (*groups, *([everyone] if open_inputs and everyone[1:] else ())):
+    for names in (*groups, *([open_inputs] if groups and open_inputs[1:] else ())):
         if fix := context.trials.first_that_works(_reshaped_feeds(context, names)):
             cause = phrase(
                 "{input} declares no shape, so nothing checked the rank that it was fed with",
                 input=public(names[0]),
             )
-            sources = [*(Source("input", name) for name in names), failure.node.as_source()]
-            return SizeCause(sources, rank_path(context, failure, id), cause, fix)
+            return SizeCause([*(Source("input", name) for name in names), own], (), cause, fix)
     return None
 
 
+def _as_scalars(context: Context, names: list[str]) -> Fix | None:
+    if any(context.feeds[name].size != 1 for name in names):
+        return None
+    text = phrase("feed {inputs} with shape []", inputs=public(join_words(names)))
+    fix = Fix(text, edits=tuple(Edit("reshape", name, {"shape": ()}) for name in names))
+    proof = phrase("the model runs, and that is the shape that it declares")
+    return context.trials.first_that_works([fix], proof=proof)
+
+
 def _reshaped_feeds(context: Context, names: list[str]) -> Iterator[Fix]:
-    shapes = {name: context.input_shapes[name] for name in names if name in context.input_shapes}
+    shapes = {name: context.input_shapes[name] for name in names}
     inputs = public(join_words(shapes))
     edits = tuple(Edit("reshape", name, {"shape": (1, *old)}) for name, old in shapes.items())
     yield Fix(phrase("add a batch axis to {inputs}", inputs=inputs), edits=edits)

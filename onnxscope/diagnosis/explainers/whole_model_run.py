@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from onnxscope.diagnosis.context import Context
-from onnxscope.diagnosis.explainers import declarations, load_errors, non_finite
+from onnxscope.diagnosis.explainers import declarations, load_errors, non_finite, scalar_operands
 from onnxscope.diagnosis.explainers.amplification import amplifies_rounding
 from onnxscope.findings import Finding, Fix, Kind
 from onnxscope.graph import Node
@@ -113,7 +113,7 @@ def _own_failure(context: Context, error: ExecutionError) -> Finding:
     kind: Kind = (
         "invalid_model" if error.stage == "load" and not only_optimized else "runtime_error"
     )
-    return Finding(
+    finding = Finding(
         kind="crash" if error.stage == "crash" else kind,
         severity="error",
         **(node.place() if node else {}),
@@ -124,6 +124,7 @@ def _own_failure(context: Context, error: ExecutionError) -> Finding:
         sources=(node.as_source(),) if node else (),
         fix=only_optimized.fix(lower, f"at ORT_DISABLE_ALL, {RUNS}") if only_optimized else None,
     )
+    return scalar_operands.reblame(context, finding) if only_optimized else finding
 
 
 def note_if_hidden(context: Context, finding: Finding) -> Finding:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from onnxscope.diagnosis.context import Context
-from onnxscope.diagnosis.load_remedies import dtypes, kernels, opsets, structure
+from onnxscope.diagnosis.load_remedies import dtypes, kernels, operands, opsets, structure
 from onnxscope.diagnosis.load_remedies.remedy import Remedy
 from onnxscope.display import join_words
 from onnxscope.errors import OnnxscopeError
@@ -60,6 +60,7 @@ def _apply_remedies(
         opsets.other_form,
         dtypes.wrong_dtypes,
         partial(kernels.other_kernels, options=options),
+        operands.hidden_empty_scales,
         structure.running_order,
     )
     while refusal and len(stages) < _MOST_REMEDIES:
