@@ -26,6 +26,7 @@ from .names import Names as Names
 from .names import with_every_node_named as with_every_node_named
 from .names import with_ids_as_names as with_ids_as_names
 from .names import with_reads_renamed as with_reads_renamed
+from .node_rewrites import unsqueeze_step as unsqueeze_step
 from .opset_forms import can_convert as can_convert
 from .opset_forms import changes_meaning as changes_meaning
 from .opset_forms import is_only_a_stamp as is_only_a_stamp

@@ -19,6 +19,7 @@ from onnxscope.transforms.rewriting import find_graph, find_node, reindexed, rem
 _OPERAND = re.compile(r"(in|out)(\d+)")
 _RESIZES = ("Resize", "Upsample")
 _RESIZE_HAS_MODES = 11
+_AXES_ARE_AN_OPERAND = 13
 
 
 def with_nodes_rewritten(graph: Graph, rewrites: Mapping[str, Mapping[str, Any]]) -> Graph:
@@ -47,6 +48,15 @@ def with_nodes_rewritten(graph: Graph, rewrites: Mapping[str, Mapping[str, Any]]
     for node in {_identity(node): node for node in nodes}.values():
         _rewrite(model, node, names, **nodes[node])
     return reindexed(graph, model)
+
+
+def unsqueeze_step(
+    graph: Graph, result: str, operand: str, axes: Sequence[int]
+) -> tuple[str, dict[str, tuple[Any, str]]]:
+    """A rewrite's step that adds axes, in the form of the model's opset, and its constants."""
+    if graph.root.opsets.get("", 0) < _AXES_ARE_AN_OPERAND:
+        return f"{result} = Unsqueeze<axes = {list(axes)}>({operand})", {}
+    return f"{result} = Unsqueeze({operand}, axes)", {"axes": (list(axes), "int64")}
 
 
 def _identity(node: Node) -> object:

@@ -12,6 +12,7 @@ from onnxscope.findings import Edit, Finding, Fix, Source
 from onnxscope.graph import Node
 from onnxscope.phrases import phrase, public
 from onnxscope.runtime import Failure
+from onnxscope.transforms import unsqueeze_step
 
 
 def explain(context: Context, failure: Failure) -> Finding | None:
@@ -52,6 +53,6 @@ def _per_channel(context: Context, node: Node) -> Edit | None:
         return None
     if is_per_position:
         return Edit("rewrite_node", node.id, {"attributes": {"spatial": 1}})
-    steps = ["slopes = Reshape(in1, along)", "out0 = Self(in0, slopes)"]
-    along = [-1, *[1] * (len(shape) - 2)]
-    return Edit("rewrite_node", node.id, {"steps": steps, "constants": {"along": (along, "int64")}})
+    first, constants = unsqueeze_step(node.graph, "slopes", "in1", range(1, len(shape) - 1))
+    steps = [first, "out0 = Self(in0, slopes)"]
+    return Edit("rewrite_node", node.id, {"steps": steps, "constants": constants})

@@ -22,6 +22,7 @@ from onnxscope.graph.analysis import (
 )
 from onnxscope.phrases import phrase, public
 from onnxscope.runtime import Failure
+from onnxscope.transforms import unsqueeze_step
 
 # Their result has a rank of its own, even if an operand's happens to be the same.
 _SETS_THE_RANK = op_set("ConstantOfShape Flatten Reshape")
@@ -170,11 +171,9 @@ def _with_a_batch_axis(node: Node) -> Iterator[Fix]:
     if node.bodies or not all((*node.inputs, *node.outputs)) or len(node.outputs) > 1:
         return
     operands = ", ".join(f"in{at}" for at in range(len(node.inputs)))
-    rewrite: dict[str, object] = {"reshapes": True}
-    last = "out0 = Unsqueeze<axes = [0]>(bare)"
-    if node.graph.opsets.get("", 0) >= 13:
-        last, rewrite["constants"] = "out0 = Unsqueeze(bare, axes)", {"axes": ([0], "int64")}
-    rewrite["steps"] = [f"bare = Self({operands})", last]
+    last, constants = unsqueeze_step(node.graph, "out0", "bare", [0])
+    steps = [f"bare = Self({operands})", last]
+    rewrite = {"steps": steps, "constants": constants, "reshapes": True}
     yield Fix(
         phrase("add a batch axis to the result of {node}", node=public(node.label)),
         edits=(Edit("rewrite_node", node.id, rewrite),),
