@@ -97,6 +97,8 @@ class Meanings:
             found.pop("image", None)
             found |= {"image": axes} if array.shape[axis] in (1, 3, 4) else {}
             best.add("image" if array.shape[axis] in (1, 3) else "grid")
+        elif run is not None and self._is_like_a_fed_image(array.shape, found.get("image"), run):
+            best.add("image")
         if (layout := self._images.get(id)) and len(layout.axes) == array.ndim:
             found["image"] = [layout.axes.index(letter) for letter in "CHW"]
             best.add("image")
@@ -147,6 +149,17 @@ class Meanings:
     @property
     def ranked_tensors(self) -> list[str]:
         return list(self._scores)
+
+    def _is_like_a_fed_image(self, shape: Sequence[int], axes: Any, run: Run) -> bool:
+        """No convolution leads to a step of preprocessing, but it keeps the image's sides."""
+        if not axes or shape[axes[0]] not in (1, 3):
+            return False
+        fed = ((run.type(id).shape or (), at.axes) for id, at in self._images.items() if id in run)
+        return [shape[axis] for axis in axes[1:]] in (
+            [size[order.index(side)] for side in "HW"]
+            for size, order in fed
+            if len(size) == len(order)
+        )
 
     def _is_vocabulary(self, id: str, size: int) -> bool:
         if not (self._scores.get(id) and self._fed_by and self.vocabulary):

@@ -67,6 +67,24 @@ def test_a_classifier_shows_its_photo_its_channels_and_its_classes(show):
     np.testing.assert_allclose(screen.app(f"{TRACES}[2].y"), means, rtol=1e-5)
 
 
+def test_a_step_of_preprocessing_is_an_image_and_a_bad_channel_is_named(open_page):
+    model = parse(
+        """(float[1, 12, 20, 3] x) => (float[1, 3, 12, 20] y, float[1, 3, 20, 12] other) {
+            y = Transpose<perm = [0, 3, 1, 2]>(x)
+            other = Transpose<perm = [0, 3, 2, 1]>(x)
+        }"""
+    )
+    pixels = models.photo(channels_last=True).copy()
+    pixels[0, 0, 0, 2] = np.nan
+    screen = open_page(onnxscope.run(model, {"x": pixels}))
+
+    open_values(screen, "other", "Heatmap")
+    open_values(screen, "y", "Image")
+    screen.show_values("y", "figures")
+
+    expect(screen(".pickers")).to_contain_text("NaN or Infchannel 2")
+
+
 def test_compare_opens_on_the_worst_channel_and_ranks_both_sides(show):
     spoiled = models.classifier(spoiled_filter=2)
     comparison = onnxscope.compare(spoiled, models.classifier(), {"x": models.photo()})

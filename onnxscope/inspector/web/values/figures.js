@@ -40,7 +40,7 @@ export async function byChannel(element, view, sides = [{ source: "value" }]) {
   const widest = channels.reduce((a, b) => (reach(b) > reach(a) ? b : a));
   found.append(
     fields([
-      ["widest", `${widest}, up to ${numberText(reach(widest), 3)}`],
+      ["widest", `channel ${widest}, up to ${numberText(reach(widest), 3)}`],
       ["all zero", listed(channels.filter((at) => zeros[at] === each))],
       ["NaN or Inf", listed(channels.filter((at) => bad[at] > 0))],
     ]),
@@ -61,9 +61,12 @@ export async function byChannel(element, view, sides = [{ source: "value" }]) {
   await Promise.all(all.map(draw));
 }
 
+/** With its noun, since a bare number after "NaN or Inf" reads as a count. */
 function listed(channels) {
+  if (!channels.length) return "";
+  const noun = channels.length > 1 ? "channels" : "channel";
   const rest = channels.length > MOST_LISTED ? ` and ${channels.length - MOST_LISTED} more` : "";
-  return channels.slice(0, MOST_LISTED).join(", ") + rest;
+  return `${noun} ${channels.slice(0, MOST_LISTED).join(", ")}${rest}`;
 }
 
 /** @param {App} app */
