@@ -96,5 +96,7 @@ export function wrapping(text) {
 
 /** A sentence from Python, which marks a name or a command with backticks. */
 export function prose(text) {
-  return text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", {}, part) : wrapping(part)));
+  // Only a name too long for a line may break. `input_names` moves to the next line whole.
+  const plain = (part) => part.split(/(\S{24,})/).map((run, at) => (at % 2 ? wrapping(run) : run));
+  return text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", {}, part) : plain(part)));
 }
