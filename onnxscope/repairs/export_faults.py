@@ -67,17 +67,27 @@ class RepairedExport(Repair):
 
 
 def mend(original: Graph, feeds: Feeds | None, options: Options) -> RepairedExport:
-    """One fault may hide another, so the model is diagnosed again after each amendment."""
+    """Frees every frozen dim if it can, and otherwise only those that the feeds need."""
     if lost := next((f for f in original.faults if f.kind == "missing_weight" and f.node), None):
         raise OnnxscopeError(f"{lost.message}. Put the whole data file beside the model.")
+    result = _mend(original, feeds, options, only_fed=False)
+    if feeds and not result.ok and any(change.kind == "baked_size" for change in result.changes):
+        spared = _mend(original, feeds, options, only_fed=True)
+        return spared if spared.verified else result
+    return result
+
+
+def _mend(
+    original: Graph, feeds: Feeds | None, options: Options, *, only_fed: bool
+) -> RepairedExport:
+    """One fault may hide another, so the model is diagnosed again after each amendment."""
     graph, changes, freed_dims = original, list[GraphChange](), list[FreedDim]()
     report = _diagnose(graph, feeds, options)
     # A model that did not load has no outputs, so later changes are held against the first that does.
     loadable, loaded_after, grounds = original, 0, list[str]()
     for _ in range(_MOST_ROUNDS):
-        change = next(
-            (c for c in _graph_changes(report, feeds, freed_dims) if c not in changes), None
-        )
+        proposed = _graph_changes(report, feeds, freed_dims, only_fed=only_fed)
+        change = next((change for change in proposed if change not in changes), None)
         if change is None:
             break
         changes.append(restated(change, graph, original))
@@ -100,9 +110,10 @@ def mend(original: Graph, feeds: Feeds | None, options: Options) -> RepairedExpo
     )
     if not report.ok:
         frozen = _still_frozen(original, report, is_freed=bool(freed_dims))
-        return replace(
-            result, summary=f"not repaired: {frozen or _who_can_mend(report.findings[0])}"
-        )
+        summary = f"not repaired: {frozen or _who_can_mend(report.findings[0])}"
+        # What fails after sizes were freed in vain may be an operand that the file does not have.
+        findings = _left(_diagnose(original, feeds, options)) if freed_dims else result.findings
+        return replace(result, summary=summary, findings=findings)
     if not changes:
         return _unchanged(result)
     try:
@@ -135,7 +146,7 @@ def _diagnose(graph: Graph, feeds: Feeds | None, options: Options) -> Report:
 
 
 def _graph_changes(
-    report: Report, feeds: Feeds | None, freed_dims: list[FreedDim]
+    report: Report, feeds: Feeds | None, freed_dims: list[FreedDim], *, only_fed: bool
 ) -> Iterator[GraphChange]:
     graph = report.graph
     changes = list(filter(None, (graph_change_for(graph, finding) for finding in report.findings)))
@@ -150,7 +161,7 @@ def _graph_changes(
     )
     analysis = Analysis(graph)
     yield from form_changes(analysis)
-    if unfrozen := free_dims(analysis, feeds):
+    if unfrozen := free_dims(analysis, feeds, only_fed=only_fed):
         freed_dims.append(unfrozen)
         yield unfrozen.graph_change
     yield from filter(None, map(proven_size_change, report.findings))

@@ -1,7 +1,7 @@
 """Frees the dims that an export froze in constants, and checks the result at other sizes."""
 
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,7 +10,7 @@ from onnxscope.findings import Finding
 from onnxscope.graph import Graph, has_non_finite
 from onnxscope.inputs import shapes_of
 from onnxscope.repairs.export_edits import GraphChange, Oracle
-from onnxscope.shapes import Analysis, Sizes, by_symbol, generate_inputs
+from onnxscope.shapes import Analysis, Sizes, by_symbol, generate_inputs, is_batch
 from onnxscope.shapes.frozen_dims import (
     FreedSizes,
     free_sizes,
@@ -18,7 +18,7 @@ from onnxscope.shapes.frozen_dims import (
     traced_sizes,
 )
 from onnxscope.transforms import SIZE_ACTIONS, Feeds
-from onnxscope.verification import Unverified, compare_outputs, rows_agree
+from onnxscope.verification import Unverified, compare_outputs, rows_agree, takes_rows_alone
 
 _MOST_TRIED_ALONE = 4
 
@@ -41,8 +41,11 @@ class FreedDim:
         return [n for n, size in self.working.items() if any(o[n] != size for o in self.others)]
 
 
-def free_dims(analysis: Analysis, feeds: Feeds | None) -> FreedDim | None:
-    """Free the dims that the file holds enough to free, at least for the sizes of `feeds`."""
+def free_dims(analysis: Analysis, feeds: Feeds | None, *, only_fed: bool) -> FreedDim | None:
+    """Free the dims that the file holds enough to free, at least for the sizes of `feeds`.
+
+    With `only_fed`, a dim stays frozen if the feeds have the size that works.
+    """
     fed = fed_sizes(analysis, feeds or {})
     if (working := traced_sizes(analysis, fed)) is None:
         return None
@@ -54,8 +57,9 @@ def free_dims(analysis: Analysis, feeds: Feeds | None) -> FreedDim | None:
             return None
         graph_change = _graph_change(analysis, found, working, frozen)
         return FreedDim(graph_change, working, ({**working, **fed},), tuple(frozen))
-    alone = [[name] for name in frozen[:_MOST_TRIED_ALONE]] if len(frozen) > 1 else []
-    for names in [frozen, *alone] if frozen else []:
+    chosen = [name for name in frozen if not (only_fed and fed.get(name) == working[name])]
+    alone = [[name] for name in chosen[:_MOST_TRIED_ALONE]] if len(chosen) > 1 else []
+    for names in [chosen, *alone] if chosen else []:
         for others in _other_sizes(working, names, fed):
             found = free_sizes(analysis, working, others[0])
             if found.edits and not any(map(found.analysis.misfits, others)):
@@ -106,15 +110,21 @@ def verify_freed_dims(
     unchecked = {}
     for name in freed_dim.freed:
         label = _name(analysis, name)
-        if _keeps_rows_apart(oracle, mended, analysis, working, name):
+        rows = _rows_along(analysis, working, name)
+        baked = next(frozen_constants_of(analysis, working, name), None)
+        # Rows agree with a scale or a window that is frozen too, but no model scales by its batch.
+        rows_decide = not baked or is_batch(analysis, name)
+        if rows and rows_decide and rows_agree(partial(oracle.run, mended), oracle.expected, *rows):
             seen.append(f"along {label}, each row gives what the original gives for it")
         elif working[name] == 1:
             raise Unverified(
                 f"{label} was 1 at export, so the file does not say where it "
                 "belongs in the model, and rows do not come out as they do alone"
             )
-        elif node := next(frozen_constants_of(analysis, working, name), None):
-            raise Unverified(f"{label}={working[name]} is also baked into {node.label}")
+        elif baked:
+            raise Unverified(f"{label}={working[name]} is also baked into {baked.label}")
+        elif rows and is_batch(analysis, name) and takes_rows_alone(oracle.expected, *rows):
+            raise Unverified(f"along {label}, rows do not come out as they do in the original")
         else:
             unchecked[name] = working[name]
     return seen, list(_cautions(analysis, held, unchecked))
@@ -165,15 +175,14 @@ def _graph_change(
     return GraphChange("baked_size", text, found.edits)
 
 
-def _keeps_rows_apart(
-    oracle: Oracle, mended: Graph, analysis: Analysis, working: Sizes, name: str
-) -> bool:
-    """Whether sets of inputs, joined along a dim, give the original's results, joined."""
+def _rows_along(
+    analysis: Analysis, working: Sizes, name: str
+) -> tuple[Feeds, Mapping[str, int], int] | None:
+    """Inputs with three sets of rows along a dim, their axes, and the rows in each set."""
     tripled = {**working, name: 3 * working[name]}
     if analysis.violated(tripled):
-        return False
-    feeds, axes = generate_inputs(analysis, tripled, seed=1), analysis.input_axes(name)
-    return rows_agree(partial(oracle.run, mended), oracle.expected, feeds, axes, working[name])
+        return None
+    return generate_inputs(analysis, tripled, seed=1), analysis.input_axes(name), working[name]
 
 
 def _name(analysis: Analysis, name: str) -> str:

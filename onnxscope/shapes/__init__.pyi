@@ -14,6 +14,7 @@ from .limits import Limits as Limits
 from .limits import limits_of as limits_of
 from .limits import sizes_near as sizes_near
 from .meant_sizes import PINNING as PINNING
+from .meant_sizes import is_batch as is_batch
 from .meant_sizes import is_designed_one as is_designed_one
 from .paths import steps_back as steps_back
 from .result import Shapes as Shapes

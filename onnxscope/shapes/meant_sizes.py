@@ -12,7 +12,7 @@ import numpy as np
 
 from onnxscope.graph import Node
 from onnxscope.graph.analysis import BROADCAST_OPS
-from onnxscope.shapes.algebra import Expr, evaluate_many, exact_quotient, floordiv, product
+from onnxscope.shapes.algebra import Dim, Expr, evaluate_many, exact_quotient, floordiv, product
 from onnxscope.shapes.constraints import Constraint, Side
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def _beside_a_minus_one(analysis: "Analysis", node: Node) -> Iterator[Constraint
     free = target.index(-1)
     after = product(result[free + 1 :])
     is_static = data[1:] and all(isinstance(dim, int) for dim in data)
-    if is_static and free > 0 and result[0] in _batches(analysis):
+    if is_static and free > 0 and result[0] in batch_dims(analysis):
         # [1, 10, 16] to [batch, -1, 16]: the ten rows would be dealt out among the samples.
         sides = Side(result[0], node.inputs[1], None, 0), Side(data[0], node.inputs[0], 0)
         yield Constraint("equal", *sides, node.id)
@@ -101,7 +101,7 @@ def _parts_of_a_sample(analysis: "Analysis", node: Node) -> Iterator[Constraint]
     data, result = (analysis.facts[id].shape or () for id in (node.inputs[0], node.outputs[0]))
     if not data or len(result) < 2 or not isinstance(result[1], int) or result[1] < 2:
         return
-    quotients = (exact_quotient(data[0], batch) for batch in _batches(analysis))
+    quotients = (exact_quotient(data[0], batch) for batch in batch_dims(analysis))
     parts = next((quotient for quotient in quotients if isinstance(quotient, Expr)), None)
     if parts is None or result[0] != floordiv(data[0], result[1]):
         return
@@ -115,7 +115,13 @@ def _parts_of_a_sample(analysis: "Analysis", node: Node) -> Iterator[Constraint]
             return
 
 
-def _batches(analysis: "Analysis") -> list[Expr]:
+def is_batch(analysis: "Analysis", dim: Dim | str) -> bool:
+    """Whether a dim, or the one of this name, leads an input or is named as a batch."""
+    return "batch" in str(dim).lower() or str(dim) in map(str, batch_dims(analysis))
+
+
+def batch_dims(analysis: "Analysis") -> list[Expr]:
+    """The dynamic dims that lead an input."""
     shapes = (analysis.facts[tensor.id].shape for tensor in analysis.graph.inputs)
     return [shape[0] for shape in shapes if shape and isinstance(shape[0], Expr)]
 

@@ -20,6 +20,7 @@ from .metrics import metric_fields as metric_fields
 from .metrics import sum_of_products as sum_of_products
 from .rows import Runner as Runner
 from .rows import rows_agree as rows_agree
+from .rows import takes_rows_alone as takes_rows_alone
 from .slices import Slice as Slice
 from .slices import strict_snr_db as strict_snr_db
 from .slices import worst_slice as worst_slice

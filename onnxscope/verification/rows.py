@@ -1,5 +1,6 @@
 """Checks a model with a freed batch against the original, which takes the rows in turn."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
@@ -55,6 +56,50 @@ def rows_agree(
     return True
 
 
+def takes_rows_alone(original: Runner, feeds: Feeds, axes: Mapping[str, int], size: int) -> bool:
+    """Whether a row's result depends neither on its place nor on the other rows.
+
+    If so, a freed model whose rows do not agree is wrong. The `feeds` need over `size` rows.
+    """
+    rows, half = np.arange(size), (size + 1) // 2
+    # Turning shows a row that depends on its place. No row is in all of the later sets, so a
+    # maximum over the rows cannot stay the same by chance.
+    sets = [np.roll(rows, 1), rows, rows + half, rows + 2 * half]
+    try:
+        results = [
+            original({**feeds, **{n: feeds[n].take(s, a, mode="wrap") for n, a in axes.items()}})
+            for s in sets
+        ]
+    except ExecutionError:
+        return False
+    verdicts = [
+        _follows_rows(before[name], after[name], *taken)
+        for (before, after), taken in zip(
+            itertools.pairwise(results), itertools.pairwise(sets), strict=True
+        )
+        for name in before
+        if not _are_close(before[name], after[name])
+    ]
+    return bool(verdicts) and all(verdicts)
+
+
+def _follows_rows(before: Value, after: Value, rows_before: Value, rows_after: Value) -> bool:
+    """Whether, on some axis, each row that both runs had has the same result in both."""
+    common, *places = np.intersect1d(rows_before, rows_after, return_indices=True)
+    if not (isinstance(before, np.ndarray) and before.shape == after.shape and common.size):
+        return False
+    for axis, length in enumerate(before.shape):
+        if length % len(rows_before) == 0:
+            parts = (np.stack(np.split(value, len(rows_before), axis)) for value in (before, after))
+            if _are_close(*(part[at] for part, at in zip(parts, places, strict=True))):
+                return True
+    return False
+
+
+def _are_close(first: Value, second: Value) -> bool:
+    return bool(compare_outputs({"": first}, {"": second}))
+
+
 def _with_rows_that_differ(feeds: Feeds, axes: Mapping[str, int]) -> Iterator[Feeds]:
     """A mask of ones cannot show that every row was given the first row's mask.
 
@@ -95,7 +140,7 @@ def _is_joined(outputs: Outputs, turns: Sequence[Outputs], size: int) -> bool:
         grown = [axis for axis, n in enumerate(value.shape) if n != parts[0].shape[axis]]
         if len(grown) > 1 or len({tuple(np.delete(part.shape, grown)) for part in parts}) > 1:
             return False
-        if not grown and not all(compare_outputs({name: value}, {name: part}) for part in parts):
+        if not grown and not all(_are_close(value, part) for part in parts):
             return False
         has_rows |= bool(grown)
         expected[name] = np.concatenate(parts, grown[0]) if grown else parts[0]

@@ -11,10 +11,16 @@ from onnxscope.findings import Edit, Fix
 from onnxscope.graph import Graph
 from onnxscope.phrases import phrase, public
 from onnxscope.runtime import ExecutionError
-from onnxscope.shapes import Sizes, generate_inputs
+from onnxscope.shapes import Sizes, generate_inputs, is_batch
 from onnxscope.shapes.frozen_dims import FreedSizes, frozen_constants_of
 from onnxscope.transforms import Feeds, apply_edits
-from onnxscope.verification import Runner, compare_outputs, rows_agree, seeded_outputs
+from onnxscope.verification import (
+    Runner,
+    compare_outputs,
+    rows_agree,
+    seeded_outputs,
+    takes_rows_alone,
+)
 
 EXPORT_AGAIN = phrase("read that size from the tensor's shape, and export again")
 ROWS_AGREE = phrase("the model runs, and each row gives what the original gives for it")
@@ -27,25 +33,35 @@ def freed_fix(context: Context, freed: FreedSizes, working: Sizes) -> Fix | None
     analysis = context.analysis
     changed = {n: size for n, size in working.items() if context.sizes.get(n, size) != size}
     new, old = runner(context, freed.analysis.graph), runner(context, context.graph)
-    unproven = {}
+    unproven, has_wrong_rows = {}, False
     for name, size in changed.items():
         feeds = edited_feeds(
             context, edits_for_sizes(context, {**working, name: context.sizes[name]})
         )
-        if not rows_agree(new, old, feeds, analysis.input_axes(name), size):
+        rows = feeds, analysis.input_axes(name), size
+        if not rows_agree(new, old, *rows):
             unproven[name] = size
+            # A size of 1 fits anywhere in a shape, so only rows show that it was put in its place.
+            has_wrong_rows |= size == 1 or (
+                is_batch(analysis, name) and takes_rows_alone(old, *rows)
+            )
     text = phrase("{advice}; or {edit}", advice=EXPORT_AGAIN, edit=public(freed.text))
-    if not unproven:
+    # Rows agree with a scale or a window that is frozen too, but no model scales by its batch.
+    suspects = (name for name in changed if name in unproven or not is_batch(analysis, name))
+    baked = [
+        f"{analysis.symbols[name].declared or name}={changed[name]} is also baked into {node.label}"
+        for name in suspects
+        for node in frozen_constants_of(freed.analysis, working, name)
+    ]
+    if not (unproven or baked):
         return evidence.fix(text, proof=ROWS_AGREE)
     if not is_unchanged_at(context, new, old, working):
         return None
     sizes = join_words(f"{analysis.symbols[n].declared or n}={s}" for n, s in unproven.items())
-    baked = (n for name in unproven for n in frozen_constants_of(freed.analysis, working, name))
     doubts = [
+        *(["rows do not come out as they do alone"] if has_wrong_rows else []),
         *freed.guesses,
-        *(f"{sizes} is also baked into {node.label}" for node in baked),
-        # A size of 1 fits anywhere in a shape, so only rows can show that it was put in its place.
-        *("rows do not come out as they do alone" for size in unproven.values() if size == 1),
+        *baked,
     ]
     if doubts:
         return evidence.fix(text, loses=phrase("it may be wrong: {doubt}", doubt=public(doubts[0])))

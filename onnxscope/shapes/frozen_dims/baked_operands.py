@@ -35,7 +35,7 @@ from onnxscope.shapes.algebra import (
     remainder,
 )
 from onnxscope.shapes.frozen_dims.formulas import formula_of
-from onnxscope.shapes.meant_sizes import PINNING, is_designed_one
+from onnxscope.shapes.meant_sizes import PINNING, is_batch, is_designed_one
 from onnxscope.shapes.size_findings import side_origins
 from onnxscope.transforms import LEAST_COMPUTING_OPSET
 
@@ -88,7 +88,9 @@ class _Finder:
         """Each origin of the side that does not move, with the dim that it should be."""
         # GatherElements asks only for as many rows as its indices have, and one was stored.
         has_one_row = broken.relation == "at_most" and broken.right.dim == 1
-        is_pinned = broken.relation in PINNING or (has_one_row and self._is_batch(broken.left.dim))
+        is_pinned = broken.relation in PINNING or (
+            has_one_row and is_batch(self.analysis, broken.left.dim)
+        )
         if not is_pinned or is_designed_one(broken):
             return []
         pairs = []
@@ -303,7 +305,7 @@ class _Finder:
         ]
         dtype = element_type(array.dtype.name)
         # Any tensor is a repeat along an axis of size 1. Only for a batch is that the reading.
-        if any(shape[axis] == 1 and not self._is_batch(dims[axis]) for axis in axes):
+        if any(shape[axis] == 1 and not is_batch(self.analysis, dims[axis]) for axis in axes):
             return None
         if is_repeated(array, axes):
             lengths = np.array([shape[axis] for axis in axes if shape[axis] > 1], float)
@@ -361,10 +363,6 @@ class _Finder:
     def _dynamic_dims(self) -> list[Dim]:
         dims = dict.fromkeys(dim for facts in self.facts.values() for dim in facts.shape or ())
         return [dim for dim in dims if self._moves(dim)]
-
-    def _is_batch(self, dim: Dim) -> bool:
-        leading = (self.facts[tensor.id].shape or () for tensor in self.graph.inputs)
-        return "batch" in str(dim).lower() or any(shape[:1] == (dim,) for shape in leading)
 
     def _moves(self, dim: Dim) -> bool:
         return evaluate(bare(dim), self.working) != evaluate(bare(dim), self.wanted)

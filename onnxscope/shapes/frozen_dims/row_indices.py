@@ -13,6 +13,7 @@ from onnxscope.shapes import Analysis
 from onnxscope.shapes.algebra import Dim, Expr, bare, exact_quotient
 from onnxscope.shapes.frozen_dims.formulas import formula_of
 from onnxscope.shapes.frozen_dims.reshape_search import Sizes
+from onnxscope.shapes.meant_sizes import batch_dims
 from onnxscope.transforms import LEAST_COMPUTING_OPSET
 
 
@@ -23,9 +24,8 @@ def row_index_edits(
     graph = analysis.graph
     if graph.opsets.get("", 0) < LEAST_COMPUTING_OPSET:
         return
-    leading = (analysis.facts[tensor.id].shape or () for tensor in graph.inputs)
-    for batch in dict.fromkeys(bare(shape[0]) for shape in leading if shape):
-        if isinstance(batch, Expr) and working.get(str(batch)) == 1 != wanted.get(str(batch), 1):
+    for batch in dict.fromkeys(batch_dims(analysis)):
+        if working.get(str(batch)) == 1 != wanted.get(str(batch), 1):
             for node in graph.nodes:
                 with suppress(ArithmeticError):
                     if steps := _steps_between_rows(analysis, node, batch):
