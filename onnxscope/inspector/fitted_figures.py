@@ -188,7 +188,11 @@ def _grid(shown: _Shown) -> tuple[Figure, str]:
         raise OnnxscopeError(f"`sort` is one of {list(sorts)} here, not {sort!r}.")
     index, figure = shown.index(axes), _panels(shown)
     side = max(8, math.isqrt(_MOST_GRID_PIXELS // shown.value.array.shape[axes[0]]))
-    found = {n: planes(grid, axes, index, side, is_photo=False) for n, grid in shown.sides.items()}
+    guide = shown.sides.get(DIFFERENCE)
+    found = {
+        n: planes(grid, axes, index, side, is_photo=False, guide=guide)
+        for n, grid in shown.sides.items()
+    }
     count, height, width = found["value"]["shape"]
     energy = found[DIFFERENCE if sort == "error" else "value"]["energy"]
     order = np.argsort(np.where(np.isnan(energy), -np.inf, -energy), kind="stable")

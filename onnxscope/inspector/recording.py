@@ -209,10 +209,10 @@ class Recording:
         side = math.isqrt(max(0, cells // count - 14))
         if side < min(_LEAST_PREVIEW_SIDE, max(sides)) or count > MOST_CHANNELS:
             return
+        guide = parts[DIFFERENCE][1] if best == "grid" and DIFFERENCE in parts else None
         for source, (entry, grid) in parts.items():
-            found = planes(
-                grid, axes, index, side, is_photo=best == "image" and source != DIFFERENCE
-            )
+            is_photo = best == "image" and source != DIFFERENCE
+            found = planes(grid, axes, index, side, is_photo=is_photo, guide=guide)
             arrays_of = {**channel_figures(grid, axes[0]), "values": found.pop("values")}
             arrays_of["energy"] = found.pop("energy")
             stored = {name: self._store(*_encoded(array)) for name, array in arrays_of.items()}

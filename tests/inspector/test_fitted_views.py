@@ -101,6 +101,33 @@ def test_compare_opens_on_the_worst_channel_and_ranks_both_sides(show):
     np.testing.assert_allclose(screen.app(f"{TRACES}[2].y"), comparison.error("y")[0], atol=1e-7)
 
 
+@pytest.mark.parametrize("budget", [None, "20MB", "2MB"], ids=["live", "whole", "pictures"])
+def test_the_three_reduced_grids_show_the_same_elements(budget, open_live, open_page):
+    def model(seed):
+        filters = np.random.default_rng(seed).normal(size=(6, 2, 1, 1)).astype(np.float32)
+        text = "(float[1, 2, 200, 200] x) => (float[1, 6, 200, 200] y) { y = Conv(x, filters) }"
+        return parse(text, filters=filters)
+
+    x = np.random.default_rng(2).normal(size=(1, 2, 200, 200)).astype(np.float32)
+    comparison = onnxscope.compare(model(0), model(1), {"x": x})
+    screen = open_page(comparison, budget=budget) if budget else open_live(comparison)
+
+    open_values(screen, "y", "Compare")
+
+    expect(screen(".map-note")).to_contain_text("each pixel: the largest difference of")
+    wanted = {"key": "y", "item": 0, "axes": [1, 2, 3], "index": [0] * 4, "side": 20}
+    value, reference, difference = (
+        np.array(
+            screen.app(
+                "app.values.planes(argument).then(({ values }) => [...values])",
+                {**wanted, "source": source, "isPhoto": False, "guide": "difference"},
+            )
+        )
+        for source in ("value", "reference", "difference")
+    )
+    np.testing.assert_allclose(value - reference, difference, atol=1e-5)
+
+
 def test_ids_and_the_axes_of_attention_are_tokens(show):
     run = onnxscope.run(models.language_model(), {"input_ids": SENTENCE})
     screen = show([run, Naming(tokenizer=models.tokenizer())])

@@ -267,3 +267,17 @@ def test_labels_stay_when_the_inspector_moves_to_another_run():
 
     [row] = subject.answer("meanings", "top", {"key": "y", "sources": ["value"], "page": 0})["rows"]
     assert row["names"][0] == LABELS[-1]
+
+
+def test_a_reduced_grid_shows_the_same_element_on_all_three_sides():
+    model, reference = (
+        parse(f"(float[1, 6, 300, 300] x) => (float[1, 6, 300, 300] y) {{ y = {op}(x) }}")
+        for op in ("Sin", "Cos")
+    )
+    x = np.random.default_rng(0).normal(size=(1, 6, 300, 300)).astype(np.float32)
+
+    figure = onnxscope.plot(onnxscope.compare(model, reference, {"x": x}), "y", view="grid")
+
+    ours, theirs, difference = (trace.z for trace in figure.data)
+    assert difference.size < x.size
+    np.testing.assert_allclose(ours - theirs, difference, atol=1e-5)

@@ -77,8 +77,11 @@ class Values(Feature):
         index: Sequence[int],
         side: int,
         isPhoto: bool,
+        guide: str | None = None,
     ) -> dict[str, Any]:
-        return planes(self.subject.grid(key, source, item), axes, index, side, is_photo=isPhoto)
+        grid = self.subject.grid(key, source, item)
+        leader = self.subject.grid(key, guide, item) if guide and guide != source else None
+        return planes(grid, axes, index, side, is_photo=isPhoto, guide=leader)
 
     @request
     def channels(self, key: str, source: str, item: int, axis: int) -> dict[str, Any]:

@@ -72,24 +72,19 @@ export class PageHost {
       const difference = await this.#entry(args, "difference").catch(() => undefined);
       return { ...summary, ...kept(entry), compared: difference && kept(difference) };
     }
-    if (method === "planes" || method === "channels") {
-      if (!stored) return this.#preview(entry, method, args);
-      return (method === "planes" ? planesOf : channelFiguresOf)(
-        await this.#array(stored),
-        summary,
-        args,
-      );
-    }
     if (method === "histogram" && entry.histogram) return joinBuffers(entry.histogram, fromBase64);
     const leader = args.guide && (await this.#entry(args, args.guide));
     if (!stored || (leader && !leader.stored)) {
+      if (method === "planes" || method === "channels") return this.#preview(entry, method, args);
       const usable = pictures?.filter(({ guide }) => !args.guide || guide === args.guide);
       if (!usable?.length) throw new Error(LEFT_OUT);
       return tileFromPictures(usable, args, (part) => this.#array(part));
     }
     const flat = await this.#array(stored);
-    if (method === "tile")
-      return tileOf(flat, summary, args, leader && (await this.#array(leader.stored)));
+    const leading = leader && (await this.#array(leader.stored));
+    if (method === "tile") return tileOf(flat, summary, args, leading);
+    if (method === "planes") return planesOf(flat, summary, args, leading);
+    if (method === "channels") return channelFiguresOf(flat, summary, args);
     return histogramOf(flat, !stored.dtype.startsWith("float"), args, summary.fill);
   }
 

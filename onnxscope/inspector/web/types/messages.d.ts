@@ -22,6 +22,7 @@ interface ValueName {
 }
 
 interface PlanesSlice {
+  guide?: string;
   axes: number[];
   index: number[];
   side: number;

@@ -55,6 +55,8 @@ interface Side {
 
 /** Channels, rows and columns, reduced by `steps`; and each channel's root mean square. */
 interface Planes {
+  /** Whether another source picked its elements. */
+  isGuided: boolean;
   shape: number[];
   steps: number[];
   values: any;

@@ -5,7 +5,8 @@ import { isFill } from "./slices.js";
 
 const MOST_CHANNELS = 4096;
 
-export function planesOf(flat, { shape, fill }, { axes, index, side, isPhoto }) {
+/** `leader` has the values of the `guide`, if there is one. */
+export function planesOf(flat, { shape, fill }, { axes, index, side, isPhoto }, leader) {
   const strides = shape.map((_, axis) => product(shape.slice(axis + 1)));
   const base = index.reduce(
     (sum, at, axis) => sum + (axes.includes(axis) ? 0 : at * strides[axis]),
@@ -29,13 +30,9 @@ export function planesOf(flat, { shape, fill }, { axes, index, side, isPhoto }) 
         const value = Number(flat[start + column * columnStride]);
         const isFilled = isFill(value, fill);
         if (!isFilled) energy[channel] += value * value;
-        const rank = !Number.isFinite(value)
-          ? Infinity
-          : isPhoto
-            ? 0
-            : isFilled
-              ? -1
-              : Math.abs(value);
+        const lead = leader ? Number(leader[start + column * columnStride]) : value;
+        const size = isFilled && !leader ? -1 : Math.abs(lead);
+        const rank = !Number.isFinite(lead) ? Infinity : isPhoto ? 0 : size;
         const block = firstBlock + Math.floor(column / steps[1]);
         if (rank <= ranks[block]) continue;
         ranks[block] = rank;
@@ -44,7 +41,7 @@ export function planesOf(flat, { shape, fill }, { axes, index, side, isPhoto }) 
     }
     energy[channel] = Math.sqrt(energy[channel] / (height * width));
   }
-  return { shape: [count, rows, columns], steps, values, energy };
+  return { shape: [count, rows, columns], steps, isGuided: Boolean(leader), values, energy };
 }
 
 export function channelFiguresOf(flat, { shape, fill }, { axis }) {

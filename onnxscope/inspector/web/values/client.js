@@ -60,9 +60,9 @@ export class Values {
 
   /**
    * Every channel of a slice, at most `side` high and wide. `axes` are the channels', the rows'
-   * and the columns'.
+   * and the columns'. `guide` is as for a tile.
    */
-  planes({ key, source, item, axes, index, side, isPhoto }) {
+  planes({ key, source, item, axes, index, side, isPhoto, guide = undefined }) {
     return this.app.host.request("values", "planes", {
       key,
       source,
@@ -71,6 +71,7 @@ export class Values {
       index,
       side,
       isPhoto,
+      guide,
     });
   }
 

@@ -15,15 +15,18 @@ const [GAP, CAPTION, PADDING] = [6, 15, 24];
 /**
  * @param {ValueView} view
  * @param {Side[]} sides
+ * @param {string} [guide] The source that picks the element which each reduced pixel shows.
  */
-export async function grid(element, view, sides = [{ source: "value" }]) {
+export async function grid(element, view, sides = [{ source: "value" }], guide = undefined) {
   const { app, summary } = view;
   const { axes, noun } = summary.meaning.grid;
   const [total, height, width] = axes.map((axis) => summary.shape[axis]);
   const fitting = Math.floor(Math.sqrt(MOST_PIXELS / total / sides.length));
   const side = Math.min(SIDES.most, Math.max(SIDES.least, fitting));
   const all = await Promise.all(
-    sides.map(({ source }) => app.values.planes({ ...view, source, axes, side, isPhoto: false })),
+    sides.map(({ source }) =>
+      app.values.planes({ ...view, source, axes, side, isPhoto: false, guide }),
+    ),
   );
   const differenceAt = sides.findIndex(({ diverging }) => diverging);
   const figures = { energy: all[0].energy, error: all[differenceAt]?.energy };
@@ -73,7 +76,8 @@ export async function grid(element, view, sides = [{ source: "value" }]) {
   const notes = [
     `${channels.length < total ? `the first ${channels.length} of ` : ""}${count(total, noun)}`,
     sides.length > 1 && sides.map(({ title }) => title).join(" | "),
-    down * across > 1 && `each pixel: the largest of ${down}×${across}`,
+    down * across > 1 &&
+      `each pixel: the largest${all[0].isGuided ? " difference" : ""} of ${down}×${across}`,
     "click one to open it",
   ];
   const note = h(

@@ -10,7 +10,10 @@ import { table } from "./table.js";
 import { tokens } from "./tokens.js";
 import { top } from "./top.js";
 
-/** Each is offered if the tensor's meaning has its id, and draws the axes that `drawn` gives. */
+/**
+ * Each is offered if the tensor's meaning has its id, and draws the axes that `drawn` gives.
+ * @type {Array<Registries["valueViews"] & {drawn(meaning: any, shape: number[]): number[]}>}
+ */
 const FITTED = [
   { id: "tokens", label: "Tokens", render: tokens, drawn: (_, shape) => [...shape.keys()] },
   { id: "top", label: "Top 10", render: top, drawn: (_, shape) => [shape.length - 1] },
