@@ -12,6 +12,7 @@ from onnxscope.diagnosis.explainers import (
     declarations,
     decoder_steps,
     feeds,
+    first_rows,
     fixed_windows,
     known_faults,
     non_finite,
@@ -51,6 +52,7 @@ from onnxscope.transforms import lacks_weights
 _EXPLAINERS = (
     ("NaN and Inf", non_finite.explain, True),
     ("unread elements", unread_elements.explain, True),
+    ("the rows of the batch", first_rows.explain, True),
     ("pooling windows", fixed_windows.explain, True),
     ("resized batches", resized_batches.explain, True),
     ("suspicious values", suspicious.explain, False),

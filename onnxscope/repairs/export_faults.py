@@ -92,7 +92,9 @@ def _mend(
             break
         changes.append(restated(change, graph, original))
         graph = without_leftovers(apply_edits(graph, {}, change.edits)[0], graph)
-        if change.kind == "load":
+        # Outputs that were shown to be wrong are no reference either.
+        was_wrong = report.ok and change in map(proven_size_change, report.findings)
+        if change.kind == "load" or was_wrong:
             loadable, loaded_after = graph, len(changes)
             grounds += grounds_of(report, change)
         ran, report = report.ok, _diagnose(graph, feeds, options)

@@ -18,7 +18,7 @@ def form_changes(analysis: Analysis) -> Iterator[GraphChange]:
 
 
 def grounds_of(report: Report, change: GraphChange) -> Iterator[str]:
-    """What the diagnosis showed of a change that makes the model load, and what that costs."""
+    """What the diagnosis showed of a change that has no outputs to be held against, and what that costs."""
     for fix in (finding.fix for finding in report.findings):
         if fix and fix.verified and fix.edits == change.edits:
             yield f"{fix.outcome}, but {fix.loses}" if fix.loses else f"{fix.outcome}"

@@ -9,6 +9,7 @@ import transformers
 import onnxscope
 from onnxscope.graph.io.writing import to_proto
 from onnxscope.verification import rows_agree
+from tests.diagnosis.public_reports import export, noise
 from tests.support.models import parse, plain_run
 
 IDS = np.random.default_rng(0).integers(3, 50, (3, 6))
@@ -70,3 +71,51 @@ def test_ids_that_have_only_one_valid_value_do_not_stop_a_batch_from_being_freed
     fixed = onnxscope.fix(model, {"x": x, "kind": np.zeros(3, np.int64)})
 
     assert fixed.ok, fixed.summary
+
+
+def best(x):
+    return x[..., 0].argmax(1)
+
+
+def without_the_best(x, rows):
+    y = x.clone()
+    y[rows, best(x)] = 0
+    return y
+
+
+LOOKUPS = {
+    "one token of each row": lambda x, rows: x[rows, best(x)],
+    "a mask": lambda x, rows: x[..., 0] * (x[..., 1] > 0)[rows[:, None], torch.arange(6)[None]],
+    "an assignment": without_the_best,
+}
+DYNAMIC = {"x": {0: "batch"}, "y": {0: "batch"}}
+
+
+@pytest.mark.parametrize("name", LOOKUPS)
+def test_rows_that_were_counted_with_len_are_found_although_the_model_runs(name):
+    def step(x):
+        return LOOKUPS[name](x, torch.arange(len(x)))
+
+    model, x = export(step, {"x": noise(1, 6, 4)}, DYNAMIC), noise(5, 6, 4)
+
+    (finding,) = onnxscope.diagnose(model, {"x": noise(3, 6, 4)}).findings
+    fixed = onnxscope.fix(model, {"x": noise(3, 6, 4)})
+
+    assert (finding.kind, finding.fix.kind) == ("frozen_dim", "repair")
+    got = plain_run(to_proto(fixed.graph), {"x": x})["y"]
+    np.testing.assert_allclose(got, step(torch.from_numpy(x)))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x: x[torch.arange(x.shape[0]), best(x)],
+        lambda x: x[torch.arange(x.shape[0]), torch.tensor([0])],
+        lambda x: x - x[0],
+        lambda x: x - x[[0]],
+    ],
+)
+def test_rows_that_follow_the_batch_or_that_ask_for_the_first_get_no_finding(step):
+    model = export(step, {"x": noise(1, 6, 4)}, DYNAMIC)
+
+    assert not onnxscope.diagnose(model, {"x": noise(3, 6, 4)}).findings

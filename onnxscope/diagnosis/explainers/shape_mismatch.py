@@ -9,6 +9,7 @@ from onnxscope.diagnosis.explainers.size_conflicts import Clash
 from onnxscope.display import shape_text
 from onnxscope.findings import Finding
 from onnxscope.graph import Node
+from onnxscope.graph.analysis import operands
 from onnxscope.provenance import is_dynamic_input, likeliest_first
 from onnxscope.runtime import Failure
 from onnxscope.shapes import PINNING, Constraint, DimOrigin, Side, side_origins, source_of
@@ -124,6 +125,8 @@ def _side_text(node: Node, constraint: Constraint, side: Side) -> str:
         if side.tensor in node.inputs
         else side.tensor
     )
+    if side.axis == 0 and side.tensor in operands(node, "size"):
+        return f"the number of values in {role} is {side.dim}"
     if side.axis is not None:
         return f"axis {side.axis} of {role} is {side.dim}"
     if side.element is not None:

@@ -7,7 +7,7 @@ from onnxscope.findings import Edit
 from onnxscope.shapes import Analysis
 from onnxscope.shapes.frozen_dims.baked_operands import BakedOperand, baked_operands
 from onnxscope.shapes.frozen_dims.reshape_search import Sizes, free_reshapes
-from onnxscope.shapes.frozen_dims.row_indices import row_index_edits
+from onnxscope.shapes.frozen_dims.row_indices import edits_of, first_row_lookups
 from onnxscope.transforms import apply_edits
 
 # Each round infers the whole model about seven times: some ten seconds for this many nodes.
@@ -59,12 +59,13 @@ def free_sizes(
         edits += reshapes.edits
         analysis = reshapes.analysis
         if not (misfits := analysis.misfits(wanted)):
-            if not (lookups := dict(row_index_edits(analysis, working, wanted))):
+            grown = [name for name, size in working.items() if size == 1 != wanted.get(name, 1)]
+            if not (lookups := [one for one in first_row_lookups(analysis) if one.batch in grown]):
                 break
-            new = [edit for of_one in lookups.values() for edit in of_one]
+            new = edits_of(lookups)
             analysis = Analysis(apply_edits(analysis.graph, {}, new)[0])
             edits += new
-            steps += [f"let {node.label} read each row, and not only the first" for node in lookups]
+            steps += [lookup.text for lookup in lookups]
             continue
         tried = [operand.edits for operand in operands]
         for operand in baked_operands(analysis, misfits[0], working, wanted):
