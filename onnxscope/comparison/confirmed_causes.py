@@ -14,6 +14,7 @@ from onnxscope.comparison.alternatives.thresholds import Crossings, find_crossin
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.blame_experiments import experiment_on
 from onnxscope.comparison.quantization import N_BITS_OPS
+from onnxscope.comparison.second_sample import SecondSample, holds_labels
 from onnxscope.comparison.tensor_differences import Gauge
 from onnxscope.comparison.value_causes import ValueCause, find_value_cause
 from onnxscope.comparison.wording import GROUP_DETAILS, extent_text
@@ -170,7 +171,27 @@ class _Confirmer:
         otherwise = (
             "its own error goes, but the outputs still differ" if ids else "its own error goes"
         )
-        return [trial.fix(cause.alternatives[0].advice, outcome, otherwise) for _, cause in causes]
+        # What the reference's own file says needs no second sample.
+        guesses = [cause for _, cause in causes if cause.alternatives[0].row != _FROM_THE_REFERENCE]
+        doubt = None
+        if trial and guesses:
+            sample = SecondSample(self._sides, expected, self._evidence.tolerance, precision)
+            labels = self._wrong_labels()
+            doubts = (sample.doubt(cause, edits, labels) for cause in guesses)
+            doubt = next(filter(None, doubts), None)
+        return [
+            trial.fix(cause.alternatives[0].advice, outcome, otherwise, loses=doubt)
+            for _, cause in causes
+        ]
+
+    def _wrong_labels(self) -> int | None:
+        """How many elements differ, if labels or flags are all that shows the difference."""
+        wrong = [found for found in self._evidence.tensors.values() if not found.match]
+        pairs = self._sides.alignment.pairs
+        values = (pairs[self._graph.address(found.tensor)][1].read() for found in wrong)
+        if any(found.problem for found in wrong) or not all(map(holds_labels, values)):
+            return None
+        return max((found.mismatched for found in wrong), default=None)
 
     def _confirmed(self, blame: Blame, cause: Cause, fix: Fix, plain: Finding | None) -> Finding:
         order = {node: at for at, node in enumerate(self._graph.walk())}
@@ -192,9 +213,10 @@ class _Confirmer:
             labels = join_words((other.node.label for other in others), most=2)
             details.append(("also at", phrase("{nodes}", nodes=public(labels))))
         if cause.rivals:
-            details.append(
-                ("or", phrase("{advice}: these inputs fit that too", advice=cause.rivals[0].advice))
-            )
+            advice = cause.rivals[0].alternatives[0].advice
+            details.append(("or", phrase("{advice}: these inputs fit that too", advice=advice)))
+        if fix.kind == "workaround":
+            why = phrase("a guess: {why}", why=why)
         if blame.node_id in self._crossings:
             details += _crossing_details(self._crossings[blame.node_id][1])
         return Finding(

@@ -88,6 +88,11 @@ def _other_number(found: FittedOperand, *rivals: FittedOperand) -> ValueCause:
         )
         details.append(("or", text))
     advice = phrase("look at the code that gives this number, or at a factor beside it")
+    if not found.is_round:
+        advice = phrase(
+            "{advice}. If other inputs give another number, the reference works it out from them",
+            advice=advice,
+        )
     if dependence_of(node.graph)[tensor.id] == Dependence.SIZES:
         advice = phrase(
             "see how this number is worked out from a size. One trap is `n += 1`: under tracing "
@@ -158,15 +163,14 @@ def _preparations(image: Array) -> Iterator[tuple[str, Array]]:
 def _frozen_numbers(experiment: Experiment, nodes: Sequence[Node]) -> Iterator[Reading]:
     """A factor that tracing worked out from the example's size, as in `x.sum(1) / x.shape[1]`."""
     run = experiment.run
-    sizes = {
-        size: (tensor.name, axis)
-        for tensor in run.graph.inputs
-        if tensor.declared and tensor.declared.shape and tensor.id in run
-        for axis, (dim, size) in enumerate(
-            zip(tensor.declared.shape, np.shape(run[tensor.id]), strict=False)
-        )
-        if size and not isinstance(dim, int)
-    }
+    sizes: dict[int, dict[object, str]] = {}
+    for tensor in (tensor for tensor in run.graph.inputs if tensor.declared and tensor.id in run):
+        dims = tensor.declared.shape if tensor.declared else None
+        for axis, (dim, size) in enumerate(zip(dims or (), np.shape(run[tensor.id]), strict=False)):
+            # A size of 1 gives a factor of 1, as does a reference that has no such factor.
+            if size > 1 and not isinstance(dim, int):
+                places = sizes.setdefault(size, {})
+                places.setdefault(dim or (tensor.id, axis), f"axis {axis} of {tensor.name}")
     for node in (node for node in nodes if node in _SCALING_OPS):
         for tensor in map(node.graph.tensor, node.inputs):
             if tensor.stored_shape not in ((), (1,)) or not is_float(tensor.value().dtype):
@@ -176,13 +180,12 @@ def _frozen_numbers(experiment: Experiment, nodes: Sequence[Node]) -> Iterator[R
                 traced = stored.item() ** (1 / power)
                 if traced < 1.5 or not math.isclose(traced, round(traced), rel_tol=1e-4):
                     continue
-                for size, (name, axis) in sizes.items():
+                for size, places in sizes.items():
                     cause = phrase(
                         "the export worked this constant out from a size of {traced:,}, and the "
-                        "reference from axis {axis} of {input}, which is now {size:,}",
+                        "reference from {axes}, which is now {size:,}",
                         traced=round(traced),
-                        axis=public(axis),
-                        input=public(name),
+                        axes=public(" or ".join(places.values())),
                         size=public(size),
                     )
                     advice = phrase(

@@ -51,7 +51,7 @@ def dropout_share(value: Value, reference: Value) -> float | None:
     live = np.isfinite(value) & (value != 0)
     ratios = reference[live].astype(np.float64) / value[live]
     kept = ratios[ratios != 0]
-    if not 0 < kept.size < ratios.size:
+    if not 1 < kept.size < ratios.size:  # Any one element has a scale.
         return None
     scale = float(np.median(kept))
     is_one_scale = np.allclose(

@@ -28,6 +28,8 @@ def match_reference(
     mended = [finding for finding in before.findings if finding.fix and finding.fix.edits]
     result = replace(result, changes=tuple(_change(graph, finding) for finding in mended))
     fix = next((f.fix for f in mended if f.fix and f.fix.kind == "repair"), None)
+    if doubt := next((f.fix.loses for f in mended if f.fix and f.fix.loses), None):
+        return replace(result, summary=f"a change makes it match on these inputs, but {doubt}")
     if fix is None:
         notes = () if mended else (_FOR_PRECISION,)
         return replace(

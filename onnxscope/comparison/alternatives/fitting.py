@@ -11,7 +11,7 @@ from onnxscope.comparison.alternatives.table import Alternative, Site
 from onnxscope.display import join_words
 from onnxscope.findings import Edit
 from onnxscope.graph import Node, is_float
-from onnxscope.graph.analysis import op_set
+from onnxscope.graph.analysis import dependence_of, op_set
 from onnxscope.phrases import phrase
 from onnxscope.verification import Array, Outputs, as_table, compare_outputs
 
@@ -61,14 +61,17 @@ def fit_operands(
                 key = node.op_type, at, float(site.value(id).item())
                 alike.setdefault(key, {}).setdefault(id, []).append(node)
     groups = [readers for (*_, own), readers in alike.items() if np.isfinite(own)]
-    error = _error(experiment, experiment.results()) if groups else None
-    if error is None:
+    results = experiment.results() if groups else None
+    sides, error = _both_sides(experiment, results), _error(experiment, results)
+    # Copies of one element, as an input of zeros gives, count as one.
+    if sides is None or error is None or len(np.unique(sides[0] + 1j * sides[1])) < _LEAST_ELEMENTS:
         return []
+    levels = dependence_of(run.graph)
     single = [{id: some} for readers in groups if len(readers) > 1 for id, some in readers.items()]
     for stage in (groups, single):
         fits = (_fit(experiment, readers, error, budget) for readers in stage[:_MOST_OPERANDS])
         if fitted := list(filter(None, fits)):
-            return sorted(fitted, key=lambda operand: not operand.is_round)
+            return sorted(fitted, key=lambda one: (not one.is_round, levels[one.tensor]))
     return []
 
 

@@ -41,7 +41,7 @@ class Cause:
     """
 
     alternatives: tuple[Alternative, ...]
-    rivals: tuple[Alternative, ...] = ()
+    rivals: tuple["Cause", ...] = ()
 
     @property
     def edits(self) -> tuple[Edit, ...]:
@@ -215,7 +215,7 @@ class _Search:
             causes.append(
                 Cause(
                     tuple(chosen[node] for node in nodes),
-                    tuple(choices[n][nodes[0]] for n in rivals),
+                    tuple(Cause(tuple(choices[n].values())) for n in rivals),
                 )
             )
         return tuple(causes)

@@ -1,8 +1,9 @@
 """Runs the model and its reference, whatever kind that is, and pairs their values."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -31,8 +32,9 @@ from onnxscope.comparison.rerunning import converted
 from onnxscope.errors import OnnxscopeError
 from onnxscope.graph import Graph, is_float
 from onnxscope.inputs import InputsLike, Value, holds_tensors, read_inputs, read_outputs
-from onnxscope.runtime import Options, Run, evaluate, recognize, snapshot_at
+from onnxscope.runtime import Options, Run, evaluate, recognize, run_untouched, snapshot_at
 from onnxscope.runtime.capture import capture
+from onnxscope.verification import Outputs
 
 Kind = Literal["model", "tensors", "evaluator", "rows", "pytorch", "function"]
 _SETTINGS = {"optimization": "optimization", "provider": "providers"}
@@ -40,7 +42,10 @@ _SETTINGS = {"optimization": "optimization", "provider": "providers"}
 
 @dataclass(frozen=True, slots=True)
 class Sides:
-    """The two things to compare. `fused` are the model's tensors that its optimizers removed."""
+    """The two things to compare. `fused` are the model's tensors that its optimizers removed.
+
+    `call` gives the reference's outputs for other feeds, if it can, by the model's names for them.
+    """
 
     kind: Kind
     name: str
@@ -48,6 +53,7 @@ class Sides:
     alignment: Alignment
     module: ModuleReference | None = None
     fused: frozenset[str] = frozenset()
+    call: Callable[[Outputs], Outputs] | None = None
 
 
 def prepare(
@@ -67,6 +73,9 @@ def prepare(
         model = capture(graph, feeds_for(graph, their_graph, feeds), options)
     run, fused = as_optimized(model) if kind != "rows" else (model, frozenset())
     ours, module = Structure(run), None
+    call: Callable[[Outputs], Outputs] | None = None
+    if kind in ("pytorch", "function") and reference_inputs is None:
+        call = partial(_function_outputs, reference, run)
     if kind == "pytorch":
         module = ModuleReference(ours, reference, reference_inputs, options.budget())
         alignment = module.align(by_user)
@@ -89,8 +98,23 @@ def prepare(
                 feeds = read_inputs(reference_inputs, reference)
             reference = capture(reference, feeds_for(reference, graph, feeds), their_options)
         alignment = _align_runs(ours, reference, by_user)
+        if kind == "model" and reference_inputs is None and reference.is_live:
+            call = partial(_model_outputs, reference, graph, alignment.matches)
     pairs = {at: pair for at, pair in alignment.pairs.items() if at.id not in fused}
-    return Sides(kind, name, ours, replace(alignment, pairs=pairs), module, fused)
+    return Sides(kind, name, ours, replace(alignment, pairs=pairs), module, fused, call)
+
+
+def _function_outputs(reference: Any, run: Run, feeds: Outputs) -> Outputs:
+    results = call_reference(reference, run.graph, feeds, run.outputs)
+    return {id: with_class_labels(run.graph, id, value) for id, value in results.items()}
+
+
+def _model_outputs(
+    reference: Run, graph: Graph, matches: Mapping[str, Match], feeds: Outputs
+) -> Outputs:
+    fitted = feeds_for(reference.graph, graph, feeds)
+    theirs = run_untouched(reference.graph, fitted, reference.options)
+    return {id: theirs[match.name] for id, match in matches.items() if match.name in theirs}
 
 
 def _align_runs(ours: Structure, reference: Run, by_user: Mapping[str, str]) -> Alignment:

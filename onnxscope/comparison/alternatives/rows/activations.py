@@ -209,7 +209,7 @@ def other_activation(site: Site) -> Iterator[Option]:
     own = site.node.op_type
     numbers = {"six": 6, "one": 1, "half": 0.5, "root": math.sqrt(2)}
     for meant, steps in _ACTIVATIONS.items() if is_float(site.dtype) else ():
-        if meant != own and (meant != "Relu6" or (site.value(site.node.inputs[0]) > 6).any()):
+        if meant != own:
             names = {"own": public(own), "meant": public(meant)}
             cause = phrase("this activation is {own}, and the reference's is {meant}", **names)
             advice = phrase("use {meant} in place of {own}", **names)

@@ -29,9 +29,7 @@ def scatter_reduction(site: Site) -> Iterator[Option]:
             own=public(own),
         )
         advice = phrase("scatter the updates once without a reduction first")
-        axis = f"<axis={site.attributes['axis']}>" if "axis" in site.attributes else ""
-        steps = [f"started = {site.node.op_type}{axis}(in0, in1, in2)", site.itself(0, "started")]
-        yield option("updates only", cause, advice, steps=steps)
+        yield option("updates only", cause, advice, steps=_of_the_updates_only(site))
     if own != "none":
         return
     repeats = _repeats_an_index(site)
@@ -43,6 +41,17 @@ def scatter_reduction(site: Site) -> Iterator[Option]:
         for choice, cause, advice, rewrite in options:
             why = phrase("{lost}: {cause}", lost=lost, cause=cause) if repeats else cause
             yield choice, why, advice, rewrite
+            if meant != "add":
+                why = phrase("{why}, without the value that was there before", why=why)
+                advice = phrase("{advice}, after a scatter without a reduction", advice=advice)
+                steps = _of_the_updates_only(site)
+                yield f"{choice} of the updates", why, advice, {**rewrite, "steps": steps}
+
+
+def _of_the_updates_only(site: Site) -> list[str]:
+    """A maximum or a minimum that starts from one of the updates leaves the old value out."""
+    axis = f"<axis={site.attributes['axis']}>" if "axis" in site.attributes else ""
+    return [f"started = {site.node.op_type}{axis}(in0, in1, in2)", site.itself(0, "started")]
 
 
 @row(" ".join(_FLAGS))
