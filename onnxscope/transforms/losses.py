@@ -68,9 +68,13 @@ def _overwritten(edit: Edit, before: Any, after: Any) -> Phrase | None:
 
 @loss_of("cast")
 def _changed_by_cast(edit: Edit, before: Any, after: Any) -> Phrase | None:
-    old, new = before.astype(np.float64), after.astype(np.float64)
+    wide = np.complex128 if "c" in (before.dtype.kind, after.dtype.kind) else np.float64
+    old, new = before.astype(wide), after.astype(wide)
     is_exact = after.dtype.kind in "iub" or before.dtype.kind in "iub"
-    slack = 0 if is_exact else _ROUNDING * np.abs(old[np.isfinite(old)]).max(initial=0)
+    finite = old[np.isfinite(old)]
+    largest, spread = (np.abs(part).max(initial=0) for part in (finite, finite - finite[:1]))
+    # Times and coordinates share a large offset, and what they say lies in their differences.
+    slack = 0 if is_exact else _ROUNDING * min(largest, spread or largest)
     kept = np.isclose(new, old, rtol=0, atol=slack, equal_nan=True)
     verb = phrase("changed by the cast to {dtype}", dtype=public(str(after.dtype)))
     return _share(edit, int((~kept).sum()), before.size, verb)

@@ -1,10 +1,13 @@
 """A cause for a node whose operands or attributes break its op's rules, whatever their sizes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from onnxscope.diagnosis.context import Context
-from onnxscope.diagnosis.explainers.needless_squeezes import declared_ranks, has_ranks
+from onnxscope.diagnosis.explainers.feed_layouts import fits
+from onnxscope.diagnosis.explainers.needless_squeezes import declared_ranks
 from onnxscope.diagnosis.explainers.rank_origins import blame_rank_origin, blame_undeclared_rank
 from onnxscope.diagnosis.explainers.size_conflicts import SizeCause
 from onnxscope.diagnosis.input_sizes import axis_text, working_resizing
@@ -15,6 +18,7 @@ from onnxscope.graph.analysis import op_set
 from onnxscope.phrases import phrase, public
 from onnxscope.runtime import Failure
 from onnxscope.shapes import Constraint, source_of
+from onnxscope.verification import Outputs
 
 _POOLS = op_set("AveragePool LpPool MaxPool")
 
@@ -126,22 +130,28 @@ def _gemm_of_a_batch(context: Context, failure: Failure, node: Node, id: str) ->
     if len(failure.operands[id].type.shape or ()) < 3 or not (ranks := declared_ranks(context)):
         return None
     proof = phrase("the model runs, and only so do its outputs have their declared ranks")
-    tried = (
-        context.trials.verify(fix, lambda outputs: has_ranks(outputs, ranks), proof=proof)
-        for fix in _readings_of_gemm(node)
-    )
+    shapes = {id: context.graph.declarations[id].shape or () for id in ranks}
+
+    def is_as_declared(outputs: Outputs) -> bool:
+        return all(fits(np.shape(outputs[id]), dims) for id, dims in shapes.items())
+
+    readings = _readings_of_gemm(node, context.analysis.facts[id].shape)
+    tried = (context.trials.verify(fix, is_as_declared, proof=proof) for fix in readings)
     if len(working := [fix for fix in tried if fix.verified]) != 1:
         return None
     cause = phrase("a Gemm multiplies only matrices, and was written for an operand with more axes")
     return SizeCause([node.as_source()], (id,), cause, working[0])
 
 
-def _readings_of_gemm(node: Node) -> Iterator[Fix]:
+def _readings_of_gemm(node: Node, shape: Sequence[object] | None) -> Iterator[Fix]:
     """Caffe's layer flattens each sample, and PyTorch's acts on the last axis."""
     bias = ", in2" if node.input(2) else ""
     steps = ["rows = Flatten(in0)", f"out0 = Self(rows, in1{bias})"]
+    is_fixed = shape is not None and all(isinstance(dim, int) for dim in shape[1:])
     yield Fix(
-        phrase("put a Flatten before it"), edits=(Edit("rewrite_node", node.id, {"steps": steps}),)
+        phrase("put a Flatten before it"),
+        edits=(Edit("rewrite_node", node.id, {"steps": steps}),),
+        loses=None if is_fixed else phrase("its dynamic axes fit the weight only at these sizes"),
     )
     if node.attribute("alpha", 1) != 1 or node.attribute("beta", 1) != 1:
         return

@@ -16,6 +16,7 @@ Dims = Sequence[int | str | None]
 
 _BATCH = re.compile(r"batch|^(n|b|bs)$", re.IGNORECASE)
 _COLOR_CHANNELS = (1, 3, 4)  # Gray, RGB and RGBA.
+_RGB = 3
 _MOST_MISSING_AXES = 2  # A gray image lacks both its batch and its channel.
 _LEAST_SAMPLES = 400  # One window of 25 ms, at 16 kHz.
 
@@ -37,11 +38,11 @@ class Reading:
 def readings(name: str, shape: Shape, dims: Dims, sizes: Mapping[str, int]) -> list[Reading]:
     """Each reading that fits `dims`, the likeliest first. Other inputs set the dims in `sizes`."""
     found: dict[Shape, Reading] = {}
-    candidates = (*_same_order(name, shape, dims), *_moved(name, shape, dims))
+    known = [sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in dims]
+    candidates = (*_same_order(name, shape, dims, known), *_moved(name, shape, dims, known))
     for reading in sorted(candidates, key=lambda reading: not reading.is_settled):
         if fits(reading.shape, dims):
             found.setdefault(reading.shape, reading)
-    known = [sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in dims]
     agreeing = [reading for reading in found.values() if fits(reading.shape, known)]
     return agreeing or list(found.values()) or list(_regrouped(name, shape, dims))
 
@@ -72,7 +73,7 @@ def is_stereo(shape: Shape, dims: Dims) -> bool:
     return all(dim == 1 for dim in ones) and (not isinstance(length, int) or length == sizes[0])
 
 
-def _same_order(name: str, shape: Shape, dims: Dims) -> Iterator[Reading]:
+def _same_order(name: str, shape: Shape, dims: Dims, known: Dims) -> Iterator[Reading]:
     """Add or drop axes of size 1."""
     missing = len(dims) - len(shape)
     if 0 < missing <= _MOST_MISSING_AXES:
@@ -81,8 +82,9 @@ def _same_order(name: str, shape: Shape, dims: Dims) -> Iterator[Reading]:
                 continue  # Its rows would become a batch.
             rest = iter(shape)
             new = tuple(1 if axis in axes else next(rest) for axis in range(len(dims)))
-            is_named = all(dims[axis] == 1 or _BATCH.search(str(dims[axis])) for axis in axes)
-            yield Reading(_missing(axes), _reshape(name, new), new, is_named)
+            is_named = all(dims[axis] == 1 or axis == _batch_axis(dims) for axis in axes)
+            fix = _reshape(name, new, _doubtful_batch(new, axes, dims, known))
+            yield Reading(_missing(axes), fix, new, is_named)
     ones = [axis for axis, size in enumerate(shape) if size == 1]
     for axes in itertools.combinations(ones, -missing) if missing < 0 else ():
         new = tuple(size for axis, size in enumerate(shape) if axis not in axes)
@@ -91,10 +93,28 @@ def _same_order(name: str, shape: Shape, dims: Dims) -> Iterator[Reading]:
             if axes[1:]
             else phrase("axis {axis} is one too many", axis=public(axes[0]))
         )
-        yield Reading(cause, _reshape(name, new), new, axes[0] == 0)
+        yield Reading(cause, _reshape(name, new), new)
 
 
-def _moved(name: str, shape: Shape, dims: Dims) -> Iterator[Reading]:
+def _batch_axis(dims: Dims) -> int | None:
+    """The one axis that is named as a batch. Beside a `batch`, an `n` counts something else."""
+    named = [axis for axis, dim in enumerate(dims) if _BATCH.search(str(dim))]
+    named = [axis for axis in named if "batch" in str(dims[axis]).lower()] or named
+    return named[0] if len(named) == 1 else None
+
+
+def _doubtful_batch(new: Shape, added: Sequence[int], dims: Dims, known: Dims) -> Phrase | None:
+    """Why the array's first axis may not be the batch that it becomes."""
+    if 0 in added or new[0] == 1 or isinstance(known[0], int) or _batch_axis(dims) in added:
+        return None
+    if any(known[axis] != 1 for axis in added):
+        return phrase("its first axis is taken for samples, and may be frames or steps of one")
+    if len(new) == 4 and tuple(added) == (1,) and new[0] == _RGB:
+        return phrase("its first axis is taken for 3 gray images, and may be the colors of one")
+    return None
+
+
+def _moved(name: str, shape: Shape, dims: Dims, known: Dims) -> Iterator[Reading]:
     """Move one axis and keep the order of the others, so that no image is mirrored."""
     lacks_batch = len(shape) + 1 == len(dims) and len(shape) > 1
     if not (lacks_batch or len(shape) == len(dims)) or exchanges_height_and_width(shape, dims):
@@ -134,9 +154,22 @@ def _moved(name: str, shape: Shape, dims: Dims) -> Iterator[Reading]:
         # Three samples of five features also fit [N, 3] when turned. Fixed sizes are no accident.
         is_chance = rank == 2 and not all(isinstance(dim, int) for dim in dims[lacks_batch:])
         doubt = phrase("its sizes may fit that way by chance") if is_chance else None
+        # Channels move around a batch that comes first. Nothing says where any other batch was.
+        is_settled = is_channel and (is_declared or is_color) and not _batch_axis(dims)
+        if not is_settled and rank == len(dims) == 3 and _has_another_order(shape, order, known):
+            doubt = phrase("its other two axes also fit the other way around")
         fix = Fix(join_phrases(texts, ", and "), edits=tuple(edits), loses=doubt)
-        is_settled = is_channel and (is_declared or is_color)
         yield Reading(join_phrases(causes, ", and "), fix, new, is_settled)
+
+
+def _has_another_order(shape: Shape, order: Sequence[int], dims: Dims) -> bool:
+    """Whether it also fits with its elements in another order. An axis of 1 moves none."""
+    fitting = (
+        other
+        for other in itertools.permutations(order)
+        if fits(tuple(shape[axis] for axis in other), dims)
+    )
+    return len({tuple(axis for axis in other if shape[axis] != 1) for other in fitting}) > 1
 
 
 def _regrouped(name: str, shape: Shape, dims: Dims) -> Iterator[Reading]:

@@ -15,11 +15,12 @@ from onnxscope.diagnosis.explainers.feed_layouts import (
     is_stereo,
     readings,
 )
+from onnxscope.diagnosis.explainers.feed_names import fits_input, renames_for, renaming_doubt
 from onnxscope.diagnosis.explainers.shared_dims import are_always_read, sizes_meet
 from onnxscope.display import join_words, shape_text
-from onnxscope.errors import near_matches
 from onnxscope.findings import Edit, Finding, Fix, Source
 from onnxscope.graph import Graph, ValueType, is_float
+from onnxscope.graph.analysis import CAST_OPS, MOVE_OPS, final_uses, role_of
 from onnxscope.inputs import FeedProblem, check_feeds, shapes_of
 from onnxscope.phrases import Phrase, phrase, public
 from onnxscope.transforms import Feeds, apply_edits
@@ -27,6 +28,7 @@ from onnxscope.verification import RUNS, Evidence
 
 _NOT_NAMES = {"?", "*", "-1", "None", "none", "unk", "unknown", "dynamic"}
 _MOST_READINGS = 4
+_RAW_DTYPES = (np.uint8, np.int16, np.uint16)
 _ONE_READING = f"{RUNS}, and the declared inputs leave no other reading"
 
 
@@ -43,7 +45,8 @@ class Slip:
 
 def explain(context: Context) -> list[Finding]:
     graph, feeds = context.graph, context.feeds
-    renames = _renames(graph, feeds)
+    renames = renames_for(graph, feeds)
+    doubt = renaming_doubt(graph, feeds, renames)
     slips = [
         Slip(
             phrase(
@@ -55,6 +58,7 @@ def explain(context: Context) -> list[Finding]:
             Fix(
                 phrase("rename it to {input}", input=public(right)),
                 edits=(Edit("rename_input", wrong, {"name": right}),),
+                loses=doubt,
             ),
         )
         for wrong, right in renames.items()
@@ -66,6 +70,7 @@ def explain(context: Context) -> list[Finding]:
     shared = _shared_dims(graph, {n: v for n, v in renamed.items() if n not in misshapen})
     slips += [slip for slip in shared if sizes_meet(context, slip.sources)]
     slips, evidence = _tried(context, slips)
+    swapped = _if_swapped(graph, renamed, problems)
     habits: dict[object, list[Slip]] = {}
     for slip in slips:
         habits.setdefault(slip.habit or slip.message, []).append(slip)
@@ -80,7 +85,7 @@ def explain(context: Context) -> list[Finding]:
             cause=slip.cause,
             sources=slip.sources,
             fix=replace(evidence, edits=slip.fix.edits, feeds=_before(feeds, renamed, slip)).fix(
-                slip.fix.text, outcome, proof=proof, loses=slip.fix.loses
+                slip.fix.text, outcome, proof=proof, loses=swapped or slip.fix.loses
             )
             if evidence
             else replace(slip.fix, loses=None),
@@ -144,20 +149,19 @@ def _attempt(context: Context, slips: Sequence[Slip]) -> Evidence | None:
     return None if disagree else context.as_user.attempt(edits)
 
 
-def _renames(graph: Graph, feeds: Feeds) -> dict[str, str]:
-    problems = check_feeds(graph, feeds)
-    missing = [problem.name for problem in problems if problem.kind == "missing"]
-    unknown = [problem.name for problem in problems if problem.kind == "unknown"]
-    renames = {}
-    for name in unknown:
-        if near := near_matches(name, missing, most=1):
-            renames[name] = near[0]
-            missing.remove(near[0])
-    if len(left := [name for name in unknown if name not in renames]) == len(missing) == 1:
-        fits = all(p.name != missing[0] for p in check_feeds(graph, {missing[0]: feeds[left[0]]}))
-        # An only array is meant for the only input, whatever else is wrong with it.
-        renames |= {left[0]: missing[0]} if fits or len(feeds) == 1 else {}
-    return renames
+def _if_swapped(graph: Graph, feeds: Feeds, problems: Sequence[FeedProblem]) -> Phrase | None:
+    """Two arrays that each fit the other's input were more likely mixed up than both misshapen."""
+    names = list(dict.fromkeys(problem.name for problem in problems if problem.name in feeds))
+    if len(names) != 2 or not all(name in graph.declarations for name in names):
+        return None
+    one, other = names
+    if not (fits_input(graph, one, feeds[other]) and fits_input(graph, other, feeds[one])):
+        return None
+    return phrase(
+        "{one} and {other} each fit the other's input as they are, so they may be swapped",
+        one=public(one),
+        other=public(other),
+    )
 
 
 def _slip(graph: Graph, feeds: Feeds, problem: FeedProblem) -> Slip:
@@ -176,7 +180,8 @@ def _slip(graph: Graph, feeds: Feeds, problem: FeedProblem) -> Slip:
         castable = not value.dtype.hasobject and declared.dtype != "string"
         edits = (Edit("cast", name, {"dtype": declared.dtype}),) if castable else ()
         text = phrase("feed it as {dtype}", dtype=public(declared.dtype))
-        fix = Fix(text, edits=edits, loses=_unscaled(value, declared))
+        doubt = _unscaled(value, declared) or _added_mask(graph, name, value)
+        fix = Fix(text, edits=edits, loses=doubt)
     else:
         if problem.axis is not None:
             size = value.shape[problem.axis]
@@ -200,14 +205,27 @@ def _slip(graph: Graph, feeds: Feeds, problem: FeedProblem) -> Slip:
 
 
 def _unscaled(value: np.ndarray, declared: ValueType) -> Phrase | None:
-    """A cast keeps the numbers of 8-bit pixels or 16-bit audio, but seldom their meaning."""
-    is_raw = value.dtype in (np.uint8, np.int16) and value.size and value.max() > 1
-    if not (is_raw and is_float(declared.dtype)):
+    """A cast keeps the numbers of pixels or of 16-bit audio, but seldom their meaning."""
+    if not (value.dtype.kind in "iu" and value.size and value.max() > 1):
+        return None
+    is_image = value.ndim > 2 and value.min() >= 0 and value.max() <= np.iinfo(np.uint8).max
+    if not (is_float(declared.dtype) and (is_image or value.dtype in _RAW_DTYPES)):
         return None
     return phrase(
         "its values stay unscaled, up to {largest}; most models want them scaled as in training",
         largest=value.max(),
     )
+
+
+def _added_mask(graph: Graph, name: str, value: np.ndarray) -> Phrase | None:
+    """PyTorch's attention takes a mask of bools or one to add, and an export takes only one kind."""
+    is_mask = value.dtype == bool or (role_of(name) == "mask" and np.isin(value, (0, 1)).all())
+    if not is_mask or is_float(value.dtype.name):
+        return None
+    uses = final_uses(graph, name, lambda node, at: not at and node in MOVE_OPS | CAST_OPS)
+    if not any(node.standard_op == "Add" for node, _ in uses):
+        return None
+    return phrase("the model adds it, so it may want 0 to keep a position and -inf to hide one")
 
 
 def _named_sizes(graph: Graph, feeds: Feeds, left_out: str) -> dict[str, int]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from onnxscope.diagnosis.context import Context
+from onnxscope.diagnosis.explainers.plain_failure import describe
 from onnxscope.display import shape_text
 from onnxscope.findings import Edit, Finding, Fix, Source
 from onnxscope.graph import Node
@@ -23,10 +24,29 @@ def explain_failure(context: Context, failure: Failure) -> Finding | None:
     if not (sizes and data and len(shape := data.type.shape or ()) == len(sizes)):
         return None
     is_channels_last = len(sizes) == 4 and sizes[3] == shape[3]
+    # A 1 is what a script writes for an axis to leave alone. Any other size may be meant.
+    if not is_channels_last and sizes[1] not in (1, shape[1]):
+        return _other_layout(node, failure, shape, sizes)
     axes = [axis for axis in range(1 if is_channels_last else 2) if sizes[axis] != shape[axis]]
     if not axes:
         return None
     return replace(_finding(context, node, shape, axes), frames=node.frames(failure.iterations))
+
+
+def _other_layout(
+    node: Node, failure: Failure, shape: Sequence[object], sizes: list[int]
+) -> Finding:
+    """Whether the operand or the sizes are in the wrong layout, the file does not say."""
+    cause = phrase(
+        "it resizes {shape} to {sizes}, and onnxruntime interpolates only over a map. The two "
+        "differ in their channels, or one of them has its channels last",
+        shape=public(shape_text(shape)),
+        sizes=public(shape_text(sizes)),
+    )
+    advice = phrase("give the operand and the sizes the same channels, on the same axis")
+    sources = (node.as_source(), Source("constant", node.graph.tensor(node.inputs[_SIZES]).name))
+    finding = describe(failure)
+    return replace(finding, kind="shape_mismatch", cause=cause, sources=sources, fix=Fix(advice))
 
 
 def explain(context: Context) -> Iterator[Finding]:

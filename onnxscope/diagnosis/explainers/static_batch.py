@@ -11,7 +11,7 @@ from onnxscope.inputs import check_feeds
 from onnxscope.phrases import phrase, public
 from onnxscope.shapes import Analysis
 from onnxscope.transforms import Names, apply_edits
-from onnxscope.verification import rows_agree
+from onnxscope.verification import RUNS, rows_agree
 
 
 def reblame(context: Context, findings: list[Finding]) -> list[Finding]:
@@ -52,6 +52,12 @@ def reblame(context: Context, findings: list[Finding]) -> list[Finding]:
     ):
         return findings
     axes = public(join_words((f"axis {axis} of {input}" for input, axis in narrow), most=4))
+    turned = findings[0].fix
+    if turned and turned.verified and all(edit.action == "transpose" for edit in turned.edits):
+        # One sequence that is fed batch-first also reads as a batch of sequences of one step.
+        doubt = phrase("if it is a batch as it stands, make {axes} dynamic instead", axes=axes)
+        fix = replace(turned, kind="workaround", outcome=RUNS, loses=doubt)
+        return [replace(findings[0], fix=fix), *findings[1:]]
     cause = phrase(
         "the feed is sensible, and the declaration too narrow: "
         "the export fixed the batch at {size:,} on {axes}",
