@@ -57,6 +57,8 @@ class SecondSample:
                 return phrase("on noise in place of the float inputs, the outputs still differ")
             if not is_few or not self._agree(self._outputs(()), self._theirs):
                 return None
+        if doubt := cause.alternatives[0].doubt:
+            return doubt
         if is_few:
             return phrase(
                 "it puts only {labels} right, which a wrong change may do by chance. Compare "

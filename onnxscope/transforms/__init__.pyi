@@ -20,6 +20,7 @@ from .extract import lone_node as lone_node
 from .extract import no_nodes as no_nodes
 from .extract import runnable_model as runnable_model
 from .extract import runnable_segment as runnable_segment
+from .losses import changed_by_cast as changed_by_cast
 from .losses import data_lost as data_lost
 from .losses import mixes_axes as mixes_axes
 from .names import Names as Names

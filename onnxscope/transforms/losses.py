@@ -67,7 +67,13 @@ def _overwritten(edit: Edit, before: Any, after: Any) -> Phrase | None:
 
 
 @loss_of("cast")
-def _changed_by_cast(edit: Edit, before: Any, after: Any) -> Phrase | None:
+def _cast(edit: Edit, before: Any, after: Any) -> Phrase | None:
+    verb = phrase("changed by the cast to {dtype}", dtype=public(str(after.dtype)))
+    return _share(edit, int(changed_by_cast(before, after).sum()), before.size, verb)
+
+
+def changed_by_cast(before: Any, after: Any) -> Any:
+    """Which elements a cast changes by more than rounding."""
     wide = np.complex128 if "c" in (before.dtype.kind, after.dtype.kind) else np.float64
     old, new = before.astype(wide), after.astype(wide)
     is_exact = after.dtype.kind in "iub" or before.dtype.kind in "iub"
@@ -75,9 +81,7 @@ def _changed_by_cast(edit: Edit, before: Any, after: Any) -> Phrase | None:
     largest, spread = (np.abs(part).max(initial=0) for part in (finite, finite - finite[:1]))
     # Times and coordinates share a large offset, and what they say lies in their differences.
     slack = 0 if is_exact else _ROUNDING * min(largest, spread or largest)
-    kept = np.isclose(new, old, rtol=0, atol=slack, equal_nan=True)
-    verb = phrase("changed by the cast to {dtype}", dtype=public(str(after.dtype)))
-    return _share(edit, int((~kept).sum()), before.size, verb)
+    return ~np.isclose(new, old, rtol=0, atol=slack, equal_nan=True)
 
 
 @loss_of("reshape")

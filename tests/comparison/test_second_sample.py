@@ -102,3 +102,23 @@ def test_one_element_that_is_left_is_not_taken_for_dropout():
     finding = only_finding(model_of("y = Abs(x)"), {"y": np.float32([[0, 1, 0, 0]])}, x)
 
     assert "dropout" not in (finding.cause or "")
+
+
+def test_a_wrong_leaf_that_all_rows_end_in_is_not_repaired_as_a_base_value():
+    def forest(leaf):
+        text = f"""(float[n, 2] x) => (float[n, 1] y) {{
+            y = ai.onnx.ml.TreeEnsembleRegressor<n_targets=1, base_values=[5.0],
+                nodes_treeids=[0,0,0,1,1,1,1,1], nodes_nodeids=[0,1,2,0,1,2,3,4],
+                nodes_featureids=[0,0,0,1,0,1,0,0], nodes_values=[9.0,0.0,0.0,0.0,0.0,1.0,0.0,0.0],
+                nodes_modes=["BRANCH_LEQ","LEAF","LEAF","BRANCH_LEQ","LEAF","BRANCH_LEQ","LEAF","LEAF"],
+                nodes_truenodeids=[1,0,0,1,0,3,0,0], nodes_falsenodeids=[2,0,0,2,0,4,0,0],
+                target_treeids=[0,0,1,1,1], target_nodeids=[1,2,1,3,4], target_ids=[0,0,0,0,0],
+                target_weights=[{leaf},2.0,3.0,4.0,5.0]>(x)
+        }}"""
+        return parse(text, domains=["ai.onnx.ml"])
+
+    x = X.reshape(16, 2)
+
+    fix = only_finding(forest(7.0), plain_run(forest(1.0), {"x": x}), x).fix
+
+    assert (fix.kind, "one leaf" in fix.loses) == ("workaround", True)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import onnxscope
+from onnxscope.transforms import apply_edits
 from tests.support.findings import only_finding
 from tests.support.models import parse
 
@@ -111,3 +112,42 @@ def test_a_gemm_is_repaired_only_to_the_declared_sizes(fed, result, shape, kind)
     text = f"(float[{fed}] x) => (float[{result}] y) {{ y = Gemm(x, w) }}"
 
     assert fixes(parse(text, w=floats(4, 2)), {"x": floats(*shape)})[0].kind == kind
+
+
+@pytest.mark.parametrize(
+    ("op", "a", "b", "right"),
+    [
+        ("Add", np.uint8([100, 3]), np.int8([100, -4]), [200, -1]),
+        ("And", np.int64([1, 0]), np.int64([1, 1]), [1, 0]),
+        ("And", np.int64([1, 2]), np.int64([2, 2]), None),
+        ("Sub", np.float64([2**30 + 1, 2**30 + 2]), np.float32([2**30] * 2), None),
+    ],
+)
+def test_a_clash_of_dtypes_is_repaired_as_pytorch_computes_it_or_not_at_all(op, a, b, right):
+    kinds = {"float32": "float", "float64": "double"}
+    one, other = (kinds.get(value.dtype.name, value.dtype.name) for value in (a, b))
+    model, feeds = (
+        parse(f"({one}[2] a, {other}[2] b) => (y) {{ y = {op}(a, b) }}"),
+        {"a": a, "b": b},
+    )
+
+    fix = only_finding(model, feeds).fix
+
+    assert fix.kind == ("repair" if right else "advice")
+    if right:
+        repaired = apply_edits(onnxscope.load(model), feeds, fix.edits)
+        assert onnxscope.run(*repaired).outputs["y"].tolist() == right
+
+
+@pytest.mark.parametrize(("ignored", "warnings"), [(255, 0), (254, 1)])
+def test_a_class_past_the_depth_is_no_fault_where_its_row_is_masked(ignored, warnings):
+    model = parse(
+        f"""(int64[4] labels) => (y)
+        <int64 depth = {{4}}, float[2] marks = {{0, 1}}, int64 ignored = {{{ignored}}},
+         float zero = {{0}}, int64[1] axes = {{1}}> {{
+            hot = OneHot(labels, depth, marks)  skip = Equal(labels, ignored)
+            rows = Unsqueeze(skip, axes)  y = Where(rows, zero, hot)
+        }}"""
+    )
+
+    assert len(fixes(model, {"labels": np.int64([0, 1, 255, 2])})) == warnings

@@ -25,6 +25,8 @@ _MOST_OPERANDS = 32
 _LEAST_ALIGNMENT = 0.5
 _TAKES_A_NUMBER = op_set("Add Div Mul Pow Sub")
 _HAS_BASE_VALUES = op_set(ml="TreeEnsembleClassifier TreeEnsembleRegressor")
+# What a converter writes when it does not read the base score. XGBoost's was 0.5 before it was fitted.
+_DEFAULT_BASE_VALUES = (0.0, 0.5)
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,7 +154,11 @@ def base_value_hints(experiment: Experiment, node: Node) -> Iterator[Alternative
         advice = phrase("set base_values to {meant}", meant=words["meant"])
         changed = {"attributes": {"base_values": numbers["meant"].tolist()}}
         edit = Edit("rewrite_node", node.id, changed)
-        yield Alternative(node, "base_values", "fitted", cause, advice, edit)
+        doubt = phrase("these rows may instead all end in one leaf whose weight is wrong")
+        is_left_out = np.isin(own, _DEFAULT_BASE_VALUES).all()
+        yield Alternative(
+            node, "base_values", "fitted", cause, advice, edit, None if is_left_out else doubt
+        )
 
 
 def _scores(results: Array, link: str) -> Array:

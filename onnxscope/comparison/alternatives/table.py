@@ -23,6 +23,7 @@ class Alternative:
     """Another meaning for one node. Nodes with the same `row` and `choice` are tried together.
 
     `cause` says how the two meanings differ, `advice` what to do, and `edit` makes the change.
+    It has a `doubt` if a match on the given inputs alone does not show it to be right.
     """
 
     node: Node
@@ -31,6 +32,7 @@ class Alternative:
     cause: Phrase
     advice: Phrase
     edit: Edit
+    doubt: Phrase | None = None
 
 
 @dataclass(frozen=True, slots=True)

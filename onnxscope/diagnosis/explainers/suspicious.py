@@ -11,6 +11,8 @@ from onnxscope.graph import is_float, numpy_dtype
 from onnxscope.graph.analysis import Dependence, dependence_of, lookup_of
 from onnxscope.phrases import phrase, public
 from onnxscope.provenance import Step
+from onnxscope.runtime import ExecutionError
+from onnxscope.verification import Array, Trials, compare_outputs
 
 
 def explain(context: Context) -> Iterator[Finding]:
@@ -107,7 +109,7 @@ def _class_past_the_depth(context: Context, step: Step) -> Finding | None:
         return None
     element = step.data.at_flat(past.argmax())
     trace = context.tracer.trace(element)
-    if trace.source.kind != "input":
+    if trace.source.kind != "input" or _are_masked(context, step, past):
         return None
     return Finding(
         kind="suspicious_value",
@@ -124,6 +126,18 @@ def _class_past_the_depth(context: Context, step: Step) -> Finding | None:
         path=trace.path,
         fix=Fix("correct that value; or, if the class is real, export with a larger depth"),
     )
+
+
+def _are_masked(context: Context, step: Step, rows: Array) -> bool:
+    """Whether no output depends on these rows of a OneHot, as for a label that a loss ignores."""
+    result, chosen = step.result.array, np.expand_dims(rows, step.node.attribute("axis", -1))
+    marked = np.where(chosen, step.input(2).array[1], result)
+    overrides = {**context.run.overrides, step.result.address: marked}
+    try:
+        outputs = Trials(context.graph, context.feeds, context.run.options, overrides).outputs()
+    except ExecutionError:
+        return False
+    return bool(compare_outputs(outputs, context.run.outputs))
 
 
 # What examines an op, and the operand that must depend on the inputs' values.

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from onnxscope.diagnosis.load_remedies.dtype_origins import (
     PICKING_OPS,
     dtype_path,
@@ -209,6 +211,10 @@ class _Plan:
             floats = set()
         if not floats:
             integers = sorted(usable - {d for d in usable if is_float(d)})
+            # Neither of int8 and uint8 holds the other, so both are widened, as in PyTorch.
+            wide = np.result_type(*integers).name
+            if wide in set(others) - usable and not is_float(wide):
+                return wide
             return min(integers, key=lambda d: (*_WIDEST_FIRST, d).index(d) + (d == "bool"))
         declared = node.graph.tensor(node.outputs[made[0]]).declared if made else None
         if declared and declared.dtype in floats and self._votes[declared.dtype] > 1:

@@ -13,13 +13,15 @@ from onnxscope.display import join_words
 from onnxscope.errors import OnnxscopeError
 from onnxscope.findings import Finding, Fix
 from onnxscope.graph import Graph, has_non_finite, is_float
+from onnxscope.graph.analysis import op_set
 from onnxscope.phrases import Phrase, phrase, public
 from onnxscope.runtime import ExecutionError
 from onnxscope.runtime.capture import capture
 from onnxscope.shapes import Analysis
-from onnxscope.transforms import apply_edits
+from onnxscope.transforms import apply_edits, changed_by_cast
 from onnxscope.verification import RUNS, CachedSession, Evidence, compare_outputs, seeded_outputs
 
+_LOGICAL_OPS = op_set("And Not Or Xor")
 _MOST_REMEDIES = 6
 Stage = tuple[Remedy, Graph]  # A remedy, and the model that it applies to.
 
@@ -142,7 +144,11 @@ def _harms(context: Context, stages: list[Stage], graph: Graph) -> Iterator[Phra
                     if is_rounded
                     else new.astype(old.dtype) != old
                 )
-            if dtype != "bool" and lost.any():
+            if is_rounded and old.dtype == np.float64 and tensor.stored is None:
+                lost |= changed_by_cast(old, new)
+            # A cast to bool is meant to lose all but 0. But PyTorch's &, |, ^ and ~ work on bits.
+            is_bits = old.dtype.kind in "iu" and any(n in _LOGICAL_OPS for n in tensor.consumers)
+            if (dtype != "bool" or is_bits) and lost.any():
                 yield phrase(
                     "a cast to {dtype} would change {value} in {tensor}",
                     dtype=public(dtype),
