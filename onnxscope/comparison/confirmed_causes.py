@@ -14,7 +14,7 @@ from onnxscope.comparison.alternatives.thresholds import Crossings, find_crossin
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.blame_experiments import experiment_on
 from onnxscope.comparison.quantization import N_BITS_OPS
-from onnxscope.comparison.second_sample import SecondSample, holds_labels
+from onnxscope.comparison.second_sample import SecondSample, few_wrong_labels
 from onnxscope.comparison.tensor_differences import Gauge
 from onnxscope.comparison.value_causes import ValueCause, find_value_cause
 from onnxscope.comparison.wording import GROUP_DETAILS, extent_text
@@ -63,6 +63,7 @@ class _Confirmer:
     def __init__(self, evidence: "Evidence", gauge: Gauge) -> None:
         self._evidence, self._gauge, self._budget = evidence, gauge, Budget()
         self._sides, self._graph = evidence.sides, evidence.sides.ours.graph
+        self._labels = few_wrong_labels(evidence.sides, evidence.tensors.values())
         self._crossings: dict[str, tuple[Node, Crossings]] = {}
         self._searches: dict[str, Explanation] = {}
         self._value_causes: dict[str, ValueCause] = {}
@@ -112,7 +113,7 @@ class _Confirmer:
         fitted = [hint for node in nodes for hint in base_value_hints(experiment, node)]
         found = find_causes(experiment, nodes, hints=hints or fitted, budget=self._budget)
         self._searches[blame.node_id] = found
-        is_open = not (found.causes or hints or blame.node_id in self._crossings)
+        is_open = not (found.causes or hints or self._labels or blame.node_id in self._crossings)
         module = self._sides.module
         if is_open and (value_cause := find_value_cause(experiment, nodes, self._budget, module)):
             self._value_causes[blame.node_id] = value_cause
@@ -176,22 +177,12 @@ class _Confirmer:
         doubt = None
         if trial and guesses:
             sample = SecondSample(self._sides, expected, self._evidence.tolerance, precision)
-            labels = self._wrong_labels()
-            doubts = (sample.doubt(cause, edits, labels) for cause in guesses)
+            doubts = (sample.doubt(cause, edits, self._labels) for cause in guesses)
             doubt = next(filter(None, doubts), None)
         return [
             trial.fix(cause.alternatives[0].advice, outcome, otherwise, loses=doubt)
             for _, cause in causes
         ]
-
-    def _wrong_labels(self) -> int | None:
-        """How many elements differ, if labels or flags are all that shows the difference."""
-        wrong = [found for found in self._evidence.tensors.values() if not found.match]
-        pairs = self._sides.alignment.pairs
-        values = (pairs[self._graph.address(found.tensor)][1].read() for found in wrong)
-        if any(found.problem for found in wrong) or not all(map(holds_labels, values)):
-            return None
-        return max((found.mismatched for found in wrong), default=None)
 
     def _confirmed(self, blame: Blame, cause: Cause, fix: Fix, plain: Finding | None) -> Finding:
         order = {node: at for at, node in enumerate(self._graph.walk())}

@@ -7,6 +7,7 @@ import numpy as np
 
 from onnxscope.comparison.alternatives.search import LEAST_GAIN_DB
 from onnxscope.comparison.references.preparation import Sides
+from onnxscope.comparison.second_sample import few_wrong_labels
 from onnxscope.comparison.tensor_differences import Difference
 from onnxscope.display import join_words
 from onnxscope.findings import Edit, Finding, Source
@@ -25,6 +26,8 @@ def swapped_names_finding(
     """None unless the outputs match the reference once some inputs are exchanged."""
     run, wrong = sides.ours.run, [output for output in outputs if not output.match]
     if not wrong or run.failure or not run.is_live or run.overridden:
+        return None
+    if few_wrong_labels(sides, outputs):
         return None
     expected = {d.tensor: sides.alignment.pairs[Address(d.tensor)][1].read() for d in outputs}
     trials, precision = Trials(run.graph, run.inputs, run.options), precision_of_run(run)

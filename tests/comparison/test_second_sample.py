@@ -122,3 +122,26 @@ def test_a_wrong_leaf_that_all_rows_end_in_is_not_repaired_as_a_base_value():
     fix = only_finding(forest(7.0), plain_run(forest(1.0), {"x": x}), x).fix
 
     assert (fix.kind, "one leaf" in fix.loses) == ("workaround", True)
+
+
+def test_one_label_does_not_show_that_a_picture_was_given_as_bgr():
+    text = "(float[1, 3, 1, 1] x) => (y) { rows = Flatten(x) y = ArgMax<axis=1>(rows) }"
+    x = np.float32([3, 2, 1]).reshape(1, 3, 1, 1)
+
+    assert "BGR" not in str(only_finding(parse(text), {"y": np.int64([[2]])}, x))
+
+
+@pytest.mark.parametrize("rows", [1, 6])
+def test_one_flag_does_not_show_that_two_inputs_are_swapped(rows):
+    model = parse("(float[n] a, float[n] b) => (y) { y = Less(a, b) }")
+    feeds = {"a": np.ones(rows, np.float32), "b": np.zeros(rows, np.float32)}
+
+    (finding,) = onnxscope.compare(model, {"y": np.ones(rows, bool)}, feeds).findings
+
+    assert ("swapped" in finding.message) == (rows > 1)
+
+
+def test_the_second_sample_of_a_positive_input_stays_positive():
+    model = model_of("level = Log(x) y = LeakyRelu<alpha=0.5>(level)")
+
+    assert only_finding(model, lambda x: np.log(x).clip(0), np.abs(X)).fix.kind == "repair"
