@@ -123,7 +123,8 @@ def _mend(
         seen = (*grounds, *_verify(oracle, report, changes[loaded_after:], options))
         if freed_dims:  # Later ones free further dims, from the same working sizes.
             others = tuple(sizes for unfrozen in freed_dims for sizes in unfrozen.others)
-            whole = replace(freed_dims[0], others=others)
+            splits = tuple(split for unfrozen in freed_dims for split in unfrozen.splits)
+            whole = replace(freed_dims[0], others=others, splits=splits)
             more, cautions = verify_freed_dims(oracle, graph, whole, report.run.inputs)
             seen, result = (*seen, *more), replace(result, notes=(*result.notes, *cautions))
         if (problem := full_check(graph)) and not full_check(original):

@@ -28,13 +28,15 @@ class FreedDim:
     """An edit that frees frozen dims, and the sizes at which to check it.
 
     The original runs only at `working`; the edited model should run at `others` too. `frozen`
-    names every dim that could not change, including those that the edit does not free.
+    names every dim that could not change, including those that the edit does not free. `splits`
+    say where a Reshape splits a freed size in a way that only agreeing rows can confirm.
     """
 
     graph_change: GraphChange
     working: Sizes
     others: tuple[Sizes, ...]
     frozen: tuple[str, ...]
+    splits: tuple[str, ...]
 
     @property
     def freed(self) -> list[str]:
@@ -56,7 +58,7 @@ def free_dims(analysis: Analysis, feeds: Feeds | None, *, only_fed: bool) -> Fre
         if not found.operands or found.analysis.misfits(fed):
             return None
         graph_change = _graph_change(analysis, found, working, frozen)
-        return FreedDim(graph_change, working, ({**working, **fed},), tuple(frozen))
+        return FreedDim(graph_change, working, ({**working, **fed},), tuple(frozen), found.splits)
     chosen = [name for name in frozen if not (only_fed and fed.get(name) == working[name])]
     alone = [[name] for name in chosen[:_MOST_TRIED_ALONE]] if len(chosen) > 1 else []
     for names in [chosen, *alone] if chosen else []:
@@ -64,7 +66,7 @@ def free_dims(analysis: Analysis, feeds: Feeds | None, *, only_fed: bool) -> Fre
             found = free_sizes(analysis, working, others[0])
             if found.edits and not any(map(found.analysis.misfits, others)):
                 graph_change = _graph_change(analysis, found, working, names)
-                return FreedDim(graph_change, working, others, tuple(frozen))
+                return FreedDim(graph_change, working, others, tuple(frozen), found.splits)
     return None
 
 
@@ -125,6 +127,8 @@ def verify_freed_dims(
             raise Unverified(f"{label}={working[name]} is also baked into {baked.label}")
         elif rows and is_batch(analysis, name) and takes_rows_alone(oracle.expected, *rows):
             raise Unverified(f"along {label}, rows do not come out as they do in the original")
+        elif freed_dim.splits:
+            raise Unverified(freed_dim.splits[0])
         else:
             unchecked[name] = working[name]
     return seen, list(_cautions(analysis, held, unchecked))

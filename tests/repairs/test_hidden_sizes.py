@@ -11,12 +11,13 @@ import onnxscope
 from onnxscope.graph.io.writing import to_proto
 from onnxscope.verification import takes_rows_alone
 from tests.diagnosis.public_reports import export, noise
-from tests.support.models import plain_run
+from tests.support.models import parse, plain_run
 
 HIDDEN = {
     "variance": lambda x, n: x / ((x**2).sum(2, keepdim=True) / (n - 1)),
     "last two": lambda x, n: x[:, :, n - 2 :],
     "middle": lambda x, n: x[:, :, n // 2],
+    "reversed": lambda x, n: x[:, :, list(range(n - 1, -1, -1))],
     "center crop": lambda x, n: x[:, :, n // 4 : 3 * n // 4],
     "best half": lambda x, n: x.topk(n // 2)[0],
     "global pool": lambda x, n: functional.max_pool1d(x, n),
@@ -88,3 +89,28 @@ def test_rows_are_taken_alone_only_if_none_sees_another(compute, is_alone, seed)
     feeds = {"x": np.random.default_rng(seed).normal(size=30)}
 
     assert takes_rows_alone(lambda f: {"y": compute(f["x"])}, feeds, {"x": 0}, 10) == is_alone
+
+
+@pytest.mark.parametrize("last", ["GatherND(turned, at)", "ScatterND(turned, at, row)"])
+def test_the_last_position_is_seen_in_the_indices_of_an_nd_op(last):
+    model = parse(
+        "(float[2, n] x) => (y)"
+        f"{{ same = Reshape(x, target) turned = Transpose(same) y = {last} }}",
+        target=[2, 10],
+        at=[[9]],
+        row=noise(1, 2),
+    )
+
+    assert "n=10 is also baked into" in onnxscope.fix(model, {"x": noise(2, 14)}).summary
+
+
+def test_a_guessed_split_that_no_rows_confirm_is_not_written():
+    model = parse(
+        "(float[1, n] x) => (y) { cut = Reshape(x, blocks) y = Softmax<axis = 1>(cut) }",
+        blocks=[1, 4, 4],
+    )
+
+    fixed = onnxscope.fix(model, {"x": noise(1, 24)})
+
+    assert not fixed.ok
+    assert "guess" in fixed.summary

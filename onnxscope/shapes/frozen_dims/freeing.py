@@ -18,14 +18,19 @@ _LEAST_ROUNDS, _MOST_ROUNDS, _MOST_NODES = 6, 64, 60_000
 class FreedSizes:
     """`analysis` is of the model with the `edits`. `operands` are those that are not Reshapes'.
 
-    `steps` say what was done. `guesses` say where the file allows another reading.
+    `steps` say what was done. `splits` say where a Reshape's target allows another reading.
     """
 
     edits: tuple[Edit, ...]
     analysis: Analysis
     steps: tuple[str, ...]
     operands: tuple[BakedOperand, ...]
-    guesses: tuple[str, ...]
+    splits: tuple[str, ...]
+
+    @property
+    def guesses(self) -> tuple[str, ...]:
+        guessed = (f"to {operand.text} is a guess" for operand in self.operands if operand.is_guess)
+        return (*self.splits, *guessed)
 
     @property
     def text(self) -> str:
@@ -42,7 +47,7 @@ def free_sizes(
     `search_reshapes`, the Reshapes are looked at even if all sizes fit, since a -1 may hide a dim.
     """
     edits: list[Edit] = []
-    steps, guesses, operands = list[str](), list[str](), list[BakedOperand]()
+    steps, splits, operands = list[str](), list[str](), list[BakedOperand]()
     nodes = sum(1 for _ in analysis.graph.walk()) or 1
     for _ in range(min(_LEAST_ROUNDS + _MOST_NODES // nodes, _MOST_ROUNDS)):
         # Reshapes come first, since a -1 that absorbs one dim makes another look frozen.
@@ -52,7 +57,7 @@ def free_sizes(
             steps.append(
                 f"give {label[edit.target]} the target {shape_text(edit.arguments['shape'])}"
             )
-        guesses += [
+        splits += [
             f"{label[id]} splits that size, and which part of it varies is a guess"
             for id in reshapes.splits
         ]
@@ -79,5 +84,4 @@ def free_sizes(
         edits += operand.edits
         steps.append(operand.text)
         operands.append(operand)
-        guesses += [f"to {operand.text} is a guess"] if operand.is_guess else []
-    return FreedSizes(tuple(edits), analysis, tuple(steps), tuple(operands), tuple(guesses))
+    return FreedSizes(tuple(edits), analysis, tuple(steps), tuple(operands), tuple(splits))

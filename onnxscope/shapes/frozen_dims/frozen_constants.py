@@ -3,7 +3,10 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
+
 from onnxscope.graph import Node, is_float
+from onnxscope.graph.analysis import candidate_pattern
 from onnxscope.shapes import Analysis
 from onnxscope.shapes.algebra import Dim, evaluate
 from onnxscope.shapes.sample_sizes import Sizes
@@ -37,7 +40,7 @@ class _Finder:
         match node.standard_op:
             case "Slice":
                 return self._bounds(node)
-            case "Gather":
+            case "Gather" | "GatherElements" | "GatherND" | "ScatterElements" | "ScatterND":
                 return self._indexes(node)
             case "TopK":
                 size = self._dynamic_axes(node.inputs[0]).get(node.attribute("axis", -1), 0)
@@ -76,14 +79,26 @@ class _Finder:
         )
 
     def _indexes(self, node: Node) -> bool:
-        size = self._dynamic_axes(node.inputs[0]).get(node.attribute("axis", 0), 0)
-        indices = self._numbers(node.inputs[1])
-        if (size > 1 and size - 1 in indices) or _is_any_derived(indices, size):
-            return True
+        graph, sizes = self.analysis.graph, self._dynamic_axes(node.inputs[0])
+        if not sizes:
+            return False
+        stored = candidate_pattern(graph, node.inputs[1])
+        indices = np.array(self._numbers(node.inputs[1])) if stored is None else stored
+        # The last axis of an ND op's indices has one component for each axis of the data.
+        is_nd, first = node.op_type.endswith("ND"), node.attribute("batch_dims", 0)
+        by_axis = (
+            enumerate(np.moveaxis(indices, -1, 0) if indices.size else (), first)
+            if is_nd
+            else [(node.attribute("axis", 0), indices)]
+        )
+        for axis, held in by_axis:
+            if held.size and (size := sizes.get(axis)):
+                ends = held.min(), held.max()
+                if (size > 1 and size - 1 in ends) or _is_any_derived(ends, size):
+                    return True
         # Flattened rows are read at `row * n + column`.
-        graph = self.analysis.graph
         total = graph.producer(node.inputs[1])
-        terms = map(graph.producer, total.inputs if size and total else ())
+        terms = map(graph.producer, total.inputs if total else ())
         factors = (id for term in terms if term and term.standard_op == "Mul" for id in term.inputs)
         return any(n in self.sizes for id in factors for n in self._numbers(id))
 
