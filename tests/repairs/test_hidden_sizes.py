@@ -106,11 +106,11 @@ def test_the_last_position_is_seen_in_the_indices_of_an_nd_op(last):
 
 def test_a_guessed_split_that_no_rows_confirm_is_not_written():
     model = parse(
-        "(float[1, n] x) => (y) { cut = Reshape(x, blocks) y = Softmax<axis = 1>(cut) }",
-        blocks=[1, 4, 4],
+        "(float[n, 3] x) => (y) { cut = Reshape(x, blocks) y = Softmax<axis = 0>(cut) }",
+        blocks=[2, 4, 3],
     )
 
-    fixed = onnxscope.fix(model, {"x": noise(1, 24)})
+    fixed = onnxscope.fix(model, {"x": noise(12, 3)})
 
     assert not fixed.ok
     assert "guess" in fixed.summary
