@@ -43,14 +43,26 @@ _LIVE_PAGE = """async ([source, traits]) => {
     await (await import(url)).default.render({ model, el: document.querySelector("#cell") });
 }"""
 
+_HAS_SHAPES = "!app.state.features.shapes || app.overlays.entries.some(({ id }) => id === 'shapes')"
+# The item is found and measured in one turn, since a new drawing replaces its element.
+_IS_IN_VIEW = """(root, id) => {
+    const [box, view] = [`.item[data-id="${CSS.escape(id)}"]`, ".graph"].map(
+        (selector) => root.querySelector(selector).getBoundingClientRect());
+    return view.left <= box.left && box.right <= view.right
+        && view.top <= box.top && box.bottom <= view.bottom;
+}"""
+
 
 class Screen:
     """One inspector in a page. `root` is its element, and `widget` its Python side, if any."""
 
-    def __init__(self, page, root=None, widget=None):
+    def __init__(self, page, root=None, widget=None, *, waits_for_shapes=True):
         self.page, self.widget = page, widget
         self.root = root or page.locator(".onnxscope")
         expect(self.root).to_have_attribute("data-ready", "true")
+        # Inferred shapes come after the first paint, and their labels may have it all drawn again.
+        if waits_for_shapes:
+            self.wait_for(_HAS_SHAPES)
 
     def __call__(self, selector, **options):
         return self.root.locator(selector, **options)
@@ -100,11 +112,8 @@ class Screen:
         self.page.evaluate("window.receive()")
 
     def is_in_view(self, id):
-        box, view = self.item(id).bounding_box(), self(".graph").bounding_box()
-        return all(
-            view[start] <= box[start] and box[start] + box[size] <= view[start] + view[size]
-            for start, size in (("x", "width"), ("y", "height"))
-        )
+        expect(self.item(id)).to_be_attached()
+        return self.root.evaluate(_IS_IN_VIEW, id)
 
 
 def watch(page, problems):

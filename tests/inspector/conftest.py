@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -9,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 import onnxscope
 from tests.inspector.browsers import CHROMIUM_FLAGS, PATIENCE_MS, Screen, connect, watch
 from tests.inspector.jupyter import Lab, jupyter_server
+from tests.inspector.servers import serving
 
 expect.set_options(timeout=PATIENCE_MS)
 
@@ -30,7 +32,14 @@ def problems():
 
 
 @pytest.fixture
-def new_page(browser, problems):
+def servers():
+    """They end after the test's pages, where a request that was cut off would be an error."""
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def new_page(browser, problems, servers):
     pages = []
 
     def make(width=1400, height=860, **options):
@@ -63,6 +72,19 @@ def open_page(new_page, tmp_path):
 def open_live(new_page):
     """`inspect(*results)` in a page that talks to the widget, without Jupyter's start-up time."""
     return lambda *results, **options: connect(new_page(**options), onnxscope.inspect(*results))
+
+
+@pytest.fixture
+def open_served(new_page, servers):
+    """Start `onnxscope` with these words, and open the address that it prints."""
+
+    def open_(*words):
+        _, url = servers.enter_context(serving(*words))
+        page = new_page()
+        page.goto(url)
+        return Screen(page)
+
+    return open_
 
 
 @pytest.fixture(scope="module")

@@ -50,7 +50,9 @@ class Lab:
         self.page.evaluate(script, [name, arguments])
 
     def inspector(self, number=0):
-        return Screen(self.page, self.page.locator(".onnxscope").nth(number))
+        # A kernel that is busy or gone infers no shapes.
+        root = self.page.locator(".onnxscope").nth(number)
+        return Screen(self.page, root, waits_for_shapes=False)
 
     def execute(self, code):
         """Run code in the notebook's kernel, and return what it printed."""

@@ -1,8 +1,10 @@
-"""Starts a notebook's server on the loopback address, and ends it with its kernels."""
+"""Starts a notebook's server or onnxscope's own on the loopback address, and ends it."""
 
+import json
 import os
 import socket
 import subprocess
+import sys
 import time
 from contextlib import contextmanager, suppress
 
@@ -42,3 +44,17 @@ def running_server(command, port, folder, variables):
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         server.wait()
+
+
+@contextmanager
+def serving(*words):
+    """Run `onnxscope` with these words. Yield the process, and the address that it printed."""
+    command = [sys.executable, "-m", "onnxscope", *map(str, words), "--no-browser"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes) as process:
+        try:
+            line = next((line for line in process.stdout if "http://" in line), None)
+            assert line, process.stderr.read()
+            yield process, json.loads(line)["url"] if "--json" in words else line.strip()
+        finally:
+            process.kill()

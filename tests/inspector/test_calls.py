@@ -8,8 +8,6 @@ import pytest
 from playwright.sync_api import expect
 
 import onnxscope
-from tests.inspector.browsers import Screen
-from tests.inspector.test_server import serving
 from tests.support.programs import PASTS, decode, decoder, lookup, session_of
 
 
@@ -63,15 +61,12 @@ def test_what_is_saved_from_the_screen_has_every_call(recording, tmp_path):
     assert onnxscope.inspect(snapshot).subject.features["calls"].state()["open"] == 1
 
 
-def test_a_served_snapshot_opens_the_calls_of_each_model(new_page, recording, tmp_path):
-    with serving(onnxscope.save(recording, tmp_path / "a.onnxscope")) as (_, url):
-        page = new_page()
-        page.goto(url)
-        screen = Screen(page)
+def test_a_served_snapshot_opens_the_calls_of_each_model(open_served, recording, tmp_path):
+    screen = open_served(onnxscope.save(recording, tmp_path / "a.onnxscope"))
 
-        open_call(screen, "Step 1 of lm.onnx: ran")
+    open_call(screen, "Step 1 of lm.onnx: ran")
 
-        assert screen.app("app.model.tensor(argument).observed.shape", PASTS[0]) == [1, 1, 3, 8]
+    assert screen.app("app.model.tensor(argument).observed.shape", PASTS[0]) == [1, 1, 3, 8]
 
 
 def test_a_page_lists_the_calls_and_holds_the_one_at_fault(open_page, recording):

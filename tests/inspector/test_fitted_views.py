@@ -8,9 +8,7 @@ from playwright.sync_api import expect
 import onnxscope
 from onnxscope.inspector import Naming
 from tests.inspector import fitting_models as models
-from tests.inspector.browsers import Screen
 from tests.inspector.fitting_models import LABELS, SENTENCE, WORDS
-from tests.inspector.test_server import serving
 from tests.support.models import parse
 
 pytestmark = pytest.mark.browser
@@ -178,24 +176,20 @@ def test_a_page_without_room_keeps_a_reduced_photo_and_a_waveform(open_page):
     assert screen.app(f"{TRACES}[0].x[{TRACES}[0].y.indexOf(7)]") == 123_456
 
 
-def test_the_server_takes_labels_and_its_panel_grows(new_page, tmp_path):
+def test_the_server_takes_labels_and_its_panel_grows(open_served, tmp_path):
     onnx.save(models.classifier(), tmp_path / "model.onnx")
     np.save(tmp_path / "x.npy", models.photo())
     (tmp_path / "labels.txt").write_text("\n".join(LABELS))
     words = tmp_path / "model.onnx", tmp_path / "x.npy", "--labels", tmp_path / "labels.txt"
 
-    with serving(*words) as (_, url):
-        page = new_page()
-        page.goto(url)
-        screen = Screen(page)
-        open_values(screen, "y", "Top 10")
-        expect(screen(".class-name").first).to_have_text("<b>cat</b>")
+    screen = open_served(*words)
+    open_values(screen, "y", "Top 10")
+    expect(screen(".class-name").first).to_have_text("<b>cat</b>")
 
-        open_values(screen, "x", "Image")
-        heights = [screen(".picture").bounding_box()["height"]]
-        screen.root.get_by_role("separator", name="Resize the panel").press("ArrowUp")
-        heights.append(screen(".picture").bounding_box()["height"])
-        screen.button("Maximize the panel").click()
-        heights.append(screen(".picture").bounding_box()["height"])
-        assert heights[0] < heights[1] < heights[2]
-        page.goto("about:blank")  # Or it would report that the server has gone.
+    open_values(screen, "x", "Image")
+    heights = [screen(".picture").bounding_box()["height"]]
+    screen.root.get_by_role("separator", name="Resize the panel").press("ArrowUp")
+    heights.append(screen(".picture").bounding_box()["height"])
+    screen.button("Maximize the panel").click()
+    heights.append(screen(".picture").bounding_box()["height"])
+    assert heights[0] < heights[1] < heights[2]

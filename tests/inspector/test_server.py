@@ -4,9 +4,6 @@ import http.client
 import json
 import signal
 import socket
-import subprocess
-import sys
-from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -17,26 +14,13 @@ from playwright.sync_api import expect
 import onnxscope
 from onnxscope.cli import main
 from tests.inspector.browsers import Screen
+from tests.inspector.servers import serving
 from tests.support.models import export_inputs, export_path
 
 BERT = export_path("bert_swapped_inputs")
 INPUTS = BERT.with_suffix(".inputs.npz")
 GATHER = "/embeddings/token_type_embeddings/Gather"
 LOOKED_UP = "/embeddings/word_embeddings/Gather_output_0"
-
-
-@contextmanager
-def serving(*words):
-    """The process, and the address that it printed."""
-    command = [sys.executable, "-m", "onnxscope", *map(str, words), "--no-browser"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, **pipes) as process:
-        try:
-            line = next((line for line in process.stdout if "http://" in line), None)
-            assert line, process.stderr.read()
-            yield process, json.loads(line)["url"] if "--json" in words else line.strip()
-        finally:
-            process.kill()
 
 
 @pytest.fixture(scope="module")
