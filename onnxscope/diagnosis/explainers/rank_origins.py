@@ -42,6 +42,7 @@ def explain_missing_axis(context: Context, failure: Failure) -> Finding | None:
     if not missing:
         return None
     blame = blame_rank(context, Clash(failure, node, None, (), ()))
+    blame = blame or blame_undeclared_rank(context, failure, id)
     blame = blame or blame_rank_origin(context, failure, id)
     return Finding(
         kind="shape_mismatch",
@@ -74,8 +75,6 @@ def _measured(context: Context, lookup: Node) -> str | None:
 def blame_rank_origin(context: Context, failure: Failure, id: str) -> SizeCause:
     """For an operand whose rank the failing node does not take."""
     assert failure.node is not None
-    if blame := blame_undeclared_rank(context, failure, id):
-        return blame
     path, own = rank_path(context, failure, id), failure.node.as_source()
     tensor = context.graph.tensor(path[0])
     rank = len(context.tracer.extents.at(failure.iterations).facts[tensor.id].shape or ())
