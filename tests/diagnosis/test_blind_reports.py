@@ -9,20 +9,13 @@ from torch.nn import functional
 
 import onnxscope
 from tests.diagnosis.public_reports import export, noise
+from tests.support.findings import only_finding
 from tests.support.models import parse, plain_run
+
+pytestmark = pytest.mark.usefixtures("seeded_weights")
 
 BATCH = {"x": {0: "batch"}, "y": {0: "batch"}}
 IMAGE = {"x": {0: "batch", 2: "h", 3: "w"}, "y": {0: "batch"}}
-
-
-@pytest.fixture(autouse=True)
-def _seeded_weights():
-    torch.manual_seed(0)
-
-
-def only_finding(model, feeds):
-    (finding,) = onnxscope.diagnose(model, feeds).findings
-    return finding
 
 
 def assert_fixed_like(step, model, x, tmp_path):

@@ -7,14 +7,10 @@ from torch import nn
 import onnxscope
 from onnxscope.graph.io.writing import to_proto
 from tests.diagnosis.public_reports import export, noise
+from tests.support.findings import only_finding
 from tests.support.models import parse, plain_run
 
 SEQUENCE = {"x": {0: "batch", 1: "length"}}
-
-
-def only_finding(model, x):
-    (finding,) = onnxscope.diagnose(model, {"x": x}).findings
-    return finding
 
 
 def test_a_length_that_is_frozen_before_a_rotary_table_is_not_blamed_on_the_input():
@@ -23,7 +19,8 @@ def test_a_length_that_is_frozen_before_a_rotary_table_is_not_blamed_on_the_inpu
     def step(x):
         return x.view(1, 10, -1, 4).transpose(1, 2) * angles.cos()
 
-    finding = only_finding(export(step, {"x": noise(1, 10, 8)}, SEQUENCE), noise(1, 13, 8))
+    model = export(step, {"x": noise(1, 10, 8)}, SEQUENCE)
+    finding = only_finding(model, {"x": noise(1, 13, 8)})
 
     assert (finding.sources[0].kind, finding.fix.kind) == ("constant", "advice")
 
@@ -35,7 +32,7 @@ def test_the_table_that_holds_a_length_is_named_though_a_reshape_fails_first():
         positions=noise(1, 10),
     )
 
-    finding = only_finding(model, noise(1, 14))
+    finding = only_finding(model, {"x": noise(1, 14)})
 
     assert finding.cause.endswith("it must be exactly 10, to fit the stored `positions`")
     assert "export again" in finding.fix.text
@@ -48,7 +45,7 @@ def test_a_batch_that_makes_a_width_that_the_model_has_elsewhere_is_still_seen()
     parts = {"fused": nn.Linear(8, 24), "out": nn.Linear(8, 8)}
     model = export(step, {"x": noise(1, 5, 8)}, {"x": {0: "batch"}}, **parts)
 
-    finding = only_finding(model, noise(3, 5, 8))
+    finding = only_finding(model, {"x": noise(3, 5, 8)})
 
     assert "froze" in finding.cause
     assert finding.fix.kind == "repair"

@@ -9,6 +9,8 @@ from tests.diagnosis import later_reports as reports
 from tests.diagnosis.public_reports import noise
 from tests.support.models import parse, plain_run
 
+pytestmark = pytest.mark.usefixtures("seeded_weights")
+
 # The kind of the first source, the kind of the fix, and words of the cause.
 ANSWERS = {
     reports.mask_as_token_types: ("input", "advice", "gave that name to another argument"),
@@ -19,11 +21,6 @@ ANSWERS = {
     reports.constant_channel: ("input", "advice", "has no epsilon"),
     reports.scales_without_their_axis: ("node", "repair", "channels of axis 0"),
 }
-
-
-@pytest.fixture(autouse=True)
-def _seeded_weights():
-    torch.manual_seed(0)
 
 
 @pytest.mark.parametrize("rebuild", ANSWERS, ids=lambda rebuild: rebuild.__name__)

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-import torch
 
 import onnxscope
 from tests.diagnosis import third_reports as reports
 from tests.diagnosis.public_reports import noise
 from tests.support.models import parse, plain_run
+
+pytestmark = pytest.mark.usefixtures("seeded_weights")
 
 # The kind of the first source, the kind of the fix, and words of the finding.
 ANSWERS = {
@@ -38,11 +39,6 @@ ANSWERS = {
     reports.slopes_on_the_last_axis: ("constant", "repair", "one slope for each channel"),
     reports.batch_norm_that_is_not_spatial: ("node", "repair", "spatial=0"),
 }
-
-
-@pytest.fixture(autouse=True)
-def _seeded_weights():
-    torch.manual_seed(0)
 
 
 def first_finding(model, feeds):
